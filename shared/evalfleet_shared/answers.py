@@ -1,0 +1,57 @@
+"""What a target gave for one item."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from evalfleet_shared.conversation import Message
+from evalfleet_shared.plain import digest
+
+
+class ChildCall(BaseModel):
+    """A model or tool call made on the way to an answer."""
+
+    name: str
+    kind: str = "llm"
+    inputs: dict[str, Any] = {}
+    outputs: dict[str, Any] | None = None
+    error: str | None = None
+    started_at: float = 0
+    latency: float = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+
+class Answer(BaseModel):
+    response: str = ""
+    outputs: dict[str, Any] = {}
+    history: list[Message] = []  # what led to the answer, where that is more than the example's query
+    messages: list[Message] = []  # the answer as messages, where that is more than `response`
+    tools: list[dict[str, Any]] = []  # the definitions of the target's own tools
+    query: str | list[Message] | None = None  # where the worker resolved it
+    reasoning: str | None = None
+    self_assessment: str | None = None
+    refusal: str | None = None
+    truncated: bool = False
+    error: str | None = None
+    traceback: str | None = None
+    model: str | None = None  # the one that really answered
+    started_at: float | None = None
+    latency: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    calls: list[ChildCall] = []
+
+    def identity(self) -> str:
+        """Equal for answers that an evaluator could not tell apart."""
+        return digest(self.response, self.outputs, self.history, self.messages, self.query, self.error)
+
+    @property
+    def empty(self) -> bool:
+        """No text, no tool call and no other output."""
+        if self.error or self.refusal or self.response.strip():
+            return False
+        others = any(value.strip() if isinstance(value, str) else value for value in self.outputs.values())
+        return not others and not any(message.get("tool_calls") for message in self.messages)

@@ -1,0 +1,78 @@
+"""Connections to Redis, ours and Celery's."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+import redis
+
+from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.seam import Unreachable
+from evalfleet_shared.secrets import redact, remember
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+CLIENT_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 5, "socket_connect_timeout": 3}
+
+
+@contextmanager
+def reaching() -> Iterator[None]:
+    """Any failure of Redis, a full memory included, is one to wait out."""
+    try:
+        yield
+    except (redis.RedisError, OSError) as error:
+        raise Unreachable(redact(str(error))) from error
+
+
+def connect(url: str) -> redis.Redis:
+    """A client that has been seen to work. Raises Refused."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("redis", "rediss"):
+            raise ValueError
+        client = redis.Redis.from_url(url, **CLIENT_OPTIONS)
+    except (ValueError, TypeError):
+        fix = "Write it as redis://host:6379/0 or rediss://..., and percent-encode any symbols in its password."
+        raise Refused(Problem("The Redis URL is malformed.", fix)) from None
+    remember(parts.password or "")
+    try:
+        client.ping()
+    except (redis.RedisError, OSError) as error:
+        client.close()
+        fix = "Start one with `redis-server`, or correct --redis (EVALFLEET_REDIS_URL)."
+        if isinstance(error, redis.AuthenticationError):
+            fix = "Give the password in the URL: redis://:PASSWORD@host:6379."
+        raise Refused(Problem(redact(f"Cannot use Redis at {url} ({str(error).rstrip('.')})."), fix)) from None
+    return client
+
+
+def celery_app(url: str) -> "Celery[Any]":
+    from celery import Celery
+
+    parts = urlsplit(url)
+    app: Celery[Any] = Celery("evalfleet", set_as_current=False)
+    app.conf.update(
+        broker_url=parts._replace(query="").geturl(),
+        task_default_queue=keys.QUEUE,
+        task_ignore_result=True,
+        accept_content=["json"],
+        # These held through repeated kills of Redis. Remote control crashes a partly busy worker when Redis
+        # dies, and with any other prefetch one failed ack leaves the worker alive but consuming nothing.
+        worker_prefetch_multiplier=0,
+        task_acks_late=True,
+        worker_enable_remote_control=False,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        broker_connection_retry_on_startup=True,
+        task_publish_retry=False,
+        # Claims track what is outstanding, so kombu's record of unacked messages would only leave litter.
+        broker_transport_options={"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 3},
+    )
+    if parts.scheme == "rediss":  # kombu checks no certificate unless it is told to
+        files = {name: path for name, path in parse_qsl(parts.query) if name.startswith("ssl_")}
+        app.conf.broker_use_ssl = {**files, "ssl_cert_reqs": ssl.CERT_REQUIRED}
+    return app

@@ -1,0 +1,31 @@
+"""The fleet as anyone may see it: workers, running experiments and quotas."""
+
+import json
+
+import redis
+
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.connection import reaching
+from evalfleet_shared.fleet.seam import FleetView
+from evalfleet_shared.messages import Demand, WorkerState
+from evalfleet_shared.quotas import QuotaState
+
+
+def observe(client: redis.Redis, quotas: list[str] | None = None) -> FleetView:
+    """With every quota in recent use, unless some are named. Raises Unreachable."""
+    with reaching():
+        if quotas is None:
+            found = client.scan_iter(f"{keys.QUOTA_PREFIX}*", count=1000)
+            quotas = sorted({str(key).removeprefix(keys.QUOTA_PREFIX) for key in found})
+        script = client.register_script(keys.lua("clock", "quota", "observe"))
+        workers, demands, states = script([keys.WORKERS, keys.DEMANDS, *(keys.QUOTA_PREFIX + name for name in quotas)])
+        with client.pipeline(transaction=False) as pipeline:
+            for level in keys.QUEUE_LEVELS.values():
+                pipeline.llen(level)
+            queued = sum(pipeline.execute())
+    return FleetView(
+        workers=sorted(map(WorkerState.model_validate_json, workers), key=lambda worker: worker.id),
+        demands=[Demand.model_validate_json(demand) for demand in demands],
+        quotas={n: QuotaState(name=n, **json.loads(state)) for n, state in zip(quotas, states, strict=True) if state},
+        queued=queued,
+    )

@@ -1,0 +1,101 @@
+"""The driver's side of the seam, on Redis and Celery."""
+
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import redis
+
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.connection import celery_app, reaching
+from evalfleet_shared.fleet.observer import observe
+from evalfleet_shared.fleet.seam import PERMIT_SECONDS, Claim, FleetView, Unreachable
+from evalfleet_shared.messages import Batch, Brief, Demand, Envelope
+
+MOST_BATCHES = 200
+
+
+class RedisBoard:
+    def __init__(self, client: redis.Redis, url: str, key: str) -> None:
+        self._client, self._key, self._keys = client, key, keys.ExperimentKeys(key)
+        self._celery = celery_app(url)
+        self._open = client.register_script(keys.lua("open"))
+        self._renew = client.register_script(keys.lua("clock", "renew"))
+        self._epoch = 0
+        self._received: list[str] = []
+        self._connection: Any = None
+
+    def open(self, brief: Brief, epoch: int, budget: float | None, spent: float, tickets: dict[int, str]) -> None:
+        self._epoch, self._received = epoch, []
+        with reaching():
+            self._open(
+                [self._keys.brief, self._keys.ledger, self._keys.claims],
+                [brief.model_dump_json(), epoch, budget or "", spent, *chain.from_iterable(tickets.items())],
+            )
+
+    def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
+        own = self._keys
+        with reaching():
+            spent = self._renew(
+                [own.ledger, own.permit, keys.DEMANDS, keys.UNFINISHED, own.brief, own.claims],
+                [self._epoch, self._key, demand.model_dump_json() if permit else "", PERMIT_SECONDS, keys.KEEP_SECONDS],
+            )
+            if not spent:
+                return None
+            # Claims come first: a worker that joins in between must not look dead.
+            claims: Any = self._client.hgetall(own.claims)
+        view = observe(self._client, quotas)
+        view.spent = float(spent)
+        for item, claim in claims.items():
+            ticket, _, worker = claim.partition(" ")
+            view.claims[int(item)] = Claim(ticket, worker or None)
+        return view
+
+    def send(self, envelopes: list[Envelope], priority: int) -> None:
+        from kombu.exceptions import KombuError
+
+        tickets: dict[Any, str] = {task.item: task.ticket for envelope in envelopes for task in envelope.tasks}
+        level = 0 if priority > 0 else 3 if priority == 0 else 6
+        try:
+            with reaching():
+                self._client.hset(self._keys.claims, mapping=tickets)
+                if self._connection is None:
+                    self._connection = self._celery.connection_for_write()
+                    self._connection.ensure_connection(max_retries=0)
+                producer = self._celery.amqp.Producer(self._connection, auto_declare=False)
+                for envelope in envelopes:
+                    body = envelope.model_dump_json(exclude_defaults=True)
+                    self._celery.send_task(keys.TASK_NAME, [body], producer=producer, priority=level, argsrepr="()")
+        except (Unreachable, KombuError) as error:
+            self._disconnect()
+            raise Unreachable(str(error)) from error
+
+    def receive(self, timeout: float) -> list[Batch]:
+        with reaching():
+            found: Any = self._client.xread({self._keys.stream: 0}, MOST_BATCHES, int(timeout * 1000) or None)
+        entries = found[0][1] if found else []
+        self._received = [entry_id for entry_id, _ in entries]
+        return [Batch.model_validate_json(fields["batch"]) for _, fields in entries]
+
+    def settle(self, items: list[int]) -> None:
+        with reaching(), self._client.pipeline() as pipeline:
+            if self._received:
+                pipeline.xdel(self._keys.stream, *self._received)
+            if items:
+                pipeline.hdel(self._keys.claims, *map(str, items))
+            self._received = []
+            pipeline.execute()
+
+    def close(self, erase: bool) -> None:
+        if erase:
+            with suppress(Unreachable), reaching():  # what is left expires by itself
+                self._client.delete(*self._keys.all)
+        self._disconnect()
+        self._celery.close()
+        self._client.close()
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(Unreachable), reaching():
+                connection.release()

@@ -1,0 +1,103 @@
+"""What a metric is, and how a measured value becomes an outcome."""
+
+from bisect import bisect_left
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Outcome = Literal["passed", "failed", "scored", "errored"]
+Value = bool | int | float | str | None
+
+_WORST_FIRST = ("unacceptable", "poor", "average", "good", "exceptional")
+_RATING_BANDS = {  # the upper end of each band but the last
+    "judge": ((1, 2, 3, 4), _WORST_FIRST),
+    "unit": ((0.2, 0.4, 0.6, 0.8), _WORST_FIRST),
+    "harm": ((1, 2, 3, 5), _WORST_FIRST[::-1]),
+}
+
+
+class CorpusSpec(BaseModel):
+    """A sacrebleu metric and its arguments."""
+
+    metric: Literal["bleu", "chrf"]
+    options: dict[str, Any] = {}
+
+
+class MetricInfo(BaseModel):
+    key: str
+    kind: Literal["number", "boolean", "label", "unknown"] = "number"  # unknown: a user's function decides
+    higher_is_better: bool = True
+    threshold: float | None = None
+    low: float | None = None
+    high: float | None = None
+    bands: Literal["judge", "unit", "harm"] | None = None
+    passing_labels: list[str] | None = None
+    corpus: CorpusSpec | None = None
+
+    @property
+    def worst(self) -> Value:
+        """None on a scale that has no worst."""
+        if self.kind == "boolean":
+            return not self.higher_is_better
+        return self.low if self.higher_is_better else self.high
+
+    @property
+    def can_pass(self) -> bool:
+        return self.kind in ("boolean", "unknown") or self.threshold is not None or self.passing_labels is not None
+
+    def outcome(self, value: Value) -> Outcome:
+        if isinstance(value, bool):
+            return "passed" if value == self.higher_is_better else "failed"
+        if isinstance(value, str) and self.passing_labels is not None:
+            return "passed" if value in self.passing_labels else "failed"
+        if isinstance(value, int | float) and self.threshold is not None:
+            passed = value >= self.threshold if self.higher_is_better else value <= self.threshold
+            return "passed" if passed else "failed"
+        return "scored"
+
+    def rating(self, value: Value) -> str | None:
+        if isinstance(value, bool):
+            return "exceptional" if value == self.higher_is_better else "unacceptable"
+        if self.bands is None or not isinstance(value, int | float):
+            return None
+        ends, names = _RATING_BANDS[self.bands]
+        return names[bisect_left(ends, value)]
+
+
+class Diagnostic(BaseModel):
+    severity: Literal["info", "warning", "error"]
+    message: str
+
+
+class Measurement(BaseModel):
+    """What an evaluator found, before any threshold is applied."""
+
+    key: str
+    value: Value = None
+    reason: str | None = None
+    error: str | None = None  # short and the same for the same cause, since summaries count errors by it
+    passed: bool | None = None  # overrides the threshold
+    diagnostics: list[Diagnostic] = []
+    metadata: dict[str, Any] = {}
+    statistics: list[int] | None = None  # see `corpus`
+
+
+class MetricResult(Measurement):
+    outcome: Outcome
+    rating: str | None = None
+    threshold: float | None = None
+    higher_is_better: bool = True
+    context: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, found: Measurement, info: MetricInfo, context: dict[str, Any]) -> "MetricResult":
+        fields = {name: getattr(found, name) for name in Measurement.model_fields}
+        if found.error is not None:
+            fields["value"], fields["reason"] = None, found.reason or found.error
+            fields["diagnostics"] = [Diagnostic(severity="error", message=found.error), *found.diagnostics]
+            fields["outcome"], fields["rating"] = "errored", "inconclusive"
+        else:
+            overridden = "passed" if found.passed else "failed"
+            fields["outcome"] = info.outcome(found.value) if found.passed is None else overridden
+            fields["rating"] = info.rating(found.value)
+        return cls(**fields, threshold=info.threshold, higher_is_better=info.higher_is_better, context=context)

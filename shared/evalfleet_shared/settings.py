@@ -1,0 +1,20 @@
+"""Where the store and Redis are."""
+
+import os
+
+from dotenv import load_dotenv
+
+DEFAULT_DB = "sqlite:///.evalfleet/evalfleet.db"
+
+
+def load_env_file() -> None:
+    """Reads `.env` in the working directory. What the environment already has wins."""
+    load_dotenv(".env", encoding="utf-8-sig")
+
+
+def db_url(given: str | None = None) -> str:
+    return given or os.environ.get("EVALFLEET_DB") or DEFAULT_DB
+
+
+def redis_url(given: str | None = None) -> str | None:
+    return given or os.environ.get("EVALFLEET_REDIS_URL") or None

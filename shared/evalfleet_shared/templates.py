@@ -1,0 +1,71 @@
+"""Sandboxed Jinja. A template is rendered once, so the data in it is never read as a template."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from evalfleet_shared.plain import as_text, plain
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # `inputs.items` means the column of that name, where there is one.
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+def _printed(value: object) -> object:
+    return as_text(plain(value)) if value is None or isinstance(value, dict | list) else value
+
+
+_environment = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=_printed)
+_environment.globals = {"range": _environment.globals["range"]}
+
+
+class TemplateFault(ValueError):
+    """A template that is malformed, or that names something which the row lacks."""
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: str) -> Template:
+    try:
+        return _environment.from_string(source)
+    except TemplateSyntaxError as error:
+        raise TemplateFault(f"the template is malformed: {error.message}") from None
+
+
+def checked(source: str) -> str:
+    _compiled(source)
+    return source
+
+
+def variables(source: str) -> set[str]:
+    return meta.find_undeclared_variables(_environment.parse(source))
+
+
+def render(source: str, values: Mapping[str, Any]) -> str:
+    try:
+        return _compiled(source).render(values)
+    except Exception as error:  # a user's expression can raise anything
+        raise TemplateFault(f"the template cannot be filled in: {error}") from None
+
+
+def render_all(value: Any, values: Mapping[str, Any]) -> Any:
+    """Renders each string of a JSON value."""
+    if isinstance(value, dict):
+        return {key: render_all(inner, values) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [render_all(inner, values) for inner in value]
+    return render(value, values) if isinstance(value, str) else value
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(inner)

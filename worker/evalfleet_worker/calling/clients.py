@@ -1,0 +1,56 @@
+"""A worker's HTTP and SDK clients, which share one pool of connections."""
+
+import os
+from typing import TYPE_CHECKING
+
+from evalfleet_shared.secrets import remember
+from evalfleet_shared.spec import ModelSpec
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
+
+DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
+
+
+def base_url(spec: ModelSpec) -> str | None:
+    return spec.base_url or os.environ.get("OPENAI_BASE_URL") or None
+
+
+def secret(variable: str) -> str:
+    return remember(os.environ.get(variable, "").strip())
+
+
+class Clients:
+    def __init__(self) -> None:
+        self._http: httpx2.AsyncClient | None = None
+        self._sdk: dict[tuple[str | None, ...], AsyncOpenAI] = {}
+        self.tokens: dict[str, tuple[str, float]] = {}  # by api_key_function: the token, and when it was fetched
+
+    @property
+    def http(self) -> "httpx2.AsyncClient":
+        if self._http is None:
+            from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+            import httpx2
+
+            from evalfleet_worker.calling.transport import Transport
+
+            # No cookies: one item's must not reach the next.
+            jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+            self._http = httpx2.AsyncClient(transport=Transport(), timeout=None, trust_env=False, cookies=jar)
+        return self._http
+
+    def sdk(self, spec: ModelSpec, key: str) -> "AsyncOpenAI":
+        name, key = (spec.base_url, spec.api_key_env, spec.api_key_function), key or "none"
+        if name not in self._sdk or self._sdk[name].api_key != key:
+            from openai import AsyncOpenAI
+
+            self._sdk[name] = AsyncOpenAI(
+                api_key=key, base_url=base_url(spec), http_client=self.http, max_retries=0, timeout=None
+            )
+        return self._sdk[name]
+
+    async def close(self) -> None:
+        if self._http is not None:
+            await self._http.aclose()

@@ -1,0 +1,103 @@
+"""Why a call failed, which decides what happens next."""
+
+import random
+import re
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from typing import Any
+
+from evalfleet_shared.plain import as_text, encodable, shorten
+from evalfleet_shared.secrets import redact
+
+_NO_CREDIT = re.compile(r"insufficient_quota|credit_balance|spend_limit|usage_limit|billing_hard_limit")
+_NO_MODEL = re.compile(r"model_not_found|invalid model|unknown model|\bmodel\b[^.]{0,80}\bnot (exist|found)", re.I)
+_TOO_LARGE = re.compile(r"request too large", re.I)
+_MODERATED = re.compile(r"moderation|flagged|content.?(filter|policy)", re.I)
+_LONGEST_BACKOFF = 30
+
+
+class Cause(Enum):
+    PASSING = auto()  # try again
+    OUTAGE = auto()  # try again, and it is clearly not this item's doing
+    THROTTLED = auto()  # slow down; costs no attempt
+    SETUP = auto()  # no item can succeed until a person acts
+    ITEM = auto()  # this item never will
+
+
+class Fault(Exception):
+    """A step's failure. One that escapes the retries errors that step, with this message."""
+
+    def __init__(
+        self,
+        message: str,
+        cause: Cause = Cause.ITEM,
+        *,
+        status: int | None = None,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        maybe_billed: bool = False,
+    ) -> None:
+        super().__init__(shorten(redact(encodable(message)), 500))
+        self.cause, self.status, self.param, self.maybe_billed = cause, status, param, maybe_billed
+        self.headers = headers or {}
+
+    @property
+    def retry_after(self) -> float | None:
+        for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            with suppress(KeyError, ValueError):
+                return min(max(0.0, float(self.headers[name]) * unit), 3600)
+        with suppress(KeyError, ValueError):
+            return max(0.0, parsedate_to_datetime(self.headers["retry-after"]).timestamp() - time.time())
+        return None
+
+
+def backoff(failures: int) -> float:
+    """Eight of these outlast a minute's outage."""
+    return min(_LONGEST_BACKOFF, 0.25 * 2.0 ** min(failures, 10)) * random.uniform(0.75, 1.25)
+
+
+def _cause_of(status: int, text: str, headers: Mapping[str, str], is_model: bool) -> Cause:
+    if status == 429:
+        return Cause.SETUP if _NO_CREDIT.search(text) else Cause.ITEM if _TOO_LARGE.search(text) else Cause.THROTTLED
+    if status == 402:
+        return Cause.THROTTLED if "retry-after" in headers else Cause.SETUP
+    if status in (503, 529):
+        return Cause.OUTAGE
+    if status >= 500 or status in (408, 409, 425):
+        return Cause.PASSING
+    if status < 400 or status in (401, 405) or (status == 403 and not _MODERATED.search(text)):
+        return Cause.SETUP
+    return Cause.SETUP if is_model and (status == 404 or _NO_MODEL.search(text)) else Cause.ITEM
+
+
+def http_fault(status: int, body: object, headers: Mapping[str, str], is_model: bool = True) -> Fault:
+    error: Any = body.get("error", body) if isinstance(body, dict) else body
+    if not isinstance(error, dict):
+        error = {"message": " ".join(re.sub(r"<[^<>]*>", " ", as_text(error)[:2000]).split())}
+    message = as_text(error.get("message") or error.get("detail") or "") if error else ""
+    if 300 <= status < 400:
+        message = f"redirected to {headers.get('location')}"
+    cause = _cause_of(status, f"{error.get('type')} {error.get('code')} {message[:2000]}", headers, is_model)
+    return Fault(f"HTTP {status}: {message}".rstrip(": "), cause, status=status, param=error.get("param"), headers=headers)
+
+
+def fault_of(error: BaseException, is_model: bool = True) -> Fault:
+    """Classifies an exception from the SDK, from an HTTP library or from a user's function."""
+    if isinstance(error, Fault):
+        return error
+    openai = sys.modules.get("openai")  # an exception of a library implies that it is loaded
+    if openai and isinstance(error, openai.APIConnectionError):
+        if isinstance(error.__cause__, Fault):
+            return error.__cause__
+        return Fault(f"the connection failed: {error.__cause__ or error}", Cause.PASSING, maybe_billed=True)
+    response: Any = getattr(error, "response", None)
+    if isinstance(status := getattr(response, "status_code", None), int):
+        body = getattr(error, "body", None) or str(error)
+        return http_fault(status, body, getattr(response, "headers", {}), is_model)
+    names = {kind.__name__ for kind in type(error).__mro__}
+    passing = names & {"ConnectionError", "TimeoutError", "Timeout", "TransportError", "ClientConnectionError"}
+    return Fault(repr(error), Cause.PASSING if passing else Cause.ITEM, maybe_billed=bool(passing))

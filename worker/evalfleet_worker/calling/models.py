@@ -1,0 +1,74 @@
+"""Requests to a model's endpoint, through the openai SDK."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from evalfleet_shared.secrets import remember
+from evalfleet_shared.spec import ModelSpec
+from evalfleet_worker.calling.clients import DEFAULT_KEY_VARIABLE, secret
+from evalfleet_worker.calling.faults import Cause, Fault, fault_of, http_fault
+from evalfleet_worker.calling.services import Sent, Services, Usage
+from evalfleet_worker.calling.sizing import size_of
+
+T = TypeVar("T")
+
+TOKEN_SECONDS = 30  # how long an api_key_function's token is used before it is asked for again
+
+
+def usage_in(reply: dict[str, Any]) -> Usage | None:
+    usage = reply.get("usage")
+    if not isinstance(usage, dict):
+        return None
+    used = usage.get("prompt_tokens", usage.get("input_tokens"))
+    made = usage.get("completion_tokens", usage.get("output_tokens")) or 0
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+    counts = (used, made, cached)
+    return Usage(*counts) if all(isinstance(count, int) and 0 <= count < 2**31 for count in counts) else None
+
+
+async def _key(services: Services, spec: ModelSpec) -> tuple[str, bool]:
+    """The key, and whether it is a token that may since have expired."""
+    if spec.api_key_function is None:
+        return secret(spec.api_key_env or DEFAULT_KEY_VARIABLE), False
+    tokens = services.equipment.clients.tokens
+    token, fetched = tokens.get(spec.api_key_function, ("", 0))
+    if token and time.monotonic() - fetched < TOKEN_SECONDS:
+        return token, True
+    try:
+        token = remember(str(await services.equipment.threads.run(services.code.function(spec.api_key_function))))
+    except Exception as error:
+        cause = Cause.SETUP if fault_of(error).cause in (Cause.ITEM, Cause.SETUP) else Cause.OUTAGE
+        raise Fault(f"{spec.api_key_function} raised {error!r}", cause) from error
+    tokens[spec.api_key_function] = (token, time.monotonic())
+    return token, False
+
+
+async def post(
+    services: Services, spec: ModelSpec, path: str, body: dict[str, Any], read: Callable[[dict[str, Any]], T]
+) -> Sent[T]:
+    """`read` turns the reply into the result. A reply that lacks what it looks for is tried again."""
+    import httpx2
+
+    async def send() -> Sent[T]:
+        key, may_have_expired = await _key(services, spec)
+        try:
+            # `post` skips the SDK's walk over the request's types and its response models: a third of a call's CPU.
+            response = await services.equipment.clients.sdk(spec, key).post(path, body=body, cast_to=httpx2.Response)
+        except Exception as error:
+            if may_have_expired and fault_of(error).status == 401:
+                services.equipment.clients.tokens.pop(spec.api_key_function or "", None)
+                raise Fault("the token has expired", Cause.PASSING) from error
+            raise
+        try:
+            reply = json.loads(response.content)
+            if failure := reply.get("error"):  # some gateways report a failure inside a 200
+                code = failure.get("code") if isinstance(failure, dict) else None
+                raise http_fault(code if isinstance(code, int) and code >= 400 else 502, reply, response.headers)
+            return Sent(read(reply), response.headers, usage_in(reply))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise Fault("the reply is not in the OpenAI format", Cause.PASSING, maybe_billed=True) from error
+
+    return await services.call(spec, size_of(body), send)

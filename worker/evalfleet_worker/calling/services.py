@@ -1,0 +1,240 @@
+"""What one step calls things through: the one limiter, the budget and the one retry layer."""
+
+import asyncio
+import itertools
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from evalfleet_shared import prices
+from evalfleet_shared.answers import ChildCall
+from evalfleet_shared.fleet.seam import Link, Unreachable
+from evalfleet_shared.logs import log
+from evalfleet_shared.messages import Role
+from evalfleet_shared.plan import Plan
+from evalfleet_shared.quotas import Quota
+from evalfleet_shared.secrets import redact
+from evalfleet_shared.spec import HttpSpec, ModelSpec
+from evalfleet_worker.calling.clients import Clients
+from evalfleet_worker.calling.faults import Cause, Fault, backoff, fault_of
+from evalfleet_worker.calling.lanes import Lane
+from evalfleet_worker.calling.sizing import Size
+from evalfleet_worker.calling.threads import Threads
+from evalfleet_worker.holds import Hold, Interrupted
+from evalfleet_worker.user_code import UserCode
+
+T = TypeVar("T")
+
+current: ContextVar["Services | None"] = ContextVar("evalfleet_services", default=None)
+
+
+class Usage(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int = 0
+
+
+@dataclass
+class Sent(Generic[T]):
+    """A call that the provider served."""
+
+    value: T
+    headers: Mapping[str, str]
+    usage: Usage | None = None
+    cost: float | None = None
+    latency: float = 0
+
+
+class FunctionFault(Fault):
+    """A user's function raised."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(str(error) if isinstance(error, Fault) else repr(error))
+        self.traceback = redact("".join(traceback.format_exception(error, limit=-8)))[-4000:]
+
+
+@dataclass
+class Equipment:
+    """What all of a worker's steps share."""
+
+    link: Link
+    worker: str
+    clients: Clients = field(default_factory=Clients)
+    threads: Threads = field(default_factory=Threads)
+    lanes: dict[str, Lane] = field(default_factory=dict)
+    call_numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def lane(self, quota: str) -> Lane:
+        if quota not in self.lanes:
+            self.lanes[quota] = Lane(self.link, self.worker, quota)
+        return self.lanes[quota]
+
+
+class Services:
+    def __init__(self, equipment: Equipment, code: UserCode, hold: Hold, role: Role) -> None:
+        self.equipment, self.code, self.hold, self.role = equipment, code, hold, role
+        self.plan: Plan = hold.brief.plan
+        self.loop = asyncio.get_running_loop()
+        self.served: list[Sent[Any]] = []
+        self.child_calls: list[ChildCall] = []
+        self._waited, self._waiting, self._waiting_since = 0.0, 0, 0.0
+        self._under_way = False
+
+    @property
+    def waited(self) -> float:
+        """Seconds spent waiting for quota or for a retry, which latencies and timeouts leave out."""
+        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0)
+
+    def totals(self) -> tuple[int | None, int | None, float | None]:
+        """This step's input tokens, output tokens and cost. Each is None unless every call told it."""
+        usages = [sent.usage for sent in self.served if sent.usage]
+        costs = [sent.cost for sent in self.served if sent.cost is not None]
+        if not usages or len(usages) < len(self.served):
+            return None, None, None
+        cost = sum(costs) if len(costs) == len(usages) else None
+        return sum(usage.input_tokens for usage in usages), sum(usage.output_tokens for usage in usages), cost
+
+    async def call(self, spec: ModelSpec | HttpSpec, size: Size, send: Callable[[], Awaitable[Sent[T]]]) -> Sent[T]:
+        """Tries `send` until it is served. Raises Fault, or Interrupted where the item is to be handed back."""
+        quota, hold = Quota.of(spec), self.hold
+        lane, name = self.equipment.lane(quota.name), spec.model if isinstance(spec, ModelSpec) else quota.name
+        failures = 0
+        while True:
+            if size.tokens > (tpm := quota.tpm or lane.tpm or size.tokens):
+                raise Fault(f"the request is larger than {name}'s whole limit of {tpm:,.0f} tokens a minute")
+            with self._waiting_for(name):
+                turn = await lane.take_turn(hold, quota, size.tokens, yields=not (self._under_way or failures))
+            try:
+                sent = await self._attempt(spec, name, size, send)
+                lane.succeeded(sent.headers, sent.usage.input_tokens - size.input_tokens if sent.usage else 0)
+                return sent
+            except Fault as error:
+                fault = error
+                lane.failed(fault, turn, first=not failures)
+            finally:
+                lane.leave()
+
+            if fault.cause is Cause.ITEM:
+                raise fault
+            if fault.cause is Cause.SETUP:
+                hold.interrupt("halted", f"{name}: {fault}")
+                raise Interrupted
+            if fault.cause is Cause.THROTTLED:
+                hold.spend(self.role, name).throttled += 1
+            elif not lane.down:  # in an outage the breaker does the waiting, and no attempt is used up
+                failures += 1
+                if failures > self.plan.spec.retries:
+                    raise Fault(f"{name} kept failing: {fault}")
+                log.debug("retrying", model=name, failures=failures, cause=str(fault))
+                hold.spend(self.role, name).retries += 1
+                with self._waiting_for(None):
+                    await hold.sleep(max(backoff(failures), min(fault.retry_after or 0, 120)))
+
+    async def run(self, function: Callable[..., Any], timeout: float, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a user's function, and again after passing faults. Raises Fault or Interrupted."""
+        failures = 0
+        while True:
+            try:
+                return await self._run_once(partial(function, *args, **kwargs), timeout)
+            except Exception as error:
+                failures += 1
+                fault = fault_of(error, is_model=False)
+                if fault.cause in (Cause.ITEM, Cause.SETUP) or failures > self.plan.spec.retries:
+                    raise FunctionFault(error) from error
+            with self._waiting_for(None):
+                await self.hold.sleep(max(backoff(failures), min(fault.retry_after or 0, 120)))
+
+    async def _run_once(self, function: Callable[[], Any], timeout: float) -> Any:
+        self._under_way = True
+        token = current.set(self)
+        running = asyncio.ensure_future(self.equipment.threads.run(function))
+        current.reset(token)
+        deadline = time.monotonic() - self.waited + timeout
+        try:
+            while not running.done():
+                if (left := deadline + self.waited - time.monotonic()) <= 0:
+                    raise Fault(f"timed out after {timeout:g} s")
+                await asyncio.wait([running], timeout=left)
+        finally:
+            running.cancel()
+        if running.cancelled():
+            raise Fault("the function raised CancelledError")
+        return running.result()
+
+    async def _attempt(
+        self, spec: ModelSpec | HttpSpec, name: str, size: Size, send: Callable[[], Awaitable[Sent[T]]]
+    ) -> Sent[T]:
+        is_model, worst, reservation = isinstance(spec, ModelSpec), 0.0, None
+        if isinstance(spec, ModelSpec) and self.hold.brief.budgeted:
+            worst = self._worst_cost(spec, size)
+            reservation = await self._reserve(worst)
+        charge, began = worst, time.monotonic()
+        try:
+            try:
+                async with asyncio.timeout(spec.timeout) as deadline:
+                    sent = await send()
+            except Exception as error:
+                fault = fault_of(error, is_model)
+                if deadline.expired():
+                    fault = Fault(f"no reply within {spec.timeout:g} s", Cause.PASSING, maybe_billed=True)
+                charge = worst if fault.maybe_billed else 0
+                raise fault from error
+            sent.latency, self._under_way = time.monotonic() - began, True
+            if isinstance(spec, ModelSpec):
+                sent.cost = prices.cost(spec, *sent.usage) if sent.usage else None
+                charge = worst if sent.cost is None else sent.cost
+            self._count(name, sent)
+            return sent
+        finally:
+            self.hold.spend(self.role, name).charged += charge
+            if reservation:
+                with suppress(Unreachable):  # the reservation stands, which errs on the safe side
+                    await self.equipment.link.charge(self.hold.key, reservation, charge)
+
+    def _count(self, name: str, sent: Sent[Any]) -> None:
+        self.served.append(sent)
+        spend = self.hold.spend(self.role, name)
+        spend.calls += 1
+        spend.cost += sent.cost or 0
+        spend.unpriced_calls += sent.cost is None
+        if sent.usage:
+            spend.input_tokens += sent.usage.input_tokens
+            spend.output_tokens += sent.usage.output_tokens
+
+    def _worst_cost(self, spec: ModelSpec, size: Size) -> float:
+        worst = prices.cost(spec, size.most_input_tokens, size.most_output_tokens)
+        if worst is None:
+            self.hold.interrupt("halted", f"{spec.model} has no known price, so the budget cannot hold it")
+            raise Interrupted
+        return worst
+
+    async def _reserve(self, amount: float) -> str:
+        call = f"call:{self.equipment.worker}:{next(self.equipment.call_numbers)}"
+        try:
+            answer = await self.equipment.link.reserve(self.hold.key, call, amount)
+        except Unreachable:
+            answer = "no_permit"
+        if answer != "reserved":
+            self.hold.interrupt("over_budget" if answer == "over_budget" else "released")
+            raise Interrupted
+        return call
+
+    @contextmanager
+    def _waiting_for(self, model: str | None) -> Iterator[None]:
+        began = time.monotonic()
+        if not self._waiting:
+            self._waiting_since = began
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+            if not self._waiting:
+                self._waited += time.monotonic() - self._waiting_since
+            if model:
+                self.hold.spend(self.role, model).waited += time.monotonic() - began

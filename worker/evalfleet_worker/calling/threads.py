@@ -1,0 +1,71 @@
+"""Runs users' functions, sync or async, so that one which hangs or exits harms nothing else."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+_IDLE_SECONDS = 10
+
+
+def _guarded(error: BaseException) -> BaseException:
+    """These would stop the event loop, or cannot cross a future."""
+    return RuntimeError(repr(error)) if isinstance(error, SystemExit | KeyboardInterrupt | StopIteration) else error
+
+
+class Threads:
+    """Daemon threads, reused. The standard pool would hold up the process's exit for one that hangs."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._abandoned: set[threading.Event] = set()
+
+    @property
+    def abandoned(self) -> int:
+        """How many still run a function that nobody waits for."""
+        self._abandoned = {ended for ended in self._abandoned if not ended.is_set()}
+        return len(self._abandoned)
+
+    async def run(self, function: Callable[[], Any]) -> Any:
+        try:
+            result = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
+            return await result if inspect.isawaitable(result) else result
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise _guarded(error) from error
+
+    async def _in_thread(self, function: Callable[[], Any]) -> Any:
+        loop, context, ended = asyncio.get_running_loop(), contextvars.copy_context(), threading.Event()
+        future = loop.create_future()
+
+        def job() -> None:
+            settle: Callable[[Any], None]
+            try:
+                settle, outcome = future.set_result, context.run(function)
+            except BaseException as error:
+                settle, outcome = future.set_exception, _guarded(error)
+            ended.set()
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(lambda: future.done() or settle(outcome))
+
+        self._jobs.put(job)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="evalfleet-function", daemon=True).start()
+        try:
+            return await future
+        except asyncio.CancelledError:
+            self._abandoned.add(ended)
+            raise
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+                self._idle.release()
+            except Empty:
+                if self._idle.acquire(blocking=False):
+                    return

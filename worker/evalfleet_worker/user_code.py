@@ -1,0 +1,82 @@
+"""Finds users' functions: live ones in embedded mode, else only in modules under one folder."""
+
+import hashlib
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from evalfleet_shared.errors import suggest
+
+_importing = threading.RLock()
+_imported: dict[str, tuple[Path, str]] = {}  # by module: its file and digest when we imported it
+
+
+class CodeFault(Exception):
+    """A function cannot be loaded. The message says why."""
+
+
+class UserCode:
+    def __init__(self, folder: Path, live: Mapping[str, Callable[..., Any]] | None = None) -> None:
+        self.folder, self._live = folder.resolve(), dict(live or {})
+        self._loaded = dict(self._live)
+
+    def file_of(self, path: str) -> Path | None:
+        """The source of the module of "module:name", if it is in the folder."""
+        parts = path.partition(":")[0].split(".")
+        if path in self._live or not all(part.isidentifier() for part in parts):
+            return None
+        stem = self.folder.joinpath(*parts)
+        return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
+
+    def digests(self, paths: list[str]) -> dict[str, str]:
+        """By module. Line ends are left out, since a checkout may change them."""
+        files = {path.partition(":")[0]: self.file_of(path) for path in paths}
+        return {
+            module: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+            for module, file in files.items()
+            if file
+        }
+
+    def function(self, path: str) -> Callable[..., Any]:
+        if path not in self._loaded:
+            self._loaded[path] = self._load(path)
+        return self._loaded[path]
+
+    def _load(self, path: str) -> Callable[..., Any]:
+        module_name, _, name = path.partition(":")
+        found: Any = self._import(module_name, path)
+        for attribute in name.split("."):
+            if not hasattr(found, attribute):
+                known = [key for key in dir(found) if not key.startswith("_")]
+                raise CodeFault(f"{module_name} has no {name!r}. {suggest(attribute, known)}".strip())
+            found = getattr(found, attribute)
+            if isinstance(found, ModuleType) or attribute.startswith("__"):
+                raise CodeFault(f"{path} reaches outside {module_name}. Name a function of that module.")
+        if not callable(found):
+            raise CodeFault(f"{path} is not a function.")
+        return found  # type: ignore[no-any-return]
+
+    def _import(self, name: str, path: str) -> ModuleType:
+        file = self.file_of(path)
+        if file is None:
+            raise CodeFault(f"there is no module {name!r} in {self.folder}.")
+        version = (file, self.digests([path])[name])
+        with _importing:
+            if sys.path[:1] != [str(self.folder)]:
+                sys.path[:] = [str(self.folder), *(entry for entry in sys.path if entry != str(self.folder))]
+            if _imported.get(name, version) != version:  # edited, or another folder's module of that name
+                sys.modules.pop(name, None)
+                Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
+            importlib.invalidate_caches()
+            try:
+                module = importlib.import_module(name)
+            except (Exception, SystemExit) as error:
+                raise CodeFault(f"importing {name} failed: {error!r}.") from error
+            if Path(module.__file__ or "").resolve() != file.resolve():
+                raise CodeFault(f"{file.name} has the name of another module that is already in use. Rename it.")
+            _imported[name] = version
+        return module
