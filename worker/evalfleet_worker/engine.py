@@ -65,12 +65,13 @@ class Engine:
         What cannot be claimed is dropped: the driver sends it again.
         """
         alone = any(task.alone for task in envelope.tasks)
-        if alone:
-            await self._until_holding(0)
         try:
             experiment = await self._experiment(envelope)
             asked, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
             standing = await self._link.claim(envelope.key, self.id, tickets)
+            if alone and standing.held and self._holds:
+                await self._until_holding(0)
+                asked, standing = time.monotonic(), await self._link.claim(envelope.key, self.id, tickets)
         except Unreachable:
             return
         tasks = [task for task in envelope.tasks if task.item in standing.held]

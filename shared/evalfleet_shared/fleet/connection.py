@@ -28,8 +28,8 @@ def reaching() -> Iterator[None]:
         raise Unreachable(redact(str(error))) from error
 
 
-def connect(url: str) -> redis.Redis:
-    """A client that has been seen to work. Raises Refused."""
+def client_for(url: str) -> redis.Redis:
+    """Not yet connected. Raises Refused."""
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("redis", "rediss"):
@@ -39,6 +39,12 @@ def connect(url: str) -> redis.Redis:
         fix = "Write it as redis://host:6379/0 or rediss://..., and percent-encode any symbols in its password."
         raise Refused(Problem("The Redis URL is malformed.", fix)) from None
     remember(parts.password or "")
+    return client
+
+
+def connect(url: str) -> redis.Redis:
+    """A client that has been seen to work. Raises Refused."""
+    client = client_for(url)
     try:
         client.ping()
     except (redis.RedisError, OSError) as error:

@@ -1,0 +1,174 @@
+"""Writes workers' reports to the store. They may come twice, late or out of order."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from evalfleet_collector.store.leases import Lease
+from evalfleet_collector.store.tables import experiments, items, receipts, scores, usage
+from evalfleet_shared.answers import Answer
+from evalfleet_shared.messages import SPEND_COUNTERS, Batch, Report, Scores, Spend
+from evalfleet_shared.metrics import MetricResult
+
+_MOST_PARAMETERS = 5000
+
+
+@dataclass
+class Collected:
+    done: set[int] = field(default_factory=set)  # of the items reported on, those that now lack nothing
+    advanced: set[int] = field(default_factory=set)  # those of which a step was stored
+    newly_done: int = 0
+    newly_errored: int = 0
+    spend: list[Spend] = field(default_factory=list)
+
+
+@dataclass
+class _Item:
+    stored: bool = False
+    was_done: bool = False
+    was_errored: bool = False
+    answer_id: str | None = None
+    answer_failed: bool = False
+    step_failed: dict[str, bool] = field(default_factory=dict)
+    stored_steps: set[str] = field(default_factory=set)
+    new_answer: tuple[Answer, str | None] | None = None
+    new_scores: dict[str, Scores] = field(default_factory=dict)
+
+    def hear_answer(self, answer: Answer, reuse_key: str | None) -> None:
+        if self.answer_id is None or (self.answer_failed and not answer.error):
+            self.answer_id, self.answer_failed = answer.identity(), bool(answer.error)
+            self.new_answer, self.step_failed = (answer, reuse_key), {}
+
+    def hear_scores(self, found: Scores) -> None:
+        failed = self.step_failed.get(found.step)
+        if found.answer_id == self.answer_id and (failed is None or (failed and not found.errored)):
+            self.step_failed[found.step], self.new_scores[found.step] = found.errored, found
+
+
+def collect(lease: Lease, batches: list[Batch]) -> Collected:
+    """One transaction. The first success for a step stands, and only scores of the stored answer count."""
+    pk, collected = lease.experiment.pk, Collected()
+    steps = {step.key for step in lease.experiment.plan.steps}
+    with lease.writing() as connection:
+        reports = [report for batch in _unseen(connection, pk, batches) for report in batch.reports]
+        known = _load(connection, pk, {report.item for batch in batches for report in batch.reports})
+        for report in reports:
+            if report.answer is not None:
+                known[report.item].hear_answer(report.answer, report.answer_reuse_key)
+        for report in reports:
+            for found in report.scores:
+                known[report.item].hear_scores(found)
+        _write(connection, pk, steps, known, collected)
+        collected.spend = _count_spend(connection, pk, reports)
+        if collected.newly_done or collected.newly_errored:
+            done, errored = experiments.c.done + collected.newly_done, experiments.c.errored + collected.newly_errored
+            lease.set(connection, done=done, errored=errored)
+    return collected
+
+
+def _unseen(connection: Connection, pk: int, batches: list[Batch]) -> list[Batch]:
+    by_id = {batch.id: batch for batch in batches}
+    for seen in connection.scalars(select(receipts.c.batch).where(receipts.c.experiment == pk, receipts.c.batch.in_(by_id))):
+        del by_id[seen]
+    if by_id:
+        connection.execute(insert(receipts), [{"experiment": pk, "batch": batch} for batch in by_id])
+    return list(by_id.values())
+
+
+def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]:
+    known, numbers = {item: _Item() for item in wanted}, sorted(wanted)
+    for start in range(0, len(numbers), _MOST_PARAMETERS):
+        query = (
+            select(items.c["item", "done", "errored", "answer_id", "error"], scores.c.step, scores.c.outcome)
+            .outerjoin(scores, (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item))
+            .where(items.c.experiment == pk, items.c.item.in_(numbers[start : start + _MOST_PARAMETERS]))
+        )
+        for number, done, errored, answer_id, error, step, outcome in connection.execute(query):
+            item = known[number]
+            item.stored, item.was_done, item.was_errored = True, done, errored
+            item.answer_id, item.answer_failed = answer_id, bool(error)
+            if step is not None:
+                item.stored_steps.add(step)
+                item.step_failed[step] = item.step_failed.get(step, False) or outcome == "errored"
+    return known
+
+
+_THIS_ITEM = (items.c.experiment == bindparam("pk"), items.c.item == bindparam("number"))
+_DROP_ITEM = delete(items).where(*_THIS_ITEM)
+_MARK_ITEM = update(items).where(*_THIS_ITEM)
+_DROP_STEP = delete(scores).where(
+    scores.c.experiment == bindparam("pk"), scores.c.item == bindparam("number"), scores.c.step == bindparam("name")
+)
+
+
+def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _Item], collected: Collected) -> None:
+    dropped_steps, dropped_items, marked, new_items, new_scores = [], [], [], [], []
+    for number, item in known.items():
+        done = item.answer_id is not None and steps <= item.step_failed.keys()
+        errored = done and (item.answer_failed or any(item.step_failed.values()))
+        if done:
+            collected.done.add(number)
+        if not (item.new_answer or item.new_scores):
+            continue
+        collected.advanced.add(number)
+        collected.newly_done += done - item.was_done
+        collected.newly_errored += errored - item.was_errored
+        this, place = {"pk": pk, "number": number}, {"experiment": pk, "item": number}
+        replaced = item.stored_steps if item.new_answer else item.stored_steps & item.new_scores.keys()
+        dropped_steps += [{**this, "name": step} for step in replaced]
+        if item.new_answer:
+            dropped_items += [this] * item.stored
+            state = {"done": done, "errored": errored, "answer_id": item.answer_id}
+            new_items.append({**place, **state, **_answer_columns(*item.new_answer)})
+        elif (done, errored) != (item.was_done, item.was_errored):
+            marked.append({**this, "done": done, "errored": errored})
+        for found in item.new_scores.values():
+            step = {"step": found.step, "reuse_key": None if found.errored else found.reuse_key}
+            new_scores += [{**place, **step, **_score_columns(metric)} for metric in found.metrics]
+    statements = (_DROP_STEP, _DROP_ITEM, _MARK_ITEM, insert(items), insert(scores))
+    for statement, rows in zip(statements, (dropped_steps, dropped_items, marked, new_items, new_scores), strict=True):
+        if rows:
+            connection.execute(statement, rows)
+
+
+def _answer_columns(answer: Answer, reuse_key: str | None) -> dict[str, Any]:
+    return {
+        "error": answer.error,
+        "empty": answer.empty,
+        "refused": bool(answer.refusal),
+        "truncated": answer.truncated,
+        "latency": answer.latency,
+        "model": answer.model,
+        "reuse_key": None if answer.error else reuse_key,
+        "answer": answer.model_dump_json(exclude_defaults=True),
+    }
+
+
+def _score_columns(metric: MetricResult) -> dict[str, Any]:
+    return {
+        "key": metric.key,
+        "outcome": metric.outcome,
+        "value": float(metric.value) if isinstance(metric.value, int | float) else None,
+        "label": metric.value if isinstance(metric.value, str) else None,
+        "error": metric.error,
+        "statistics": json.dumps(metric.statistics) if metric.statistics else None,
+        "data": metric.model_dump_json(exclude_defaults=True),
+    }
+
+
+def _count_spend(connection: Connection, pk: int, reports: Iterable[Report]) -> list[Spend]:
+    totals: dict[tuple[str, str], Spend] = {}
+    for spend in (spend for report in reports for spend in report.spend):
+        if (spend.role, spend.model) in totals:
+            totals[spend.role, spend.model].add(spend)
+        else:
+            totals[spend.role, spend.model] = spend.model_copy()
+    for total in totals.values():
+        row = (usage.c.experiment == pk, usage.c.role == total.role, usage.c.model == total.model)
+        added = {name: usage.c[name] + getattr(total, name) for name in SPEND_COUNTERS}
+        if not connection.execute(update(usage).where(*row).values(added)).rowcount:
+            connection.execute(insert(usage), {"experiment": pk, **total.model_dump()})
+    return list(totals.values())

@@ -1,0 +1,149 @@
+"""Opens the store, on SQLite or PostgreSQL, and brings its schema up to date."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from sqlalchemy import URL, ColumnElement, Connection, Double, create_engine, event, inspect, literal_column, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+
+from evalfleet_collector.store.tables import metadata
+from evalfleet_shared.errors import EvalfleetError, Problem, Refused
+from evalfleet_shared.secrets import redact, remember
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+REVISION = "0001"
+_BUSY_SECONDS = 60
+_SCHEMA_LOCK = 0x6576616C
+_URL_FIX = "Write it as sqlite:///path/to/file.db or postgresql://user:password@host/database."
+
+
+class StoreUnavailable(EvalfleetError):
+    """The database did not answer, or could not write."""
+
+
+def _parsed(url: str) -> URL:
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        raise Refused(Problem("The database URL is malformed.", _URL_FIX)) from None
+    remember(parsed.password or "")
+    if parsed.get_backend_name() in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.drivername != "sqlite" or parsed.database in (None, "", ":memory:"):
+        raise Refused(Problem("The store must be a SQLite file or a PostgreSQL database.", _URL_FIX))
+    return parsed.set(database=str(Path(parsed.database or "").expanduser().resolve()))
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # we say when a transaction begins
+    for patience in range(100, -1, -1):  # the change of journal mode does not wait for locks
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if not patience or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            time.sleep(0.05)
+    connection.execute("PRAGMA synchronous = FULL")
+
+
+def alembic_config(connection: Connection) -> "Config":
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+    return config
+
+
+class Database:
+    """Safe to share between threads. Raises Refused if it cannot be opened."""
+
+    def __init__(self, url: str) -> None:
+        self.url = _parsed(url)
+        self.is_sqlite = self.url.drivername == "sqlite"
+        options: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
+        try:
+            if self.is_sqlite:
+                Path(self.url.database or "").parent.mkdir(parents=True, exist_ok=True)
+                self.engine = create_engine(self.url, connect_args={"timeout": _BUSY_SECONDS}, **options)
+                event.listen(self.engine, "connect", _prepare_sqlite)
+            else:
+                arguments = {"connect_timeout": 10}
+                self.engine = create_engine(self.url, connect_args=arguments, pool_pre_ping=True, **options)
+            self._migrate()
+        except ImportError:
+            raise Refused(Problem("PostgreSQL needs a driver.", "Install evalfleet[postgres].")) from None
+        except (StoreUnavailable, DBAPIError, OSError) as error:
+            cause = str(getattr(error.__cause__ or error, "orig", error)).splitlines()[0].rstrip(".")
+            what = redact(f"Cannot open the store at {url} ({cause}).")
+            raise Refused(Problem(what, "Check --db (EVALFLEET_DB).")) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @property
+    def now(self) -> ColumnElement[float]:
+        """The database's clock, so that leases do not depend on the machines' clocks agreeing."""
+        sqlite, postgres = "(julianday('now') - 2440587.5) * 86400", "extract(epoch from clock_timestamp())::float8"
+        return literal_column(f"({sqlite if self.is_sqlite else postgres})", Double)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (OperationalError, InterfaceError) as error:
+            raise StoreUnavailable(redact(f"The store failed: {str(error.orig).splitlines()[0]}")) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction."""
+        with self.reading() as connection, connection.begin():
+            # SQLite: a reader that later writes fails without waiting. PostgreSQL: a frozen driver would keep
+            # its experiment's row locked against the one that takes over.
+            postgres = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else postgres)
+            yield connection
+
+    def _migrate(self) -> None:
+        with self.reading() as connection:
+            if _revision(connection) == REVISION:
+                return
+        with self.writing() as connection:
+            if not self.is_sqlite:
+                connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _SCHEMA_LOCK})
+            found = _revision(connection)
+            if found is None:
+                _create(connection)
+            elif not found.isdecimal() or found > REVISION:
+                fix = "Upgrade evalfleet, or give --db a database of its own."
+                raise Refused(Problem(f"The store's schema ({found}) is newer than this release's ({REVISION}).", fix))
+            elif found != REVISION:
+                from alembic import command
+
+                command.upgrade(alembic_config(connection), "head")
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("evalfleet_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM evalfleet_version"))  # type: ignore[no-any-return]
+
+
+def _create(connection: Connection) -> None:
+    """What the migrations would make, as a test checks, without the second that Alembic takes to import."""
+    metadata.create_all(connection, checkfirst=False)
+    connection.execute(text("CREATE TABLE evalfleet_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+    connection.execute(text("INSERT INTO evalfleet_version VALUES (:revision)"), {"revision": REVISION})

@@ -1,0 +1,83 @@
+"""Whoever holds an experiment's lease runs it. The epoch fences out a driver that wakes up late."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, func, update
+
+from evalfleet_collector.store import experiments
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment, Status
+from evalfleet_collector.store.tables import experiments as table
+from evalfleet_shared.errors import EvalfleetError
+
+LEASE_SECONDS = 15
+
+
+class LeaseLost(EvalfleetError):
+    """Another driver has taken the experiment over."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    db: Database
+    experiment: Experiment  # as it was when the lease was taken
+
+    @classmethod
+    def take(cls, db: Database, seen: Experiment, owner: str, holder_is_dead: bool = False) -> "Lease | None":
+        """None if another holds it, or if it has changed hands or status since it was seen."""
+        free = table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
+        taken = experiments.change(
+            db,
+            seen,
+            table.c.lease_epoch == seen.lease_epoch,
+            table.c.status == seen.status,
+            *([] if holder_is_dead else [free]),
+            lease_epoch=seen.lease_epoch + 1,
+            lease_owner=owner,
+            lease_until=db.now + LEASE_SECONDS,
+            started_at=func.coalesce(table.c.started_at, db.now),
+            status="running",
+            **dict.fromkeys(("reason", "note", "finished_at", "summary", "verdict")),
+        )
+        return cls(db, experiments.refreshed(db, seen)) if taken else None
+
+    @property
+    def epoch(self) -> int:
+        return self.experiment.lease_epoch
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that only the holder can make. It renews the lease."""
+        with self.db.writing() as connection:
+            self.set(connection, lease_until=self.db.now + LEASE_SECONDS)
+            yield connection
+
+    def set(self, connection: Connection, **values: Any) -> bool:
+        """Changes the experiment's row, and returns whether someone has asked to cancel it."""
+        held = (table.c.pk == self.experiment.pk, table.c.lease_epoch == self.epoch, table.c.lease_owner.is_not(None))
+        row = connection.execute(update(table).where(*held).values(values).returning(table.c.cancel_requested)).first()
+        if row is None:
+            raise LeaseLost(f"Another driver has taken over {self.experiment.id}.")
+        return bool(row[0])
+
+    def renew(self, **values: Any) -> bool:
+        with self.db.writing() as connection:
+            return self.set(connection, lease_until=self.db.now + LEASE_SECONDS, **values)
+
+    def release(self, status: Status, reason: str | None = None, **values: Any) -> None:
+        cleared = dict.fromkeys(("lease_owner", "lease_until", "note")) | {"cancel_requested": False}
+        with self.db.writing() as connection:
+            self.set(connection, status=status, reason=reason, **cleared, **values)
+
+
+def cancel(db: Database, experiment: Experiment) -> None:
+    """Asks its driver to stop, or stops it outright if it has none."""
+    unfinished = table.c.status != "completed"
+    free = table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
+    stopped = {"status": "cancelled", "lease_epoch": table.c.lease_epoch + 1, "cancel_requested": False}
+    cleared = dict.fromkeys(("reason", "note", "lease_owner", "lease_until"))
+    if not experiments.change(db, experiment, unfinished, free, **stopped, **cleared):
+        experiments.change(db, experiment, unfinished, cancel_requested=True)

@@ -1,0 +1,159 @@
+"""The store's schema. Every change here needs a migration, and `database.REVISION` names the newest."""
+
+import re
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, TypeDecorator
+
+from evalfleet_shared.plain import encodable
+
+_ESCAPED = re.compile("\x01(.)")
+
+
+class AnyText(TypeDecorator[str]):
+    """PostgreSQL's text cannot hold NUL, so it is escaped. JSON columns have escapes of their own."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Any) -> str | None:
+        return value and encodable(value).replace("\x01", "\x011").replace("\x00", "\x010")
+
+    def process_result_value(self, value: str | None, dialect: Any) -> str | None:
+        return _ESCAPED.sub(lambda found: chr(int(found[1])), value) if value and "\x01" in value else value
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _key(name: str, kind: Any = Integer) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+metadata = MetaData()
+
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("id", AnyText, nullable=False, unique=True),
+    Column("name", AnyText, nullable=False, index=True),
+    _required("key", Text),
+    _required("ready", Boolean),
+    _required("status", Text),
+    Column("reason", AnyText),
+    Column("note", AnyText),
+    _required("plan", Text),
+    _required("dataset_digest", Text),
+    _required("created_at", Double),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    *(_required(name, Integer) for name in ("total", "done", "errored", "lease_epoch")),
+    Column("lease_owner", Text),
+    Column("lease_until", Double),
+    *(_required(name, Boolean) for name in ("cancel_requested", "partial", "pinned")),
+    Column("budget", Double),
+    _required("at_risk", Double),
+    Column("parent", AnyText),
+    Column("baseline_id", AnyText),
+    Column("verdict", Text),
+    Column("summary", Text),
+    sqlite_autoincrement=True,
+)
+
+examples = Table(
+    "examples",
+    metadata,
+    _key("experiment"),
+    _key("position"),
+    _required("id", AnyText),
+    _required("data", Text),
+    Index("examples_by_id", "experiment", "id"),
+)
+
+# An item's number is its example's position times the repetitions, plus its repetition. Its row comes with its answer.
+items = Table(
+    "items",
+    metadata,
+    _key("experiment"),
+    _key("item"),
+    _required("done", Boolean),
+    _required("errored", Boolean),
+    _required("answer_id", Text),
+    Column("error", AnyText),
+    *(_required(name, Boolean) for name in ("empty", "refused", "truncated")),
+    Column("latency", Double),
+    Column("model", AnyText),
+    Column("reuse_key", Text),
+    _required("answer", Text),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    _key("experiment"),
+    _key("item"),
+    _key("key", AnyText),
+    _required("step", AnyText),
+    _required("outcome", Text),
+    Column("value", Double),  # a boolean is 0 or 1
+    Column("label", AnyText),
+    Column("error", AnyText),
+    Column("statistics", Text),
+    Column("reuse_key", Text),
+    _required("data", Text),
+)
+
+for _table in (items, scores):
+    _reusable = _table.c.reuse_key.is_not(None)
+    Index(f"{_table.name}_by_reuse_key", _table.c.reuse_key, sqlite_where=_reusable, postgresql_where=_reusable)
+
+usage = Table(
+    "usage",
+    metadata,
+    _key("experiment"),
+    _key("role", Text),
+    _key("model", AnyText),
+    *(_required(name, BigInteger) for name in ("calls", "input_tokens", "output_tokens", "unpriced_calls")),
+    *(_required(name, BigInteger) for name in ("retries", "throttled")),
+    *(_required(name, Double) for name in ("cost", "charged", "waited")),
+)
+
+# The batches of an unfinished experiment whose spend is counted.
+receipts = Table("receipts", metadata, _key("experiment"), _key("batch", Text))
+
+OF_AN_EXPERIMENT = (examples, items, scores, usage, receipts)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", AnyText, nullable=False, unique=True),
+    Column("description", AnyText),
+    _required("created_at", Double),
+)
+
+dataset_rows = Table("dataset_rows", metadata, _key("dataset", Text), _key("position"), _required("data", Text))
+
+# A schedule's slot is run by whoever inserts its row.
+slots = Table(
+    "slots",
+    metadata,
+    _key("name", AnyText),
+    _key("due", BigInteger),
+    _required("claimed_at", Double),
+    Column("experiment_id", AnyText),
+    Column("failure", AnyText),
+)
+
+# A message for a webhook, kept until it is delivered or given up.
+notices = Table(
+    "notices",
+    metadata,
+    _key("key", AnyText),
+    _required("url_env", Text),
+    _required("body", Text),
+    _required("attempts", Integer),
+    Column("due", Double),
+)

@@ -1,0 +1,67 @@
+"""The work that is left: the plan, less what is stored."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import delete, exists, func, select, update
+
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.leases import Lease
+from evalfleet_collector.store.tables import examples, experiments, items, receipts, scores
+from evalfleet_shared.answers import Answer
+from evalfleet_shared.examples import Example
+from evalfleet_shared.messages import Task
+
+_PAGE = 2000
+
+
+def unfinished_items(db: Database, experiment: Experiment) -> Iterator[int]:
+    """In order, a page at a time."""
+    for start in range(0, experiment.total, _PAGE):
+        page = range(start, min(start + _PAGE, experiment.total))
+        query = select(items.c.item).where(items.c.experiment == experiment.pk, items.c.item.between(start, page[-1]))
+        with db.reading() as connection:
+            done = set(connection.scalars(query.where(items.c.done)))
+        yield from (item for item in page if item not in done)
+
+
+def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[Task]:
+    """With the steps that are already stored. Items that are done are left out."""
+    pk, repetitions = experiment.pk, experiment.repetitions
+    with db.reading() as connection:
+        positions = examples.c.position.in_({number // repetitions for number in numbers})
+        found = connection.execute(select(examples.c["position", "data"]).where(examples.c.experiment == pk, positions))
+        by_position = {position: Example.model_validate_json(data) for position, data in found}
+        tasks = {n: Task(item=n, repetition=n % repetitions, example=by_position[n // repetitions]) for n in numbers}
+        begun = select(items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
+        for number, done, answer in connection.execute(begun):
+            if done:
+                del tasks[number]
+            else:
+                tasks[number].answer = Answer.model_validate_json(answer)
+        if answered := [task.item for task in tasks.values() if task.answer]:
+            steps = select(scores.c["item", "step"]).where(scores.c.experiment == pk, scores.c.item.in_(answered))
+            for number, step in connection.execute(steps.distinct()):
+                tasks[number].done.append(step)
+    return list(tasks.values())
+
+
+def forget_errors(lease: Lease) -> None:
+    """Drops errored steps, so that they are done again. A failed answer takes its scores with it."""
+    pk, other = lease.experiment.pk, scores.alias()
+    own_items, own_scores = items.c.experiment == pk, scores.c.experiment == pk
+    errored = (other.c.experiment == pk) & (other.c.outcome == "errored")
+    failed = own_items & items.c.error.is_not(None)
+    with lease.writing() as connection:
+        connection.execute(update(items).where(own_items, items.c.errored).values(done=False, errored=False))
+        same_step = (other.c.item == scores.c.item) & (other.c.step == scores.c.step)
+        connection.execute(delete(scores).where(own_scores, exists().where(errored, same_step)))
+        connection.execute(delete(scores).where(own_scores, scores.c.item.in_(select(items.c.item).where(failed))))
+        connection.execute(delete(items).where(failed))
+        done = connection.scalar(select(func.count()).where(own_items, items.c.done))
+        connection.execute(update(experiments).where(experiments.c.pk == pk).values(done=done, errored=0))
+
+
+def drop_receipts(lease: Lease) -> None:
+    with lease.writing() as connection:
+        connection.execute(delete(receipts).where(receipts.c.experiment == lease.experiment.pk))

@@ -1,0 +1,41 @@
+"""One sentence on what limits a running experiment, and so whether more workers would help."""
+
+from evalfleet.driving import window
+from evalfleet_shared.fleet.seam import FleetView
+from evalfleet_shared.messages import Demand
+from evalfleet_shared.quotas import QuotaState
+
+NO_WORKER = "No worker is alive, so it waits. Start one with `evalfleet worker`, on the same Redis."
+_NO_HELP = "More workers would not help."
+
+
+def _by_quota(state: QuotaState) -> str:
+    if state.max_in_flight and state.in_flight >= state.max_in_flight:
+        return f"Limited by the quota of {state.name}: {state.max_in_flight:,.0f} calls in flight. {_NO_HELP}"
+    if state.bound == "ramp":
+        return f"Speeding up to find the limit of {state.name}."
+    if state.bound == "throttled":
+        return f"Limited by the provider, which throttles {state.name} near {state.rate * 60:,.0f} requests a minute. {_NO_HELP}"
+    limit = f"{state.tpm:,.0f} tokens" if state.bound == "tpm" else f"{state.rpm:,.0f} requests"
+    return f"Limited by the quota of {state.name}: {limit} a minute. {_NO_HELP}"
+
+
+def bottleneck(view: FleetView, own: Demand, left: int, concurrency: int | None, embedded: bool) -> str:
+    if not view.slots:
+        return "Starting." if embedded else NO_WORKER
+    for state in view.quotas.values():
+        if state.down or state.troubled_for > 5:
+            return f"Waiting for the provider of {state.name}, which fails ({state.trouble}). {_NO_HELP}"
+    running, waiting = window.running(view, own.key), window.waiting(view, own.key)
+    share = window.fair_share(view.slots, view.demands, own)
+    if waiting and (share >= own.slots or waiting.total() > running):
+        if busiest := view.quotas.get(waiting.most_common(1)[0][0]):
+            return _by_quota(busiest)
+    if share < own.slots:
+        if embedded:
+            return f"Limited by this process's {view.slots} slots. A higher `concurrency`, or a fleet, would help."
+        shared = f", of which other experiments have {view.slots - share}" if share < view.slots else ""
+        return f"Limited by the workers' {view.slots} slots{shared}. More workers would help."
+    if concurrency and left > concurrency and own.slots >= concurrency:
+        return f"Limited by `concurrency`: {concurrency} items in flight. {_NO_HELP}"
+    return f"Limited by the time that its calls take. {_NO_HELP}"
