@@ -7,7 +7,17 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
 
-_METRIC_FIELDS = {"value", "outcome", "reason", "rating", "threshold", "higher_is_better", "diagnostics", "context", "metadata"}
+_METRIC_FIELDS = {
+    "value",
+    "outcome",
+    "reason",
+    "rating",
+    "threshold",
+    "higher_is_better",
+    "diagnostics",
+    "context",
+    "metadata",
+}
 
 
 def exported(row: ItemRow) -> dict[str, Any]:

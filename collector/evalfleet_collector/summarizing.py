@@ -23,8 +23,7 @@ def summary_of(db: Database, experiment: Experiment) -> Summary:
     if experiment.summary:
         return Summary.model_validate_json(experiment.summary)
     summary = _summarize(db, experiment)
-    if experiment.abandoned:
-        summary.status, summary.reason = "paused", "Its driver died."
+    summary.status, summary.reason = experiment.shown_status
     return summary
 
 
@@ -66,9 +65,11 @@ def _summarize(db: Database, experiment: Experiment) -> Summary:
 
 
 def _metric(connection: Connection, experiment: Experiment, info: MetricInfo) -> MetricSummary:
-    counts = [func.count().filter(scores.c.outcome == outcome) for outcome in ("errored", "passed")]
+    errors, passes = (func.count().filter(scores.c.outcome == outcome) for outcome in ("errored", "passed"))
     own = (scores.c.experiment == experiment.pk, scores.c.key == info.key)
-    stored, errored, passed, mean = connection.execute(select(func.count(), *counts, func.avg(scores.c.value)).where(*own)).one()
+    stored, errored, passed, mean = connection.execute(
+        select(func.count(), errors, passes, func.avg(scores.c.value)).where(*own)
+    ).one()
     return MetricSummary(
         scored=stored - errored,
         errored=errored,
@@ -103,7 +104,10 @@ def _errors(connection: Connection, experiment: Experiment) -> list[ErrorCount]:
         .group_by(scores.c.step, scores.c.error)
     )
     found = [
-        *(("target", *row) for row in connection.execute(of_target.order_by(func.count().desc()).limit(COMMONEST_ERRORS))),
+        *(
+            ("target", *row)
+            for row in connection.execute(of_target.order_by(func.count().desc()).limit(COMMONEST_ERRORS))
+        ),
         *connection.execute(of_steps.order_by(count.desc()).limit(COMMONEST_ERRORS)),
     ]
     errors = [ErrorCount(step=step, cause=cause, count=times) for step, cause, times in found]

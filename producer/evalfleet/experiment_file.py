@@ -21,7 +21,11 @@ MAX_FILE_BYTES = 2**20
 MAX_VALUES = 100_000  # aliases can make a small file stand for a vast one
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_KEYS = {name for kind in vars(sections).values() for name in (kind.model_fields if isinstance(kind, type) and issubclass(kind, sections.Section) else ())}
+_KEYS = {
+    name
+    for kind in vars(sections).values()
+    for name in (kind.model_fields if isinstance(kind, type) and issubclass(kind, sections.Section) else ())
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -34,7 +38,9 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark)
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
+                    )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -71,7 +77,9 @@ def _locating(path: Path, root: yaml.Node) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        located = [p if p.where or not p.key else replace(p, where=f"{path}:{_line(root, p.key)}") for p in refusal.problems]
+        located = [
+            p if p.where or not p.key else replace(p, where=f"{path}:{_line(root, p.key)}") for p in refusal.problems
+        ]
         raise Refused(*located) from None
 
 
@@ -116,7 +124,9 @@ def _read(path: Path) -> tuple[yaml.Node, dict[str, Any]]:
         loader = _Loader(content)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
-            raise Refused(Problem("is not an experiment file.", "`evalfleet init` writes one to start from.", str(path)))
+            raise Refused(
+                Problem("is not an experiment file.", "`evalfleet init` writes one to start from.", str(path))
+            )
         _count_values(root, path)
         return root, plain(loader.construct_document(root))
     except OSError as error:
@@ -175,7 +185,11 @@ def _long_form(dotted: str, short: object) -> dict[str, Any]:
     if not isinstance(short, str):
         return {}
     section = dotted.partition(".")[0]
-    return {short: {}} if section == "evaluators" else {{"dataset": "path", "models": "model"}.get(section, "column"): short}
+    return (
+        {short: {}}
+        if section == "evaluators"
+        else {{"dataset": "path", "models": "model"}.get(section, "column"): short}
+    )
 
 
 def _expanded(value: Any, key: KeyPath, problems: list[Problem]) -> Any:

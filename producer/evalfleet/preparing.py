@@ -72,7 +72,9 @@ def store(db: Database, prepared: Prepared, experiment_id: str | None = None, **
     """It is then queued: `serve` runs it, unless the caller does. `values` are columns of the experiment."""
     plan, spool = prepared.plan, prepared.spool
     if experiment_id is None:
-        experiment_id = f"{re.sub(r'[^-.0-9A-Z_a-z]+', '-', plan.spec.name).strip('-.') or 'experiment'}-{secrets.token_hex(4)}"
+        experiment_id = (
+            f"{re.sub(r'[^-.0-9A-Z_a-z]+', '-', plan.spec.name).strip('-.') or 'experiment'}-{secrets.token_hex(4)}"
+        )
     elif not re.fullmatch(r"\w[-.:@+\w]{0,249}", experiment_id):
         raise Refused(Problem(f"{experiment_id!r} cannot be an id.", "Use letters, digits, dots and hyphens."))
     elif (found := experiments.lookup(db, experiment_id)) and found.id == experiment_id:

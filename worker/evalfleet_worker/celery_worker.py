@@ -93,6 +93,7 @@ class Worker:
 
     def _consume(self) -> None:
         app: Any = celery_app(self._url)
+        app.set_current()  # Celery looks tasks up in the current app
 
         def run_items(body: str) -> None:
             self._handing_over = True

@@ -79,7 +79,9 @@ class Engine:
         if isinstance(pipeline, str) or experiment is None:
             for task in tasks:
                 reason = f"worker {self.id}: {pipeline}"
-                self._reporter.add(envelope.key, Report(item=task.item, ticket=task.ticket, ending="declined", reason=reason))
+                self._reporter.add(
+                    envelope.key, Report(item=task.item, ticket=task.ticket, ending="declined", reason=reason)
+                )
             await asyncio.sleep(BEAT_SECONDS if tasks else 0)  # lets the workers that can run it get there first
             return
         self._heed(experiment, standing, asked, [])
@@ -163,7 +165,7 @@ class Engine:
         bind_contextvars(experiment=hold.brief.experiment, item=task.example.id, repetition=task.repetition)
 
         def report(**news: object) -> None:
-            made = Report(item=task.item, ticket=task.ticket, spend=hold.take_spend(), **news)  # type: ignore[arg-type]
+            made = Report(item=task.item, ticket=task.ticket, spend=hold.take_spend(), **news)
             self._reporter.add(hold.key, made)
 
         finished = False

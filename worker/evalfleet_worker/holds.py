@@ -69,7 +69,7 @@ class Hold:
     async def sleep(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[None] = loop.create_future()
-        alarm = loop.call_later(seconds, lambda: future.done() or future.set_result(None))
+        alarm = loop.call_later(seconds, lambda: None if future.done() else future.set_result(None))
         try:
             await self.wait(future)
         finally:

@@ -71,7 +71,9 @@ def collect(lease: Lease, batches: list[Batch]) -> Collected:
 
 def _unseen(connection: Connection, pk: int, batches: list[Batch]) -> list[Batch]:
     by_id = {batch.id: batch for batch in batches}
-    for seen in connection.scalars(select(receipts.c.batch).where(receipts.c.experiment == pk, receipts.c.batch.in_(by_id))):
+    for seen in connection.scalars(
+        select(receipts.c.batch).where(receipts.c.experiment == pk, receipts.c.batch.in_(by_id))
+    ):
         del by_id[seen]
     if by_id:
         connection.execute(insert(receipts), [{"experiment": pk, "batch": batch} for batch in by_id])
@@ -82,7 +84,7 @@ def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]
     known, numbers = {item: _Item() for item in wanted}, sorted(wanted)
     for start in range(0, len(numbers), _MOST_PARAMETERS):
         query = (
-            select(items.c["item", "done", "errored", "answer_id", "error"], scores.c.step, scores.c.outcome)
+            select(*items.c["item", "done", "errored", "answer_id", "error"], scores.c.step, scores.c.outcome)
             .outerjoin(scores, (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item))
             .where(items.c.experiment == pk, items.c.item.in_(numbers[start : start + _MOST_PARAMETERS]))
         )

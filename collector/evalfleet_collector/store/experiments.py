@@ -69,12 +69,15 @@ class Experiment:
         return self.lease_until is not None and self.lease_until > self.now
 
     @property
-    def abandoned(self) -> bool:
-        """Its driver died."""
-        return self.status == "running" and not self.driven
+    def shown_status(self) -> tuple[Status, str | None]:
+        """With the reason. One that nobody drives is not running, whatever its row says."""
+        abandoned = self.status == "running" and not self.driven
+        return ("paused", "Its driver died.") if abandoned else (self.status, self.reason)
 
 
-def where(db: Database, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0) -> list[Experiment]:
+def where(
+    db: Database, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
+) -> list[Experiment]:
     """Newest first."""
     columns = [column.label("plan_json") if column.name == "plan" else column for column in table.c]
     query = select(*columns, db.now.label("now")).where(table.c.ready, *conditions)
@@ -107,17 +110,26 @@ def refreshed(db: Database, experiment: Experiment) -> Experiment:
 def change(db: Database, experiment: Experiment, *conditions: ColumnElement[bool], **values: Any) -> bool:
     """Returns whether the conditions held."""
     with db.writing() as connection:
-        return bool(connection.execute(update(table).where(table.c.pk == experiment.pk, *conditions).values(values)).rowcount)
+        return bool(
+            connection.execute(update(table).where(table.c.pk == experiment.pk, *conditions).values(values)).rowcount
+        )
 
 
-def create(db: Database, experiment_id: str, plan: Plan, examples: Iterable[tuple[str, str]], **values: Any) -> Experiment:
+def create(
+    db: Database, experiment_id: str, plan: Plan, examples: Iterable[tuple[str, str]], **values: Any
+) -> Experiment:
     """Stores the plan and each example's id and JSON. Nobody sees the experiment until all of it is there."""
     _sweep(db)
     row = {
         **dict.fromkeys(("total", "done", "errored", "lease_epoch", "at_risk"), 0),
         **dict.fromkeys(("ready", "cancel_requested", "partial", "pinned"), False),
-        **{"name": plan.spec.name, "status": "queued", "plan": plan.model_dump_json(), "budget": plan.spec.budget},
-        **{"key": (key := secrets.token_hex(12)), "id": f"\n{key}", "dataset_digest": ""},
+        "name": plan.spec.name,
+        "status": "queued",
+        "plan": plan.model_dump_json(),
+        "budget": plan.spec.budget,
+        "key": (key := secrets.token_hex(12)),
+        "id": f"\n{key}",
+        "dataset_digest": "",
     }
     with db.writing() as connection:
         created = insert(table).values({**row, "created_at": db.now, "lease_until": db.now + _STALE_SECONDS})
@@ -125,7 +137,9 @@ def create(db: Database, experiment_id: str, plan: Plan, examples: Iterable[tupl
     this, count, remaining = update(table).where(table.c.pk == pk), 0, iter(examples)
     try:
         while chunk := _chunk(remaining):
-            rows = [{"experiment": pk, "position": n, "id": id, "data": data} for n, (id, data) in enumerate(chunk, count)]
+            rows = [
+                {"experiment": pk, "position": n, "id": id, "data": data} for n, (id, data) in enumerate(chunk, count)
+            ]
             count += len(chunk)
             with db.writing() as connection:
                 connection.execute(this.values(lease_until=db.now + _STALE_SECONDS))

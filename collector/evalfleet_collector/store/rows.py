@@ -32,13 +32,17 @@ def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> lis
     order = {step.key: place for place, step in enumerate(experiment.plan.steps)}
     with db.reading() as connection:
         positions = examples.c.position.in_({number // repetitions for number in numbers})
-        found = connection.execute(select(examples.c["position", "data"]).where(examples.c.experiment == pk, positions))
+        found = connection.execute(
+            select(*examples.c["position", "data"]).where(examples.c.experiment == pk, positions)
+        )
         by_position = {position: Example.model_validate_json(data) for position, data in found}
         rows = {n: ItemRow(n, n % repetitions, by_position[n // repetitions]) for n in numbers}
-        answers = select(items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
+        answers = select(*items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
         for number, done, answer in connection.execute(answers):
             rows[number].answer, rows[number].done = Answer.model_validate_json(answer), done
-        results = select(scores.c["item", "step", "key", "data"]).where(scores.c.experiment == pk, scores.c.item.in_(numbers))
+        results = select(*scores.c["item", "step", "key", "data"]).where(
+            scores.c.experiment == pk, scores.c.item.in_(numbers)
+        )
         for number, _, key, data in sorted(connection.execute(results), key=lambda row: (order[row.step], row.key)):
             rows[number].metrics[key] = MetricResult.model_validate_json(data)
     return list(rows.values())

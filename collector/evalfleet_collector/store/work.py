@@ -30,17 +30,19 @@ def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[
     pk, repetitions = experiment.pk, experiment.repetitions
     with db.reading() as connection:
         positions = examples.c.position.in_({number // repetitions for number in numbers})
-        found = connection.execute(select(examples.c["position", "data"]).where(examples.c.experiment == pk, positions))
+        found = connection.execute(
+            select(*examples.c["position", "data"]).where(examples.c.experiment == pk, positions)
+        )
         by_position = {position: Example.model_validate_json(data) for position, data in found}
         tasks = {n: Task(item=n, repetition=n % repetitions, example=by_position[n // repetitions]) for n in numbers}
-        begun = select(items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
+        begun = select(*items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
         for number, done, answer in connection.execute(begun):
             if done:
                 del tasks[number]
             else:
                 tasks[number].answer = Answer.model_validate_json(answer)
         if answered := [task.item for task in tasks.values() if task.answer]:
-            steps = select(scores.c["item", "step"]).where(scores.c.experiment == pk, scores.c.item.in_(answered))
+            steps = select(*scores.c["item", "step"]).where(scores.c.experiment == pk, scores.c.item.in_(answered))
             for number, step in connection.execute(steps.distinct()):
                 tasks[number].done.append(step)
     return list(tasks.values())

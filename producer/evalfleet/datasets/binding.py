@@ -40,7 +40,9 @@ class Binder:
             if (own := {name: source for name, source in evaluator.contexts.items() if source.from_row})
         }
         bound = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
-        self._hidden = {column for name, source in bound if name in HIDDEN_FROM_TARGET for column in _columns_of(source)}
+        self._hidden = {
+            column for name, source in bound if name in HIDDEN_FROM_TARGET for column in _columns_of(source)
+        }
         self._hidden -= _columns_of(spec.query) if spec.query else set()
         self._context_columns = {column for _, source in bound for column in _columns_of(source)}
         self._id_column = spec.dataset.id or "id"
@@ -60,7 +62,11 @@ class Binder:
             self._bind_query(example, values)
             self._bind_target(example, values)
             example.contexts = self._contexts(None, self._sources, values)
-            if "reference" not in self._spec.contexts and "reference" not in example.contexts and self._lone_output(row):
+            if (
+                "reference" not in self._spec.contexts
+                and "reference" not in example.contexts
+                and self._lone_output(row)
+            ):
                 example.contexts |= Contexts.of({"reference": next(iter(example.outputs.values()))}).plain()
                 self._supplied.add((None, "reference"))
             example.own_contexts = {key: self._contexts(key, own, values) for key, own in self._own_sources.items()}
@@ -79,12 +85,22 @@ class Binder:
         named += [(("target", "column"), spec.target.column)]
         absent = [(key, column) for key, column in named if column and column not in self._found_columns]
         absent += [(("dataset", "lists"), column) for column in spec.dataset.lists if column not in self._columns]
-        absent += [(("dataset", "inputs"), column) for column in spec.dataset.inputs or () if column not in self._columns]
+        absent += [
+            (("dataset", "inputs"), column) for column in spec.dataset.inputs or () if column not in self._columns
+        ]
         if absent:
             return [Problem(f"no row has the column {c!r}.", suggest(c, self._columns), key=key) for key, c in absent]
-        fix = "Bind it under `contexts`, as in `{}: COLUMN`. The columns are: " + ", ".join(list(self._columns)[:40]).replace("{", "{{").replace("}", "}}") + "."
+        fix = (
+            "Bind it under `contexts`, as in `{}: COLUMN`. The columns are: "
+            + ", ".join(list(self._columns)[:40]).replace("{", "{{").replace("}", "}}")
+            + "."
+        )
         return [
-            Problem(f"needs the context {name!r}, and no row has it.", fix.format(name), key=self._draft.places[evaluator.key])
+            Problem(
+                f"needs the context {name!r}, and no row has it.",
+                fix.format(name),
+                key=self._draft.places[evaluator.key],
+            )
             for evaluator in self._draft.evaluators
             for name in evaluator.needs()
             if not self._can_have(evaluator.key, evaluator.contexts, name)
@@ -114,7 +130,7 @@ class Binder:
                 raise ValueError(f"{wrong[0]!r} should be an object, as 'inputs' is")
             others = {name: value for name, value in values.items() if name not in parts}
             parts["metadata"] = others | parts["metadata"]
-            return Example(id="", **{name: self._with_lists(part) for name, part in parts.items()})  # type: ignore[arg-type]
+            return Example(id="", **{name: self._with_lists(part) for name, part in parts.items()})
         example, chosen = Example(id="", inputs={}, outputs={}, metadata={}), self._spec.dataset.inputs
         for name, value in self._with_lists(values).items():
             if name in chosen if chosen is not None else name not in self._hidden and name not in self._not_inputs:
@@ -157,16 +173,24 @@ class Binder:
         if target.column is not None:
             recorded = self._from_row(SourceSpec.model_construct(column=target.column), values)
             example.recorded = None if recorded is _ABSENT else recorded
-        http = [target.http.url, *target.http.headers.values(), *templates.strings_in(target.http.body)] if target.http else []
+        http = (
+            [target.http.url, *target.http.headers.values(), *templates.strings_in(target.http.body)]
+            if target.http
+            else []
+        )
         for template in filter(None, [target.system, target.prompt, *http]):
             try:
                 templates.render(template, example.target_values())
             except templates.TemplateFault as fault:
-                raise Refused(Problem(f"for the target, {fault}.", f"It sees only: {', '.join(example.inputs)}.")) from None
+                raise Refused(
+                    Problem(f"for the target, {fault}.", f"It sees only: {', '.join(example.inputs)}.")
+                ) from None
         on_worker = source is not None and (source.function or source.http)
         if target.model and not (target.prompt or example.query or on_worker):
             fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
-            raise Refused(Problem("this row has no query.", fix if example.query is None else "Fill it in, or remove the row."))
+            raise Refused(
+                Problem("this row has no query.", fix if example.query is None else "Fill it in, or remove the row.")
+            )
 
     def _contexts(self, step: str | None, sources: dict[str, SourceSpec], values: dict[str, Any]) -> dict[str, Any]:
         found = {}
@@ -190,5 +214,7 @@ class Binder:
         example.id = "" if given is _ABSENT else as_text(given).strip()
         if not 0 < len(example.id) <= MAX_ID_LENGTH:
             fix = suggest(self._id_column, example.columns) if given is _ABSENT else ""
-            raise Refused(Problem(f"this row needs an id of 1 to {MAX_ID_LENGTH} characters in {self._id_column!r}.", fix))
+            raise Refused(
+                Problem(f"this row needs an id of 1 to {MAX_ID_LENGTH} characters in {self._id_column!r}.", fix)
+            )
         return True

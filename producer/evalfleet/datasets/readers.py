@@ -18,7 +18,7 @@ class Row(NamedTuple):
 
 def row_of(where: str, value: object) -> Row:
     if not isinstance(value, dict):
-        raise Refused(Problem("this row is not an object.", "Write each as {\"column\": value, ...}.", where))
+        raise Refused(Problem("this row is not an object.", 'Write each as {"column": value, ...}.', where))
     try:
         return Row(where, plain(value))
     except ValueError as error:

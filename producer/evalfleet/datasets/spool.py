@@ -45,7 +45,9 @@ class Spool:
     def examples(self) -> Iterator[Example]:
         return (Example.model_validate_json(data) for _, data in self.stored_form())
 
-    def _bound(self, rows: Iterable[Row], binder: Binder, problems: dict[str, list[Problem]]) -> Iterator[tuple[object, ...]]:
+    def _bound(
+        self, rows: Iterable[Row], binder: Binder, problems: dict[str, list[Problem]]
+    ) -> Iterator[tuple[object, ...]]:
         for row in rows:
             try:
                 example, given = binder.example(row)
@@ -66,7 +68,9 @@ class Spool:
             " WHERE nth > 1 ORDER BY row"
         )
         for row, nth, first in self._file.execute("SELECT * FROM repeats"):
-            given, place, data = self._file.execute("SELECT given, place, data FROM rows WHERE rowid = ?", [row]).fetchone()
+            given, place, data = self._file.execute(
+                "SELECT given, place, data FROM rows WHERE rowid = ?", [row]
+            ).fetchone()
             example = Example.model_validate_json(data)
             if given:
                 raise Refused(Problem(f"the id {example.id!r} is already at {first}.", "Give each row its own.", place))
@@ -77,4 +81,6 @@ class Spool:
 
 def _merged(alike: list[Problem]) -> Problem:
     first = alike[0]
-    return Problem(first.what, f"{first.fix} Later rows have the same fault.".strip(), first.where) if alike[1:] else first
+    return (
+        Problem(first.what, f"{first.fix} Later rows have the same fault.".strip(), first.where) if alike[1:] else first
+    )

@@ -15,7 +15,8 @@ def _by_quota(state: QuotaState) -> str:
     if state.bound == "ramp":
         return f"Speeding up to find the limit of {state.name}."
     if state.bound == "throttled":
-        return f"Limited by the provider, which throttles {state.name} near {state.rate * 60:,.0f} requests a minute. {_NO_HELP}"
+        pace = f"{state.rate * 60:,.0f} requests a minute"
+        return f"Limited by the provider, which throttles {state.name} near {pace}. {_NO_HELP}"
     limit = f"{state.tpm:,.0f} tokens" if state.bound == "tpm" else f"{state.rpm:,.0f} requests"
     return f"Limited by the quota of {state.name}: {limit} a minute. {_NO_HELP}"
 
@@ -28,9 +29,9 @@ def bottleneck(view: FleetView, own: Demand, left: int, concurrency: int | None,
             return f"Waiting for the provider of {state.name}, which fails ({state.trouble}). {_NO_HELP}"
     running, waiting = window.running(view, own.key), window.waiting(view, own.key)
     share = window.fair_share(view.slots, view.demands, own)
-    if waiting and (share >= own.slots or waiting.total() > running):
-        if busiest := view.quotas.get(waiting.most_common(1)[0][0]):
-            return _by_quota(busiest)
+    busiest = view.quotas.get(waiting.most_common(1)[0][0]) if waiting else None
+    if busiest and (share >= own.slots or waiting.total() > running):
+        return _by_quota(busiest)
     if share < own.slots:
         if embedded:
             return f"Limited by this process's {view.slots} slots. A higher `concurrency`, or a fleet, would help."

@@ -113,7 +113,9 @@ class Driver:
             if self._opened:
                 log.warning("Redis has lost the experiment; rebuilding it from the store")
                 self._out.redis_faltered(time.monotonic())
-            self._board.open(self._brief, self._lease.epoch, self._spending.budget, self._spending.presumed, self._out.tickets())
+            self._board.open(
+                self._brief, self._lease.epoch, self._spending.budget, self._spending.presumed, self._out.tickets()
+            )
             self._opened = True
             if (view := self._board.renew(self._demand(), permit, quotas)) is None:
                 raise Unreachable("it was emptied again")
@@ -134,13 +136,19 @@ class Driver:
             log.info("taking back items that no worker holds", count=len(lost))
             self._board.settle(lost)
         self._history.append((now, self._done))
-        while len(self._history) > 2 and self._history[1][0] < now - RATE_SECONDS and self._history[1][1] <= self._done - 10:
+        while (
+            len(self._history) > 2
+            and self._history[1][0] < now - RATE_SECONDS
+            and self._history[1][1] <= self._done - 10
+        ):
             self._history.popleft()
         if len(self._history) > 2 and self._history[-2][1] == self._history[-3][1] == self._done:
             del self._history[-2]
         demand = self._demand()
         self._window, self._looked = window.window(view, demand, self._rate), now
-        self.note = bottleneck(view, demand, self._experiment.total - self._done, self._spec.concurrency, self._embedded)
+        self.note = bottleneck(
+            view, demand, self._experiment.total - self._done, self._spec.concurrency, self._embedded
+        )
         self._consider_pausing(now)
         self._tell()
 
@@ -164,7 +172,7 @@ class Driver:
     def _send(self) -> None:
         if self._spending.tight:
             if self._out:
-                return
+                return None
             if reason := self._spending.exhausted():
                 return self._control.stop("paused", reason)
         room = min(self._window - len(self._out), MOST_TASKS_A_TURN)
@@ -190,7 +198,10 @@ class Driver:
         together = [task for task in tasks if not task.alone]
         groups = [together[start : start + size] for start in range(0, len(together), size)]
         groups += [[task] for task in tasks if task.alone]
-        return [Envelope(version=MESSAGE_VERSION, key=self._experiment.key, epoch=self._lease.epoch, tasks=group) for group in groups]
+        return [
+            Envelope(version=MESSAGE_VERSION, key=self._experiment.key, epoch=self._lease.epoch, tasks=group)
+            for group in groups
+        ]
 
     def _record_risk(self) -> None:
         if self._spending.budget is not None and self._adopted:
@@ -250,6 +261,8 @@ class Driver:
         elif report.ending == "over_budget":
             self._spending.tight = True
         elif report.ending == "declined":
-            someone_works = window.running(self._view, self._experiment.key) or window.waiting(self._view, self._experiment.key)
+            someone_works = window.running(self._view, self._experiment.key) or window.waiting(
+                self._view, self._experiment.key
+            )
             since = self._declined[0] if self._declined and not someone_works else time.monotonic()
             self._declined = (since, report.reason or "a worker")

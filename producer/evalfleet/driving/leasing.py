@@ -6,15 +6,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
+from evalfleet import preparing
 from evalfleet.driving.control import Control
+from evalfleet.preparing import Prepared
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.leases import Lease, LeaseLost
+from evalfleet_collector.store.leases import LEASE_SECONDS, Lease, LeaseLost
 from evalfleet_shared.errors import Problem, Refused
 
 RENEW_SECONDS = 1
+
+
+def _this_process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 def _holder_is_dead(experiment: Experiment) -> bool:
@@ -30,7 +37,7 @@ def _holder_is_dead(experiment: Experiment) -> bool:
 
 
 def try_lease(db: Database, experiment: Experiment) -> Lease | None:
-    return Lease.take(db, experiment, f"{socket.gethostname()}:{os.getpid()}", _holder_is_dead(experiment))
+    return Lease.take(db, experiment, _this_process(), _holder_is_dead(experiment))
 
 
 def wait_for_lease(db: Database, experiment: Experiment) -> Lease:
@@ -67,3 +74,14 @@ def renewing(lease: Lease, control: Control, note: Callable[[], str | None]) -> 
     finally:
         ended.set()
         thread.join()
+
+
+def store_and_lease(db: Database, prepared: Prepared, experiment_id: str | None = None, **values: Any) -> Lease:
+    """In one step, so that `serve` cannot take the experiment first."""
+    held = {
+        "status": "running",
+        "lease_epoch": 1,
+        "lease_owner": _this_process(),
+        "lease_until": db.now + LEASE_SECONDS,
+    }
+    return Lease(db, preparing.store(db, prepared, experiment_id, started_at=db.now, **held, **values))

@@ -40,7 +40,9 @@ def reopen(
     check_redis(redis_url)
     if budget is not None:
         check_budget(plan)
-    if not redis_url and (problems := obstacles(Brief(experiment=experiment.id, plan=plan), UserCode(Path(plan.code_dir)))):
+    if not redis_url and (
+        problems := obstacles(Brief(experiment=experiment.id, plan=plan), UserCode(Path(plan.code_dir)))
+    ):
         raise Refused(*problems)
     lease = wait_for_lease(db, experiment)
     lease.renew(cancel_requested=False, budget=budget or experiment.budget)
@@ -66,8 +68,14 @@ def drive(
         ):
             experiment = experiments.refreshed(db, lease.experiment)
             plan, code = experiment.plan, UserCode(Path(experiment.plan.code_dir), live)
-            brief = Brief(experiment=experiment.id, plan=plan, code=code.digests(plan.functions), budgeted=bool(experiment.budget))
-            board = _redis_board(redis_url, experiment) if redis_url else stack.enter_context(embedded_fleet(plan, code, loop))
+            brief = Brief(
+                experiment=experiment.id, plan=plan, code=code.digests(plan.functions), budgeted=bool(experiment.budget)
+            )
+            board = (
+                _redis_board(redis_url, experiment)
+                if redis_url
+                else stack.enter_context(embedded_fleet(plan, code, loop))
+            )
             erase = False
             try:
                 drivers.append(driver := Driver(lease, board, brief, control, embedded=not redis_url))
@@ -84,7 +92,10 @@ def drive(
         raise
     except BaseException as error:
         with suppress(LeaseLost, StoreUnavailable):
-            lease.release("paused", str(error) if isinstance(error, Refused) else f"Its driver failed with {type(error).__name__}.")
+            lease.release(
+                "paused",
+                str(error) if isinstance(error, Refused) else f"Its driver failed with {type(error).__name__}.",
+            )
         raise
     return summary_of(db, experiments.refreshed(db, experiment))
 

@@ -16,7 +16,9 @@ class Spending:
         self.tight = False  # a call was refused, so nothing is sent until the reservations in flight are settled
         self.add(stored)
         spec = self._plan.spec
-        self._fixed_bytes = _INSTRUCTION_BYTES + len(spec.model_dump_json(include={"target", "contexts", "evaluators"}).encode())
+        self._fixed_bytes = _INSTRUCTION_BYTES + len(
+            spec.model_dump_json(include={"target", "contexts", "evaluators"}).encode()
+        )
 
     @property
     def cost(self) -> float | None:
@@ -44,7 +46,11 @@ class Spending:
             return 0
         spec, worst = self._plan.spec, 0.0
         shown = self._fixed_bytes + len(task.model_dump_json(exclude_defaults=True).encode())
-        names = [] if task.answer or not spec.target.model else [spec.target.model] * (spec.target.max_turns if spec.target.tools else 1)
+        names = (
+            []
+            if task.answer or not spec.target.model
+            else [spec.target.model] * (spec.target.max_turns if spec.target.tools else 1)
+        )
         answering = len(names)
         names += [name for step in self._plan.steps if step.key not in task.done for name in step.models]
         for place, name in enumerate(names):
@@ -60,4 +66,5 @@ class Spending:
             return None
         unsure = self._unrecorded + self._total.charged - self._total.cost
         aside = f", ${unsure:.4g} is set aside for calls whose cost is unknown" if unsure > 1e-9 else ""
-        return f"The budget of ${self.budget:g} is reached: ${self._total.cost:.4g} is spent{aside}, and the next call might pass it."
+        spent = f"${self._total.cost:.4g} is spent{aside}"
+        return f"The budget of ${self.budget:g} is reached: {spent}, and the next call might pass it."

@@ -17,7 +17,8 @@ _UNKNOWN_RATE = 10
 
 def calls_by_quota(plan: Plan) -> Counter[Quota]:
     """For one item."""
-    return Counter(map(Quota.of, [*(plan.spec.models[name] for name in plan.model_calls()), *plan.http_calls()]))
+    models = Counter(Quota.of(plan.spec.models[name]) for name in plan.model_calls())
+    return models + Counter(map(Quota.of, plan.http_calls()))
 
 
 def running(view: FleetView, key: str) -> int:

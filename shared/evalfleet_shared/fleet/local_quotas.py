@@ -30,4 +30,6 @@ class LocalQuotas:
     def describe(self, quotas: list[str]) -> dict[str, QuotaState]:
         with self._lock:
             known = [name for name in quotas if name in self._states]
-            return {n: QuotaState(name=n, **dict(self._describe(self._states[n], self._clock()).items())) for n in known}
+            return {
+                n: QuotaState(name=n, **dict(self._describe(self._states[n], self._clock()).items())) for n in known
+            }

@@ -33,8 +33,9 @@ class RedisLink:
 
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> Standing:
         own = keys.ExperimentKeys(key)
+        arguments: list[Any] = [worker, *chain(*tickets.items())]
         with reaching():
-            permitted, held = await self._claim([own.claims, own.permit], [worker, *chain(*tickets.items())])
+            permitted, held = await self._claim([own.claims, own.permit], arguments)
         return Standing(bool(permitted), set(map(int, held)))
 
     async def beat(self, state: WorkerState) -> bool:

@@ -82,7 +82,9 @@ def http_fault(status: int, body: object, headers: Mapping[str, str], is_model: 
     if 300 <= status < 400:
         message = f"redirected to {headers.get('location')}"
     cause = _cause_of(status, f"{error.get('type')} {error.get('code')} {message[:2000]}", headers, is_model)
-    return Fault(f"HTTP {status}: {message}".rstrip(": "), cause, status=status, param=error.get("param"), headers=headers)
+    return Fault(
+        f"HTTP {status}: {message}".rstrip(": "), cause, status=status, param=error.get("param"), headers=headers
+    )
 
 
 def fault_of(error: BaseException, is_model: bool = True) -> Fault:

@@ -25,7 +25,7 @@ def usage_in(reply: dict[str, Any]) -> Usage | None:
     made = usage.get("completion_tokens", usage.get("output_tokens")) or 0
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
     cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
-    counts = (used, made, cached)
+    counts: tuple[Any, Any, Any] = (used, made, cached)
     return Usage(*counts) if all(isinstance(count, int) and 0 <= count < 2**31 for count in counts) else None
 
 

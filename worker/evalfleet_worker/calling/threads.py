@@ -50,7 +50,7 @@ class Threads:
                 settle, outcome = future.set_exception, _guarded(error)
             ended.set()
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: future.done() or settle(outcome))
+                loop.call_soon_threadsafe(lambda: None if future.done() else settle(outcome))
 
         self._jobs.put(job)
         if not self._idle.acquire(blocking=False):

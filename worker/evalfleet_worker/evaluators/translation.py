@@ -42,7 +42,9 @@ class _Sacrebleu(Evaluator):
     def corpus_spec(self) -> CorpusSpec: ...
 
     def metrics(self) -> list[MetricInfo]:
-        return [MetricInfo(key=self.key, threshold=self.threshold, low=0, high=1, bands="unit", corpus=self.corpus_spec())]
+        return [
+            MetricInfo(key=self.key, threshold=self.threshold, low=0, high=1, bands="unit", corpus=self.corpus_spec())
+        ]
 
     def needs(self) -> tuple[str, ...]:
         return ("reference",)

@@ -1,0 +1,3 @@
+from evalfleet.cli.app import main
+
+main()

@@ -1,0 +1,66 @@
+"""The `evalfleet` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from evalfleet.cli.commands import deciding, fleet, history, reporting, rescoring, running, serving, starting
+
+app = typer.Typer(
+    help="LLM evaluations that use the whole quota, lose nothing and end in an honest verdict.",
+    epilog="Exit codes: 0 finished and passed; 1 the gate failed; 2 refused before any paid call; 3 no verdict.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for group in (starting, running, rescoring, history, deciding, reporting, fleet, serving):
+    app.add_typer(group.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"evalfleet {version('evalfleet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _prepare(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    from evalfleet_shared.settings import load_env_file
+
+    load_env_file()
+    with suppress(ImportError, ValueError, OSError):  # each call in flight takes a socket, and macOS allows 256
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240)), hard))
+
+
+def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        import traceback
+
+        from evalfleet.cli.terminal import say
+        from evalfleet_shared.errors import EvalfleetError, Refused
+        from evalfleet_shared.secrets import redact
+
+        # Never 1, which would read as a failed gate.
+        lines = map(str, error.problems) if isinstance(error, Refused) else [str(error)]
+        for line in lines if isinstance(error, EvalfleetError) else [traceback.format_exc()]:
+            say(redact(line), label="error")
+        sys.exit(2 if isinstance(error, Refused) else 3)

@@ -1,0 +1,84 @@
+"""Commands that make up a fleet, or look at one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalfleet.cli import options
+from evalfleet.cli.options import open_store
+
+commands = typer.Typer()
+
+
+@commands.command()
+def worker(
+    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Items in flight.")] = 100,
+    code: Annotated[
+        Path, typer.Option(metavar="DIR", exists=True, file_okay=False, help="Where users' functions are.")
+    ] = Path(),
+    grace: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="For the calls in flight, after SIGTERM.")
+    ] = 25,
+    redis: options.Redis = None,
+    db: Annotated[str | None, typer.Option("--db", hidden=True)] = None,  # accepted everywhere; workers never use it
+) -> None:
+    """Run a Celery worker."""
+    from evalfleet_shared import logs, settings
+    from evalfleet_shared.errors import Problem, Refused
+    from evalfleet_shared.fleet.connection import connect
+    from evalfleet_worker.celery_worker import Worker
+
+    if not (url := settings.redis_url(redis)):
+        raise Refused(
+            Problem("A worker needs a Redis.", "Give --redis redis://localhost:6379, or set EVALFLEET_REDIS_URL.")
+        )
+    connect(url).close()
+    logs.set_default_level("info")
+    logs.adopt_library_logs()
+    raise typer.Exit(Worker(url, concurrency, code, grace).run())
+
+
+@commands.command()
+def status(
+    experiment_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this experiment.")] = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what is running, and what holds it back."""
+    from evalfleet.cli import terminal
+    from evalfleet.cli.status_view import print_status
+    from evalfleet_collector.status import fleet_status
+    from evalfleet_shared.settings import redis_url
+
+    view = None
+    if url := redis_url(redis):
+        from evalfleet_shared.fleet.connection import connect
+        from evalfleet_shared.fleet.observer import observe
+
+        with connect(url) as client:
+            view = observe(client)
+    with open_store(db) as store:
+        found = fleet_status(store, view, experiment_id)
+    if as_json:
+        terminal.print_json(found)
+    else:
+        print_status(found)
+
+
+@commands.command()
+def simulate(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 picks a free one.")] = 8900,
+    latency: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Of each call.")] = 0.2,
+    jitter: Annotated[float, typer.Option(metavar="SHARE", min=0, max=1, help="By which the latency varies.")] = 0,
+    rpm: Annotated[int | None, typer.Option(min=1, help="Requests a minute, for each model.")] = None,
+    tpm: Annotated[int | None, typer.Option(min=1, help="Tokens a minute, for each model.")] = None,
+    faults: Annotated[float, typer.Option(metavar="SHARE", min=0, max=1, help="Of calls that fail in passing.")] = 0,
+    silent: Annotated[bool, typer.Option("--silent", help="Send no rate-limit headers.")] = False,
+    seed: Annotated[int, typer.Option(help="For the jitter and the faults.")] = 0,
+) -> None:
+    """Serve a simulated OpenAI-compatible provider, for rehearsals and load tests."""
+    from evalfleet.simulator.server import Behaviour, serve
+
+    serve(port, Behaviour(latency, jitter, rpm, tpm, faults, silent, seed))

@@ -1,0 +1,59 @@
+"""Commands that look at stored experiments."""
+
+from typing import Annotated
+
+import typer
+
+from evalfleet.cli import options
+from evalfleet.cli.options import open_store
+
+commands = typer.Typer()
+
+
+@commands.command("list")
+def list_experiments(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only experiments of this name.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N.")] = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """List experiments, newest first."""
+    from evalfleet.cli import terminal
+    from evalfleet_collector.listing import list_entries
+
+    with open_store(db) as store:
+        entries = list_entries(store, name, limit)
+    if as_json:
+        return terminal.print_json(entries)
+    if not entries:
+        return terminal.say("No experiments yet. `evalfleet init` writes one to start from.")
+    table = terminal.table("id", "created", "status", ">done", ">errored", "verdict")
+    for entry in entries:
+        table.add_row(
+            terminal.text(entry.id + " (pinned)" * entry.pinned),
+            f"{entry.created_at.astimezone():%Y-%m-%d %H:%M}",
+            entry.status,
+            f"{entry.items.done:,}/{entry.items.total:,}",
+            f"{entry.items.errored:,}",
+            entry.verdict or "",
+        )
+    return terminal.console().print(table)
+
+
+@commands.command()
+def show(
+    experiment_id: options.Id, db: options.Db = None, redis: options.Redis = None, as_json: options.Json = False
+) -> None:
+    """Show an experiment's summary."""
+    from evalfleet.cli import terminal
+    from evalfleet.cli.summary_view import print_summary
+    from evalfleet_collector.store import experiments
+    from evalfleet_collector.summarizing import summary_of
+
+    with open_store(db) as store:
+        summary = summary_of(store, experiments.find(store, experiment_id))
+    if as_json:
+        terminal.print_json(summary)
+    else:
+        print_summary(summary)

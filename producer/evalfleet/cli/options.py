@@ -1,0 +1,35 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from evalfleet_collector.store.database import Database
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="An experiment's id, or a name for its latest.")]
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db", metavar="URL", help="The store. Default: EVALFLEET_DB, else sqlite:///.evalfleet/evalfleet.db."
+    ),
+]
+Redis = Annotated[
+    str | None, typer.Option("--redis", metavar="URL", help="The fleet's Redis. Default: EVALFLEET_REDIS_URL.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help="Default: standard output.")]
+NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="The new experiment's id.")]
+Limit = Annotated[int | None, typer.Option("--limit", metavar="N", min=1, help="Only the first N examples.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=YAML", help="Override a key of the file. Repeatable.")
+]
+
+
+def open_store(url: str | None) -> "Database":
+    from evalfleet_collector.store.database import Database
+    from evalfleet_shared.settings import db_url
+
+    return Database(db_url(url))

@@ -1,0 +1,52 @@
+"""Live progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from evalfleet.cli import terminal
+from evalfleet.driving.control import Progress
+
+LINE_SECONDS = 10
+NEWS_SECONDS = 1
+
+
+def _figures(progress: Progress) -> str:
+    parts = [f"{progress.done:,}/{progress.total:,} done", f"{progress.errored:,} errored", f"{progress.rate:,.1f}/s"]
+    parts.append(f"cost {terminal.money(progress.cost)}")
+    if progress.seconds_left:
+        parts.append(f"{terminal.duration(progress.seconds_left)} left")
+    return ", ".join(parts)
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._printed, self._subject = time.monotonic(), "Starting."
+
+    def __call__(self, progress: Progress) -> None:
+        subject, since = re.sub(r"\d", "", progress.note), time.monotonic() - self._printed
+        if progress.done < progress.total and since > (LINE_SECONDS if subject == self._subject else NEWS_SECONDS):
+            self._printed, self._subject = time.monotonic(), subject
+            terminal.say(f"{_figures(progress)}. {progress.note}")
+
+
+@contextmanager
+def shown() -> Iterator[Callable[[Progress], None]]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich.console import Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    with Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:
+
+        def show(progress: Progress) -> None:
+            line = Table.grid(padding=(0, 1))
+            line.add_row(ProgressBar(progress.total, progress.done, width=16), terminal.text(_figures(progress)))
+            live.update(Group(line, terminal.text(progress.note, "dim")), refresh=True)
+
+        yield show

@@ -1,0 +1,161 @@
+"""A simulated OpenAI-compatible provider, with latency, limits and faults. It listens on loopback only."""
+
+import asyncio
+import hashlib
+import math
+import random
+import socket
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from evalfleet.simulator import replies
+from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.prices import output_cap
+
+MAX_REQUEST_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    latency: float = 0
+    jitter: float = 0
+    rpm: int | None = None
+    tpm: int | None = None
+    faults: float = 0
+    silent: bool = False
+    seed: int = 0
+
+
+class _Allowance:
+    """A minute's limit, of which at most a second's worth can be saved up."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._rate, self._paid_until = per_minute / 60, -math.inf
+
+    def wait(self, amount: int, now: float) -> float:
+        return max(0.0, self._paid_until + min(1, amount / self._rate) - 1 - now) if self._paid_until > now else 0
+
+    def spend(self, amount: int, now: float) -> None:
+        self._paid_until = max(self._paid_until, now) + amount / self._rate
+
+
+def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    return web.json_response(
+        {"error": {"message": f"{message} (simulated)", "type": "simulated"}}, status=status, headers=headers
+    )
+
+
+class Simulator:
+    def __init__(self, behaviour: Behaviour) -> None:
+        self._behaviour, self._dice = behaviour, random.Random(behaviour.seed)
+        self._allowances: dict[tuple[str, str], _Allowance] = {}
+        self._counts: Counter[str] = Counter()
+        self._seen: set[bytes] = set()
+        self._in_flight = 0
+        self._first = self._last = self._down_until = 0.0
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        for path, reply in (
+            ("chat/completions", replies.chat),
+            ("responses", replies.responses),
+            ("embeddings", replies.embeddings),
+        ):
+            app.router.add_post(f"/v1/{path}", partial(self._call, reply))
+        app.router.add_get("/stats", self._stats)
+        app.router.add_post("/outage", self._outage)
+        return app
+
+    async def _stats(self, _: web.Request) -> web.Response:
+        names = ("served", "repeated", "throttled", "faults", "input_tokens", "output_tokens", "peak_in_flight")
+        counts = {name: self._counts[name] for name in names}
+        return web.json_response(
+            {"simulated": True, **counts, "in_flight": self._in_flight, "span": self._last - self._first}
+        )
+
+    async def _outage(self, request: web.Request) -> web.Response:
+        try:
+            self._down_until = time.monotonic() + float(request.query["seconds"])
+        except (KeyError, ValueError):
+            return _error(400, "Give ?seconds=N.")
+        return web.json_response({"simulated": True})
+
+    async def _call(self, make_reply: Callable[[dict[str, Any]], dict[str, Any]], request: web.Request) -> web.Response:
+        try:
+            body = await request.json()
+            reply: dict[str, Any] = make_reply(body) | {"id": "simulated", "model": f"simulated/{body['model']}"}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return _error(400, "The request is malformed.")
+        usage, behaviour, now = reply["usage"], self._behaviour, time.monotonic()
+        used = usage.get("prompt_tokens") or usage.get("input_tokens", 0)
+        self._first = self._first or now
+        if now < self._down_until:
+            self._counts["faults"] += 1
+            return _error(503, "The service is down.")
+        wait, headers = self._admit(str(body["model"]), used + (output_cap(body) or 0), now)
+        if wait:
+            self._counts["throttled"] += 1
+            return _error(429, "Rate limit reached.", headers)
+        if self._dice.random() < behaviour.faults:
+            return self._fault(request)
+        fingerprint = hashlib.blake2b(await request.read(), digest_size=8).digest()
+        self._counts.update(
+            served=1, repeated=fingerprint in self._seen, input_tokens=used, output_tokens=usage["total_tokens"] - used
+        )
+        self._seen.add(fingerprint)
+        self._in_flight += 1
+        self._counts["peak_in_flight"] = max(self._counts["peak_in_flight"], self._in_flight)
+        await asyncio.sleep(behaviour.latency * (1 + behaviour.jitter * self._dice.uniform(-1, 1)))
+        self._in_flight, self._last = self._in_flight - 1, time.monotonic()
+        return web.json_response(reply, headers=headers)
+
+    def _admit(self, model: str, tokens: int, now: float) -> tuple[float, dict[str, str]]:
+        """Returns the seconds that the caller should have waited, and the headers that say so."""
+        behaviour, headers, charges = self._behaviour, {}, []
+        for unit, limit, amount in (("requests", behaviour.rpm, 1), ("tokens", behaviour.tpm, tokens)):
+            if limit:
+                headers[f"x-ratelimit-limit-{unit}"] = str(limit)
+                charges.append((self._allowances.setdefault((model, unit), _Allowance(limit)), amount))
+        if wait := max((allowance.wait(amount, now) for allowance, amount in charges), default=0):
+            headers["retry-after-ms"] = str(math.ceil(wait * 1000))
+        else:
+            for allowance, amount in charges:
+                allowance.spend(amount, now)
+        return wait, {} if behaviour.silent else headers
+
+    def _fault(self, request: web.Request) -> web.Response:
+        self._counts["faults"] += 1
+        kind = self._dice.choice((500, 502, 503, 0))
+        if not kind and request.transport:
+            request.transport.abort()
+        if kind == 502:
+            return web.Response(status=502, text="<h1>Bad gateway (simulated)</h1>", content_type="text/html")
+        return _error(kind or 500, "The server had an error.")
+
+
+def serve(port: int, behaviour: Behaviour) -> None:
+    try:
+        listener = socket.create_server(("127.0.0.1", port), backlog=4096)
+    except OSError as error:
+        raise Refused(Problem(f"Cannot listen on port {port} ({error.strerror}).", "Choose another --port.")) from None
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+    print(url, flush=True)
+    print(
+        f"A simulated provider: its answers and scores mean nothing. To use it: export OPENAI_BASE_URL={url}",
+        file=sys.stderr,
+    )
+    web.run_app(
+        Simulator(behaviour).application(),
+        sock=listener,
+        backlog=4096,
+        print=None,
+        access_log=None,
+        shutdown_timeout=0.1,
+    )
