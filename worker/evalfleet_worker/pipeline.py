@@ -34,8 +34,8 @@ class Pipeline:
         answer_id = answer.identity()
 
         async def score(step: Step) -> None:
-            metrics = await self._score(hold, step, answer)
-            report(scores=[Scores(step=step.key, answer_id=answer_id, metrics=metrics)])
+            metrics, reuse_key = await self._score(hold, step, answer)
+            report(scores=[Scores(step=step.key, answer_id=answer_id, metrics=metrics, reuse_key=reuse_key)])
 
         steps = [step for step in self._plan.steps if step.key not in hold.task.done]
         # Every step runs to its end, even after another is interrupted: its call is already paid for.
@@ -43,18 +43,17 @@ class Pipeline:
             if outcome is not None:
                 raise outcome
 
-    async def _score(self, hold: Hold, step: Step, answer: Answer) -> list[MetricResult]:
-        evaluator, task, used = self._evaluators[step.key], hold.task, {}
+    async def _score(self, hold: Hold, step: Step, answer: Answer) -> tuple[list[MetricResult], str | None]:
+        evaluator, task, used, reuse_key = self._evaluators[step.key], hold.task, {}, None
         try:
-            if answer.error:
+            if answer.error and not evaluator.sees_failed_answers:
                 raise Fault("the target failed")
             contexts = typed_for(evaluator, known_contexts(self._plan, step, task.example))
             case = Case(task.example, task.repetition, answer, answer.response, contexts)
             found = await evaluator.evaluate(case, Services(self._equipment, self._code, hold, "judge"))
-            used = contexts.plain()
+            used, reuse_key = contexts.plain(), evaluator.fingerprint(case, self._plan)
         except Exception as error:
             cause = str(error if isinstance(error, Fault) else Fault(repr(error)))
             log.info("an evaluator failed", evaluator=step.key, error=cause)
             found = evaluator.errored(cause)
-        infos = {info.key: info for info in step.metrics}
-        return [MetricResult.of(measurement, infos[measurement.key], used) for measurement in found]
+        return [MetricResult.of(each, evaluator.info_for(each, step), used) for each in found], reuse_key

@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from evalfleet.cli.commands import deciding, fleet, history, reporting, rescoring, running, serving, starting
+from evalfleet.cli.commands import (
+    calibrating,
+    deciding,
+    fleet,
+    history,
+    reporting,
+    rescoring,
+    running,
+    serving,
+    starting,
+)
 
 app = typer.Typer(
     help="LLM evaluations that use the whole quota, lose nothing and end in an honest verdict.",
@@ -18,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for group in (starting, running, rescoring, history, deciding, reporting, fleet, serving):
+for group in (starting, running, rescoring, history, deciding, calibrating, reporting, fleet, serving):
     app.add_typer(group.commands)
 
 

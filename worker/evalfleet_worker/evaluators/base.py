@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo
+from evalfleet_shared.plan import Plan, Step
 from evalfleet_shared.spec import ExperimentSpec, Section, Source
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
@@ -14,6 +15,7 @@ class Evaluator(Section):
     name: ClassVar[str]
     version: ClassVar[int] = 1  # raised whenever the same case could get another score
     scores_blank_answers: ClassVar[bool] = False  # else they get the worst score unseen
+    sees_failed_answers: ClassVar[bool] = False  # else it is errored unseen when the target fails
 
     key: str = ""
     threshold: float | None = None
@@ -46,6 +48,13 @@ class Evaluator(Section):
 
     def fit(self, references: Iterable[str]) -> None:
         """At planning: settles options that depend on the dataset. The references are read only if it iterates."""
+
+    def info_for(self, measurement: Measurement, step: Step) -> MetricInfo:
+        return next(info for info in step.metrics if info.key == measurement.key)
+
+    def fingerprint(self, case: Case, plan: Plan) -> str | None:
+        """Equal for the same rendered request, endpoint and repetition. None where a result is never reused."""
+        return None
 
     def errored(self, cause: str) -> list[Measurement]:
         return [Measurement(key=info.key, error=cause) for info in self.metrics()]
