@@ -136,24 +136,27 @@ datasets = Table(
 
 dataset_rows = Table("dataset_rows", metadata, _key("dataset", Text), _key("position"), _required("data", Text))
 
-# A schedule's slot is run by whoever inserts its row.
+# How far each schedule has come. A slot is started by whoever moves `taken_until` up to it.
 slots = Table(
     "slots",
     metadata,
     _key("name", AnyText),
-    _key("due", BigInteger),
-    _required("claimed_at", Double),
-    Column("experiment_id", AnyText),
-    Column("failure", AnyText),
+    _required("schedule", AnyText),
+    _required("taken_until", Double),
+    Column("starting", AnyText),  # the id of the experiment that is claimed, until it is stored or has failed
+    Column("claimed_at", Double),
+    Column("failure", AnyText),  # why the latest slot could not start
 )
 
 # A message for a webhook, kept until it is delivered or given up.
 notices = Table(
     "notices",
     metadata,
-    _key("key", AnyText),
+    _key("key", Text),
     _required("url_env", Text),
-    _required("body", Text),
+    Column("experiment", Integer),
+    Column("lease_epoch", Integer),
+    Column("body", AnyText),  # null while it is owed for an experiment that has not ended
     _required("attempts", Integer),
-    Column("due", Double),
+    _required("due", Double),
 )

@@ -1,0 +1,50 @@
+"""A worker's health check, for a container's probe."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from evalfleet_shared.errors import Problem, Refused
+
+PATH = "/healthz"
+
+
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+
+@contextmanager
+def health_check(trouble: Callable[[], str | None], port: int | None) -> Iterator[None]:
+    """Answers on loopback with 200, or with 503 and what is stuck. Without a port it does nothing."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            stuck = trouble()
+            status, text = (404, "not found") if self.path != PATH else (503, stuck) if stuck else (200, "ok")
+            with suppress(ConnectionError):  # a probe may hang up early
+                self.send_response(status)
+                self.send_header("Content-Type", "text/plain; charset=utf-8")
+                self.end_headers()
+                self.wfile.write(f"{text}\n".encode())
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    if port is None:
+        yield
+        return
+    try:
+        server = _Server(("127.0.0.1", port), Handler)
+    except OSError as error:
+        what = f"Cannot listen on port {port} ({error.strerror})."
+        raise Refused(Problem(what, "Choose another --health-port.")) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.1], name="evalfleet-health", daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
