@@ -1,0 +1,25 @@
+"""The addresses of the pages."""
+
+from urllib.parse import quote, urlencode
+
+
+def to(path: str, **query: object) -> str:
+    """Leaves out the parameters that are unset."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+def experiment(experiment_id: str, **query: object) -> str:
+    return to(f"/experiments/{quote(experiment_id, safe='')}", **query)
+
+
+def rows(experiment_id: str, **query: object) -> str:
+    return to(f"{experiment(experiment_id)}/rows", **query)
+
+
+def row(experiment_id: str, item: int) -> str:
+    return f"{rows(experiment_id)}/{item}"
+
+
+def comparison(base_id: str, candidate_id: str, **query: object) -> str:
+    return to("/compare", base=base_id, candidate=candidate_id, **query)
