@@ -53,7 +53,8 @@ class Spend(BaseModel):
     charged: float = 0  # against the budget: the cost or, where that is unknown, the worst case
     retries: int = 0
     throttled: int = 0
-    waited: float = 0
+    waited: float = 0  # for quota
+    seconds: float = 0  # in the calls that were served
 
     def add(self, other: "Spend") -> None:
         for name in SPEND_COUNTERS:

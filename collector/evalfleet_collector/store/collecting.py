@@ -11,7 +11,7 @@ from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.tables import experiments, items, receipts, scores, usage
 from evalfleet_shared.answers import Answer
 from evalfleet_shared.messages import SPEND_COUNTERS, Batch, Report, Scores, Spend
-from evalfleet_shared.metrics import MetricResult
+from evalfleet_shared.metrics import Measurement, MetricInfo, MetricResult
 
 _MOST_PARAMETERS = 5000
 
@@ -34,24 +34,42 @@ class _Item:
     answer_failed: bool = False
     step_failed: dict[str, bool] = field(default_factory=dict)
     stored_steps: set[str] = field(default_factory=set)
+    step_of_key: dict[str, str] = field(default_factory=dict)
     new_answer: tuple[Answer, str | None] | None = None
     new_scores: dict[str, Scores] = field(default_factory=dict)
 
     def hear_answer(self, answer: Answer, reuse_key: str | None) -> None:
         if self.answer_id is None or (self.answer_failed and not answer.error):
             self.answer_id, self.answer_failed = answer.identity(), bool(answer.error)
-            self.new_answer, self.step_failed = (answer, reuse_key), {}
+            self.new_answer, self.step_failed, self.step_of_key = (answer, reuse_key), {}, {}
 
-    def hear_scores(self, found: Scores) -> None:
+    def hear_scores(self, found: Scores, planned: dict[str, str]) -> None:
+        """`planned` gives the step of each key that is known before the run. Users' functions make up others."""
+        if found.answer_id != self.answer_id:
+            return
+        keys = [metric.key for metric in found.metrics]
+        for key in keys:
+            if keys.count(key) > 1 or planned.get(key, self.step_of_key.get(key, found.step)) != found.step:
+                found = _errored(found, f"the key {key!r} is given more than once")
+                break
+        if not keys:
+            found = _errored(found, "it gave no result")
         failed = self.step_failed.get(found.step)
-        if found.answer_id == self.answer_id and (failed is None or (failed and not found.errored)):
+        if failed is None or (failed and not found.errored):
             self.step_failed[found.step], self.new_scores[found.step] = found.errored, found
+            self.step_of_key |= {metric.key: found.step for metric in found.metrics}
+
+
+def _errored(found: Scores, cause: str) -> Scores:
+    metric = MetricResult.of(Measurement(key=found.step, error=cause), MetricInfo(key=found.step), {})
+    return Scores(step=found.step, answer_id=found.answer_id, metrics=[metric])
 
 
 def collect(lease: Lease, batches: list[Batch]) -> Collected:
     """One transaction. The first success for a step stands, and only scores of the stored answer count."""
     pk, collected = lease.experiment.pk, Collected()
-    steps = {step.key for step in lease.experiment.plan.steps}
+    planned = {info.key: step.key for step in lease.experiment.plan.steps for info in step.metrics}
+    planned |= {step.key: step.key for step in lease.experiment.plan.steps}
     with lease.writing() as connection:
         reports = [report for batch in _unseen(connection, pk, batches) for report in batch.reports]
         known = _load(connection, pk, {report.item for batch in batches for report in batch.reports})
@@ -60,8 +78,8 @@ def collect(lease: Lease, batches: list[Batch]) -> Collected:
                 known[report.item].hear_answer(report.answer, report.answer_reuse_key)
         for report in reports:
             for found in report.scores:
-                known[report.item].hear_scores(found)
-        _write(connection, pk, steps, known, collected)
+                known[report.item].hear_scores(found, planned)
+        _write(connection, pk, set(planned.values()), known, collected)
         collected.spend = _count_spend(connection, pk, reports)
         if collected.newly_done or collected.newly_errored:
             done, errored = experiments.c.done + collected.newly_done, experiments.c.errored + collected.newly_errored
@@ -84,16 +102,17 @@ def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]
     known, numbers = {item: _Item() for item in wanted}, sorted(wanted)
     for start in range(0, len(numbers), _MOST_PARAMETERS):
         query = (
-            select(*items.c["item", "done", "errored", "answer_id", "error"], scores.c.step, scores.c.outcome)
+            select(*items.c["item", "done", "errored", "answer_id", "error"], *scores.c["step", "key", "outcome"])
             .outerjoin(scores, (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item))
             .where(items.c.experiment == pk, items.c.item.in_(numbers[start : start + _MOST_PARAMETERS]))
         )
-        for number, done, errored, answer_id, error, step, outcome in connection.execute(query):
+        for number, done, errored, answer_id, error, step, key, outcome in connection.execute(query):
             item = known[number]
             item.stored, item.was_done, item.was_errored = True, done, errored
             item.answer_id, item.answer_failed = answer_id, bool(error)
             if step is not None:
                 item.stored_steps.add(step)
+                item.step_of_key[key] = step
                 item.step_failed[step] = item.step_failed.get(step, False) or outcome == "errored"
     return known
 

@@ -117,7 +117,7 @@ usage = Table(
     _key("model", AnyText),
     *(_required(name, BigInteger) for name in ("calls", "input_tokens", "output_tokens", "unpriced_calls")),
     *(_required(name, BigInteger) for name in ("retries", "throttled")),
-    *(_required(name, Double) for name in ("cost", "charged", "waited")),
+    *(_required(name, Double) for name in ("cost", "charged", "waited", "seconds")),
 )
 
 # The batches of an unfinished experiment whose spend is counted.

@@ -26,6 +26,8 @@ Limit = Annotated[int | None, typer.Option("--limit", metavar="N", min=1, help="
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=YAML", help="Override a key of the file. Repeatable.")
 ]
+NoReuse = Annotated[bool, typer.Option("--no-reuse", help="Ask the judges again, even where nothing has changed.")]
+ReuseAnswers = Annotated[bool, typer.Option("--reuse-answers", help="Reuse stored answers to the same requests.")]
 
 
 def open_store(url: str | None) -> "Database":

@@ -19,7 +19,7 @@ REPORT_LINGER = 0.002
 
 
 @cache
-def _quotas() -> LocalQuotas:
+def local_quotas() -> LocalQuotas:
     """Experiments that run at once in one process share their quotas, as on a fleet."""
     return LocalQuotas()
 
@@ -48,7 +48,9 @@ def embedded_fleet(plan: Plan, code: UserCode, loop: asyncio.AbstractEventLoop |
     with ExitStack() as stack:
         running = loop or stack.enter_context(_own_loop())
         envelopes: asyncio.Queue[Envelope] = asyncio.Queue()
-        fleet = LocalFleet(lambda envelope: running.call_soon_threadsafe(envelopes.put_nowait, envelope), _quotas())
+        fleet = LocalFleet(
+            lambda envelope: running.call_soon_threadsafe(envelopes.put_nowait, envelope), local_quotas()
+        )
         engine = Engine(fleet, slots_for(plan), lambda: code, REPORT_LINGER)
 
         async def consume() -> None:

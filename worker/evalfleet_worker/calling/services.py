@@ -200,6 +200,7 @@ class Services:
         self.served.append(sent)
         spend = self.hold.spend(self.role, name)
         spend.calls += 1
+        spend.seconds += sent.latency
         spend.cost += sent.cost or 0
         spend.unpriced_calls += sent.cost is None
         if sent.usage:

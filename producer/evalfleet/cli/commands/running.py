@@ -35,6 +35,8 @@ def check(
         terminal.print_json(found)
     else:
         print_check(found)
+    for problem in found.problems:
+        terminal.say(problem, label="error")
     raise typer.Exit(0 if found.ok else 2)
 
 
@@ -45,6 +47,8 @@ def run(
     limit: options.Limit = None,
     detach: Annotated[bool, typer.Option("--detach", help="Only store it, for `evalfleet serve` to run.")] = False,
     overrides: options.Overrides = None,
+    no_reuse: options.NoReuse = False,
+    reuse_answers: options.ReuseAnswers = False,
     db: options.Db = None,
     redis: options.Redis = None,
     as_json: options.Json = False,
@@ -64,6 +68,7 @@ def run(
             store, loaded.spec, loaded.folder, embedded=not (detach or redis_url(redis)), limit=limit
         )
         with loaded.locating(), redirect_stdout(sys.stderr), preparation as prepared:
+            prepared.plan.reuse_judgements, prepared.plan.reuse_answers = not no_reuse, reuse_answers
             if detach:
                 queued = summary_of(store, preparing.store(store, prepared, experiment_id))
             else:

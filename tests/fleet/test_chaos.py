@@ -1,0 +1,166 @@
+"""Real processes die, and real leases and claims run out."""
+
+import random
+import signal
+import time
+
+import pytest
+
+from support.processes import wait_until
+
+pytestmark = pytest.mark.chaos
+
+JUDGED = {"target": {"model": "writer"}, "judge": "grader", "evaluators": ["exact_match", "completeness"]}
+APP = """
+import os, pathlib, random, time
+
+def note(name):
+    with open("calls.log", "a") as log:
+        print(name, file=log)
+
+def slow(inputs):
+    note(inputs["query"])
+    time.sleep(float(os.environ.get("NAP", 0)))
+    return "done"
+
+def deadly(inputs):
+    time.sleep(0.2)
+    if inputs["query"] == "question 3":
+        os._exit(1)
+    time.sleep(0.2)
+    return "done"
+
+def varying(inputs):
+    time.sleep(0.3)
+    return str(random.random())
+
+def echo(run):
+    time.sleep(0.3)
+    return {"key": "echo", "score": float(run.outputs["output"])}
+"""
+
+
+def questions(count):
+    return [{"query": f"question {n}", "reference": f"answer {n}"} for n in range(count)]
+
+
+def calls(project):
+    log = project.folder / "calls.log"
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def scores(project, name):
+    return [(row["example_id"], {key: m["value"] for key, m in row["metrics"].items()}) for row in project.export(name)]
+
+
+def test_kills_of_workers_redis_and_the_driver_change_no_score(project, simulate, redis_server):
+    simulate("--rpm", 600_000)
+    assert project.run(questions(600), name="calm", **JUDGED).code == 0
+    provider, dice = simulate("--faults", 0.1, "--latency", 0.2, "--rpm", 60_000), random.Random(4)
+    workers, fleet = project.workers(redis_server, "--concurrency", 10, count=2), ["--redis", redis_server.url]
+    run = project.start("run", project.experiment(questions(600), **JUDGED), *fleet)
+    for mark, victim in zip(
+        range(40, 600, 70), ["worker", "redis", "worker", "driver", "redis", "worker"], strict=False
+    ):
+        wait_until(lambda mark=mark: project.done() >= mark)
+        if victim == "redis":
+            redis_server.restart_empty(down_for=dice.uniform(0.1, 2))
+        elif victim == "driver":
+            run.kill()
+            run = project.start("resume", "trial", *fleet)
+        else:
+            workers.pop(dice.randrange(2)).kill()
+            workers += project.workers(redis_server, "--concurrency", 10)
+    assert run.wait() == 0
+    assert scores(project, "trial") == scores(project, "calm")
+    assert provider.stats["repeated"] <= 3 * 10 + 2 * 40
+    assert all(worker.alive for worker in workers)
+
+
+def test_each_stored_score_is_of_the_stored_answer_though_a_frozen_worker_wakes(project, redis_server):
+    project.write("app.py", APP)
+    frozen, _ = project.workers(redis_server, "--concurrency", 10, count=2)
+    file = project.experiment(questions(400), target={"function": "app:varying"}, evaluators=[{"function": "app:echo"}])
+    run = project.start("run", file, "--redis", redis_server.url)
+    wait_until(lambda: project.done() >= 20)
+    frozen.signal(signal.SIGSTOP)
+    time.sleep(11.5)
+    frozen.signal(signal.SIGCONT)
+    assert run.wait() == 0
+    assert [row["metrics"]["echo"]["value"] == float(row["response"]) for row in project.export()] == [True] * 400
+
+
+def test_a_frozen_workers_items_run_elsewhere_and_a_slow_call_is_not_sent_twice(project, redis_server):
+    project.write("app.py", APP)
+    [first] = project.workers(redis_server, env={"NAP": "600"})
+    file = project.experiment(questions(3), target={"function": "app:slow"})
+    run = project.start("run", file, "--redis", redis_server.url)
+    wait_until(lambda: len(calls(project)) == 3)
+    project.workers(redis_server)
+    time.sleep(35)  # longer than any claim, lease or wait in the queue
+    assert len(calls(project)) == 3
+    first.signal(signal.SIGSTOP)
+    assert run.wait() == 0
+    assert len(calls(project)) == 6
+
+
+def test_an_item_that_kills_its_worker_is_errored_and_its_neighbours_are_not(project, redis_server):
+    project.write("app.py", APP)
+    file = project.experiment(questions(10), target={"function": "app:deadly"}, evaluators=["exact_match"])
+    run = project.start("run", file, "--redis", redis_server.url)
+    while run.alive:
+        worker = project.start("worker", "--redis", redis_server.url)
+        wait_until(lambda worker=worker: not (worker.alive and run.alive))
+    errors = [row["error"] for row in project.export()]
+    assert "killed its worker" in errors.pop(3)
+    assert errors == [None] * 9
+
+
+def test_items_wait_out_an_outage_without_using_attempts(project, simulate, redis_server):
+    provider = simulate("--latency", 0.05, "--rpm", 1200)
+    project.workers(redis_server)
+    run = project.start(
+        "run", project.experiment(questions(80), retries=2, **JUDGED), "--json", "--redis", redis_server.url
+    )
+    wait_until(lambda: project.done() >= 5)
+    provider.outage(15)
+    run.wait_for_text("Waiting for the provider")
+    assert run.wait() == 0
+    assert run.json["items"]["errored"] == 0
+    assert provider.stats["faults"] < 60
+
+
+def test_the_budget_holds_when_redis_is_emptied(project, simulate, redis_server):
+    provider = simulate("--latency", 0.1, "--rpm", 1200)
+    project.workers(redis_server, count=2)
+    models = {"writer": {"model": "writer", "price": {"input": 1000, "output": 1000}, "params": {"max_tokens": 20}}}
+    file = project.experiment(questions(400), models=models, target={"model": "writer"}, budget=2)
+    run = project.start("run", file, "--redis", redis_server.url)
+    wait_until(lambda: project.done() >= 40)
+    redis_server.restart_empty()
+    assert run.wait() == 3
+    assert "budget" in run.stderr
+    assert provider.stats["input_tokens"] + provider.stats["output_tokens"] <= 2000
+
+
+def test_a_frozen_driver_is_fenced_out_when_it_wakes(project, simulate, redis_server, any_store):
+    provider = simulate("--latency", 0.1, "--rpm", 60_000)
+    project.workers(redis_server, "--concurrency", 4)
+    first = project.start("run", project.experiment(questions(200), **JUDGED), "--redis", redis_server.url)
+    wait_until(lambda: project.done() >= 10)
+    with project.store() as db, db.writing():  # so that it is not frozen while it holds SQLite's one write lock
+        first.signal(signal.SIGSTOP)
+    second = project.start("resume", "trial", "--redis", redis_server.url)
+    wait_until(lambda: project.done() >= 80)
+    first.signal(signal.SIGCONT)
+    assert (first.wait(), second.wait()) == (3, 0)
+    assert "taken over" in first.stderr
+    assert provider.stats["repeated"] == 0
+
+
+def test_a_minute_of_declines_pauses_with_the_reason(project, provider, redis_server):
+    project.workers(redis_server)
+    models = {"writer": {"model": "writer", "api_key_env": "WRITER_KEY"}}
+    outcome = project.run(questions(3), "--redis", redis_server.url, models=models, target={"model": "writer"})
+    assert (outcome.code, outcome.json["status"], outcome.json["items"]["errored"]) == (3, "paused", 0)
+    assert "WRITER_KEY is not set" in outcome.json["reason"]

@@ -1,0 +1,93 @@
+"""The driver's decisions, as pure functions of what it sees."""
+
+from collections import Counter
+
+import pytest
+
+from evalfleet.driving.bottleneck import bottleneck
+from evalfleet.driving.outstanding import Outstanding, Sending
+from evalfleet.driving.window import fair_share, usable_slots
+from evalfleet_shared.fleet.seam import Claim, FleetView
+from evalfleet_shared.messages import Demand, Load, Report, Task, WorkerState
+from evalfleet_shared.quotas import Quota, QuotaState
+
+TASK = Task.model_construct(item=0)
+
+
+def demand(key, slots, priority=0):
+    return Demand(key=key, experiment=key, slots=slots, priority=priority)
+
+
+def fleet(running=0, waiting=0, slots=100, **quota):
+    load = Load(running=running, waiting={"m": waiting} if waiting else {})
+    quotas = {"m": QuotaState(**{"name": "m", "rate": 10, "bound": "rpm", "rpm": 600, **quota})}
+    return FleetView(workers=[WorkerState(id="w", slots=slots, loads={"own": load})], quotas=quotas)
+
+
+@pytest.mark.parametrize(
+    ("demands", "shares"),
+    [
+        ([demand("a", 500), demand("b", 500)], [50, 50]),
+        ([demand("large", 500), demand("small", 10)], [90, 10]),
+        ([demand("nightly", 500), demand("pull request", 80, priority=1)], [20, 80]),
+    ],
+)
+def test_slots_are_shared_by_priority_and_then_evenly(demands, shares):
+    assert [fair_share(100, demands, own) for own in demands] == shares
+
+
+def test_an_experiment_asks_only_for_the_slots_that_its_quota_can_use():
+    assert usable_slots(fleet(running=5), "own", Counter({Quota("m"): 2}), rate=5) == 15
+    assert usable_slots(fleet(down=True), "own", Counter({Quota("m"): 1}), rate=0) == 2
+
+
+@pytest.mark.parametrize(
+    ("view", "wanted", "sentence"),
+    [
+        (FleetView(), 20, "No worker is alive"),
+        (fleet(running=2, waiting=18), 20, "600 requests a minute. More workers would not help"),
+        (fleet(running=2, waiting=18, bound="tpm", tpm=9000), 20, "9,000 tokens a minute"),
+        (fleet(running=4, waiting=4, max_in_flight=4, in_flight=4), 8, "4 calls in flight"),
+        (fleet(running=10, slots=10), 30, "10 slots. More workers would help"),
+        (fleet(waiting=2, down=True, trouble="HTTP 503"), 2, "Waiting for the provider of m, which fails (HTTP 503)"),
+    ],
+)
+def test_the_bottleneck_is_named(view, wanted, sentence):
+    assert sentence in bottleneck(view, demand("own", wanted), left=1000, concurrency=None, embedded=False)
+
+
+def lose_to_a_dead_worker(out, now, alone=False):
+    out[0] = Sending("t", now)
+    out.hear(Report(item=0, ticket="t", started_alone=alone))
+    view = FleetView(claims={0: Claim("t", "dead")})
+    return out.sweep(view, now) + out.sweep(view, now + 1)
+
+
+def test_an_item_on_a_live_worker_is_never_taken_back():
+    out, view = Outstanding(), fleet()
+    out[0], view.claims = Sending("t", 0), {0: Claim("t", "w")}
+    assert [out.sweep(view, now) for now in (1, 600, 6000)] == [[], [], []]
+
+
+def test_an_unclaimed_item_is_sent_again_once_the_queue_is_empty():
+    out = Outstanding()
+    out[0] = Sending("t", 0)
+    assert out.sweep(FleetView(queued=1), 1) + out.sweep(FleetView(queued=1), 10) + out.sweep(FleetView(), 11) == []
+    assert out.sweep(FleetView(), 15) == [0]
+    assert not out.is_suspect(TASK)
+
+
+def test_only_deaths_while_it_runs_alone_can_error_an_item():
+    out = Outstanding()
+    for now in range(10, 60, 10):
+        assert lose_to_a_dead_worker(out, now) == [0]
+    assert (out.is_suspect(TASK), out.is_fatal(TASK)) == (True, False)
+    for now in range(60, 90, 10):
+        lose_to_a_dead_worker(out, now, alone=True)
+    assert out.is_fatal(TASK)
+
+
+def test_workers_are_not_taken_for_dead_just_after_redis_comes_back():
+    out = Outstanding()
+    out.redis_faltered(10)
+    assert lose_to_a_dead_worker(out, 10) == []

@@ -1,0 +1,116 @@
+"""One contract for both sides of the seam: in memory, and on Redis's scripts."""
+
+import asyncio
+
+import fakeredis
+import pytest
+
+from evalfleet_shared.examples import Example
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.connection import client_for
+from evalfleet_shared.fleet.local import LocalFleet
+from evalfleet_shared.fleet.local_quotas import LocalQuotas
+from evalfleet_shared.fleet.redis_board import RedisBoard
+from evalfleet_shared.fleet.redis_link import RedisLink
+from evalfleet_shared.messages import Batch, Brief, Demand, Envelope, Report, Task, WorkerState
+from evalfleet_shared.plan import Plan
+from evalfleet_shared.spec import ExperimentSpec
+
+KEY = "key"
+BRIEF = Brief(experiment="trial", plan=Plan(spec=ExperimentSpec(name="trial", dataset="d.csv", target={"column": "a"})))
+DEMAND = Demand(key=KEY, experiment="trial", slots=7)
+
+
+@pytest.fixture
+def wait():
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+@pytest.fixture(params=["memory", "redis"])
+def seam(request, wait):
+    if request.param == "memory":
+        fleet = LocalFleet(lambda _: None, LocalQuotas())
+        yield fleet, fleet
+        return
+    url = request.getfixturevalue("redis_server").url
+    board, link = RedisBoard(client_for(url), url, KEY), RedisLink.to(url)
+    yield board, link
+    board.close(erase=True)
+    wait(link.close())
+
+
+@pytest.fixture
+def fake_redis():
+    client = fakeredis.FakeRedis(decode_responses=True)
+    return client, lambda: RedisBoard(client, "memory://", KEY)
+
+
+def send(board, ticket):
+    board.send([Envelope(version=1, key=KEY, epoch=1, tasks=[Task(item=0, ticket=ticket, example=Example(id="x"))])], 0)
+
+
+def test_an_item_is_claimed_by_one_worker_and_only_with_its_latest_ticket(seam, wait):
+    board, link = seam
+    assert board.renew(DEMAND, True, []) is None
+    board.open(BRIEF, 1, None, 0, {})
+    assert wait(link.brief(KEY)) == BRIEF
+    send(board, "old")
+    send(board, "new")
+    assert wait(link.claim(KEY, "a", {0: "old"})).held == set()
+    assert wait(link.claim(KEY, "a", {0: "new"})).held == {0}
+    assert wait(link.claim(KEY, "b", {0: "new"})).held == set()
+    wait(link.beat(WorkerState(id="a", slots=3)))
+    view = board.renew(DEMAND, True, [])
+    assert (view.claims, view.slots) == ({0: ("new", "a")}, 3)
+
+
+def test_results_come_again_until_they_are_settled(seam, wait):
+    board, link = seam
+    first, second = (Batch(id=id, reports=[Report(item=0)]) for id in "12")
+    wait(link.report(KEY, first))
+    assert board.receive(0) == board.receive(0) == [first]
+    wait(link.report(KEY, second))
+    board.settle([])
+    assert board.receive(0) == [second]
+
+
+def test_a_call_needs_the_permit_and_room_in_the_budget(seam, wait):
+    board, link = seam
+    board.open(BRIEF, 1, 1.0, 0.25, {})
+    assert wait(link.reserve(KEY, "one", 0.5)) == "no_permit"
+    board.renew(DEMAND, True, [])
+    assert [wait(link.reserve(KEY, call, 0.5)) for call in ("one", "one", "two")] == [
+        "reserved",
+        "reserved",
+        "over_budget",
+    ]
+    wait(link.charge(KEY, "one", 0.125))
+    wait(link.charge(KEY, "one", 0.125))
+    assert wait(link.reserve(KEY, "two", 0.5)) == "reserved"
+    assert board.renew(DEMAND, False, []).spent == 0.875
+    assert not wait(link.claim(KEY, "a", {})).permitted
+
+
+def test_workers_share_a_quota(seam, wait):
+    _, link = seam
+    ask = {"in_flight": 0, "wants": [1, 1], "urgent": False, "limits": {"max_in_flight": 3, "rpm": 60_000}, "news": {}}
+    assert [len(wait(link.exchange("q", ask | {"worker": worker}))["delays"]) for worker in "abc"] == [2, 1, 0]
+
+
+def test_a_driver_that_wakes_up_late_cannot_withdraw_its_successors_permit(fake_redis):
+    client, new_board = fake_redis
+    old, new = new_board(), new_board()
+    old.open(BRIEF, 1, None, 0, {})
+    new.open(BRIEF, 2, None, 0, {})
+    new.renew(DEMAND, True, [])
+    old.renew(DEMAND, False, [])
+    assert client.get(keys.ExperimentKeys(KEY).permit) == "2"
+
+
+def test_all_of_an_experiments_keys_expire_if_its_driver_never_returns(fake_redis):
+    client, new_board = fake_redis
+    board = new_board()
+    board.open(BRIEF, 1, None, 0, {0: "ticket"})
+    board.renew(DEMAND, True, [])
+    assert min(map(client.ttl, client.keys())) > 0
