@@ -1,14 +1,21 @@
 """What every evaluator has. Its fields are its options in the experiment file."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import ClassVar, Self
 
-from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo
+from pydantic import model_validator
+
+from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
+from evalfleet_shared.plain import digest, shorten
 from evalfleet_shared.plan import Plan, Step
 from evalfleet_shared.spec import ExperimentSpec, Section, Source
+from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.extraction import Extract
+from evalfleet_worker.evaluators.patterns import AT_ONCE, within_timeout
 
 
 class Evaluator(Section):
@@ -16,13 +23,32 @@ class Evaluator(Section):
     version: ClassVar[int] = 1  # raised whenever the same case could get another score
     scores_blank_answers: ClassVar[bool] = False  # else they get the worst score unseen
     sees_failed_answers: ClassVar[bool] = False  # else it is errored unseen when the target fails
+    sees_tool_calls: ClassVar[bool] = False  # so an answer of tool calls alone is not blank
 
     key: str = ""
+    """The metric's name. Default: the evaluator's."""
     threshold: float | None = None
+    """The value at which an item passes."""
     contexts: dict[str, Source] = {}
+    """Sources of its own, over the experiment's."""
+    extract: Extract | None = None
+    """Patterns that pick the part of the answer or of the reference to score."""
 
     def model_post_init(self, _: object) -> None:
         self.key = self.key or self.name
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        self.settle()
+        for info in self.metrics() if self.threshold is not None else ():
+            if self.threshold is None or info.low is None or info.high is None:
+                continue
+            if not info.low <= self.threshold <= info.high:
+                raise ValueError(f"its threshold should be on its scale, from {info.low:g} to {info.high:g}")
+        return self
+
+    def settle(self) -> None:
+        """Checks the options against each other, and fills in those that follow from others. Raises ValueError."""
 
     @abstractmethod
     def metrics(self) -> list[MetricInfo]: ...
@@ -52,15 +78,61 @@ class Evaluator(Section):
     def info_for(self, measurement: Measurement, step: Step) -> MetricInfo:
         return next(info for info in step.metrics if info.key == measurement.key)
 
+    def request(self, case: Case, plan: Plan) -> object:
+        """All that decides its paid call, as a plain value. None where a result is never reused."""
+        return None
+
     def fingerprint(self, case: Case, plan: Plan) -> str | None:
         """Equal for the same rendered request, endpoint and repetition. None where a result is never reused."""
-        return None
+        if type(self).request is Evaluator.request:
+            return None
+        try:
+            case = self.extract.applied(case, AT_ONCE) if self.extract else case
+            request = None if self.is_blank(case) else self.request(case, plan)
+        except (Fault, TimeoutError):
+            return None
+        return None if request is None else digest(self.name, self.version, case.repetition, request)
+
+    def reuse(self, stored: Sequence[Measurement], case: Case) -> list[MetricResult] | None:
+        """A step's results that have this case's fingerprint, under today's key and threshold. None if unfit."""
+        infos, results = self.metrics(), []
+        for info in infos:
+            same = [old for old in stored if old.key.endswith(info.key.removeprefix(self.key))]
+            if len(stored) != len(infos) or len(same) != 1 or same[0].error is not None:
+                return None
+            changes = {"key": info.key, "passed": None, "metadata": same[0].metadata | {"reused": True}}
+            results.append(MetricResult.of(same[0].model_copy(update=changes), info, case.contexts.plain()))
+        return results
 
     def errored(self, cause: str) -> list[Measurement]:
         return [Measurement(key=info.key, error=cause) for info in self.metrics()]
 
+    def is_blank(self, case: Case) -> bool:
+        """Whether the answer gives it nothing to score."""
+        if self.sees_tool_calls and not (self.extract and self.extract.response):
+            calls_a_tool = any(message.get("tool_calls") for message in case.messages)
+        else:
+            calls_a_tool = False
+        return bool(case.answer.refusal) or not (case.response.strip() or calls_a_tool)
+
     async def evaluate(self, case: Case, services: Services) -> list[Measurement]:
-        if not case.response.strip() and not self.scores_blank_answers:
+        if self.extract is None:
+            return await self._measure_or_worst(case, services)
+        part = await within_timeout(partial(self.extract.applied, case))
+        found = await self._measure_or_worst(part, services)
+        if not self.extract.response:
+            return found
+        can_fail = {info.key for info in self.metrics() if info.can_pass}
+        for each in found:
+            if part.response.strip():
+                each.metadata = each.metadata | {"extracted": shorten(part.response)}
+            elif each.error is None and case.response.strip():
+                each.reason, each.diagnostics = "The answer has no match for extract.response.", []
+                each.passed = False if each.key in can_fail else None
+        return found
+
+    async def _measure_or_worst(self, case: Case, services: Services) -> list[Measurement]:
+        if not self.scores_blank_answers and self.is_blank(case):
             infos = self.metrics()
             if all(info.worst is not None for info in infos):
                 reason = "The target refused to answer." if case.answer.refusal else "The answer is empty."
