@@ -29,7 +29,7 @@ class Answer(BaseModel):
     history: list[Message] = []  # what led to the answer, where that is more than the example's query
     messages: list[Message] = []  # the answer as messages, where that is more than `response`
     tools: list[dict[str, Any]] = []  # the definitions of the target's own tools
-    query: str | list[Message] | None = None  # where the worker resolved it
+    query: str | list[Message] | None = None  # where the worker resolved it, or a prompt was built round it
     reasoning: str | None = None
     self_assessment: str | None = None
     refusal: str | None = None
@@ -46,7 +46,7 @@ class Answer(BaseModel):
 
     def identity(self) -> str:
         """Equal for answers that an evaluator could not tell apart."""
-        return digest(self.response, self.outputs, self.history, self.messages, self.query, self.error)
+        return digest(self.response, self.outputs, self.history, self.messages, self.query, self.error, self.tools)
 
     @property
     def empty(self) -> bool:

@@ -13,7 +13,7 @@ class Example(BaseModel):
     outputs: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
     query: str | list[Message] | None = None
-    recorded: Any = None  # the answer, for a column target
+    recorded: Any = None  # the answer, for a column target; None if the row lacks it
     contexts: dict[str, Any] = {}  # those that come from the row, in the form of `Contexts.plain`
     own_contexts: dict[str, dict[str, Any]] = {}  # likewise, by step, for evaluators with sources of their own
 
@@ -32,4 +32,5 @@ class Example(BaseModel):
 
     def target_values(self) -> dict[str, Any]:
         """What a target's templates can name: never the reference."""
-        return {"inputs": self.inputs, **self.inputs, "query": self.query_text}
+        conversation = as_messages(self.query)
+        return {"inputs": self.inputs, "conversation": conversation, **self.inputs, "query": self.query_text}

@@ -3,41 +3,70 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalfleet_shared.conversation import Message, text_of
-from evalfleet_shared.plain import plain
+from evalfleet_shared.conversation import Message, calls_in_chat_form, text_of
+from evalfleet_shared.plain import as_text, plain
 from evalfleet_shared.spec import ModelSpec
+from evalfleet_worker.calling import responses
 from evalfleet_worker.calling.faults import Cause, Fault
 from evalfleet_worker.calling.models import post
+from evalfleet_worker.calling.reasoning import joined, split_reasoning
 from evalfleet_worker.calling.services import Sent, Services
 
 
 @dataclass
 class Reply:
-    text: str
+    text: str  # without any reasoning block
     reasoning: str | None = None
     refusal: str | None = None
     truncated: bool = False
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     model: str | None = None
+    wanted_back: dict[str, Any] = field(default_factory=dict)  # fields that the server needs again beside tool results
+
+    def message(self) -> Message:
+        if not self.tool_calls:
+            return {"role": "assistant", "content": self.text}
+        return {"role": "assistant", "content": self.text or None, "tool_calls": self.tool_calls}
 
 
-def _read(reply: dict[str, Any]) -> Reply:
-    choice = reply["choices"][0]
-    message, finish = plain(choice["message"]), choice.get("finish_reason")
+def _reply_of(choice: dict[str, Any], model: object) -> Reply:
+    finish = choice.get("finish_reason")
     if finish in ("insufficient_system_resource", "aborted", "error"):
         raise Fault(f"the answer was interrupted ({finish})", Cause.PASSING, maybe_billed=True)
     if finish == "content_filter":
         raise Fault("the provider's content filter blocked the answer", maybe_billed=True)
+    try:
+        message = plain(choice["message"])
+    except ValueError as error:
+        raise Fault(f"the reply {error}", maybe_billed=True) from None
+    text, inline = split_reasoning(text_of(message))
     return Reply(
-        text=text_of(message),
-        reasoning=message.get("reasoning_content") or message.get("reasoning"),
-        refusal=message.get("refusal"),
+        text=text,
+        reasoning=joined(as_text(message.get("reasoning_content") or message.get("reasoning")), inline),
+        refusal=as_text(message.get("refusal")) or None,
         truncated=finish == "length",
-        tool_calls=message.get("tool_calls") or [],
-        model=plain(reply.get("model")),
+        tool_calls=calls_in_chat_form(message.get("tool_calls")),
+        model=plain(model) if isinstance(model, str) else None,
+        wanted_back={name: message[name] for name in ("reasoning_content", "reasoning_details") if message.get(name)},
     )
 
 
+def _read_completion(reply: dict[str, Any]) -> Reply:
+    return _reply_of(reply["choices"][0], reply.get("model"))
+
+
+def _read_response(reply: dict[str, Any]) -> Reply:
+    return _reply_of(responses.choice_of(reply), reply.get("model"))
+
+
 async def chat(services: Services, spec: ModelSpec, messages: list[Message], params: dict[str, Any]) -> Sent[Reply]:
-    """Sends exactly these parameters, in the Chat Completions form."""
-    return await post(services, spec, "/chat/completions", {**params, "model": spec.model, "messages": messages}, _read)
+    """Sends exactly these parameters. They are in the Chat Completions form, whichever API the model has."""
+    if spec.api == "chat":
+        body = {**params, "model": spec.model, "messages": messages}
+        return await post(services, spec, "/chat/completions", body, _read_completion)
+    body = responses.request_of(messages, params) | {"model": spec.model}
+    try:
+        return await post(services, spec, "/responses", body, _read_response)
+    except Fault as fault:
+        fault.param = responses.param_as_given(fault.param, params)
+        raise

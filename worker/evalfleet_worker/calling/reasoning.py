@@ -1,0 +1,28 @@
+"""Sets aside the reasoning that some servers leave at the start of a model's text."""
+
+import re
+
+_OPENING = re.compile(r"\s*<(think|thinking|reasoning)>", re.IGNORECASE)
+_LONE_CLOSING = re.compile(r"^</think>\r?$", re.MULTILINE)
+
+
+def split_reasoning(text: str) -> tuple[str, str | None]:
+    """The answer, and the reasoning. A tag further on is a part of the answer."""
+    thoughts, start = [], 0
+    while opening := _OPENING.match(text, start):
+        closing = re.compile(f"</{opening[1]}>", re.IGNORECASE).search(text, opening.end())
+        # A block that never closes was cut off, and no answer came.
+        thoughts.append(text[opening.end() : closing.start() if closing else None])
+        start = closing.end() if closing else len(text)
+    # Some chat templates write the opening tag themselves, so the reply has only the closing one.
+    if not thoughts and "</think>" in text and (closing := _LONE_CLOSING.search(text)):
+        before = text[: closing.start()]
+        if "<think>" not in before and "```" not in before and not before.lstrip().startswith("{"):
+            thoughts, start = [before], closing.end()
+    if not thoughts:
+        return text, None
+    return text[start:].lstrip(), joined(*thoughts)
+
+
+def joined(*thoughts: str | None) -> str | None:
+    return "\n\n".join(thought.strip() for thought in thoughts if thought and thought.strip()) or None
