@@ -92,6 +92,7 @@ class Report(BaseModel):
     started_alone: bool = False
     ending: Ending | None = None
     reason: str | None = None
+    charged: float = 0  # with the ending: all that this sending has cost, in case earlier reports were lost
 
 
 class Batch(BaseModel):

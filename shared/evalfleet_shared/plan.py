@@ -27,6 +27,7 @@ class Plan(BaseModel):
     functions: list[str] = []  # every "module:name" in use
     reuse_judgements: bool = True
     reuse_answers: bool = False
+    calls_target: bool = True  # false where the answers are another experiment's
 
     @property
     def metrics(self) -> dict[str, MetricInfo]:
@@ -38,7 +39,9 @@ class Plan(BaseModel):
 
     def model_calls(self) -> list[str]:
         """The name of the model of each call that an item normally makes."""
-        return [*filter(None, [self.spec.target.model]), *(name for step in self.steps for name in step.models)]
+        target = self.spec.target.model if self.calls_target else None
+        return [*filter(None, [target]), *(name for step in self.steps for name in step.models)]
 
     def http_calls(self) -> list[HttpSpec]:
-        return [http for http in (self.spec.target.http, *(source.http for source in self.sources())) if http]
+        target = self.spec.target.http if self.calls_target else None
+        return [http for http in (target, *(source.http for source in self.sources())) if http]

@@ -88,7 +88,9 @@ def test_a_call_needs_the_permit_and_room_in_the_budget(seam, wait):
     wait(link.charge(KEY, "one", 0.125))
     wait(link.charge(KEY, "one", 0.125))
     assert wait(link.reserve(KEY, "two", 0.5)) == "reserved"
-    assert board.renew(DEMAND, False, []).spent == 0.875
+    board.refund("lost", 0.25)
+    board.refund("lost", 0.25)
+    assert board.renew(DEMAND, False, []).spent == 0.625
     assert not wait(link.claim(KEY, "a", {})).permitted
 
 

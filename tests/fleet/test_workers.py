@@ -27,7 +27,7 @@ def test_a_run_waits_for_workers_which_join_and_leave_and_redis_is_clean_afterwa
     assert run.wait() == 0
     assert (provider.stats["served"], provider.stats["repeated"]) == (60, 0)
     with redis.client() as client:
-        left = {key for key in client.keys() if not key.startswith(("_kombu", keys.QUOTA_PREFIX))}
+        left = {key for key in client.scan_iter() if not key.startswith(("_kombu", keys.QUOTA_PREFIX))}
     assert left == {keys.WORKERS}
     assert "open-sesame" not in run.stderr + first.stderr + second.stderr
 
@@ -57,7 +57,8 @@ def test_an_unusable_redis_is_refused_before_anything_is_stored(project, url, ca
 
 def test_rediss_works_only_with_a_certificate_that_checks_out(project, start_redis):
     key, certificate, port = project.folder / "key.pem", project.folder / "cert.pem", free_port()
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    request += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
         [require("openssl", "apt install openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True
     )

@@ -6,7 +6,7 @@ import json
 import signal
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,7 +56,7 @@ class Worker:
             return "tasks are waiting, and this worker has room but takes none"
         return None
 
-    def run(self, on_ready: Callable[[], object] = lambda: None) -> int:
+    def run(self) -> int:
         """Works until SIGTERM or SIGINT, and returns the exit code."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stop())
@@ -67,7 +67,6 @@ class Worker:
         consumer = threading.Thread(target=self._consume, name="evalfleet-celery", daemon=True)
         consumer.start()
         log.info("ready", worker=self._engine.id)
-        on_ready()
         while not self._stopping.wait(0.25):
             if not consumer.is_alive():
                 log.error("Celery's consumer has ended")

@@ -184,7 +184,9 @@ class Engine:
             log.exception("an item failed in a way that it should not")
             hold.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
         finally:
-            report(ending="finished" if finished else hold.ending or "released", reason=hold.reason)
+            report(
+                ending="finished" if finished else hold.ending or "released", reason=hold.reason, charged=hold.charged
+            )
             del self._holds[hold]
             self._room.set()
 

@@ -34,6 +34,7 @@ class Hold:
     started: bool = False
     ending: Ending | None = None
     reason: str | None = None
+    charged: float = 0
     queued_for: list[str] = field(default_factory=list)
     _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)
     _waits: set[asyncio.Future[Any]] = field(default_factory=set)

@@ -113,6 +113,9 @@ class Driver:
             if self._opened:
                 log.warning("Redis has lost the experiment; rebuilding it from the store")
                 self._out.redis_faltered(time.monotonic())
+                self._record_risk()
+                for sending in self._out.values():
+                    sending.set_aside = True
             self._board.open(
                 self._brief, self._lease.epoch, self._spending.budget, self._spending.presumed, self._out.tickets()
             )
@@ -234,7 +237,9 @@ class Driver:
         done = self._store(batches)
         self._collected, settled = time.monotonic(), []
         for report in (report for batch in batches for report in batch.reports):
-            if self._out.hear(report):
+            if sending := self._out.hear(report):
+                if sending.set_aside and sending.worst_cost > report.charged:
+                    self._board.refund(f"{report.item}:{report.ticket}", sending.worst_cost - report.charged)
                 settled.append(report.item)
                 self._heed(report)
                 if report.item not in done:

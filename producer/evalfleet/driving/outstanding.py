@@ -18,6 +18,7 @@ class Sending:
     ticket: str
     unclaimed_since: float
     worst_cost: float = 0
+    set_aside: bool = False  # its worst cost went into a ledger that was rebuilt
     claimed: bool = False
     started_alone: bool = False
     missing_since: float | None = None
@@ -45,15 +46,13 @@ class Outstanding(dict[int, Sending]):
         for sending in self.values():
             sending.missing_since, sending.started_alone = None, False
 
-    def hear(self, report: Report) -> bool:
-        """Returns whether this ends the item's current sending."""
+    def hear(self, report: Report) -> Sending | None:
+        """Removes and returns the item's current sending, if this ends it."""
         sending = self.get(report.item)
         if sending is None or sending.ticket != report.ticket:
-            return False
+            return None
         sending.started_alone |= report.started_alone
-        if report.ending is not None:
-            del self[report.item]
-        return report.ending is not None
+        return self.pop(report.item) if report.ending else None
 
     def forget(self, item: int) -> None:
         """It is done."""

@@ -23,6 +23,7 @@ class LocalFleet:
         self._budget: float | None = None
         self._spent = 0.0
         self._reserved: dict[str, float] = {}
+        self._refunded: set[str] = set()
 
     def open(self, brief: Brief, epoch: int, budget: float | None, spent: float, tickets: dict[int, str]) -> None:
         with self._changed:
@@ -63,6 +64,12 @@ class LocalFleet:
             self._received = 0
             for item in items:
                 self._claims.pop(item, None)
+
+    def refund(self, name: str, amount: float) -> None:
+        with self._changed:
+            if name not in self._refunded:
+                self._refunded.add(name)
+                self._spent -= amount
 
     def close(self, erase: bool) -> None:
         self._permitted = False

@@ -86,6 +86,10 @@ class RedisBoard:
             self._received = []
             pipeline.execute()
 
+    def refund(self, name: str, amount: float) -> None:
+        with suppress(Unreachable), reaching():  # it stays set aside, which errs on the safe side
+            self._client.eval(keys.lua("refund"), 1, self._keys.ledger, name, f"{amount:.15f}")
+
     def close(self, erase: bool) -> None:
         if erase:
             with suppress(Unreachable), reaching():  # what is left expires by itself

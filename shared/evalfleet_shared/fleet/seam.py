@@ -50,6 +50,9 @@ class Board(Protocol):
     def settle(self, items: list[int]) -> None:
         """Drops the batches last received, and the claims on these items."""
 
+    def refund(self, name: str, amount: float) -> None:
+        """Gives back, once for each name, what was set aside in the budget and proves not to have been spent."""
+
     def close(self, erase: bool) -> None: ...
 
 

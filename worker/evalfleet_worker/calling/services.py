@@ -188,15 +188,16 @@ class Services:
             if isinstance(spec, ModelSpec):
                 sent.cost = prices.cost(spec, *sent.usage) if sent.usage else None
                 charge = worst if sent.cost is None else sent.cost
-            self._count(name, sent)
+            self.count(name, sent)
             return sent
         finally:
             self.hold.spend(self.role, name).charged += charge
+            self.hold.charged += charge
             if reservation:
                 with suppress(Unreachable):  # the reservation stands, which errs on the safe side
                     await self.equipment.link.charge(self.hold.key, reservation, charge)
 
-    def _count(self, name: str, sent: Sent[Any]) -> None:
+    def count(self, name: str, sent: Sent[Any]) -> None:
         self.served.append(sent)
         spend = self.hold.spend(self.role, name)
         spend.calls += 1

@@ -20,6 +20,9 @@ def worker(
     grace: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="For the calls in flight, after SIGTERM.")
     ] = 25,
+    health_port: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=65535, help="Answer /healthz on 127.0.0.1.")
+    ] = None,
     redis: options.Redis = None,
     db: Annotated[str | None, typer.Option("--db", hidden=True)] = None,  # accepted everywhere; workers never use it
 ) -> None:
@@ -28,6 +31,7 @@ def worker(
     from evalfleet_shared.errors import Problem, Refused
     from evalfleet_shared.fleet.connection import connect
     from evalfleet_worker.celery_worker import Worker
+    from evalfleet_worker.health import health_check
 
     if not (url := settings.redis_url(redis)):
         raise Refused(
@@ -36,7 +40,9 @@ def worker(
     connect(url).close()
     logs.set_default_level("info")
     logs.adopt_library_logs()
-    raise typer.Exit(Worker(url, concurrency, code, grace).run())
+    made = Worker(url, concurrency, code, grace)
+    with health_check(made.trouble, health_port):
+        raise typer.Exit(made.run())
 
 
 @commands.command()
