@@ -2,7 +2,9 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic_core import ValidationError
 
@@ -41,6 +43,16 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names[:40])}." if names else ""
+
+
+def unreadable(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
+    """With a `key`, the path is that key's value in the experiment file."""
+    fix = "Paths are relative to the experiment file." if key and isinstance(error, FileNotFoundError) else ""
+    with suppress(OSError):
+        neighbours = [file.name for file in path.parent.iterdir() if file != path]
+        if close := difflib.get_close_matches(path.name, neighbours, n=1, cutoff=0.75):
+            fix = f"Did you mean {close[0]!r}?"
+    return Problem(f"cannot read {path} ({error.strerror}).", fix, key=key)
 
 
 def problems_in(error: ValidationError, known_keys: Iterable[str], under: KeyPath = ()) -> Iterator[Problem]:

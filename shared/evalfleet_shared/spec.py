@@ -163,6 +163,7 @@ class DatasetSpec(Section):
     lists: dict[str, Annotated[str, Field(min_length=1)]] = {}
     encoding: str | None = None
     delimiter: str | None = None
+    sheet: str | None = None
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -1,51 +1,49 @@
-"""Dataset files as rows."""
+"""Dataset files as rows, one at a time."""
 
-import csv
-import json
-from collections.abc import Iterator
+import gzip
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import MAX_ROW_BYTES, plain
+from evalfleet.datasets.formats.delimited import read_delimited
+from evalfleet.datasets.formats.json_rows import read_json
+from evalfleet.datasets.formats.parquet import read_parquet
+from evalfleet.datasets.formats.text import format_of
+from evalfleet.datasets.formats.xlsx import read_xlsx
+from evalfleet.datasets.formats.yaml_rows import read_yaml
+from evalfleet.datasets.rows import Row, row_of
+from evalfleet_shared.errors import Problem, Refused, unreadable
 from evalfleet_shared.spec import DatasetSpec
 
+__all__ = ["Row", "is_dataset_file", "read_rows", "row_of"]
 
-class Row(NamedTuple):
-    where: str  # such as cases.csv:12
-    values: dict[str, Any]
+_READERS: dict[str, Callable[[Path, DatasetSpec], Iterator[Row]]] = {
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".json": read_json,
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".yaml": read_yaml,
+    ".yml": read_yaml,
+    ".xlsx": read_xlsx,
+    ".parquet": read_parquet,
+}
 
 
-def row_of(where: str, value: object) -> Row:
-    if not isinstance(value, dict):
-        raise Refused(Problem("this row is not an object.", 'Write each as {"column": value, ...}.', where))
-    try:
-        return Row(where, plain(value))
-    except ValueError as error:
-        raise Refused(Problem(f"this row {error}.", where=where)) from None
+def is_dataset_file(path: Path) -> bool:
+    """By its name alone."""
+    return format_of(path) in _READERS
 
 
 def read_rows(path: Path, spec: DatasetSpec) -> Iterator[Row]:
     """Raises Refused, with the line."""
-    suffix = path.suffix.lower()
-    if suffix not in (".jsonl", ".json", ".csv", ".tsv"):
-        raise Refused(Problem(f"cannot read {suffix!r} files.", "Use JSONL, JSON, CSV or TSV.", key=("dataset",)))
-    line = 0
     try:
-        with path.open(encoding=spec.encoding or "utf-8-sig", newline="") as file:
-            if suffix == ".json":
-                yield from (row_of(f"{path}: row {n}", value) for n, value in enumerate(json.load(file), 1))
-            elif suffix == ".jsonl":
-                for line, text in enumerate(file, 1):
-                    if text.strip():
-                        yield row_of(f"{path}:{line}", json.loads(text))
-            else:
-                csv.field_size_limit(MAX_ROW_BYTES)
-                reader = csv.DictReader(file, delimiter=spec.delimiter or ("\t" if suffix == ".tsv" else ","))
-                yield from (row_of(f"{path}:{reader.line_num}", values) for values in reader)
+        path.open("rb").close()
+        if not is_dataset_file(path):
+            fix = f"Save it as one of {', '.join(_READERS)}."
+            raise Refused(Problem(f"cannot tell the format of {path} from its name.", fix, key=("dataset",)))
+        yield from _READERS[format_of(path)](path, spec)
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise Refused(Problem("is not a whole gzip file.", "Copy or compress it again.", str(path))) from None
     except OSError as error:
-        raise Refused(Problem(f"cannot read {path} ({error.strerror}).", key=("dataset",))) from None
-    except json.JSONDecodeError as error:
-        raise Refused(Problem(f"this is not JSON ({error.msg}).", where=f"{path}:{line or error.lineno}")) from None
-    except UnicodeError:
-        raise Refused(Problem("is not UTF-8.", "Name its encoding in dataset.encoding.", str(path))) from None
+        raise Refused(unreadable(path, error, ("dataset",))) from None

@@ -1,0 +1,121 @@
+"""CSV and TSV."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from evalfleet.datasets.formats.tables import SAMPLE_ROWS, Record, table_rows
+from evalfleet.datasets.formats.text import Text, format_of, open_text
+from evalfleet.datasets.rows import Row, too_large
+from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.plain import MAX_ROW_BYTES
+from evalfleet_shared.spec import DatasetSpec
+
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
+_SAMPLE_LINES = 1000
+
+
+def read_delimited(path: Path, spec: DatasetSpec) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + 1))
+    with open_text(path, spec.encoding, newline="") as text:
+        lines = _Lines(text, path)
+        sample, delimiter = lines.look_ahead(), spec.delimiter
+        if sample and (hint := _EXCEL_HINT.match(sample[0])):
+            delimiter, sample = delimiter or hint[1], sample[1:]
+            next(lines)
+        if not delimiter:
+            usual_first = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
+            delimiter = max(usual_first, key=lambda candidate: _regularity(sample, candidate))
+        yield from table_rows(_records(lines, delimiter, _is_spaced(sample, delimiter)), str(path))
+
+
+def _sampled(lines: list[str], delimiter: str) -> list[list[str]]:
+    records: list[list[str]] = []
+    with suppress(csv.Error):
+        records.extend(islice(filter(None, csv.reader(lines, delimiter=delimiter)), SAMPLE_ROWS))
+    return records
+
+
+def _regularity(lines: list[str], delimiter: str) -> float:
+    """The share of rows that it cuts into the commonest number of cells, if it cuts most of them at all."""
+    records = _sampled(lines, delimiter)
+    widths = Counter(len(cells) for cells in records if len(cells) > 1)
+    is_in_header = bool(records) and len(records[0]) > 1
+    if not is_in_header and widths.total() * 2 <= len(records) - 1:
+        return 0
+    return max(widths.values(), default=0) / max(len(records), 1)
+
+
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    """Whether it was typed with a space after every delimiter."""
+    later_cells = [cell for cells in _sampled(lines, delimiter) for cell in cells[1:] if cell]
+    return bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
+
+
+def _records(lines: "_Lines", delimiter: str, spaced: bool) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    while True:
+        line = lines.start_record()
+        try:
+            yield Record(line, next(reader))
+        except StopIteration:
+            return
+        except csv.Error:
+            if delimiter != "\t":
+                fix = 'Close the quote, and write a quote inside a quoted cell twice ("").'
+                raise Refused(Problem("a quoted cell in this row does not end properly.", fix, lines.where)) from None
+            # Spreadsheets quote TSV as they do CSV. Most other programs never do, so this quote is the cell's own.
+            yield Record(line, lines.keep_only_first().rstrip("\r\n").split("\t"))
+
+
+class _Lines:
+    """Feeds the CSV reader, and bounds what one record can take."""
+
+    def __init__(self, text: Text, path: Path) -> None:
+        self._text, self._path = text, path
+        self._ahead: deque[str] = deque()
+        self._record: list[str] = []
+        self._first_line, self._size = 1, 0
+
+    @property
+    def where(self) -> str:
+        return f"{self._path}:{self._first_line}"
+
+    def look_ahead(self) -> list[str]:
+        size = 0
+        while len(self._ahead) < _SAMPLE_LINES and size < MAX_ROW_BYTES and (line := self._read()):
+            self._ahead.append(line)
+            size += len(line)
+        return list(self._ahead)
+
+    def start_record(self) -> int:
+        self._first_line += len(self._record)
+        self._record, self._size = [], 0
+        return self._first_line
+
+    def keep_only_first(self) -> str:
+        """Gives the record's other lines back."""
+        self._ahead.extendleft(reversed(self._record[1:]))
+        del self._record[1:]
+        return self._record[0]
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        line = self._ahead.popleft() if self._ahead else self._read()
+        if not line:
+            raise StopIteration
+        self._record.append(line)
+        self._size += len(line)
+        if self._size > MAX_ROW_BYTES:
+            raise too_large(self.where, "Is a quote left open?")
+        return line
+
+    def _read(self) -> str:
+        return self._text.readline(MAX_ROW_BYTES + 1)

@@ -1,0 +1,41 @@
+"""Parquet, a few rows at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evalfleet.datasets.formats.extras import check_readable
+from evalfleet.datasets.rows import Row, repeated_column, row_of
+from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.plain import MAX_ROW_BYTES
+from evalfleet_shared.spec import DatasetSpec
+
+MAX_GROUP_BYTES = 2**30
+_BATCH_ROWS = 32  # few, since one long value can stand in every row at no cost to the file
+
+
+def read_parquet(path: Path, _: DatasetSpec) -> Iterator[Row]:
+    check_readable(path, "pyarrow", "parquet")
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            _check_sizes(file.metadata, path)
+            names = Counter(name for name in file.schema_arrow.names if not name.startswith("__index_level_"))
+            if repeated := [name for name, count in names.items() if count > 1]:
+                raise repeated_column(repeated[0], str(path))
+            batches = file.iter_batches(_BATCH_ROWS, use_threads=False)
+            entries = (entry for batch in batches for entry in batch.select(list(names)).to_pylist())
+            for number, values in enumerate(entries, 1):
+                yield row_of(f"{path}: row {number}", values)
+    except (pyarrow.ArrowException, OSError, UnicodeError, OverflowError):
+        raise Refused(Problem("is not a whole Parquet file.", "Copy or write it again.", str(path))) from None
+
+
+def _check_sizes(metadata: Any, path: Path) -> None:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size > min(MAX_GROUP_BYTES, MAX_ROW_BYTES * max(group.num_rows, 1)):
+            limits = f"{MAX_ROW_BYTES >> 20} MiB a row, or {MAX_GROUP_BYTES >> 30} GiB a row group"
+            raise Refused(Problem(f"unpacks to more than {limits}.", "Write smaller ones.", str(path)))

@@ -1,0 +1,109 @@
+"""What CSV, TSV and sheets share: finding the header, and naming each row's cells by it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from evalfleet.datasets.rows import Row, repeated_column
+from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.plain import MAX_ROW_BYTES
+
+SAMPLE_ROWS = 40
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+    after_blank: bool = False
+
+    @property
+    def filled(self) -> list[int]:
+        return [place for place, cell in enumerate(self.cells) if cell.strip()]
+
+
+def table_rows(records: Iterable[Record], label: str, *, ragged: bool = False) -> Iterator[Row]:
+    """With `ragged`, a row's blank cells at the end may be left out, as a sheet's are."""
+    remaining = _without_blanks(records)
+    sample = _sample(remaining)
+    if not sample:
+        return
+    start = _header_place(sample)
+    header = sample[start]
+    if start:
+        _note_title(label, header.line)
+    names = _column_names(header, label)
+    for record in chain(sample[start + 1 :], remaining):
+        where, cells = f"{label}:{record.line}", record.cells
+        if ragged:
+            cells += [""] * (len(names) - len(cells))
+        if len(cells) != len(names) or "" in names:
+            _check_fit(cells, names, header.line, where, ragged)
+        if len(names) > 1 and cells[1:] == header.cells[1:] and cells[0].lstrip("\ufeff") == header.cells[0]:
+            raise Refused(Problem("the header is repeated here.", "Remove this line.", where))
+        yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name}, text_only=True)
+
+
+def _without_blanks(records: Iterable[Record]) -> Iterator[Record]:
+    after_blank = False
+    for record in records:
+        is_blank = not any(map(str.strip, record.cells))
+        if not is_blank:
+            yield record._replace(after_blank=True) if after_blank else record
+        after_blank = is_blank
+
+
+def _sample(records: Iterator[Record]) -> list[Record]:
+    sample, size = [], 0
+    for record in records:
+        sample.append(record)
+        size += sum(map(len, record.cells)) + len(record.cells)
+        if len(sample) == SAMPLE_ROWS or size > MAX_ROW_BYTES:
+            break
+    return sample
+
+
+def _header_place(sample: list[Record]) -> int:
+    """A title is lone cells, or a block that is narrower than the table and set off from it by a blank row."""
+    for place, candidate in enumerate(sample[:-1]):
+        above, below, filled = sample[:place], sample[place + 1 :], candidate.filled
+        if not above or len(filled) < 2 or sum(len(record.cells) > 1 for record in below) * 2 <= len(below):
+            continue
+        if all(_is_title(record, candidate) for record in above):
+            return place
+    return 0
+
+
+def _is_title(record: Record, header: Record) -> bool:
+    filled, columns = record.filled, header.filled
+    if record.cells[0].startswith("# "):
+        return len(filled) < len(columns)
+    if filled[0] > columns[0]:  # a header that leaves an index column unnamed
+        return False
+    return len(filled) == 1 or (header.after_blank and filled[-1] < columns[-1])
+
+
+def _note_title(label: str, header_line: int) -> None:
+    import structlog
+
+    structlog.get_logger().warning("what is above the header is read as a title", header=f"{label}:{header_line}")
+
+
+def _column_names(header: Record, label: str) -> list[str]:
+    names = [cell.strip() for cell in header.cells[: header.filled[-1] + 1]]
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise repeated_column(name, f"{label}:{header.line}")
+    return names
+
+
+def _check_fit(cells: list[str], names: list[str], header_line: int, where: str, ragged: bool) -> None:
+    if not ragged and (len(cells) < len(names) or any(map(str.strip, cells[len(names) :]))):
+        what = f"this row has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header on line {header_line} has {len(names)}."
+        fix = "Put double quotes round a cell that holds the delimiter or a line break, or set dataset.delimiter."
+        raise Refused(Problem(what, fix, where))
+    for place, cell in enumerate(cells):
+        is_row_number = place == 0 and cell.isdecimal()  # as pandas and R write them
+        if cell.strip() and not (place < len(names) and names[place]) and not is_row_number:
+            fix = f"Name that column on line {header_line}, or clear the cell."
+            raise Refused(Problem(f"this row has a value in column {place + 1}, which has no name.", fix, where))

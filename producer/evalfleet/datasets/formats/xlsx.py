@@ -1,0 +1,130 @@
+"""Excel workbooks, read a row at a time. Every cell becomes text, as in a CSV file."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import datetime, time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evalfleet.datasets.formats.extras import check_readable
+from evalfleet.datasets.formats.tables import Record, table_rows
+from evalfleet.datasets.formats.text import check_growth
+from evalfleet.datasets.rows import Row, too_large
+from evalfleet_shared.errors import Problem, Refused, suggest
+from evalfleet_shared.plain import MAX_ROW_BYTES, encodable
+from evalfleet_shared.spec import DatasetSpec
+
+MAX_SHARED_BYTES = 128 * 2**20  # a workbook keeps its sheets' text in one table, which is read whole
+_MOST_ROWS = 2**20  # Excel's own limit
+
+
+def read_xlsx(path: Path, spec: DatasetSpec) -> Iterator[Row]:
+    check_readable(path, "openpyxl", "xlsx")
+    try:
+        _check_sizes(path)
+        with ExitStack() as stack:
+            sheet = _chosen_sheet(_open(path, stack, data_only=True), spec.sheet, path)
+            records = _records(sheet, _Formulas(path, sheet.title, stack), path)
+            yield from table_rows(records, str(path), ragged=True)
+    except Refused:
+        raise
+    except Exception:  # openpyxl has no error of its own for a damaged file
+        fix = "Save it again as .xlsx, without a password."
+        raise Refused(Problem("is not a workbook that can be read.", fix, str(path))) from None
+
+
+def _check_sizes(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        parts = archive.infolist()
+    check_growth(path.stat().st_size, sum(part.file_size for part in parts), path)
+    if (
+        sum(p.file_size for p in parts if p.filename.endswith(".xml") and "sheets/" not in p.filename)
+        > MAX_SHARED_BYTES
+    ):
+        raise Refused(Problem(f"holds more than {MAX_SHARED_BYTES >> 20} MiB of text.", "Save it as CSV.", str(path)))
+
+
+def _open(path: Path, stack: ExitStack, data_only: bool) -> Any:
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
+        file = stack.enter_context(path.open("rb"))
+        book = openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
+    stack.callback(book.close)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs state a size that would cut rows off
+    return book
+
+
+def _chosen_sheet(book: Any, name: str | None, path: Path) -> Any:
+    if name is not None:
+        if name not in book.sheetnames:
+            raise Refused(Problem(f"there is no sheet {name!r}.", suggest(name, book.sheetnames), str(path)))
+        return book[name]
+    in_use = [
+        sheet
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible" and any(any(cells) for cells in islice(sheet.values, _MOST_ROWS))
+    ]
+    if len(in_use) > 1:
+        fix = f"Name one in dataset.sheet: {', '.join(sheet.title for sheet in in_use)}."
+        raise Refused(Problem("has several sheets.", fix, str(path)))
+    return (in_use or book.worksheets)[0]
+
+
+class _Formulas:
+    """A formula that was never calculated reads as a blank. Only a second reading tells them apart."""
+
+    def __init__(self, path: Path, title: str, stack: ExitStack) -> None:
+        self._rows = self._read(path, title, stack)
+
+    @staticmethod
+    def _read(path: Path, title: str, stack: ExitStack) -> Iterator[tuple[int, Any]]:
+        yield from enumerate(_open(path, stack, data_only=False)[title].iter_rows(), 1)
+
+    def any_among(self, blanks: list[Any]) -> bool:
+        cells = next(cells for line, cells in self._rows if line == blanks[0].row)
+        return any(cells[blank.column - 1].data_type == "f" for blank in blanks)
+
+
+def _records(sheet: Any, formulas: _Formulas, path: Path) -> Iterator[Record]:
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        if line > _MOST_ROWS:
+            raise Refused(Problem(f"has more than {_MOST_ROWS:,} rows.", "Save it as CSV.", str(path)))
+        blanks = [cell for cell in cells if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")]
+        if blanks and formulas.any_among(blanks):
+            fix = "Open the workbook in a spreadsheet program, and save it."
+            raise Refused(Problem("a formula in this row has never been calculated.", fix, f"{path}:{line}"))
+        texts = [_text_of(cell) for cell in cells]
+        if sum(map(len, texts)) > MAX_ROW_BYTES:
+            raise too_large(f"{path}:{line}")
+        yield Record(line, texts)
+
+
+def _text_of(cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    match cell.value:
+        case None:
+            return ""
+        case str(text):
+            return encodable(unescape(text))
+        case bool(truth):
+            return "TRUE" if truth else "FALSE"
+        case int(number) | float(number):
+            return _number_text(number, cell.number_format or "")
+        case datetime() as moment if moment.time() == time():
+            return moment.date().isoformat()
+        case other:
+            return str(other)
+
+
+def _number_text(number: float, shown_as: str) -> str:
+    if shown_as.endswith("%"):
+        return f"{number * 100:.15g}%"
+    if number == int(number):
+        return str(int(number)).zfill(len(shown_as) if set(shown_as) == {"0"} else 0)
+    return f"{number:.15g}"
