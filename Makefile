@@ -18,11 +18,11 @@ lint: .venv/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed
+bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(CASES)
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile -q pyproject.toml --extra test --extra lint --no-header --no-annotate --upgrade -o constraints.txt
+	$(BIN)/uv pip compile -q pyproject.toml --extra test --extra lint --extra bench --no-header --no-annotate --upgrade -o constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -75,7 +75,7 @@ def test_a_dead_workers_slots_come_back():
 
 def test_with_no_limit_it_starts_gently_and_then_speeds_up():
     fleet, dice = Fleet(), random.Random(0)
-    assert len(fleet.saturate(1, dice)) < 30
+    assert len(fleet.saturate(1, dice)) < 60
     fleet.saturate(3, dice)
     assert len(fleet.saturate(1, dice)) > 300
 

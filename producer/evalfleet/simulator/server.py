@@ -74,7 +74,16 @@ class Simulator:
         return app
 
     async def _stats(self, _: web.Request) -> web.Response:
-        names = ("served", "repeated", "throttled", "faults", "input_tokens", "output_tokens", "peak_in_flight")
+        names = (
+            "served",
+            "repeated",
+            "throttled",
+            "faults",
+            "input_tokens",
+            "output_tokens",
+            "tokens_counted",
+            "peak_in_flight",
+        )
         counts = {name: self._counts[name] for name in names}
         return web.json_response(
             {"simulated": True, **counts, "in_flight": self._in_flight, "span": self._last - self._first}
@@ -99,7 +108,8 @@ class Simulator:
         if now < self._down_until:
             self._counts["faults"] += 1
             return _error(503, "The service is down.")
-        wait, headers = self._admit(str(body["model"]), used + (output_cap(body) or 0), now)
+        counted = used + (output_cap(body) or 0)
+        wait, headers = self._admit(str(body["model"]), counted, now)
         if wait:
             self._counts["throttled"] += 1
             return _error(429, "Rate limit reached.", headers)
@@ -109,6 +119,7 @@ class Simulator:
         self._counts.update(
             served=1, repeated=fingerprint in self._seen, input_tokens=used, output_tokens=usage["total_tokens"] - used
         )
+        self._counts["tokens_counted"] += counted
         self._seen.add(fingerprint)
         self._in_flight += 1
         self._counts["peak_in_flight"] = max(self._counts["peak_in_flight"], self._in_flight)

@@ -81,7 +81,7 @@ end
 
 -- Each call that the pace held back raises it: fast at first, slowly after a 429, faster as that recedes.
 local function growth(s, now)
-  if not s.cut_at then return 1 end
+  if not s.cut_at then return 2 end
   return math.min(0.5, 0.012 * (1 + ((now - s.cut_at) / 15) ^ 3))
 end
 
