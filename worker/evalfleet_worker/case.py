@@ -1,11 +1,13 @@
 """An answered item, as evaluators see it."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from evalfleet_shared.answers import Answer
 from evalfleet_shared.contexts import Contexts
 from evalfleet_shared.conversation import Message, as_messages, last_user_text
 from evalfleet_shared.examples import Example
+from evalfleet_shared.plain import as_text
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,12 @@ class Case:
     answer: Answer
     response: str  # after any `extract`
     contexts: Contexts = field(default_factory=Contexts)
+    fetcher: Callable[[tuple[str, ...]], Awaitable[Contexts]] | None = field(default=None, compare=False, repr=False)
 
     @property
     def history(self) -> list[Message]:
         """The query half of the conversation."""
-        return self.answer.history or as_messages(self.answer.query or self.example.query)
+        return self.answer.history or as_messages(self.answer.query or self.example.query or self._inputs_as_query())
 
     @property
     def messages(self) -> list[Message]:
@@ -28,4 +31,14 @@ class Case:
 
     @property
     def query(self) -> str:
-        return last_user_text(self.history)
+        return self.answer.query if isinstance(self.answer.query, str) else last_user_text(self.history)
+
+    async def fetch(self, *names: str) -> Contexts:
+        """Contexts that the evaluator did not declare; with no names, all. Raises Fault if a source fails."""
+        return await self.fetcher(names) if self.fetcher else self.contexts
+
+    def _inputs_as_query(self) -> str | None:
+        """Where several inputs make the query between them."""
+        example = self.example
+        asked = {name: value for name, value in example.inputs.items() if name not in example.contexts}
+        return "\n".join(f"{name}: {text}" for name, value in asked.items() if (text := as_text(value))) or None

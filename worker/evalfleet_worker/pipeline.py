@@ -2,19 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from evalfleet_shared.answers import Answer
+from evalfleet_shared.contexts import Contexts
 from evalfleet_shared.logs import log
 from evalfleet_shared.messages import Scores
-from evalfleet_shared.metrics import MetricResult
+from evalfleet_shared.metrics import Diagnostic, Measurement, MetricResult
 from evalfleet_shared.plan import Plan, Step
 from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.calling.services import Equipment, Services
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.registry import evaluator_of
 from evalfleet_worker.holds import Hold
-from evalfleet_worker.resolvers import known_contexts, typed_for
+from evalfleet_worker.known import Lookup
+from evalfleet_worker.resolvers import Resolver
+from evalfleet_worker.splitting import split, split_by_function
 from evalfleet_worker.targets.answering import answer_item
+from evalfleet_worker.targets.fingerprint import answer_fingerprint
 from evalfleet_worker.user_code import UserCode
 
 
@@ -25,35 +31,74 @@ class Pipeline:
 
     async def run(self, hold: Hold, report: Callable[..., None]) -> None:
         """`report` takes fields of a Report. Raises Interrupted if the item is handed back unfinished."""
-        answer = hold.task.answer
-        if answer is None:
-            answer = await answer_item(Services(self._equipment, self._code, hold, "target"), hold.task.example)
-            if answer.error:
-                log.info("the target failed", error=answer.error)
-            report(answer=answer)
+        task, splitter = hold.task, self._plan.spec.split
+        answer = task.answer or await self._answer(hold, report)
+        if not (steps := [step for step in self._plan.steps if step.key not in task.done]):
+            return
         answer_id = answer.identity()
 
-        async def score(step: Step) -> None:
-            metrics, reuse_key = await self._score(hold, step, answer)
+        def tell(step: Step, metrics: list[MetricResult], reuse_key: str | None = None) -> None:
             report(scores=[Scores(step=step.key, answer_id=answer_id, metrics=metrics, reuse_key=reuse_key)])
 
-        steps = [step for step in self._plan.steps if step.key not in hold.task.done]
+        new_services = partial(Services, self._equipment, self._code, hold, "judge")
+        case = Case(task.example, task.repetition, answer, answer.response)
+        try:
+            case = await split_by_function(case, splitter, new_services()) if ":" in splitter else split(case, splitter)
+        except Fault as fault:
+            for step in steps:
+                tell(step, self._errored(step, fault))
+            return
+        resolver = Resolver(case, new_services)
+
+        async def score(step: Step) -> None:
+            try:
+                outcome = await self._score(step, case, resolver, new_services())
+            except Exception as error:
+                outcome = self._errored(step, error), None
+            tell(step, *outcome)
+
+        if len(steps) == 1:  # spares a task
+            await score(steps[0])
+            return
         # Every step runs to its end, even after another is interrupted: its call is already paid for.
         for outcome in await asyncio.gather(*map(score, steps), return_exceptions=True):
             if outcome is not None:
                 raise outcome
 
-    async def _score(self, hold: Hold, step: Step, answer: Answer) -> tuple[list[MetricResult], str | None]:
-        evaluator, task, used, reuse_key = self._evaluators[step.key], hold.task, {}, None
-        try:
-            if answer.error and not evaluator.sees_failed_answers:
-                raise Fault("the target failed")
-            contexts = typed_for(evaluator, known_contexts(self._plan, step, task.example))
-            case = Case(task.example, task.repetition, answer, answer.response, contexts)
-            found = await evaluator.evaluate(case, Services(self._equipment, self._code, hold, "judge"))
-            used, reuse_key = contexts.plain(), evaluator.fingerprint(case, self._plan)
-        except Exception as error:
-            cause = str(error if isinstance(error, Fault) else Fault(repr(error)))
-            log.info("an evaluator failed", evaluator=step.key, error=cause)
-            found = evaluator.errored(cause)
-        return [MetricResult.of(each, evaluator.info_for(each, step), used) for each in found], reuse_key
+    async def _answer(self, hold: Hold, report: Callable[..., None]) -> Answer:
+        task = hold.task
+        answer = await answer_item(Services(self._equipment, self._code, hold, "target"), task.example)
+        if answer.error:
+            log.info("the target failed", error=answer.error)
+        reuse_key = None if answer.error else answer_fingerprint(self._plan, task.example, task.repetition)
+        report(answer=answer, answer_reuse_key=reuse_key)
+        return answer
+
+    async def _score(
+        self, step: Step, case: Case, resolver: Resolver, services: Services
+    ) -> tuple[list[MetricResult], str | None]:
+        evaluator, lookup = self._evaluators[step.key], Lookup(self._plan, step, case, resolver.results)
+        if case.answer.error and not evaluator.sees_failed_answers:
+            raise Fault("the target failed")
+        contexts = await resolver.settle(partial(lookup.declared_by, evaluator))
+        used = contexts.plain()
+
+        async def fetch(names: tuple[str, ...]) -> Contexts:
+            fetched = await resolver.settle(partial(lookup.named, names))
+            used.update(fetched.plain())
+            return fetched
+
+        case = Case(case.example, case.repetition, case.answer, case.response, contexts, fetch)
+        found = await evaluator.evaluate(case, services)
+        for each in found if lookup.warning else ():
+            each.diagnostics = [*each.diagnostics, Diagnostic(severity="warning", message=lookup.warning)]
+        return self._results(step, found, used), evaluator.fingerprint(case, self._plan)
+
+    def _errored(self, step: Step, error: Exception) -> list[MetricResult]:
+        cause = str(error if isinstance(error, Fault) else Fault(repr(error)))
+        log.info("an evaluator failed", evaluator=step.key, error=cause)
+        return self._results(step, self._evaluators[step.key].errored(cause), {})
+
+    def _results(self, step: Step, found: list[Measurement], used: dict[str, Any]) -> list[MetricResult]:
+        evaluator = self._evaluators[step.key]
+        return [MetricResult.of(each, evaluator.info_for(each, step), used) for each in found]

@@ -1,29 +1,83 @@
-"""Gathers one item's contexts, from its row, the plan and the sources that run on the worker."""
+"""Runs the sources that live on the worker: users' functions and HTTP calls."""
 
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from evalfleet_shared.contexts import Contexts
+from evalfleet_shared.conversation import Message, conversation_in
 from evalfleet_shared.examples import Example
-from evalfleet_shared.plan import Plan, Step
+from evalfleet_shared.plain import as_text, plain
+from evalfleet_shared.spec import SourceSpec
 from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.calling.services import Services
+from evalfleet_worker.case import Case
+from evalfleet_worker.item import Item
+from evalfleet_worker.known import NotRunYet, call_key, part_of
+from evalfleet_worker.targets.http import call_http
+from evalfleet_worker.targets.http_request import request_of
+from evalfleet_worker.targets.storable import storable
 
 
-def known_contexts(plan: Plan, step: Step, example: Example) -> dict[str, Any]:
-    """Those that need nothing to be called."""
-    values = {name: source.value for name, source in plan.spec.contexts.items()} | example.contexts
-    return values | {name: s.value for name, s in step.contexts.items()} | example.own_contexts.get(step.key, {})
+class Resolver:
+    """Runs each of one item's sources when a step first asks for it, and only then."""
+
+    def __init__(self, case: Case, new_services: Callable[[], Services]) -> None:
+        self._case, self._new_services = case, new_services
+        self._running: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.results: dict[str, Any] = {}
+
+    async def settle(self, look_up: Callable[[], Contexts]) -> Contexts:
+        """Runs sources until `look_up` has all that it asks for."""
+        while True:
+            try:
+                return look_up()
+            except NotRunYet as wanted:
+                source, key = wanted.source, call_key(wanted.source)
+            async with self._running[key]:
+                if key not in self.results:
+                    case = self._case
+                    try:
+                        self.results[key] = await _call(self._new_services(), source, case.example, _answered(case))
+                    except Fault as fault:
+                        self.results[key] = fault
 
 
-def typed_for(evaluator: Evaluator, values: dict[str, Any]) -> Contexts:
-    """Only the contexts that the evaluator uses. Raises Fault if it needs one that is not there."""
-    if not values.get("grounding"):
-        values = values | {"grounding": values.get("chunks")}
+async def resolve_query(services: Services, source: SourceSpec, example: Example) -> str | list[Message]:
+    """From a function or an HTTP call. Raises Fault."""
     try:
-        contexts = Contexts.of({name: values.get(name) for name in (*evaluator.needs(), *evaluator.may_use())})
-    except ValueError as error:
-        raise Fault(str(error)) from None
-    present = contexts.plain()
-    if missing := [name for name in evaluator.needs() if name not in present]:
-        raise Fault(f"this row lacks the context {missing[0]!r}")
-    return contexts
+        return as_query(part_of(await _call(services, source, example, {}), source))
+    except Fault as fault:
+        raise Fault(f"the source of the query failed: {fault}") from fault
+
+
+def as_query(value: object) -> str | list[Message]:
+    if not as_text(value).strip() or value == []:
+        raise Fault("it gave nothing")
+    return conversation_in(value) or as_text(value)
+
+
+def _answered(case: Case) -> dict[str, Any]:
+    return {
+        "query": case.query,
+        "response": case.response,
+        "outputs": case.answer.outputs,
+        "conversation": [*case.history, *(() if case.answer.error else case.messages)],
+        "error": case.answer.error,
+    }
+
+
+async def _call(services: Services, source: SourceSpec, example: Example, answered: dict[str, Any]) -> Any:
+    services.hold.check()
+    if source.http is not None:
+        values = example.row_values() | {"reference_outputs": example.outputs} | answered
+        wants_json = bool(source.response or source.http.response)
+        result = await call_http(services, source.http, request_of(source.http, values), wants_json, cost=0)
+    else:
+        unanswered = {"query": "", "response": "", "outputs": {}, "conversation": [], "error": None}
+        row = {"inputs": example.inputs, "reference_outputs": example.outputs, "metadata": example.metadata}
+        copies = {name: plain(value) for name, value in (unanswered | answered | row).items()}
+        item = Item(id=example.id, repetition=services.hold.task.repetition, **copies)
+        result = await services.run(services.code.function(source.function or ""), source.timeout, item)
+    return storable(result, "its result")

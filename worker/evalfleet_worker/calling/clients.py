@@ -1,7 +1,10 @@
 """A worker's HTTP and SDK clients, which share one pool of connections."""
 
+import asyncio
 import os
+from collections import defaultdict
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, urlsplit
 
 from evalfleet_shared.secrets import remember
 from evalfleet_shared.spec import ModelSpec
@@ -11,6 +14,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
+_AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 
 
 def base_url(spec: ModelSpec) -> str | None:
@@ -26,6 +30,7 @@ class Clients:
         self._http: httpx2.AsyncClient | None = None
         self._sdk: dict[tuple[str | None, ...], AsyncOpenAI] = {}
         self.tokens: dict[str, tuple[str, float]] = {}  # by api_key_function: the token, and when it was fetched
+        self.token_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @property
     def http(self) -> "httpx2.AsyncClient":
@@ -46,8 +51,17 @@ class Clients:
         if name not in self._sdk or self._sdk[name].api_key != key:
             from openai import AsyncOpenAI
 
+            address, _, query = (base_url(spec) or "").partition("?")
+            # Azure's dated endpoints take a bearer for a token only, and a key in a header of their own.
+            is_azure = (urlsplit(address).hostname or "").endswith(_AZURE_HOSTS) or "api-version=" in query
             self._sdk[name] = AsyncOpenAI(
-                api_key=key, base_url=base_url(spec), http_client=self.http, max_retries=0, timeout=None
+                api_key=key,
+                base_url=address or None,
+                default_query=dict(parse_qsl(query)) or None,
+                default_headers={"api-key": key} if is_azure and not spec.api_key_function else None,
+                http_client=self.http,
+                max_retries=0,
+                timeout=None,
             )
         return self._sdk[name]
 

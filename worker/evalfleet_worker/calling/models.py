@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from evalfleet_shared.plain import MAX_DEPTH
 from evalfleet_shared.secrets import remember
 from evalfleet_shared.spec import ModelSpec
 from evalfleet_worker.calling.clients import DEFAULT_KEY_VARIABLE, secret
@@ -31,19 +32,27 @@ def usage_in(reply: dict[str, Any]) -> Usage | None:
 
 async def _key(services: Services, spec: ModelSpec) -> tuple[str, bool]:
     """The key, and whether it is a token that may since have expired."""
-    if spec.api_key_function is None:
+    path, clients = spec.api_key_function, services.equipment.clients
+    if path is None:
         return secret(spec.api_key_env or DEFAULT_KEY_VARIABLE), False
-    tokens = services.equipment.clients.tokens
-    token, fetched = tokens.get(spec.api_key_function, ("", 0))
-    if token and time.monotonic() - fetched < TOKEN_SECONDS:
-        return token, True
+    asked = time.monotonic()
+    async with clients.token_locks[path]:  # so that a thousand calls ask for one token
+        token, fetched = clients.tokens.get(path, ("", 0))
+        if not token or asked - fetched >= TOKEN_SECONDS:
+            token, fetched = clients.tokens[path] = await _new_token(services, path), time.monotonic()
+    return token, fetched < asked
+
+
+async def _new_token(services: Services, path: str) -> str:
     try:
-        token = remember(str(await services.equipment.threads.run(services.code.function(spec.api_key_function))))
+        given = await services.equipment.threads.run(services.code.function(path))
     except Exception as error:
         cause = Cause.SETUP if fault_of(error).cause in (Cause.ITEM, Cause.SETUP) else Cause.OUTAGE
-        raise Fault(f"{spec.api_key_function} raised {error!r}", cause) from error
-    tokens[spec.api_key_function] = (token, time.monotonic())
-    return token, False
+        raise Fault(f"{path} raised {error!r}", cause) from error
+    token = getattr(given, "token", given)  # as in azure-identity's AccessToken
+    if not (isinstance(token, str) and (token := token.strip()) and token.isascii() and token.isprintable()):
+        raise Fault(f"{path} should return the token, as one line of text", Cause.SETUP)
+    return remember(token)
 
 
 async def post(
@@ -59,7 +68,9 @@ async def post(
             response = await services.equipment.clients.sdk(spec, key).post(path, body=body, cast_to=httpx2.Response)
         except Exception as error:
             if may_have_expired and fault_of(error).status == 401:
-                services.equipment.clients.tokens.pop(spec.api_key_function or "", None)
+                tokens, function = services.equipment.clients.tokens, spec.api_key_function or ""
+                if tokens.get(function, ("", 0))[0] == key:  # else another call has already renewed it
+                    del tokens[function]
                 raise Fault("the token has expired", Cause.PASSING) from error
             raise
         try:
@@ -68,7 +79,9 @@ async def post(
                 code = failure.get("code") if isinstance(failure, dict) else None
                 raise http_fault(code if isinstance(code, int) and code >= 400 else 502, reply, response.headers)
             return Sent(read(reply), response.headers, usage_in(reply))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except RecursionError:
+            raise Fault(f"the reply is nested more than {MAX_DEPTH} levels deep", maybe_billed=True) from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Fault("the reply is not in the OpenAI format", Cause.PASSING, maybe_billed=True) from error
 
     return await services.call(spec, size_of(body), send)

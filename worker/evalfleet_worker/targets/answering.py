@@ -1,63 +1,66 @@
 """Gets an item's answer from whichever kind of target the experiment has."""
 
 import time
-from typing import Any
 
-from evalfleet_shared import templates
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.conversation import as_messages
+from evalfleet_shared.answers import Answer, ChildCall
 from evalfleet_shared.examples import Example
-from evalfleet_shared.plain import as_text, dig, plain
-from evalfleet_shared.spec import TargetSpec
-from evalfleet_worker.calling.chat import chat
 from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.calling.services import FunctionFault, Services
-
-
-def answer_from(value: Any, target: TargetSpec) -> Answer:
-    """From what a function returned, or a column holds."""
-    outputs = value if isinstance(value, dict) else {"output": value}
-    if target.response:
-        try:
-            return Answer(outputs=outputs, response=as_text(dig(outputs, target.response)))
-        except LookupError:
-            raise Fault(f"the target's outputs have no {target.response!r}") from None
-    key = next((key for key in ("answer", "output") if key in outputs), None)
-    sole = next(iter(outputs.values())) if len(outputs) == 1 else outputs
-    return Answer(outputs=outputs, response=as_text(outputs[key] if key else sole))
-
-
-async def _ask_model(services: Services, target: TargetSpec, example: Example) -> Answer:
-    spec, values = services.plan.spec.models[target.model or ""], example.target_values()
-    messages = as_messages(templates.render(target.prompt, values) if target.prompt else example.query)
-    if target.system:
-        messages = [{"role": "system", "content": templates.render(target.system, values)}, *messages]
-    reply = (await chat(services, spec, messages, spec.params)).value
-    return Answer(
-        response=reply.text,
-        outputs={"output": reply.text},
-        reasoning=reply.reasoning,
-        refusal=reply.refusal,
-        truncated=reply.truncated,
-        model=reply.model,
-    )
+from evalfleet_worker.calling.services import Services
+from evalfleet_worker.resolvers import resolve_query
+from evalfleet_worker.targets.function import bound_to
+from evalfleet_worker.targets.http import call_http
+from evalfleet_worker.targets.http_request import request_of
+from evalfleet_worker.targets.model import ask_model
+from evalfleet_worker.targets.outputs import answer_from, failed, with_query
+from evalfleet_worker.targets.recorded import recorded_answer
+from evalfleet_worker.targets.storable import storable
 
 
 async def answer_item(services: Services, example: Example) -> Answer:
     """A target that fails gives an answer with an error."""
-    target, started_at, began = services.plan.spec.target, time.time(), time.monotonic()
+    spec, query = services.plan.spec, None
+    if spec.query and (spec.query.function or spec.query.http):
+        apart = Services(services.equipment, services.code, services.hold, "target")  # from the target's own figures
+        try:
+            query = await resolve_query(apart, spec.query, example)
+        except Fault as fault:
+            return failed(fault)
+        example = example.model_copy(update={"query": query})
+    answer = recorded_answer(spec, example) if spec.target.column is not None else await _measured(services, example)
+    answer.query = answer.query or query
+    return answer
+
+
+async def _measured(services: Services, example: Example) -> Answer:
+    started_at, began = time.time(), time.monotonic()
     try:
-        if target.column is not None:
-            return answer_from(example.recorded, target)
-        if target.function is not None:
-            function = services.code.function(target.function)
-            answer = answer_from(plain(await services.run(function, target.timeout, plain(example.inputs))), target)
-        else:
-            answer = await _ask_model(services, target, example)
+        answer = with_query(await _live(services, example), services.plan.spec)
     except (Fault, ValueError) as error:
-        trace = error.traceback if isinstance(error, FunctionFault) else None
-        answer = Answer(outputs={"output": None}, error=str(error), traceback=trace)
+        answer = failed(error)
     answer.started_at, answer.latency = started_at, time.monotonic() - began - services.waited
     answer.input_tokens, answer.output_tokens, answer.cost = services.totals()
-    answer.calls = services.child_calls
+    if calls := [*answer.calls, *services.child_calls]:
+        answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
     return answer
+
+
+async def _live(services: Services, example: Example) -> Answer:
+    spec = services.plan.spec
+    target = spec.target
+    if target.function is not None:
+        value = await services.run(bound_to(services.code.function(target.function), example), target.timeout)
+    elif target.http is not None:
+        request = request_of(target.http, example.target_values())
+        value = await call_http(services, target.http, request, bool(target.response or target.http.response))
+    else:
+        return await ask_model(services, example)
+    return answer_from(storable(value, "the answer"), spec, example)
+
+
+def _storable_calls(calls: list[ChildCall]) -> list[ChildCall]:
+    """A record that is too large loses its texts, and the answer stands."""
+    try:
+        return [ChildCall(**call) for call in storable([dict(call) for call in calls], "the calls")]
+    except Fault:
+        brief = (dict(call) | {"inputs": {}, "outputs": None} for call in calls)
+        return [ChildCall(**storable(call, "a call")) for call in brief]

@@ -1,5 +1,6 @@
 """Tools as a model is told of them."""
 
+import itertools
 import re
 from typing import Any
 
@@ -43,9 +44,9 @@ class Offer:
         taken = {definition.name for definition in definitions}
         for name in (definition.name for definition in definitions):
             sent = stem = re.sub(r"[^-\w]", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+            numbers = itertools.count(2)
             while sent != name and sent in taken:
-                sent = f"{stem[: _LONGEST_NAME - 8]}_{len(taken)}"
-                stem = sent + "_"
+                sent = f"{stem[: _LONGEST_NAME - 8]}_{next(numbers)}"
             taken.add(sent)
             self._sent_names[name] = sent
         self._own_names = {sent: name for name, sent in self._sent_names.items()}

@@ -1,0 +1,50 @@
+"""Takes out of an answer what is not meant to be scored: reasoning, and an assessment of itself."""
+
+import re
+
+from evalfleet_shared.answers import Answer
+from evalfleet_shared.conversation import assistant_text, text_of
+from evalfleet_worker.calling.reasoning import joined, split_reasoning
+from evalfleet_worker.targets.storable import with_texts
+
+ASK_FOR_ASSESSMENT = (
+    "When your answer is complete, say briefly how accurate and complete you think it is, "
+    "between <self_assessment> and </self_assessment>."
+)
+
+_TAGGED = re.compile(r"<self[-_ ]assessment>(.*?)(?:</self[-_ ]assessment>|\Z)", re.IGNORECASE | re.DOTALL)
+_HEADED = re.compile(
+    r"(?:^|(?<=[.!?] ))[#*_ ]{0,8}self[- ](?:assessment|evaluation)[*_ ]{0,3}(?::[*_]{0,2}|\r?$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def split_assessment(text: str) -> tuple[str, str | None]:
+    """The answer, and an assessment that is between tags, or that runs from a heading to the end."""
+    if tagged := _TAGGED.findall(text):
+        return _TAGGED.sub("", text).strip(), joined(*tagged)
+    if headings := list(_HEADED.finditer(text)):
+        answer = text[: headings[-1].start()].rstrip().removesuffix("\n---").rstrip()
+        return answer, joined(text[headings[-1].end() :])
+    return text, None
+
+
+def set_aside(answer: Answer, assesses_itself: bool) -> Answer:
+    """Both are kept in fields of their own, and leave the response, the messages and the outputs."""
+    texts = [text_of(message) for message in answer.messages if message["role"] == "assistant"]
+    is_joined = bool(texts) and answer.response == assistant_text(answer.messages)
+    changes = {}
+    for text in dict.fromkeys(texts if is_joined else [*texts, answer.response]):
+        rest, reasoning = split_reasoning(text)
+        rest, assessment = split_assessment(rest) if assesses_itself else (rest, None)
+        if rest != text:
+            changes[text] = rest
+            answer.reasoning = joined(answer.reasoning, reasoning)
+            answer.self_assessment = joined(answer.self_assessment, assessment)
+    if changes:
+        answer.messages = with_texts(answer.messages, lambda text: changes.get(text, text))
+        if is_joined:
+            changes[answer.response] = assistant_text(answer.messages)
+        answer.outputs = with_texts(answer.outputs, lambda text: changes.get(text, text))
+        answer.response = changes.get(answer.response, answer.response)
+    return answer

@@ -1,0 +1,30 @@
+"""Tells when a stored answer can stand for a new one."""
+
+from evalfleet_shared.examples import Example
+from evalfleet_shared.plain import digest, plain
+from evalfleet_shared.plan import Plan
+from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.targets.http_request import request_of
+from evalfleet_worker.targets.prompting import bare_query, described_tools, opening
+
+
+def answer_fingerprint(plan: Plan, example: Example, repetition: int) -> str | None:
+    """Equal for the same rendered request, endpoint and repetition. None where users' code has a part in the answer."""
+    spec = plan.spec
+    target, source = spec.target, spec.query
+    if target.tools or (source and (source.function or source.http)):
+        return None
+    common = (repetition, target.self_assessment, source and source.output)
+    try:
+        if target.model is not None:
+            model = spec.models[target.model]
+            endpoint = (model.base_url, model.api, model.model, plain(model.params))
+            tools = [definition.model_dump() for definition in described_tools(spec, example)]
+            return digest(*common, *endpoint, opening(target, example), bare_query(spec, example), tools)
+        if (http := target.http) is not None:
+            reading = (target.response or http.response, spec.split == "full", example.query)
+            identity = (http.bearer_env, http.headers_env)  # another key may be another tenant
+            return digest(*common, *reading, *identity, request_of(http, example.target_values()))
+    except (Fault, ValueError):
+        return None
+    return None

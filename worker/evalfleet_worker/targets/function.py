@@ -1,0 +1,38 @@
+"""A user's function as the target."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from evalfleet_shared.examples import Example
+from evalfleet_shared.plain import plain
+from evalfleet_worker.calling.faults import Fault
+
+_NAMES = ("inputs", "metadata", "attachments")
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Those that we fill: one of any name, which gets the inputs, or several by name. Raises Fault."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return []
+    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p for p in named if p.default is p.empty]
+    if not signature.parameters or (required[1:] and any(p.name not in _NAMES for p in required)):
+        raise Fault(f"a target takes one parameter, the dict of inputs, or several named from: {', '.join(_NAMES)}")
+    return required
+
+
+def bound_to(function: Callable[..., Any], example: Example) -> Callable[[], Any]:
+    parameters = parameters_of(function)
+    if len(parameters) > 1:
+        given = {"inputs": example.inputs, "metadata": example.metadata, "attachments": {}}
+        values = [(p, plain(given[p.name])) for p in parameters]
+    elif parameters:
+        values = [(parameters[0], plain(example.inputs))]
+    else:
+        return partial(function, plain(example.inputs))
+    by_place = [value for p, value in values if p.kind is not p.KEYWORD_ONLY]
+    return partial(function, *by_place, **{p.name: value for p, value in values if p.kind is p.KEYWORD_ONLY})

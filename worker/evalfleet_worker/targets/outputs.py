@@ -1,0 +1,72 @@
+"""Finds the answer, and any conversation, in what a function, an endpoint or a column gave."""
+
+from typing import Any
+
+from evalfleet_shared.answers import Answer
+from evalfleet_shared.conversation import (
+    Message,
+    as_messages,
+    assistant_text,
+    calls_in_chat_form,
+    continued,
+    conversation_in,
+    halves,
+)
+from evalfleet_shared.examples import Example
+from evalfleet_shared.plain import as_text, dig
+from evalfleet_shared.spec import ExperimentSpec, TargetSpec
+from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.targets.asides import set_aside
+
+
+def answer_from(value: Any, spec: ExperimentSpec, example: Example) -> Answer:
+    """Raises Fault if the path to the answer leads nowhere."""
+    outputs = value if isinstance(value, dict) else {"output": value}
+    said, answer = _said(value, outputs, spec.target), Answer(outputs=outputs)
+    told = _messages_in(said)
+    if messages := told or _messages_in(outputs.get("messages")):
+        history, answer.messages = halves(continued(example.query, messages), spec.split)
+        answer.history = [] if history == as_messages(example.query) else history
+    answer.response = assistant_text(answer.messages) if told else as_text(said)
+    if not answer.messages and (calls := calls_in_chat_form(outputs.get("tool_calls"))):
+        answer.messages = [{"role": "assistant", "content": None, "tool_calls": calls}]
+    if answer.response and answer.messages and not assistant_text(answer.messages):
+        answer.messages.append({"role": "assistant", "content": answer.response})
+    return set_aside(answer, spec.target.self_assessment)
+
+
+def _said(value: Any, outputs: dict[str, Any], target: TargetSpec) -> Any:
+    if path := target.response or (target.http.response if target.http else None):
+        try:
+            return dig(value if isinstance(value, list) else outputs, path)
+        except LookupError:
+            raise Fault(f"the target's outputs have no {path!r}, only: {', '.join(outputs) or 'nothing'}") from None
+    for key in ("answer", "output"):
+        if key in outputs:
+            return outputs[key]
+    if _messages_in(outputs):
+        return outputs
+    if _messages_in(outputs.get("messages")):
+        return outputs["messages"]
+    others = [inner for key, inner in outputs.items() if key != "tool_calls"]
+    return outputs if others[1:] else next(iter(others), None)
+
+
+def _messages_in(value: object) -> list[Message] | None:
+    return conversation_in([value] if isinstance(value, dict) else value) if isinstance(value, dict | list) else None
+
+
+def with_query(answer: Answer, spec: ExperimentSpec) -> Answer:
+    """Fills in a query that is a part of the target's outputs. Raises Fault if that part is not there."""
+    if spec.query and (path := spec.query.output) is not None:
+        try:
+            query = dig(answer.outputs, path)
+        except LookupError:
+            raise Fault(f"the target's outputs have no {path!r}, the query") from None
+        answer.query = conversation_in(query) or as_text(query)
+    return answer
+
+
+def failed(error: Exception) -> Answer:
+    trace = getattr(error, "traceback", None) or getattr(error.__cause__, "traceback", None)
+    return Answer(outputs={"output": None}, error=str(Fault(str(error))), traceback=trace)
