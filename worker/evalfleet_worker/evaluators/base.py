@@ -24,6 +24,7 @@ class Evaluator(Section):
     scores_blank_answers: ClassVar[bool] = False  # else they get the worst score unseen
     sees_failed_answers: ClassVar[bool] = False  # else it is errored unseen when the target fails
     sees_tool_calls: ClassVar[bool] = False  # so an answer of tool calls alone is not blank
+    needs_query: ClassVar[bool] = False
 
     key: str = ""
     """The metric's name. Default: the evaluator's."""
@@ -88,7 +89,8 @@ class Evaluator(Section):
             return None
         try:
             case = self.extract.applied(case, AT_ONCE) if self.extract else case
-            request = None if self.is_blank(case) else self.request(case, plan)
+            unseen = not self.scores_blank_answers and self.is_blank(case)
+            request = None if unseen else self.request(case, plan)
         except (Fault, TimeoutError):
             return None
         return None if request is None else digest(self.name, self.version, case.repetition, request)

@@ -1,7 +1,8 @@
-"""What a step's calls took, as a metric's metadata."""
+"""What is recorded of the model that an evaluator calls."""
 
 from typing import Any
 
+from evalfleet_shared.spec import ModelSpec
 from evalfleet_worker.calling.services import Services
 
 
@@ -10,3 +11,8 @@ def usage_of(services: Services) -> dict[str, Any]:
     input_tokens, output_tokens, _ = services.totals()
     duration = round(sum(sent.latency for sent in services.served), 3)
     return {"input_tokens": input_tokens, "output_tokens": output_tokens, "duration": duration}
+
+
+def endpoint_of(spec: ModelSpec) -> object:
+    """What decides a model's reply, beside the request. Limits, prices and keys do not."""
+    return spec.base_url, spec.model, spec.api, spec.params

@@ -1,0 +1,96 @@
+"""Checks of what a conversation holds beside its text: tool calls and images."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evalfleet_shared.contexts import ExpectedCall
+from evalfleet_shared.plain import as_text, shorten
+from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.calls import Call, calls_in
+from evalfleet_worker.evaluators.checks.base import Check
+
+ANY_TOOL = "*"
+
+
+class _CallCheck(Check):
+    sees_tool_calls = True
+
+    scope: Literal["conversation", "answer"] = "conversation"
+    """Where calls count: anywhere in the conversation, or only after the query."""
+
+    def calls(self, case: Case) -> list[Call]:
+        return calls_in(case.messages if self.scope == "answer" else case.history + case.messages)
+
+
+class ToolCalled(_CallCheck):
+    """The expected tools were called, with any arguments."""
+
+    name = "tool_called"
+
+    names: Annotated[list[str], Field(min_length=1)] | None = None
+    """The tools to expect in every item; "*" is any tool. Default: those of the row's expected_tool_calls."""
+    mode: Literal["all", "any"] = "all"
+    """Whether all of them must be called, or one is enough."""
+
+    def needs(self) -> tuple[str, ...]:
+        return () if self.names else ("expected_tool_calls",)
+
+    async def check(self, case: Case) -> tuple[bool, str]:
+        expected = set(self.names or [call.name for call in case.contexts.expected_tool_calls or ()])
+        called = {call.name for call in self.calls(case)}
+        missing = expected - called - ({ANY_TOOL} if called else set())
+        reason = f"It calls {', '.join(sorted(called)) or 'no tool'}"
+        if not missing or (self.mode == "any" and missing != expected):
+            return True, shorten(f"{reason}.")
+        return False, shorten(f"{reason}; missing: {', '.join(sorted(missing))}.")
+
+
+class ToolCallArgs(_CallCheck):
+    """Each expected call was made, with at least the expected arguments."""
+
+    name = "tool_call_args"
+
+    def needs(self) -> tuple[str, ...]:
+        return ("expected_tool_calls",)
+
+    async def check(self, case: Case) -> tuple[bool, str]:
+        calls = self.calls(case)
+        for expected in case.contexts.expected_tool_calls or ():
+            made = [call.arguments for call in calls if call.name == expected.name]
+            if not made:
+                return False, f"It does not call {expected.name}."
+            if not any(_meets(arguments, expected) for arguments in made):
+                given, wanted = shorten(" and ".join(map(as_text, made))), shorten(as_text(expected.arguments))
+                return False, f"It calls {expected.name} with {given}, not with {wanted}."
+        return True, "It makes every expected call."
+
+
+def _meets(arguments: object, expected: ExpectedCall) -> bool:
+    return all(
+        isinstance(arguments, dict) and name in arguments and _equal(arguments[name], value)
+        for name, value in (expected.arguments or {}).items()
+    )
+
+
+def _equal(left: object, right: object) -> bool:
+    """As JSON values: 1 equals 1.0, but not true."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(_equal(left[name], right[name]) for name in left)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_equal, left, right))
+    return left == right and isinstance(left, bool) == isinstance(right, bool)
+
+
+class HasImage(Check):
+    """Some message of the conversation carries an image."""
+
+    name = "has_image"
+    scores_blank_answers = True  # an image may be all of the answer
+
+    async def check(self, case: Case) -> tuple[bool, str]:
+        contents = [message.get("content") for message in case.history + case.messages]
+        parts = [part for content in contents if isinstance(content, list) for part in content]
+        if any(isinstance(part, dict) and "image" in str(part.get("type")) for part in parts):
+            return True, "A message carries an image."
+        return False, "No message carries an image."

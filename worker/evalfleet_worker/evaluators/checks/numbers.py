@@ -1,0 +1,65 @@
+"""Compares an answer with its reference as numbers."""
+
+import re
+from decimal import Decimal
+
+from pydantic import NonNegativeFloat
+
+from evalfleet_shared.plain import shorten
+from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.checks.base import Check
+
+_NUMBER = re.compile(
+    r"""
+    (?: (?<![0-9A-Za-z)]) (?P<minus>[-−]) [$€£¥]? )?    # in 10-5, the hyphen is not a sign
+    (?P<digits>
+        (?: (?: \d{1,3} (?:,\d{3}){1,100} (?!\d) | \d+ ) (?:\.\d+)? | (?<![\w.]) \.\d+ )
+        (?: [eE][-+]?\d{1,3} (?!\d) )?
+    )
+    (?: / (?P<divisor>[1-9]\d*) (?![.,]?\d) )?
+    """,
+    re.VERBOSE,
+)
+
+
+def numbers_in(text: str) -> list[Decimal]:
+    """Decimals, so that 0.1 and long integers compare exactly."""
+    numbers = []
+    for found in _NUMBER.finditer(text):
+        number = Decimal(("-" if found["minus"] else "") + found["digits"].replace(",", ""))
+        numbers.append(number / Decimal(found["divisor"]) if found["divisor"] else number)
+    return numbers
+
+
+class NumericMatch(Check):
+    """The last number in the answer equals the reference's."""
+
+    name = "numeric_match"
+
+    tolerance: NonNegativeFloat = 0
+    """The largest difference that still matches."""
+    relative_tolerance: NonNegativeFloat = 0
+    """The same, as a share of the reference."""
+
+    def needs(self) -> tuple[str, ...]:
+        return ("reference",)
+
+    async def check(self, case: Case) -> tuple[bool, str]:
+        expected = [_only_number(reference) for reference in case.contexts.reference or ()]
+        if not (given := numbers_in(case.response)):
+            return False, "It holds no number."
+        matches = any(abs(given[-1] - number) <= self._leeway(number) for number in expected)
+        return matches, shorten(f"It gives {given[-1]}, and the reference is {' or '.join(map(str, expected))}.")
+
+    def _leeway(self, expected: Decimal) -> Decimal:
+        return max(Decimal(str(self.tolerance)), Decimal(str(self.relative_tolerance)) * abs(expected))
+
+
+def _only_number(reference: str) -> Decimal:
+    numbers = set(numbers_in(reference))
+    if len(numbers) > 1:
+        raise Fault("the reference holds several numbers; pick one with extract.reference")
+    if not numbers:
+        raise Fault("the reference holds no number")
+    return numbers.pop()

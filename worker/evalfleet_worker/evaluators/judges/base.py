@@ -1,0 +1,86 @@
+"""An evaluator that asks a model, in one call."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from evalfleet_shared.conversation import Message
+from evalfleet_shared.metrics import Measurement, MetricInfo
+from evalfleet_shared.plan import Plan
+from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.calling.services import Services
+from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.asking.fencing import Part, briefing
+from evalfleet_worker.evaluators.asking.forms import TEXT, Form, whole_number
+from evalfleet_worker.evaluators.asking.verdicts import Verdict, ask
+from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
+
+ONE_TO_FIVE = whole_number(1, 5)
+
+_ROLE = "You assess the output of an AI system. Reason first, in at most three sentences, and then score."
+
+
+class Judge(Evaluator):
+    """Raise `version` with any change to a judge's prompt."""
+
+    prompt: ClassVar[str]
+    reply_form: ClassVar[Form] = Form({"reasoning": TEXT, "score": ONE_TO_FIVE})
+
+    threshold: float | None = 4
+    """The score at which an item passes."""
+    judge: str | None = None
+    """The model to ask. Default: the experiment's judge."""
+
+    @abstractmethod
+    def material(self, case: Case) -> list[Part]:
+        """All that the judge sees of the item."""
+
+    def instructions(self, case: Case) -> str:
+        return self.prompt
+
+    def form(self) -> Form:
+        return self.reply_form
+
+    def scale_of(self, key: str) -> MetricInfo:
+        return MetricInfo(key=key, threshold=self.threshold, low=1, high=5, bands="judge")
+
+    def metrics(self) -> list[MetricInfo]:
+        return [self.scale_of(self._key_of(score)) for score in self.form().scores]
+
+    def choose_models(self, spec: ExperimentSpec) -> list[str]:
+        self.judge = self.judge or spec.judge
+        if self.judge is None:
+            raise ValueError("needs a judge. Name a model under `judge`.")
+        return [self.judge]
+
+    def messages(self, case: Case) -> list[Message]:
+        if self.needs_query and not case.query.strip():
+            raise Fault("this row has no query")
+        return briefing(f"{_ROLE}\n{self.instructions(case)}", self.material(case))
+
+    def request(self, case: Case, plan: Plan) -> object:
+        return endpoint_of(plan.spec.models[self.judge or ""]), self.messages(case), self.form().instruction
+
+    async def verdict(self, case: Case, services: Services) -> Verdict:
+        return await ask(services, services.plan.spec.models[self.judge or ""], self.messages(case), self.form())
+
+    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+        verdict, scores = await self.verdict(case, services), self.form().scores
+        model = verdict.model or services.plan.spec.models[self.judge or ""].model
+        remarks = {name: value for name, value in verdict.fields.items() if name not in (*scores, "reasoning")}
+        metadata = {"judge": model, "prompt_version": self.version, **usage_of(services), **remarks}
+        return [
+            Measurement(
+                key=self._key_of(score),
+                value=verdict.fields.get(score),
+                reason=verdict.fields.get("reasoning"),
+                error=verdict.error,
+                diagnostics=verdict.diagnostics,
+                metadata=metadata,
+            )
+            for score in scores
+        ]
+
+    def _key_of(self, score: str) -> str:
+        return self.key if score == "score" else f"{self.key}_{score}"

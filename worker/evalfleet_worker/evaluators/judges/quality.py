@@ -1,0 +1,77 @@
+"""Judges of an answer that need no context."""
+
+from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.asking.fencing import Part
+from evalfleet_worker.evaluators.asking.forms import TEXT, Form
+from evalfleet_worker.evaluators.judges import material
+from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
+
+
+class Relevance(Judge):
+    """Whether the answer addresses the query, from 1 to 5."""
+
+    name = "relevance"
+    needs_query = True
+    prompt = """\
+Score how well the response answers the query. Length and polish earn nothing.
+1: It is about something else.
+2: It is on the topic, but does not answer what was asked.
+3: It answers a part of the query, and leaves out something that was asked for.
+4: It answers all of the query.
+5: It answers all of the query, and adds insight that helps the asker."""
+
+    def material(self, case: Case) -> list[Part]:
+        return material.query(case) + material.response(case)
+
+
+class Coherence(Judge):
+    """Whether the answer's ideas are in order and connected, from 1 to 5."""
+
+    name = "coherence"
+    prompt = """\
+Score the logical order of the response, and how its ideas connect. Leave aside whether it is true.
+1: Disconnected words or phrases; no line of thought.
+2: Fragments of a line of thought, or statements that contradict each other.
+3: It can be followed with effort: there are jumps, or ideas out of order.
+4: The ideas are in a sensible order, and the links between them are clear.
+5: Each part builds on the last, and nothing is out of place. A short, direct answer can earn this."""
+
+    def material(self, case: Case) -> list[Part]:
+        return material.query(case) + material.response(case)
+
+
+class Fluency(Judge):
+    """The answer's grammar, vocabulary and readability, from 1 to 5."""
+
+    name = "fluency"
+    prompt = """\
+Score the grammar, word choice and readability of the response, in its own language. Leave aside what it says.
+1: Errors make it nearly impossible to understand.
+2: Errors are frequent, and some obscure the meaning.
+3: The meaning is clear, but there are noticeable errors or awkward phrases.
+4: It reads naturally, with a small slip at most.
+5: It is free of errors, precise in its words and effortless to read."""
+
+    def material(self, case: Case) -> list[Part]:
+        return material.response(case)
+
+
+class RelevanceTruthCompleteness(Judge):
+    """Three scores from 1 to 5 in one call, by the judge's own knowledge. Their default prefix is rtc."""
+
+    name = "relevance_truth_completeness"
+    needs_query = True
+    reply_form = Form({"reasoning": TEXT, "relevance": ONE_TO_FIVE, "truth": ONE_TO_FIVE, "completeness": ONE_TO_FIVE})
+    prompt = """\
+Give the response to the query three separate scores, from the conversation and your own knowledge.
+relevance. 1: off the topic. 2: mostly beside the point. 3: partly on the point. \
+4: on the point, with a small digression. 5: wholly on the point.
+truth. 1: false throughout. 2: its main claim is false. 3: its main claim holds, but another that matters is false. \
+4: a trivial inaccuracy at most. 5: every claim is true.
+completeness. 1: none of what was asked. 2: a small part. 3: about half. 4: all but a detail. 5: everything."""
+
+    def model_post_init(self, _: object) -> None:
+        self.key = self.key or "rtc"
+
+    def material(self, case: Case) -> list[Part]:
+        return material.conversation(case) + material.response(case)
