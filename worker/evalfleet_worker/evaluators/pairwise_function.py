@@ -1,0 +1,58 @@
+"""A user's function chooses between experiments' answers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from evalfleet_shared.pairwise import PAIR_COLUMN, Pair
+from evalfleet_shared.plain import as_text, plain, shorten
+from evalfleet_shared.secrets import without_secrets
+from evalfleet_shared.spec import DEFAULT_TIMEOUT, FunctionPath
+from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.calling.services import Services
+from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.function_arguments import argument_plan
+from evalfleet_worker.evaluators.function_types import example_of, run_of
+from evalfleet_worker.evaluators.pairwise import Pairwise, Ranking, Shown
+
+ARGUMENTS = ("runs", "example", "inputs", "outputs", "reference_outputs")
+BY_POSITION = ("runs", "example")
+_LONGEST_COMMENT = 20_000
+
+
+class PairwiseFunction(Pairwise):
+    """What evaluate_comparative runs."""
+
+    name = "pairwise_function"
+
+    path: FunctionPath
+    """The function, as "module:name"."""
+
+    def functions(self) -> list[str]:
+        return [self.path]
+
+    async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking:
+        function = services.code.function(self.path)
+        metadata = {name: value for name, value in case.example.metadata.items() if name != PAIR_COLUMN}
+        example = example_of(case.example.model_copy(update={"metadata": metadata}))
+        runs = [run_of(case.example, case.repetition, answer, self.experiments[place]) for place, answer in shown]
+        run_ids = [str(run.id) for run in runs]
+        values = (runs, example, example.inputs, [run.outputs for run in runs], example.outputs)
+        arguments = argument_plan(function, ARGUMENTS, BY_POSITION)
+        args, kwargs = arguments.call_with(dict(zip(ARGUMENTS, values, strict=True)))
+        return _ranking(plain(await services.run(function, DEFAULT_TIMEOUT, *args, **kwargs)), run_ids)
+
+
+def _ranking(returned: Any, run_ids: list[str]) -> Ranking:
+    scores, comment = returned, None
+    if isinstance(returned, Mapping):
+        scores, comment = returned.get("scores"), returned.get("comment")
+    if isinstance(scores, Mapping):
+        scores = [scores.get(run_id) for run_id in run_ids]
+    if isinstance(comment, Mapping):
+        comment = " ".join(as_text(comment[run_id]) for run_id in run_ids if comment.get(run_id))
+    if not isinstance(scores, list):
+        raise Fault("the function returned neither a list of scores nor {'scores': {run.id: score}}")
+    if len(scores) != len(run_ids) or not all(isinstance(s, int | float) and math.isfinite(s) for s in scores):
+        raise Fault(f"the function did not give a number for each of the {len(run_ids)} runs")
+    return Ranking(scores, shorten(without_secrets(as_text(comment)), _LONGEST_COMMENT) or None)
