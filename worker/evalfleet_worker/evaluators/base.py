@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
+from evalfleet_shared.conversation import tool_calls_in
 from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
 from evalfleet_shared.plain import digest, shorten
 from evalfleet_shared.plan import Plan, Step
@@ -41,11 +42,6 @@ class Evaluator(Section):
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
         self.settle()
-        for info in self.metrics() if self.threshold is not None else ():
-            if self.threshold is None or info.low is None or info.high is None:
-                continue
-            if not info.low <= self.threshold <= info.high:
-                raise ValueError(f"its threshold should be on its scale, from {info.low:g} to {info.high:g}")
         return self
 
     def settle(self) -> None:
@@ -111,11 +107,10 @@ class Evaluator(Section):
 
     def is_blank(self, case: Case) -> bool:
         """Whether the answer gives it nothing to score."""
-        if self.sees_tool_calls and not (self.extract and self.extract.response):
-            calls_a_tool = any(message.get("tool_calls") for message in case.messages)
-        else:
-            calls_a_tool = False
-        return bool(case.answer.refusal) or not (case.response.strip() or calls_a_tool)
+        if case.answer.refusal or case.response.strip():
+            return bool(case.answer.refusal)
+        needs_text = not self.sees_tool_calls or (self.extract and self.extract.response)
+        return bool(needs_text or not tool_calls_in(case.messages))
 
     async def evaluate(self, case: Case, services: Services) -> list[Measurement]:
         if self.extract is None:

@@ -1,18 +1,21 @@
 """Calls a judge in the dialect of its server, which a worker remembers for as long as it runs."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from evalfleet_shared.conversation import Message
 from evalfleet_shared.logs import log
 from evalfleet_shared.spec import ModelSpec
-from evalfleet_worker.calling.chat import Reply, chat
 from evalfleet_worker.calling.clients import Clients
 from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.calling.services import Sent, Services
+from evalfleet_worker.calling.services import Services
 from evalfleet_worker.evaluators.asking.dialects import Dialect
 from evalfleet_worker.evaluators.asking.forms import Form
+
+T = TypeVar("T")
 
 _TICK = 0.05
 _TICKS_FOR_A_REFUSAL = 12  # refusals come at once, so a call that has lasted this long was accepted
@@ -33,9 +36,9 @@ class Server:
         spec: ModelSpec,
         messages: list[Message],
         form: Form | None,
+        send: Callable[[Services, ModelSpec, list[Message], dict[str, Any]], Awaitable[T]],
         more_room: bool = False,
-        **extra: object,
-    ) -> Sent[Reply]:
+    ) -> T:
         """The first call goes ahead alone, or every item in flight would spend quota on the same refusals."""
         watch = None
         if not self._scouted:
@@ -47,9 +50,9 @@ class Server:
         try:
             while True:
                 tried = self.dialect
-                params = tried.params(form, spec.params, more_room) | extra
+                params = tried.params(form, spec.params, more_room)
                 try:
-                    return await chat(services, spec, tried.messages(messages), params)
+                    return await send(services, spec, tried.messages(messages), params)
                 except Fault as fault:
                     if (plainer := tried.without_cause_of(fault, spec.params)) is None:
                         raise

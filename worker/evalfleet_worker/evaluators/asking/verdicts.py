@@ -7,7 +7,7 @@ from evalfleet_shared.conversation import Message, text_of
 from evalfleet_shared.metrics import Diagnostic
 from evalfleet_shared.plain import shorten
 from evalfleet_shared.spec import ModelSpec
-from evalfleet_worker.calling.chat import Reply
+from evalfleet_worker.calling.chat import Reply, chat
 from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.evaluators.asking.forms import Form, Unusable
@@ -41,15 +41,15 @@ class Verdict:
         return self.error is None
 
 
-def with_form(messages: list[Message], form: Form) -> list[Message]:
+def with_form(messages: list[Message], form: Form, *advice: str) -> list[Message]:
     first, *rest = messages
-    return [{**first, "content": f"{text_of(first)}\n{form.instruction}"}, *rest]
+    return [{**first, "content": "\n".join([text_of(first), *advice, form.instruction])}, *rest]
 
 
 async def ask(services: Services, spec: ModelSpec, messages: list[Message], form: Form) -> Verdict:
     """`messages` come from `briefing`. Raises Fault if the first call fails."""
     server, verdict, messages = server_of(services, spec), Verdict(), with_form(messages, form)
-    first = (await server.call(services, spec, messages, form)).value
+    first = (await server.call(services, spec, messages, form, chat)).value
     if verdict.take(first, form, messages):
         return verdict
     *earlier, last = messages
@@ -57,7 +57,7 @@ async def ask(services: Services, spec: ModelSpec, messages: list[Message], form
     reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {form.instruction}"
     again = [*earlier, {**last, "content": f"{text_of(last)}\n{reminder}"}]
     try:
-        second = (await server.call(services, spec, again, form, more_room=first.truncated)).value
+        second = (await server.call(services, spec, again, form, chat, more_room=first.truncated)).value
     except Fault as fault:
         verdict.note(f"Asking again failed: {fault}")
         return verdict

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from evalfleet_shared.metrics import Measurement, MetricInfo
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 
 
-class Check(Evaluator):
+class Check(BuiltIn):
     @abstractmethod
     async def check(self, case: Case) -> tuple[bool, str]:
         """Whether the case passes, and why."""

@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from evalfleet_shared.contexts import ExpectedCall
+from evalfleet_shared.conversation import ToolCall, tool_calls_in
 from evalfleet_shared.plain import as_text, shorten
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.calls import Call, calls_in
 from evalfleet_worker.evaluators.checks.base import Check
 
 ANY_TOOL = "*"
@@ -19,8 +18,8 @@ class _CallCheck(Check):
     scope: Literal["conversation", "answer"] = "conversation"
     """Where calls count: anywhere in the conversation, or only after the query."""
 
-    def calls(self, case: Case) -> list[Call]:
-        return calls_in(case.messages if self.scope == "answer" else case.history + case.messages)
+    def calls(self, case: Case) -> list[ToolCall]:
+        return tool_calls_in(case.messages if self.scope == "answer" else case.history + case.messages)
 
 
 class ToolCalled(_CallCheck):
@@ -57,29 +56,14 @@ class ToolCallArgs(_CallCheck):
     async def check(self, case: Case) -> tuple[bool, str]:
         calls = self.calls(case)
         for expected in case.contexts.expected_tool_calls or ():
-            made = [call.arguments for call in calls if call.name == expected.name]
+            made = [call for call in calls if call.name == expected.name]
             if not made:
                 return False, f"It does not call {expected.name}."
-            if not any(_meets(arguments, expected) for arguments in made):
-                given, wanted = shorten(" and ".join(map(as_text, made))), shorten(as_text(expected.arguments))
-                return False, f"It calls {expected.name} with {given}, not with {wanted}."
+            if not any(map(expected.met_by, made)):
+                given = " and ".join(as_text(call.arguments) or "arguments that are not JSON" for call in made)
+                wanted = as_text((expected.arguments or {}) | (expected.one_of or {}))
+                return False, f"It calls {expected.name} with {shorten(given)}, not with {shorten(wanted)}."
         return True, "It makes every expected call."
-
-
-def _meets(arguments: object, expected: ExpectedCall) -> bool:
-    return all(
-        isinstance(arguments, dict) and name in arguments and _equal(arguments[name], value)
-        for name, value in (expected.arguments or {}).items()
-    )
-
-
-def _equal(left: object, right: object) -> bool:
-    """As JSON values: 1 equals 1.0, but not true."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(_equal(left[name], right[name]) for name in left)
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_equal, left, right))
-    return left == right and isinstance(left, bool) == isinstance(right, bool)
 
 
 class HasImage(Check):

@@ -11,7 +11,7 @@ from evalfleet_shared.metrics import Measurement, MetricInfo
 from evalfleet_shared.plain import shorten
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.checks.base import Check
 from evalfleet_worker.evaluators.patterns import Pattern, first_match, within_timeout
 
@@ -78,7 +78,7 @@ class Contains(Check):
         return False, f"It lacks {shorten(' or '.join(map(repr, wanted)))}."
 
 
-class Keywords(Evaluator):
+class Keywords(BuiltIn):
     """The share of the keywords that the answer contains, from 0 to 1."""
 
     name = "keywords"

@@ -1,12 +1,12 @@
 """Judges of what an agent did: its turns, its tool calls and their results."""
 
+from evalfleet_shared.conversation import tool_calls_in
 from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.plan import Plan
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.asking.fencing import Part
 from evalfleet_worker.evaluators.asking.forms import TEXT, YES_OR_NO, Form
-from evalfleet_worker.evaluators.calls import calls_in
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
 
@@ -15,7 +15,7 @@ _INTENT_FINDINGS = ("conversation_has_intent", "correct_intent_detected", "inten
 
 def _undefined_tools(case: Case) -> str:
     defined = {tool.name for tool in case.contexts.tools or ()}
-    return ", ".join(sorted({call.name for call in calls_in(case.messages)} - defined))
+    return ", ".join(sorted({call.name for call in tool_calls_in(case.messages)} - defined))
 
 
 class _AgentJudge(Judge):

@@ -13,7 +13,7 @@ from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.asking.fencing import Part, briefing
 from evalfleet_worker.evaluators.asking.forms import TEXT, Form, whole_number
 from evalfleet_worker.evaluators.asking.verdicts import Verdict, ask
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
 
 ONE_TO_FIVE = whole_number(1, 5)
@@ -21,7 +21,7 @@ ONE_TO_FIVE = whole_number(1, 5)
 _ROLE = "You assess the output of an AI system. Reason first, in at most three sentences, and then score."
 
 
-class Judge(Evaluator):
+class Judge(BuiltIn):
     """Raise `version` with any change to a judge's prompt."""
 
     prompt: ClassVar[str]
@@ -54,10 +54,10 @@ class Judge(Evaluator):
             raise ValueError("needs a judge. Name a model under `judge`.")
         return [self.judge]
 
-    def messages(self, case: Case) -> list[Message]:
+    def messages(self, case: Case, *more: Part) -> list[Message]:
         if self.needs_query and not case.query.strip():
             raise Fault("this row has no query")
-        return briefing(f"{_ROLE}\n{self.instructions(case)}", self.material(case))
+        return briefing(f"{_ROLE}\n{self.instructions(case)}", [*self.material(case), *more])
 
     def request(self, case: Case, plan: Plan) -> object:
         return endpoint_of(plan.spec.models[self.judge or ""]), self.messages(case), self.form().instruction

@@ -1,12 +1,21 @@
 """A judge that the user supplies with contexts, and with tools to check facts."""
 
-from evalfleet_shared.contexts import BUILT_IN_CONTEXTS
+from functools import partial
+
+from pydantic import PositiveInt
+
+from evalfleet_shared.contexts import ANY_CONTEXT, BUILT_IN_CONTEXTS
+from evalfleet_shared.plain import as_text
 from evalfleet_shared.plan import Plan
 from evalfleet_shared.spec import ExperimentSpec, FunctionPath
+from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.asking.fencing import Part
+from evalfleet_worker.evaluators.asking.servers import server_of
+from evalfleet_worker.evaluators.asking.verdicts import Verdict, ask, with_form
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
+from evalfleet_worker.targets.tools import converse
 
 
 class InformedJudge(Judge):
@@ -18,10 +27,12 @@ class InformedJudge(Judge):
     """Contexts that it is shown where a row has them. Default: reference, grounding and those that you named."""
     tools: list[FunctionPath] = []
     """Functions, as "module:name", that the judge may call to check facts."""
+    max_turns: PositiveInt = 4
+    """How many times a judge with tools is called before it must give its verdict."""
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
         if self.uses is None:
-            named = [name for name in spec.contexts if name not in (*BUILT_IN_CONTEXTS, "*")]
+            named = [name for name in spec.contexts if name not in (*BUILT_IN_CONTEXTS, ANY_CONTEXT)]
             self.uses = ["reference", "grounding", *named]
         return super().choose_models(spec)
 
@@ -45,3 +56,20 @@ class InformedJudge(Judge):
 
     def request(self, case: Case, plan: Plan) -> object:
         return None if self.tools else super().request(case, plan)
+
+    async def verdict(self, case: Case, services: Services) -> Verdict:
+        if not self.tools:
+            return await super().verdict(case, services)
+        spec, form, verdict = services.plan.spec.models[self.judge or ""], self.form(), Verdict()
+        messages = with_form(self.messages(case), form, "Check facts with your tools first, where they can help.")
+        # With no schema, since on many servers one keeps the model from calling tools.
+        with_tools = partial(converse, tools=self.tools, max_turns=self.max_turns)
+        exchange = await server_of(services, spec).call(services, spec, messages, None, with_tools)
+        for call in exchange.calls:
+            verdict.note(f"The judge called {call.name} with {as_text(call.inputs)}: {as_text(call.outputs)}")
+        if not exchange.unfinished and verdict.take(exchange.reply, form, messages + exchange.messages):
+            return verdict
+        findings = material.transcript("your_fact_checks", exchange.messages[:-1])
+        final = await ask(services, spec, self.messages(case, *findings), form)
+        final.diagnostics[:0] = verdict.diagnostics
+        return final

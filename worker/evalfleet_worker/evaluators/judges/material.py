@@ -1,10 +1,9 @@
 """The parts of an item, as a judge is shown them."""
 
-from evalfleet_shared.conversation import Message, text_of
+from evalfleet_shared.conversation import Message, calls_in_chat_form, text_of, tool_calls_in
 from evalfleet_shared.plain import as_text
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.asking.fencing import Part
-from evalfleet_worker.evaluators.calls import calls_in
 
 
 def query(case: Case) -> list[Part]:
@@ -35,9 +34,9 @@ def conversation(case: Case) -> list[Part]:
 def actions(case: Case) -> list[Part]:
     """The response, and any turns, tool calls and results that led to it."""
     steps = case.messages
-    if len(steps) == 1 and not calls_in(steps):
+    if len(steps) == 1 and not tool_calls_in(steps):
         return response(case)
-    if text_of(steps[-1]) == case.response and not calls_in(steps[-1:]):
+    if text_of(steps[-1]) == case.response and not tool_calls_in(steps[-1:]):
         steps = steps[:-1]
     return transcript("steps", steps) + response(case)
 
@@ -49,6 +48,6 @@ def transcript(name: str, messages: list[Message]) -> list[Part]:
 
 def _essence(message: Message) -> Message:
     """Without call ids, which differ between equal answers."""
-    calls = [call._asdict() for call in calls_in([message])]
+    calls = [call["function"] for call in calls_in_chat_form(message.get("tool_calls"))]
     told = {"role": message["role"], "name": message.get("name"), "content": text_of(message), "tool_calls": calls}
     return {name: value for name, value in told.items() if value}

@@ -14,7 +14,7 @@ from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.calling.models import post
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
 
 Vector = list[float]
@@ -43,7 +43,7 @@ def _vectors(count: int, reply: dict[str, Any]) -> list[Vector]:
     return vectors
 
 
-class _Embedded(Evaluator):
+class _Embedded(BuiltIn):
     embedder: str | None = None
     """The embedding model. Default: the experiment's embedder."""
 

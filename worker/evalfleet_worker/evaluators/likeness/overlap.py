@@ -8,7 +8,7 @@ from typing import Literal
 from evalfleet_shared.metrics import Measurement, MetricInfo
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.likeness.tokens import ngrams, tokens_of
 
 _ORDERS = (1, 2, 3, 4)
@@ -34,7 +34,7 @@ def smoothed_bleu(response: list[str], references: list[list[str]]) -> float:
     return math.exp(log_precision + min(0, 1 - closest / length))
 
 
-class _Overlap(Evaluator):
+class _Overlap(BuiltIn):
     threshold: float | None = 0.5
     """The score, from 0 to 1, at which an item passes."""
     variant: Literal["meai"] | None = None

@@ -6,12 +6,12 @@ from evalfleet_shared.metrics import Measurement, MetricInfo
 from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 
 MOST_CHARACTER_PAIRS = 10**9  # the work grows with the product of the lengths, and holds up the whole worker
 
 
-class _Edits(Evaluator):
+class _Edits(BuiltIn):
     distance: Literal["jaro_winkler", "jaro", "levenshtein", "damerau_levenshtein", "hamming", "indel"] = "jaro_winkler"
     """Which of rapidfuzz's distances to use."""
 

@@ -14,7 +14,7 @@ from evalfleet_shared.metrics import CorpusSpec, Measurement, MetricInfo
 from evalfleet_shared.spec import ExperimentSpec
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.likeness.overlap import smoothed_bleu
 from evalfleet_worker.evaluators.likeness.tokens import UNSPACED, tokens_of
 
@@ -36,7 +36,7 @@ def tokenizer_for(references: Iterable[str]) -> Tokenizer:
     return "char" if counts["other"] * 10 > unspaced else "zh"
 
 
-class _Sacrebleu(Evaluator):
+class _Sacrebleu(BuiltIn):
     scores_blank_answers = True  # their references' lengths count in the corpus score
 
     threshold: float | None = 0.5
