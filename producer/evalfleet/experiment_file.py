@@ -1,9 +1,7 @@
 """Reads an experiment file: YAML, then `--set`, then `${VAR}`."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,87 +9,63 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from evalfleet_shared import spec as sections
-from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in
+from evalfleet.configuration.overrides import apply_override
+from evalfleet.configuration.variables import expanded
+from evalfleet.configuration.yaml_loader import Loader, refusing_bad_yaml
+from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, unreadable
 from evalfleet_shared.plain import plain
-from evalfleet_shared.secrets import SECRET_NAME
 from evalfleet_shared.spec import ExperimentSpec
 
 MAX_FILE_BYTES = 2**20
-MAX_VALUES = 100_000  # aliases can make a small file stand for a vast one
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_KEYS = {
-    name
-    for kind in vars(sections).values()
-    for name in (kind.model_fields if isinstance(kind, type) and issubclass(kind, sections.Section) else ())
-}
+_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
+_NULL_IS_MEANT = ("params", "metadata", "body", "value", "evaluators")
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.2's plain values: `no`, `1:30`, `007` and dates stay text, and `1e-3` is a number."""
+@dataclass(frozen=True)
+class Places:
+    """Where each key was written."""
 
-    yaml_implicit_resolvers = {}  # noqa: RUF012
+    path: Path
+    root: yaml.Node
+    overridden: tuple[KeyPath, ...]
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    def of(self, key: KeyPath) -> str:
+        if any(_is_within(key, other) for other in self.overridden):
+            return "--set"
+        node, line = self.root, self.root.start_mark.line
+        for part in key:
+            if isinstance(node, yaml.MappingNode):
+                for name, value in node.value:
+                    if name.value == part:
+                        line, node = name.start_mark.line, value
+            elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+                node = node.value[part]
+                line = node.start_mark.line
+        return f"{self.path}:{line + 1}"
 
-
-for _tag, _pattern in {
-    "null": "~|null|Null|NULL|",
-    "bool": "true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
-    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
-    "merge": "<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            located = (p if p.where or not p.key else replace(p, where=self.of(p.key)) for p in refusal.problems)
+            raise Refused(*located) from None
 
 
 @dataclass(frozen=True)
 class ExperimentFile:
     path: Path
     spec: ExperimentSpec
-    root: yaml.Node
+    places: Places
 
     @property
     def folder(self) -> Path:
         return self.path.parent
 
-    @contextmanager
-    def locating(self) -> Iterator[None]:
+    def locating(self) -> AbstractContextManager[None]:
         """Gives the problems that are raised inside their place in this file."""
-        with _locating(self.path, self.root):
-            yield
-
-
-@contextmanager
-def _locating(path: Path, root: yaml.Node) -> Iterator[None]:
-    try:
-        yield
-    except Refused as refusal:
-        located = [
-            p if p.where or not p.key else replace(p, where=f"{path}:{_line(root, p.key)}") for p in refusal.problems
-        ]
-        raise Refused(*located) from None
-
-
-def _line(node: yaml.Node, key: KeyPath) -> int:
-    line = node.start_mark.line
-    for part in key:
-        if isinstance(node, yaml.MappingNode) and (pair := next((p for p in node.value if p[0].value == part), None)):
-            line, node = pair[0].start_mark.line, pair[1]
-        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
-            node = node.value[part]
-            line = node.start_mark.line
-    return line + 1
+        return self.places.locating()
 
 
 def parse_spec(values: dict[str, Any]) -> ExperimentSpec:
@@ -99,120 +73,67 @@ def parse_spec(values: dict[str, Any]) -> ExperimentSpec:
     try:
         return ExperimentSpec.model_validate(values)
     except ValidationError as error:
-        raise Refused(*problems_in(error, sorted(_KEYS))) from None
+        raise Refused(*problems_in(error, ExperimentSpec)) from None
 
 
 def load(path: Path, overrides: Sequence[str] = ()) -> ExperimentFile:
+    """Raises Refused, with every problem that the file alone shows."""
     root, values = _read(path)
-    with _locating(path, root):
-        for override in overrides:
-            _override(values, override)
+    places = Places(path, root, tuple(apply_override(values, override) for override in overrides))
+    with places.locating():
         problems: list[Problem] = []
-        values = _expanded(values, (), problems)
+        values = _without_nulls(expanded(_plain(values, path), problems))
+        try:
+            spec = parse_spec({"name": path.stem, **values})
+        except Refused as refusal:
+            unfilled = [problem.key for problem in problems]
+            problems += [p for p in refusal.problems if not any(_is_within(key, p.key) for key in unfilled)]
         if problems:
             raise Refused(*problems)
-        values = {key: value for key, value in values.items() if value is not None}
-        return ExperimentFile(path, parse_spec({"name": path.stem, **values}), root)
+        return ExperimentFile(path, spec, places)
 
 
 def _read(path: Path) -> tuple[yaml.Node, dict[str, Any]]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise Refused(Problem("is larger than 1 MiB.", "Is it the dataset? Give the experiment file.", str(path)))
-        loader = _Loader(content)
-        root = loader.get_single_node()
-        if not isinstance(root, yaml.MappingNode):
-            raise Refused(
-                Problem("is not an experiment file.", "`evalfleet init` writes one to start from.", str(path))
-            )
-        _count_values(root, path)
-        return root, plain(loader.construct_document(root))
     except OSError as error:
-        raise Refused(Problem(f"cannot be read ({error.strerror}).", where=str(path))) from None
-    except yaml.MarkedYAMLError as error:
-        where = f"{path}:{error.problem_mark.line + 1}" if error.problem_mark else str(path)
-        fix = "Indent with spaces, and quote a value that holds `: ` or starts with `{{`."
-        raise Refused(Problem(f"is not valid YAML: {error.problem}.", fix, where)) from None
-    except yaml.YAMLError:
-        raise Refused(Problem("is not UTF-8 text.", "Save it as UTF-8.", str(path))) from None
-    except Refused:
-        raise
-    except (ValueError, RecursionError):
-        raise Refused(Problem("is nested too deeply, or holds a malformed value.", where=str(path))) from None
+        raise Refused(unreadable(path, error)) from None
+    fix = "An experiment file names a dataset, a target and evaluators. `evalfleet init` writes one."
+    if path.suffix.lower() in _DATA_SUFFIXES:
+        raise Refused(Problem("is a dataset, not an experiment file.", fix, str(path)))
+    if len(content) > MAX_FILE_BYTES:
+        raise Refused(Problem(f"is larger than {MAX_FILE_BYTES >> 20} MiB.", fix, str(path)))
+    with refusing_bad_yaml(str(path)):
+        loader = Loader(content, str(path))
+        nodes = [loader.take_node() for _ in loader.documents()]
+        roots = [node for node in nodes if node.value != ""]
+        if len(roots) > 1:
+            where = f"{path}:{roots[1].start_mark.line + 1}"
+            raise Refused(Problem("a second YAML document starts here.", "Give each experiment its own file.", where))
+        if not roots or not isinstance(roots[0], yaml.MappingNode):
+            raise Refused(Problem("is not an experiment file.", fix, str(path)))
+        return roots[0], _plain(loader.construct_document(roots[0]), path)
 
 
-def _count_values(root: yaml.Node, path: Path) -> None:
-    nodes = [root]
-    for node in nodes:
-        if isinstance(node, yaml.CollectionNode):
-            nodes += [part[1] if isinstance(part, tuple) else part for part in node.value]
-        if len(nodes) > MAX_VALUES:
-            raise Refused(Problem(f"holds more than {MAX_VALUES:,} values.", where=str(path)))
-
-
-def _override(values: dict[str, Any], override: str) -> None:
-    dotted, equals, text = override.partition("=")
-    if not equals or not dotted:
-        raise Refused(Problem("--set needs a key and a value.", "Write it as --set models.small.rpm=100."))
+def _plain(values: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A copy, so that overriding a key leaves its aliases alone."""
     try:
-        value = plain(yaml.load(text, _Loader))
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise Refused(Problem(f"--set {dotted}: the value is not valid YAML.", "Put it in quotes.")) from None
-    holder: Any = values
-    parts = dotted.split(".")
-    while True:
-        part: Any = parts.pop(0)
-        if isinstance(holder, list):
-            if not part.isdecimal() or int(part) >= len(holder):
-                raise Refused(Problem(f"--set {dotted}: that list has no entry {part!r}.", "Entries count from 0."))
-            part = int(part)
-        else:
-            while parts and part not in holder and any(key.startswith(f"{part}.") for key in holder):
-                part += f".{parts.pop(0)}"  # a key with a dot of its own, as models' names have
-        if not parts:
-            holder[part] = value
-            return
-        inner = holder[part] if isinstance(holder, list) else holder.get(part)
-        if not isinstance(inner, dict | list):
-            holder[part] = _long_form(dotted, inner)
-        holder = holder[part]
+        return plain(values)  # type: ignore[no-any-return]
+    except ValueError as error:
+        raise Refused(Problem(f"{error}.", where=str(path))) from None
 
 
-def _long_form(dotted: str, short: object) -> dict[str, Any]:
-    """Of a bare string, so that setting one more key does not lose it."""
-    if not isinstance(short, str):
-        return {}
-    section = dotted.partition(".")[0]
-    return (
-        {short: {}}
-        if section == "evaluators"
-        else {{"dataset": "path", "models": "model"}.get(section, "column"): short}
-    )
-
-
-def _expanded(value: Any, key: KeyPath, problems: list[Problem]) -> Any:
-    if isinstance(value, dict):
-        return {name: _expanded(inner, (*key, name), problems) for name, inner in value.items()}
+def _without_nulls(value: Any) -> Any:
+    """A key with no value takes its default."""
     if isinstance(value, list):
-        return [_expanded(inner, (*key, place), problems) for place, inner in enumerate(value)]
-    if not isinstance(value, str):
+        return [_without_nulls(inner) for inner in value]
+    if not isinstance(value, dict):
         return value
+    present = {key: inner for key, inner in value.items() if inner is not None}
+    unknown = {key: inner for key, inner in value.items() if ":" in key}  # `{a:b}` is a slip, to be reported
+    return unknown | {key: inner if key in _NULL_IS_MEANT else _without_nulls(inner) for key, inner in present.items()}
 
-    def fill(found: re.Match[str]) -> str:
-        escaped, name, default = found.groups()
-        if escaped:
-            return found[0][1:]
-        if SECRET_NAME.search(name) and not name.endswith("_ENV"):
-            fix = "Name it in api_key_env, bearer_env, headers_env or url_env instead."
-            problems.append(Problem(f"{name} looks like a secret, and its value would be stored.", fix, key=key))
-            return ""
-        if (filled := os.environ.get(name) or default) is None:
-            problems.append(Problem(f"{name} is not set.", f"Export it, or write ${{{name}:-default}}.", key=key))
-        return filled or ""
 
-    text = _VARIABLE.sub(fill, value)
-    if text != value and _VARIABLE.fullmatch(value) and "params" in key:  # no schema says what type these have
-        return yaml.load(text, _Loader) if re.fullmatch(r"[-+]?\d[\d.]*|true|false", text) else text
-    return text
+def _is_within(key: KeyPath, outer: KeyPath) -> bool:
+    return key[: len(outer)] == outer

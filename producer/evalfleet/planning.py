@@ -2,18 +2,22 @@
 
 import difflib
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from evalfleet.configuration.evaluator_entries import evaluator_from, keys_of
+from evalfleet.serving.cron import schedule_problems
+from evalfleet_collector.gate_checks import gate_problems
 from evalfleet_shared import prices
-from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, suggest
+from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, unreadable
 from evalfleet_shared.plain import MAX_ROW_BYTES
 from evalfleet_shared.plan import Plan, Step
 from evalfleet_shared.spec import ExperimentSpec, ModelSpec, SourceSpec
 from evalfleet_worker.evaluators.base import Evaluator
-from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.targets.checks import target_problems
 
 
 class Draft:
@@ -26,12 +30,20 @@ class Draft:
         self.places: dict[str, KeyPath] = {}  # of each evaluator in the file, by key
         self._models: dict[str, list[str]] = {}
         for place, entry in enumerate(self.spec.evaluators):
-            self._add_evaluator(entry, ("evaluators", place))
+            try:
+                self._add_evaluator(entry, ("evaluators", place))
+            except Refused as refusal:
+                self.problems += refusal.problems
+        evaluators_are_whole = len(self.evaluators) == len(self.spec.evaluators)
         if self.spec.target.model:
             self._use_model(self.spec.target.model, ("target", "model"))
         self._read_files(self.spec.contexts, ("contexts",))
         if self.spec.query:
             self.spec.query = self._without_file(self.spec.query, ("query",))
+        self.problems += schedule_problems(self.spec.schedule)
+        if evaluators_are_whole:  # else a gate would seem to name a metric that nothing gives
+            plan = self.plan()
+            self.problems += target_problems(plan) + gate_problems(plan)
 
     def plan(self) -> Plan:
         steps = [
@@ -59,47 +71,42 @@ class Draft:
         return plan
 
     def _add_evaluator(self, entry: Any, place: KeyPath) -> None:
-        if isinstance(entry, str):
-            entry = {entry: None}
-        if not isinstance(entry, dict) or len(entry) != 1:
-            fix = "Indent its options under its name, as in `- bleu: {threshold: 0.3}`."
-            return self.problems.append(Problem("should be a name, or one name with its options.", fix, key=place))
-        [(name, options)] = entry.items()
-        if (kind := evaluator_types().get(name)) is None:
-            fix = suggest(name, sorted(evaluator_types()))
-            return self.problems.append(Problem(f"there is no evaluator {name!r}.", fix, key=place))
-        place = (*place, name)
-        try:
-            evaluator = kind.model_validate({} if options is None else options)
-            models = evaluator.choose_models(self.spec)
-        except ValidationError as error:
-            return self.problems.extend(problems_in(error, kind.model_fields, place))
-        except ValueError as error:
-            return self.problems.append(Problem(str(error), key=place))
-        taken = {key for other in self.evaluators for key in (other.key, *(info.key for info in other.metrics()))}
-        if repeated := taken & {evaluator.key, *(info.key for info in evaluator.metrics())}:
+        evaluator = evaluator_from(entry, place)
+        place = (*place, evaluator.name)
+        if repeated := keys_of(evaluator) & {key for other in self.evaluators for key in keys_of(other)}:
             fix = "Give one of them its own `key`."
-            return self.problems.append(Problem(f"two evaluators give {min(repeated)!r}.", fix, key=place))
+            raise Refused(Problem(f"two evaluators give {min(repeated)!r}.", fix, key=place))
+        try:
+            models = evaluator.choose_models(self.spec)
+        except ValueError as error:
+            models = []
+            if all(problem.what != str(error) for problem in self.problems):  # one missing judge is one problem
+                self.problems.append(Problem(str(error), key=place))
         for model in models:
-            self._use_model(model, ("judge",) if model == self.spec.judge else place)
+            self._use_model(model, {self.spec.embedder: ("embedder",), self.spec.judge: ("judge",)}.get(model, place))
         self._read_files(evaluator.contexts, (*place, "contexts"))
         self.evaluators.append(evaluator)
         self.places[evaluator.key], self._models[evaluator.key] = place, models
-        return None
 
     def _use_model(self, name: str, place: KeyPath) -> None:
         """A name that is not under `models` is a model's own, unless it looks like a slip."""
         models = self.spec.models
         if name not in models:
             aliases = [alias for alias, model in models.items() if alias != model.model]
-            if close := difflib.get_close_matches(name, aliases, n=1, cutoff=0.8):
+            close = difflib.get_close_matches(name, aliases, n=1, cutoff=0.8)
+            if close:
                 self.problems.append(Problem(f"there is no model {name!r}.", f"Did you mean {close[0]!r}?", key=place))
-            models[name] = ModelSpec(model=name)
-        if models[name].base_url is None and (address := os.environ.get("OPENAI_BASE_URL")):
-            try:  # recorded, so that every worker and every resume reach the same endpoint
-                models[name].base_url = ModelSpec(model=name, base_url=address).base_url
-            except ValidationError as error:
-                self.problems += [Problem(p.what, where="OPENAI_BASE_URL") for p in problems_in(error, ())]
+            models[name] = models[close[0]] if close else ModelSpec(model=name)
+        # Recorded, so that every worker and every resume reach the same endpoint.
+        models[name].base_url = models[name].base_url or self._default_address
+
+    @cached_property
+    def _default_address(self) -> str | None:
+        try:
+            return ModelSpec(model="any", base_url=os.environ.get("OPENAI_BASE_URL") or None).base_url
+        except ValidationError as error:
+            self.problems += [Problem(p.what, where="OPENAI_BASE_URL") for p in problems_in(error, ())]
+            return None
 
     def _read_files(self, sources: dict[str, SourceSpec], place: KeyPath) -> None:
         for name, source in sources.items():
@@ -108,17 +115,25 @@ class Draft:
     def _without_file(self, source: SourceSpec, place: KeyPath) -> SourceSpec:
         if source.file is None:
             return source
-        path = self.folder / source.file
         try:
-            if path.stat().st_size <= MAX_ROW_BYTES:
-                return SourceSpec(value=path.read_text(encoding="utf-8-sig"))
-            cause = f"it is larger than {MAX_ROW_BYTES >> 20} MiB"
-        except OSError as error:
-            cause = str(error.strerror)
-        except UnicodeError:
-            cause = "it is not UTF-8"
-        self.problems.append(Problem(f"cannot read {path} ({cause}).", key=place))
-        return source
+            return SourceSpec(value=_text_of(self.folder / source.file, place))
+        except Refused as refusal:
+            self.problems += refusal.problems
+            return source
+
+
+def _text_of(path: Path, place: KeyPath) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_ROW_BYTES + 1)
+    except OSError as error:
+        raise Refused(unreadable(path, error, place)) from None
+    except ValueError:
+        raise Refused(Problem(f"{path} is not UTF-8 text.", "Save it as UTF-8.", key=place)) from None
+    if len(text) > MAX_ROW_BYTES:
+        fix = "Fetch the part that each item needs with a function."
+        raise Refused(Problem(f"{path} is larger than {MAX_ROW_BYTES >> 20} MiB.", fix, key=place))
+    return text
 
 
 def check_budget(plan: Plan) -> None:

@@ -1,10 +1,12 @@
 """The exceptions that reach users."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, get_args
 
 from pydantic_core import ValidationError
 
@@ -40,8 +42,9 @@ class Refused(EvalfleetError, ValueError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A likely fix for a name that is not among the known ones."""
     names = list(known)
-    if close := difflib.get_close_matches(name, names, n=1):
-        return f"Did you mean {close[0]!r}?"
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
     return f"Choose from: {', '.join(names[:40])}." if names else ""
 
 
@@ -55,15 +58,61 @@ def unreadable(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
     return Problem(f"cannot read {path} ({error.strerror}).", fix, key=key)
 
 
-def problems_in(error: ValidationError, known_keys: Iterable[str], under: KeyPath = ()) -> Iterator[Problem]:
-    """Pydantic's findings in plain words. Values are left out, since one may be a misplaced secret."""
+_SHAPES = {
+    "missing": "is required.",
+    "model_type": "should be a mapping of keys to values.",
+    "dict_type": "should be a mapping of keys to values.",
+    "list_type": "should be a list, as in [a, b].",
+    "string_type": "should be text, in quotes if need be.",
+    "int_parsing": "should be a whole number, in digits alone.",
+    "float_parsing": "should be a number, such as 0.25, with no unit or comma.",
+}
+_SECRET_KEYS = re.compile(r"api.?key|key|token|bearer|password|secret|authorization|webhook(_url)?", re.IGNORECASE)
+_UNION_BRANCH = re.compile(r"str|int|float|bool|\S+\[.*\]")  # pydantic puts these among the keys
+
+
+def problems_in(error: ValidationError, known_keys: Iterable[str] | type, under: KeyPath = ()) -> Iterator[Problem]:
+    """Pydantic's findings in plain words. Values are left out, since one may be a misplaced secret.
+
+    Given the model in place of its keys, it suggests those of the very section that is at fault.
+    """
+    problems: dict[KeyPath, Problem] = {}
+    misspelt: set[KeyPath] = set()
     for finding in error.errors():
-        key = (*under, *finding["loc"])
+        place = tuple(part for part in finding["loc"] if not _UNION_BRANCH.fullmatch(str(part)))
         if finding["type"] == "extra_forbidden":
-            yield Problem("unknown key.", suggest(str(key[-1]), known_keys), key=key)
-        elif finding["type"] == "missing":
-            yield Problem("is required.", key=key)
-        elif finding["type"] == "model_type":
-            yield Problem("should be a mapping of keys to values.", key=key)
+            section, name = finding["loc"][:-1], str(finding["loc"][-1])
+            keys = _keys_at(known_keys, section) if isinstance(known_keys, type) else list(known_keys)
+            misspelt.update((*under, *section, meant) for meant in difflib.get_close_matches(name.lower(), keys, n=1))
+            problem = _unknown_key(name, keys, (*under, *section))
         else:
-            yield Problem(finding["msg"].removeprefix("Value error, ").rstrip(".?") + ".", key=key)
+            message = finding["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            what = _SHAPES.get(finding["type"], message if message.endswith((".", "?")) else f"{message}.")
+            problem = Problem(what, key=(*under, *place))
+        problems.setdefault(problem.key, problem)
+    return (p for p in problems.values() if not (p.key in misspelt and p.what == _SHAPES["missing"]))
+
+
+def _unknown_key(name: str, keys: list[str], section: KeyPath) -> Problem:
+    name, *joined_value = re.split("[:=]", name, maxsplit=1)
+    from_environment = [key for key in keys if key.endswith("_env")]
+    if joined_value:
+        fix = "Write a colon and a space between a key and its value."
+    elif _SECRET_KEYS.fullmatch(name) and (from_environment or name != "key"):
+        fix = f"Secrets stay out of this file: name a variable in {' or '.join(from_environment) or 'a *_env key'}."
+    else:
+        fix = suggest(name, keys)
+    return Problem("unknown key.", fix, key=(*section, name))
+
+
+def _keys_at(model: Any, section: KeyPath) -> list[str]:
+    for part in section:
+        if field := model.model_fields.get(part):
+            model = _model_in(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> Any:
+    if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

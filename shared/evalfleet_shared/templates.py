@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalfleet_shared.plain import as_text, plain
@@ -18,12 +18,12 @@ class _Environment(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-def _printed(value: object) -> object:
+def printed(value: object) -> object:
     return as_text(plain(value)) if value is None or isinstance(value, dict | list) else value
 
 
-_environment = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=_printed)
-_environment.globals = {"range": _environment.globals["range"]}
+environment = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=printed)
+environment.globals = {"range": environment.globals["range"]}
 
 
 class TemplateFault(ValueError):
@@ -33,9 +33,11 @@ class TemplateFault(ValueError):
 @lru_cache(maxsize=1024)
 def _compiled(source: str) -> Template:
     try:
-        return _environment.from_string(source)
+        return environment.from_string(source)
     except TemplateSyntaxError as error:
         raise TemplateFault(f"the template is malformed: {error.message}") from None
+    except (RecursionError, SyntaxError):
+        raise TemplateFault("the template is nested too deeply") from None
 
 
 def checked(source: str) -> str:
@@ -43,8 +45,25 @@ def checked(source: str) -> str:
     return source
 
 
+def is_well_formed(source: str) -> bool:
+    try:
+        _compiled(source)
+    except TemplateFault:
+        return False
+    return True
+
+
 def variables(source: str) -> set[str]:
-    return meta.find_undeclared_variables(_environment.parse(source))
+    return meta.find_undeclared_variables(environment.parse(source))
+
+
+def columns(source: str) -> set[str]:
+    """The columns that it may name: as `question`, `inputs.question` or `inputs["Best Answer"]`."""
+    names = variables(source)
+    for node in environment.parse(source).find_all((nodes.Getattr, nodes.Getitem)):
+        if isinstance(node.node, nodes.Name) and node.node.name in ("inputs", "outputs", "metadata"):
+            names.add(node.attr if isinstance(node, nodes.Getattr) else str(getattr(node.arg, "value", "")))
+    return names - {""}
 
 
 def render(source: str, values: Mapping[str, Any]) -> str:

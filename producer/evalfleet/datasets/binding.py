@@ -1,220 +1,188 @@
-"""Makes examples of rows: which columns are the inputs, the query, the contexts and the id."""
+"""Makes examples of rows: which columns are the query, the contexts, the recorded answer and the id."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from evalfleet.datasets.readers import Row
+from evalfleet.datasets.columns import ABSENT, heads, paths_in, spelt_out, value_at
+from evalfleet.datasets.coverage import Coverage
+from evalfleet.datasets.rows import Row
+from evalfleet.datasets.sorting import Sorter
 from evalfleet.planning import Draft
 from evalfleet_shared import templates
-from evalfleet_shared.contexts import BUILT_IN_CONTEXTS, HIDDEN_FROM_TARGET, Contexts
-from evalfleet_shared.conversation import is_conversation
-from evalfleet_shared.errors import KeyPath, Problem, Refused, suggest
+from evalfleet_shared.contexts import BUILT_IN_CONTEXTS, Contexts
+from evalfleet_shared.conversation import conversation_in
+from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.examples import Example
-from evalfleet_shared.plain import as_text, dig, digest
-from evalfleet_shared.spec import SourceSpec
+from evalfleet_shared.plain import as_text, digest
+from evalfleet_shared.spec import SourceSpec, TargetSpec
+from evalfleet_shared.turns import items_of
 
 MAX_ID_LENGTH = 500
-ANY_CONTEXT = "*"  # under `contexts`: a function that returns several, by name
+_LISTS_OF_TEXT = ("reference", "grounding", "chunks", "keywords")
 
-_ABSENT = object()
-
-
-def _columns_of(source: SourceSpec) -> set[str]:
-    if source.column is not None:
-        return {source.column, source.column.partition(".")[0]}
-    return templates.variables(source.template) if source.template else set()
+_Sources = dict[str, SourceSpec]
 
 
 class Binder:
     """Call `example` for each row, and then `problems` for what no row supplied."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft, self._spec = draft, draft.spec
-        spec = self._spec
+        spec = self._spec = draft.spec
+        self.coverage = Coverage(draft)
         used = [name for evaluator in draft.evaluators for name in (*evaluator.needs(), *evaluator.may_use())]
         unasked = {name: SourceSpec(column=name) for name in (*BUILT_IN_CONTEXTS, *used)}
-        self._sources = {name: source for name, source in (unasked | spec.contexts).items() if source.from_row}
-        self._own_sources = {
-            evaluator.key: own
-            for evaluator in draft.evaluators
-            if (own := {name: source for name, source in evaluator.contexts.items() if source.from_row})
-        }
-        bound = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
-        self._hidden = {
-            column for name, source in bound if name in HIDDEN_FROM_TARGET for column in _columns_of(source)
-        }
-        self._hidden -= _columns_of(spec.query) if spec.query else set()
-        self._context_columns = {column for _, source in bound for column in _columns_of(source)}
+        self._sources = _from_rows(unasked | spec.contexts)
+        self._own_sources = {e.key: own for e in draft.evaluators if (own := _from_rows(e.contexts))}
         self._id_column = spec.dataset.id or "id"
-        recorded = _columns_of(SourceSpec(column=spec.target.column)) if spec.target.column else set()
-        self._not_inputs = {self._id_column} | recorded
-        self._columns: dict[str, None] = {}
-        self._supplied: set[tuple[str | None, str]] = set()  # the step (None for all), and the context
-        self._found_columns: set[str | None] = set()
+        self._target_templates = _templates_of(spec.target)
+
+        contexts = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
+        self._context_columns = {head for _, source in contexts for path in paths_in(source) for head in heads(path)}
+        named = {self._id_column, *(spec.dataset.inputs or ()), *spec.dataset.lists, *self._context_columns}
+        named |= paths_in(spec.query) if spec.query else {"query"}
+        named.update(filter(None, [spec.target.column]), *map(templates.columns, self._target_templates))
+        self._sorter = Sorter(spec, contexts, named - {"inputs", "outputs", "metadata"})
 
     def example(self, row: Row) -> tuple[Example, bool]:
         """The example, and whether its id was given in the row. Raises Refused."""
         try:
-            example = self._sorted(row.values)
-            if len(self._columns) < 200:
-                self._columns.update(dict.fromkeys(example.columns))
-            values = example.row_values()
-            self._bind_query(example, values)
-            self._bind_target(example, values)
-            example.contexts = self._contexts(None, self._sources, values)
-            if (
-                "reference" not in self._spec.contexts
-                and "reference" not in example.contexts
-                and self._lone_output(row)
-            ):
-                example.contexts |= Contexts.of({"reference": next(iter(example.outputs.values()))}).plain()
-                self._supplied.add((None, "reference"))
-            example.own_contexts = {key: self._contexts(key, own, values) for key, own in self._own_sources.items()}
-            return example, self._bind_id(example, row.values, values)
+            return self._bound(row)
         except Refused as refusal:
-            raise Refused(*(Problem(p.what, p.fix, row.where) for p in refusal.problems)) from None
+            raise Refused(*(replace(problem, where=row.where) for problem in refusal.problems)) from None
         except ValueError as error:
             raise Refused(Problem(f"{error}.", where=row.where)) from None
 
-    def problems(self) -> Iterable[Problem]:
-        spec = self._spec
-        named: list[tuple[KeyPath, str | None]] = [(("contexts", name), s.column) for name, s in spec.contexts.items()]
-        for evaluator in self._draft.evaluators:
-            place = self._draft.places[evaluator.key]
-            named += [((*place, "contexts", name), source.column) for name, source in evaluator.contexts.items()]
-        named += [(("target", "column"), spec.target.column)]
-        absent = [(key, column) for key, column in named if column and column not in self._found_columns]
-        absent += [(("dataset", "lists"), column) for column in spec.dataset.lists if column not in self._columns]
-        absent += [
-            (("dataset", "inputs"), column) for column in spec.dataset.inputs or () if column not in self._columns
-        ]
-        if absent:
-            return [Problem(f"no row has the column {c!r}.", suggest(c, self._columns), key=key) for key, c in absent]
-        fix = (
-            "Bind it under `contexts`, as in `{}: COLUMN`. The columns are: "
-            + ", ".join(list(self._columns)[:40]).replace("{", "{{").replace("}", "}}")
-            + "."
-        )
-        return [
-            Problem(
-                f"needs the context {name!r}, and no row has it.",
-                fix.format(name),
-                key=self._draft.places[evaluator.key],
-            )
-            for evaluator in self._draft.evaluators
-            for name in evaluator.needs()
-            if not self._can_have(evaluator.key, evaluator.contexts, name)
-        ]
+    def turns(self, example: Example) -> list[Example]:
+        """What is stored for it: itself, or one example for each turn of its conversation."""
+        return items_of(example, self._spec)
 
-    def _can_have(self, step: str, own: dict[str, SourceSpec], name: str) -> bool:
-        if name in own:
-            return not own[name].from_row or (step, name) in self._supplied
-        shared = self._spec.contexts
-        return (
-            (None, name) in self._supplied
-            or (name in shared and not shared[name].from_row)
-            or ANY_CONTEXT in shared
-            or (name == "tools" and bool(self._spec.target.tools))
-            or (name == "grounding" and self._can_have(step, own, "chunks"))
-        )
+    def problems(self) -> list[Problem]:
+        return self.coverage.absent_columns() or self.coverage.absent_contexts()
 
-    @staticmethod
-    def _lone_output(row: Row) -> bool:
-        outputs = row.values.get("outputs")
-        return isinstance(row.values.get("inputs"), dict) and isinstance(outputs, dict) and len(outputs) == 1
+    def _bound(self, row: Row) -> tuple[Example, bool]:
+        parts, text_only = self._sorter.parts(row.values), row.text_only
+        example = Example(id="", inputs=parts.inputs, outputs=parts.outputs, metadata=parts.metadata)
+        self.coverage.note_columns(example.columns)
+        values = example.row_values()
+        # Everything is looked up before anything is refused, so that the coverage is whole.
+        given_id = parts.metadata.get(self._id_column, ABSENT)
+        if given_id is ABSENT:
+            given_id = self._column(self._id_column, values, text_only)
+        if self._spec.target.column is not None:
+            recorded = self._column(self._spec.target.column, values, text_only)
+            example.recorded = None if recorded is ABSENT else recorded
+        query = self._query(example, values, text_only)
+        shared = self._found(self._sources, values, text_only)
+        own = {key: self._found(sources, values, text_only) for key, sources in self._own_sources.items()}
 
-    def _sorted(self, values: dict[str, Any]) -> Example:
-        if isinstance(values.get("inputs"), dict):
-            parts = {name: values.get(name) or {} for name in ("inputs", "outputs", "metadata")}
-            if wrong := [name for name, part in parts.items() if not isinstance(part, dict)]:
-                raise ValueError(f"{wrong[0]!r} should be an object, as 'inputs' is")
-            others = {name: value for name, value in values.items() if name not in parts}
-            parts["metadata"] = others | parts["metadata"]
-            return Example(id="", **{name: self._with_lists(part) for name, part in parts.items()})
-        example, chosen = Example(id="", inputs={}, outputs={}, metadata={}), self._spec.dataset.inputs
-        for name, value in self._with_lists(values).items():
-            if name in chosen if chosen is not None else name not in self._hidden and name not in self._not_inputs:
-                example.inputs[name] = value
-            else:
-                (example.outputs if name in self._hidden else example.metadata)[name] = value
-        return example
+        if parts.nested and "reference" not in shared and "reference" not in self._spec.contexts:
+            shared |= self._lone_output(parts.outputs)
+        example.contexts = self._typed(None, shared)
+        if own:
+            example.own_contexts = {key: self._typed(key, found) for key, found in own.items()}
+        self._set_query(example, query)
+        self._check_target_templates(example)
+        return example, self._set_id(example, given_id)
 
-    def _with_lists(self, values: dict[str, Any]) -> dict[str, Any]:
-        return values | {
-            name: [part.strip() for part in cell.split(separator) if part.strip()]
-            for name, separator in self._spec.dataset.lists.items()
-            if isinstance(cell := values.get(name), str)
-        }
-
-    def _from_row(self, source: SourceSpec, values: dict[str, Any]) -> Any:
-        if source.template is not None:
-            return templates.render(source.template, values)
-        try:
-            value = dig(values, source.column or "")
-        except LookupError:
-            return _ABSENT
-        self._found_columns.add(source.column)
+    def _column(self, path: str, values: dict[str, Any], text_only: bool) -> Any:
+        value = value_at(values, path, text_only)
+        if value is not ABSENT:
+            self.coverage.paths.add(path)
         return value
 
-    def _bind_query(self, example: Example, values: dict[str, Any]) -> None:
-        source = self._spec.query
-        if source is None:
-            free = [name for name in example.inputs if name not in self._context_columns] or list(example.inputs)
-            query = values.get("query", example.inputs[free[0]] if len(free) == 1 else None)
-        elif not source.from_row:
-            query = source.value
-        elif (query := self._from_row(source, values)) is _ABSENT:
+    def _value(self, source: SourceSpec, values: dict[str, Any], text_only: bool) -> Any:
+        if source.template is None:
+            return self._column(source.column or "", values, text_only)
+        try:
+            text = templates.render(source.template, values)
+        except templates.TemplateFault as fault:
+            self.coverage.template_faults.setdefault(source.template, str(fault))
+            return ABSENT
+        self.coverage.template_faults[source.template] = None
+        return text
+
+    def _found(self, sources: _Sources, values: dict[str, Any], text_only: bool) -> dict[str, Any]:
+        found = {}
+        for name, source in sources.items():
+            if (value := self._value(source, values, text_only)) is not ABSENT:
+                may_be_list = text_only and name in _LISTS_OF_TEXT and source.template is None
+                found[name] = _texts_in(value) if may_be_list else value
+        return found
+
+    def _lone_output(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """A recorded answer is never its own reference."""
+        recorded = heads((self._spec.target.column or "").removeprefix("outputs."))
+        others = [value for name, value in outputs.items() if name not in recorded]
+        return {"reference": others[0]} if len(others) == 1 and recorded != ["outputs"] else {}
+
+    def _typed(self, step: str | None, found: dict[str, Any]) -> dict[str, Any]:
+        if len(found) == 1 and isinstance(reference := found.get("reference"), str):
+            contexts = {"reference": [reference]} if reference.strip() else {}  # the commonest case, spared the model
+        else:
+            contexts = Contexts.of(found).plain() if found else {}
+        for name in contexts:
+            self.coverage.contexts.add((step, name))
+        return contexts
+
+    def _query(self, example: Example, values: dict[str, Any], text_only: bool) -> Any:
+        if source := self._spec.query:
+            return self._value(source, values, text_only) if source.from_row else source.value
+        if "query" in values:
+            return values["query"]
+        free = [name for name in example.inputs if name not in self._context_columns] or list(example.inputs)
+        return example.inputs[free[0]] if len(free) == 1 else None
+
+    def _set_query(self, example: Example, query: Any) -> None:
+        source, target = self._spec.query, self._spec.target
+        if query is ABSENT and source:
+            if source.template is not None:
+                templates.render(source.template, example.row_values())  # raises, with this row's own fault
             column = source.column or ""
             raise Refused(Problem(f"this row has no column {column!r}, the query.", suggest(column, example.columns)))
-        example.query = query if query is None or is_conversation(query) else as_text(query)
+        if query is not None:
+            example.query = conversation_in(query) or as_text(query)
+        if target.model and not target.prompt and (source is None or source.from_row):
+            if query is None and source is None:
+                fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
+                raise Refused(Problem("it is not clear which column is the query.", fix))
+            if not as_text(query).strip():
+                raise Refused(Problem("this row's query is blank.", "Fill it in, or remove the row."))
 
-    def _bind_target(self, example: Example, values: dict[str, Any]) -> None:
-        target, source = self._spec.target, self._spec.query
-        if target.column is not None:
-            recorded = self._from_row(SourceSpec.model_construct(column=target.column), values)
-            example.recorded = None if recorded is _ABSENT else recorded
-        http = (
-            [target.http.url, *target.http.headers.values(), *templates.strings_in(target.http.body)]
-            if target.http
-            else []
-        )
-        for template in filter(None, [target.system, target.prompt, *http]):
+    def _check_target_templates(self, example: Example) -> None:
+        for template in self._target_templates:
             try:
                 templates.render(template, example.target_values())
             except templates.TemplateFault as fault:
-                raise Refused(
-                    Problem(f"for the target, {fault}.", f"It sees only: {', '.join(example.inputs)}.")
-                ) from None
-        on_worker = source is not None and (source.function or source.http)
-        if target.model and not (target.prompt or example.query or on_worker):
-            fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
-            raise Refused(
-                Problem("this row has no query.", fix if example.query is None else "Fill it in, or remove the row.")
-            )
+                fix = f"The target sees only the inputs: {', '.join(example.inputs)}."
+                raise Refused(Problem(f"for the target, {fault}.", fix)) from None
 
-    def _contexts(self, step: str | None, sources: dict[str, SourceSpec], values: dict[str, Any]) -> dict[str, Any]:
-        found = {}
-        for name, source in sources.items():
-            try:
-                value = self._from_row(source, values)
-            except templates.TemplateFault:
-                continue  # this row lacks it
-            if value is not _ABSENT:
-                found[name] = value
-        contexts = Contexts.of(found).plain() if found else {}
-        self._supplied.update((step, name) for name in contexts)
-        return contexts
-
-    def _bind_id(self, example: Example, row: dict[str, Any], values: dict[str, Any]) -> bool:
-        given = row.get(self._id_column, self._from_row(SourceSpec.model_construct(column=self._id_column), values))
-        if given is _ABSENT and self._spec.dataset.id is None:
-            by_inputs = self._spec.dataset.inputs is not None or example.query is None
+    def _set_id(self, example: Example, given: Any) -> bool:
+        if given is ABSENT and self._spec.dataset.id is None:
+            is_constant = self._spec.query is not None and self._spec.query.value is not None
+            by_inputs = self._spec.dataset.inputs is not None or example.query is None or is_constant
             example.id = digest(example.inputs if by_inputs else example.query)[:16]
             return False
-        example.id = "" if given is _ABSENT else as_text(given).strip()
+        if isinstance(given, float) and given.is_integer():  # as pandas leaves whole numbers
+            given = int(given)
+        example.id = "" if given is ABSENT else as_text(given).strip()
         if not 0 < len(example.id) <= MAX_ID_LENGTH:
-            fix = suggest(self._id_column, example.columns) if given is _ABSENT else ""
-            raise Refused(
-                Problem(f"this row needs an id of 1 to {MAX_ID_LENGTH} characters in {self._id_column!r}.", fix)
-            )
+            what = f"this row needs an id of 1 to {MAX_ID_LENGTH} characters in {self._id_column!r}."
+            raise Refused(Problem(what, "Fill it in, or name another column in dataset.id."))
         return True
+
+
+def _from_rows(sources: _Sources) -> _Sources:
+    return {name: source for name, source in sources.items() if source.from_row}
+
+
+def _templates_of(target: TargetSpec) -> list[str]:
+    sources = [target.system, target.prompt]
+    if target.http:
+        sources += [target.http.url, *target.http.headers.values(), *templates.strings_in(target.http.body)]
+    return [source for source in sources if source and "{" in source and templates.is_well_formed(source)]
+
+
+def _texts_in(cell: Any) -> Any:
+    """[1, 2] stays as it is: it is more likely one answer than two."""
+    found = spelt_out(cell)
+    return found if isinstance(found, list) and found and all(isinstance(text, str) for text in found) else cell

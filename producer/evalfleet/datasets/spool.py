@@ -2,15 +2,19 @@
 
 import hashlib
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Self
 
 from evalfleet.datasets.binding import Binder
-from evalfleet.datasets.readers import Row
+from evalfleet.datasets.rows import Row
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.examples import Example
+from evalfleet_shared.plain import encodable
 
 MOST_PROBLEMS = 10
+MOST_BAD_ROWS = 1000
 
 
 class Spool:
@@ -32,10 +36,12 @@ class Spool:
 
     def fill(self, rows: Iterable[Row], binder: Binder) -> None:
         """Raises Refused, naming the first few bad rows."""
-        problems: dict[str, list[Problem]] = {}
-        self._file.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", self._bound(rows, binder, problems))
-        if problems:
-            raise Refused(*(_merged(alike) for alike in problems.values()))
+        bad = _BadRows()
+        self._file.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", self._bound(rows, binder, bad))
+        if problems := bad.problems():
+            # A misspelt column fails every row, often in some other way. Only the cause is worth telling.
+            causes = [] if self.count else binder.coverage.absent_columns()
+            raise Refused(*(causes or problems))
         self._tell_repeats_apart()
 
     def stored_form(self) -> Iterator[tuple[str, str]]:
@@ -45,23 +51,24 @@ class Spool:
     def examples(self) -> Iterator[Example]:
         return (Example.model_validate_json(data) for _, data in self.stored_form())
 
-    def _bound(
-        self, rows: Iterable[Row], binder: Binder, problems: dict[str, list[Problem]]
-    ) -> Iterator[tuple[object, ...]]:
+    def _bound(self, rows: Iterable[Row], binder: Binder, bad: "_BadRows") -> Iterator[tuple[object, ...]]:
         for row in rows:
             try:
                 example, given = binder.example(row)
             except Refused as refusal:
-                problems.setdefault(refusal.problems[0].what, []).append(refusal.problems[0])
-                if sum(map(len, problems.values())) >= MOST_PROBLEMS:
+                bad.add(refusal.problems[0])
+                if bad.are_enough:
                     return
                 continue
-            data = example.model_dump_json(exclude_defaults=True)
-            self._digest.update(data.encode())
-            self.count += 1
-            yield example.id.encode(), given, row.where, data
+            for turn in binder.turns(example):
+                data = turn.model_dump_json(exclude_defaults=True)
+                self._digest.update(data.encode())
+                self.count += 1
+                yield turn.id.encode(), given, encodable(row.where), data
 
     def _tell_repeats_apart(self) -> None:
+        if self._file.execute("SELECT count(DISTINCT id) FROM rows").fetchone()[0] == self.count:
+            return
         self._file.execute(
             "CREATE TABLE repeats AS SELECT * FROM (SELECT rowid AS row, row_number() OVER same AS nth,"
             " first_value(place) OVER same AS first FROM rows WINDOW same AS (PARTITION BY id ORDER BY rowid))"
@@ -73,14 +80,36 @@ class Spool:
             ).fetchone()
             example = Example.model_validate_json(data)
             if given:
-                raise Refused(Problem(f"the id {example.id!r} is already at {first}.", "Give each row its own.", place))
+                raise Refused(
+                    Problem(
+                        f"the id {example.id!r} is already at {first}.",
+                        "Give each row its own, or name another column in dataset.id.",
+                        place,
+                    )
+                )
             example.id += f"-{nth}"
             changed = [example.id.encode(), example.model_dump_json(exclude_defaults=True), row]
             self._file.execute("UPDATE rows SET id = ?, data = ? WHERE rowid = ?", changed)
 
 
-def _merged(alike: list[Problem]) -> Problem:
-    first = alike[0]
-    return (
-        Problem(first.what, f"{first.fix} Later rows have the same fault.".strip(), first.where) if alike[1:] else first
-    )
+class _BadRows:
+    """One problem for each kind of fault, however many rows have it."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, Problem] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, problem: Problem) -> None:
+        self._first.setdefault(problem.what, problem)
+        self._counts[problem.what] += 1
+
+    @property
+    def are_enough(self) -> bool:
+        return len(self._first) >= MOST_PROBLEMS or self._counts.total() >= MOST_BAD_ROWS
+
+    def problems(self) -> list[Problem]:
+        return [replace(first, fix=f"{first.fix} {self._others(what)}".strip()) for what, first in self._first.items()]
+
+    def _others(self, what: str) -> str:
+        more = self._counts[what] - 1
+        return f"The same goes for {'at least ' * self.are_enough}{more:,} more." if more else ""

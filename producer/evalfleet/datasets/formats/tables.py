@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evalfleet.datasets.rows import Row, repeated_column
 from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.logs import log
 from evalfleet_shared.plain import MAX_ROW_BYTES
 
 SAMPLE_ROWS = 40
@@ -31,7 +32,7 @@ def table_rows(records: Iterable[Record], label: str, *, ragged: bool = False) -
     start = _header_place(sample)
     header = sample[start]
     if start:
-        _note_title(label, header.line)
+        log.warning("what is above the header is read as a title", header=f"{label}:{header.line}")
     names = _column_names(header, label)
     for record in chain(sample[start + 1 :], remaining):
         where, cells = f"{label}:{record.line}", record.cells
@@ -83,12 +84,6 @@ def _is_title(record: Record, header: Record) -> bool:
     return len(filled) == 1 or (header.after_blank and filled[-1] < columns[-1])
 
 
-def _note_title(label: str, header_line: int) -> None:
-    import structlog
-
-    structlog.get_logger().warning("what is above the header is read as a title", header=f"{label}:{header_line}")
-
-
 def _column_names(header: Record, label: str) -> list[str]:
     names = [cell.strip() for cell in header.cells[: header.filled[-1] + 1]]
     for name, count in Counter(filter(None, names)).items():
@@ -99,7 +94,7 @@ def _column_names(header: Record, label: str) -> list[str]:
 
 def _check_fit(cells: list[str], names: list[str], header_line: int, where: str, ragged: bool) -> None:
     if not ragged and (len(cells) < len(names) or any(map(str.strip, cells[len(names) :]))):
-        what = f"this row has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header on line {header_line} has {len(names)}."
+        what = f"this row has {len(cells)} cell(s), and the header on line {header_line} has {len(names)}."
         fix = "Put double quotes round a cell that holds the delimiter or a line break, or set dataset.delimiter."
         raise Refused(Problem(what, fix, where))
     for place, cell in enumerate(cells):

@@ -1,0 +1,110 @@
+"""The kinds of value that the experiment file's keys take. No message here repeats a value, which may be a secret."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from evalfleet_shared import templates
+
+_CREDENTIAL = re.compile(
+    r"(proxy-)?authorization|cookie|(.*[-_])?(api[-_]?key|secret|password|(access|auth|api|private)[-_]?token)"
+    r"|.*-(subscription|functions|access|secret)-key|x-.*-token|x-token",
+    re.IGNORECASE,
+)
+_CREDENTIAL_IN_URL = ("key", "token", "sig", "signature")
+_RANDOM_RUN = re.compile(r"(?=[A-Z]*[a-z0-9])[A-Za-z0-9]{20}")  # as in gsk_... and hf_..., which are valid names
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
+
+
+def _function_path(path: str) -> str:
+    module, _, name = path.partition(":")
+    if not module or not name:
+        raise ValueError('should name a function as "module:name"')
+    if module.endswith(".py") and not name.startswith("<"):
+        raise ValueError('should name a module, without .py, as in "folder.module:name"')
+    return path
+
+
+def _http_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        _ = "{{" in parts.netloc or parts.port
+    except ValueError:
+        raise ValueError("has a malformed host or port") from None
+    if parts.scheme not in ("http", "https") or not parts.netloc:
+        raise ValueError("should be a URL that starts with http:// or https://")
+    written_out = [name for name, value in parse_qsl(parts.query) if "{{" not in value]
+    if "@" in parts.netloc or any(name in _CREDENTIAL_IN_URL or _CREDENTIAL.fullmatch(name) for name in written_out):
+        raise ValueError("holds a key or password, which would be stored. Name a variable with a *_env key instead")
+    return url.strip()
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()) or _RANDOM_RUN.search(name):
+        raise ValueError("should be the name of an environment variable, such as MY_API_KEY, and not its value")
+    return name
+
+
+def _credentials_in(values: object) -> list[str]:
+    entries = values.items() if isinstance(values, Mapping) else ()
+    return [name for name, value in entries if value and isinstance(value, str) and _CREDENTIAL.fullmatch(name)]
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    if secret := _credentials_in(headers):
+        raise ValueError(f"{secret[0]} is a secret, and would be stored. Name a variable in bearer_env or headers_env")
+    return headers
+
+
+def _body(body: Any) -> Any:
+    if secret := [name for name in _credentials_in(body) if "{{" not in body[name]]:
+        raise ValueError(f"{secret[0]} is a secret, and would be stored. Send it from a function, or in a header")
+    return body
+
+
+def _params(params: dict[str, Any]) -> dict[str, Any]:
+    for values in (params, *(params.get(name) for name in ("extra_headers", "extra_query", "extra_body"))):
+        if secret := _credentials_in(values):
+            raise ValueError(f"{secret[0]} is a secret, and would be stored. Name a variable in api_key_env")
+    return params
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("is not a known encoding. Common ones are utf-8, cp1252, gb18030 and utf-16") from None
+    return name
+
+
+def _delimiter(given: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(given, given)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError('should be one character, such as ";", or the word tab')
+    return delimiter
+
+
+def one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError("should be one line of text")
+    return text
+
+
+def short_for(key: str, schema: object) -> BeforeValidator:
+    """Lets a bare string stand for a mapping with that one key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, schema)
+
+
+Template = Annotated[str, AfterValidator(templates.checked)]
+FunctionPath = Annotated[str, AfterValidator(_function_path)]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Headers = Annotated[dict[str, str], AfterValidator(_headers)]
+Body = Annotated[Any, AfterValidator(_body)]
+Params = Annotated[dict[str, Any], AfterValidator(_params)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+Delimiter = Annotated[str, AfterValidator(_delimiter)]
+Share = Annotated[float, Field(ge=0, le=1)]
