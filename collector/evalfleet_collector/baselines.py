@@ -71,11 +71,10 @@ def pin(db: Database, experiment: Experiment) -> None:
         )
 
 
-def unpin(db: Database, experiment: Experiment) -> list[str]:
-    """Leaves its name with no pinned experiment, and returns the id of any that was."""
-    pinned = update(table).where(table.c.name == experiment.name, table.c.pinned)
+def unpin(db: Database, experiment: Experiment) -> None:
+    """Leaves its name with no pinned experiment."""
     with db.writing() as connection:
-        return list(connection.scalars(pinned.values(pinned=False).returning(table.c.id)))
+        connection.execute(update(table).where(table.c.name == experiment.name).values(pinned=False))
 
 
 def _latest(db: Database, *conditions: ColumnElement[bool]) -> Experiment | None:

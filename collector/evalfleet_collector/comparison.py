@@ -4,9 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from evalfleet_collector.pairwise_summary import PairwiseSummary
 from evalfleet_collector.summary import Interval
 
 Change = Literal["better", "worse", "unclear"]  # unclear: not significant once corrected
+Part = Literal["dataset", "target", "judge", "evaluator", "contexts", "repetitions"]
 
 
 class Difference(BaseModel):
@@ -56,7 +58,7 @@ class OneSided(BaseModel):
 class SetupChange(BaseModel):
     """Something besides the scores that differs between the two."""
 
-    part: Literal["dataset", "target", "judge", "evaluator", "contexts", "repetitions"]
+    part: Part
     what: str  # such as "target.prompt" or "tone.criteria"
     base: str | None = None
     candidate: str | None = None
@@ -71,6 +73,7 @@ class Comparison(BaseModel):
     only_in_candidate: OneSided = OneSided()
     differences: list[SetupChange] = []
     notes: list[str] = []  # cautions, such as an unfinished side or a metric that cannot be compared
+    pairwise: PairwiseSummary | None = None  # with `--judge`
 
 
 class Comparisons(BaseModel):

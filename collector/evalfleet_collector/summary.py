@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from evalfleet_collector.figures import figure
+from evalfleet_collector.pairwise_summary import PairwiseSummary
 from evalfleet_collector.store.experiments import Status
 
 Interval = tuple[float, float]
@@ -96,6 +98,14 @@ class Offender(BaseModel):
     baseline_value: float | None = None  # for max_drop, where both values are the example's mean
     reason: str | None = None
 
+    def __str__(self) -> str:
+        value = "errored" if self.value is None else self.value
+        shown = value if isinstance(value, str) else figure(value)
+        if self.baseline_value is not None:
+            shown = f"{figure(self.baseline_value)} to {shown}"
+        which = self.example_id + (f", repetition {self.repetition}" if self.repetition else "")
+        return " ".join(f"{which}: {shown}{f' ({self.reason})' if self.reason else ''}".split())
+
 
 class RuleResult(BaseModel):
     """One bar on one metric."""
@@ -135,6 +145,7 @@ class Summary(BaseModel):
     answers: AnswerCounts = AnswerCounts()
     metrics: dict[str, MetricSummary] = {}
     summary_metrics: dict[str, SummaryMetric] = {}
+    pairwise: PairwiseSummary | None = None  # only of an experiment that judges pairs of answers
     errors: list[ErrorCount] = []  # the commonest
     latency: Latency | None = None
     models: dict[str, int] = {}  # items, by the model that really answered

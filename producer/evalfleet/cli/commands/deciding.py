@@ -1,3 +1,149 @@
+"""Commands that turn stored scores into decisions."""
+
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from evalfleet.cli import options
+from evalfleet.cli.options import open_store
+
+if TYPE_CHECKING:
+    from evalfleet_shared.spec import GateRule
+
 commands = typer.Typer()
+
+
+@commands.command()
+def compare(
+    base_id: Annotated[str, typer.Argument(metavar="BASE", help="An experiment's id, or a name for its latest.")],
+    candidate_ids: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="Each is compared with BASE.")],
+    regressions: Annotated[
+        int, typer.Option(metavar="N", min=0, max=1000, help="How many of each metric's worst regressions to give.")
+    ] = 3,
+    judge: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="Also ask this model which answer is better, in both orders:"
+            " a name under the candidate's `models`, or a model's own.",
+        ),
+    ] = None,
+    criteria: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge should prefer.")] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", help="A cap on the judging's cost, for each candidate.")
+    ] = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare experiments example by example: what got better, what got worse, and how sure that is."""
+    from evalfleet.cli import terminal
+    from evalfleet.cli.comparison_view import print_comparison
+    from evalfleet_collector import comparing
+    from evalfleet_collector.store import experiments
+
+    if judge is None and (criteria is not None or budget is not None):
+        raise typer.BadParameter("it needs --judge.", param_hint="--budget" if criteria is None else "--criteria")
+    if budget is not None and not 0 < budget < float("inf"):
+        raise typer.BadParameter("it must be above 0.", param_hint="--budget")
+    exit_code = 0
+    with open_store(db) as store:
+        base, *candidates = (experiments.find(store, name) for name in (base_id, *candidate_ids))
+        found = comparing.compare(store, base, candidates, regressions)
+        if judge is not None:
+            from evalfleet.cli.foreground import Flags
+            from evalfleet.pairwise_command import judge_in_foreground
+
+            for candidate, comparison in zip(candidates, found.comparisons, strict=True):
+                judged = judge_in_foreground(store, base, candidate, judge, criteria, budget, Flags(db, redis))
+                comparison.pairwise, exit_code = judged.pairwise, max(exit_code, judged.exit_code)
+                if judged.status != "completed":
+                    break
+    if as_json:
+        terminal.print_json(found)
+    else:
+        for place, comparison in enumerate(found.comparisons):
+            if place:
+                print("\n")
+            print_comparison(comparison, regressions)
+    raise typer.Exit(exit_code)
+
+
+@commands.command()
+def gate(
+    experiment_id: options.Id,
+    rules: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--rule",
+            metavar="YAML",
+            help="A rule in place of the experiment's own, such as '{metric: bleu, mean: 0.3}'. Repeatable.",
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ID", help="For max_drop: previous, pinned, an id or a name.")
+    ] = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
+    from evalfleet.cli import terminal
+    from evalfleet.cli.gate_view import print_gate
+    from evalfleet_collector.rejudging import rejudge
+    from evalfleet_collector.store import experiments
+
+    given = [_rule(text) for text in rules or ()]
+    with open_store(db) as store:
+        experiment = experiments.find(store, experiment_id)
+        result = rejudge(store, experiment, given, baseline)
+    if as_json:
+        terminal.print_json({"id": experiment.id, **result.model_dump()})
+    else:
+        terminal.console().print(terminal.text(f"{experiment.id}\n", "bold"))
+        print_gate(result)
+    raise typer.Exit(result.exit_code)
+
+
+@commands.command()
+def pin(
+    experiment_id: options.Id,
+    clear: Annotated[bool, typer.Option("--clear", help="Leave its name with no pinned experiment.")] = False,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make an experiment the `pinned` baseline of its name."""
+    from evalfleet.cli import terminal
+    from evalfleet_collector import baselines
+    from evalfleet_collector.store import experiments
+
+    with open_store(db) as store:
+        experiment = experiments.find(store, experiment_id)
+        (baselines.unpin if clear else baselines.pin)(store, experiment)
+    if as_json:
+        terminal.print_json({"name": experiment.name, "pinned": None if clear else experiment.id})
+    if clear:
+        return terminal.say(f"{experiment.name} has no pinned baseline now.")
+    terminal.say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
+    if experiment.partial:
+        terminal.say("It was cut by --limit, so only its examples will be compared.")
+    if experiment.verdict not in (None, "pass"):
+        terminal.say(f"Its own gate's verdict was {experiment.verdict}.")
+    return None
+
+
+def _rule(text: str) -> "GateRule":
+    import yaml
+    from pydantic import ValidationError
+
+    from evalfleet_shared.errors import Problem, Refused, problems_in
+    from evalfleet_shared.spec import GateRule
+
+    try:
+        return GateRule.model_validate(yaml.safe_load(text if text.lstrip().startswith("{") else f"{{{text}}}"))
+    except (yaml.YAMLError, RecursionError):
+        raise Refused(Problem("is not YAML.", "Write it as '{metric: bleu, mean: 0.3}'.", "--rule")) from None
+    except ValidationError as error:
+        found = problems_in(error, GateRule.model_fields)
+        raise Refused(*(Problem(problem.what, problem.fix, "--rule", problem.key) for problem in found)) from None

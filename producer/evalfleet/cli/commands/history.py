@@ -43,17 +43,24 @@ def list_experiments(
 
 @commands.command()
 def show(
-    experiment_id: options.Id, db: options.Db = None, redis: options.Redis = None, as_json: options.Json = False
+    experiment_id: options.Id,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also each metric by this column's values.")] = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show an experiment's summary."""
     from evalfleet.cli import terminal
     from evalfleet.cli.summary_view import print_summary
+    from evalfleet_collector.slices import slices_of
     from evalfleet_collector.store import experiments
     from evalfleet_collector.summarizing import summary_of
 
     with open_store(db) as store:
-        summary = summary_of(store, experiments.find(store, experiment_id))
+        experiment = experiments.find(store, experiment_id)
+        slices = None if by is None else slices_of(store, experiment, by)
+        summary = summary_of(store, experiment)
     if as_json:
-        terminal.print_json(summary)
+        terminal.print_json(summary.model_dump() | ({"by": slices} if slices else {}))
     else:
-        print_summary(summary)
+        print_summary(summary, slices)
