@@ -1,0 +1,91 @@
+"""One self-contained HTML file for an experiment, and for its comparison with a base."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from markupsafe import Markup
+
+from evalfleet_collector.comparing import compare
+from evalfleet_collector.reports.changes import changes_between, pairs_of
+from evalfleet_collector.reports.distributions import distributions_of
+from evalfleet_collector.reports.rendering import LONGEST_TEXT, environment
+from evalfleet_collector.reports.selection import RowFilter, count_items, find_items
+from evalfleet_collector.slices import columns_to_slice, slices_of
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import rows_of
+from evalfleet_collector.summarizing import summary_of
+
+MOST_ROWS, MOST_CHANGES = 1000, 500
+MOST_BYTES = 8 * 2**20  # of the rows, and again of the changed examples
+MOST_SLICINGS = 3
+_BATCH = 50
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    rows: list[Markup]
+    total: int
+
+    @property
+    def whole(self) -> bool:
+        return len(self.rows) == self.total
+
+
+def html_report(db: Database, experiment: Experiment, base: Experiment | None, by: list[str] | None = None) -> str:
+    """Sliced `by` these columns, or else by the first few that have a few values. Raises Refused."""
+    templates, summary = environment(), summary_of(db, experiment)
+    macros = templates.get_template("rows.html").module
+    return templates.get_template("report.html").render(
+        experiment=experiment,
+        summary=summary,
+        slices=[slices_of(db, experiment, column) for column in by or columns_to_slice(db, experiment)[:MOST_SLICINGS]],
+        distributions=distributions_of(db, experiment),
+        items=_items(db, experiment, list(summary.metrics), macros),
+        comparison=base and compare(db, base, [experiment], regressions=0).comparisons[0],
+        changes=base and _changes(db, base, experiment, macros),
+    )
+
+
+def _items(db: Database, experiment: Experiment, keys: list[str], macros: Any) -> Excerpt:
+    """Takes in turn from the errored items, each metric's worst, and all, so that no kind crowds out the others."""
+    kinds = [RowFilter(outcome="errored"), RowFilter(outcome="failed"), *(RowFilter(metric=key) for key in keys)]
+    kinds += [RowFilter(outcome="passed"), RowFilter()]
+    chosen = _in_turn(find_items(db, experiment, kind, MOST_ROWS) for kind in kinds)[:MOST_ROWS]
+    rendered = (
+        (row.item, macros.item(row, experiment.repetitions > 1, LONGEST_TEXT))
+        for start in range(0, len(chosen), _BATCH)
+        for row in rows_of(db, experiment, chosen[start : start + _BATCH])
+    )
+    return Excerpt(_fitting(rendered), count_items(db, experiment, RowFilter()))
+
+
+def _changes(db: Database, base: Experiment, candidate: Experiment, macros: Any) -> Excerpt:
+    changes = changes_between(db, base, candidate)
+    everything = changes.matching()
+    regressed = len(changes.matching("regressed"))
+    places = range(len(everything))
+    # Two regressions to each improvement, for as long as there are both.
+    chosen = _in_turn([places[:regressed:2], places[1:regressed:2], places[regressed:]])[:MOST_CHANGES]
+    rendered = (
+        (place, macros.change(pair, LONGEST_TEXT, open=place == 0))
+        for place in chosen
+        for pair in pairs_of(db, changes, everything[place : place + 1])
+    )
+    return Excerpt(_fitting(rendered), len(everything))
+
+
+def _in_turn(lists: Iterable[Iterable[int]]) -> list[int]:
+    return list(dict.fromkeys(number for turn in zip_longest(*lists) for number in turn if number is not None))
+
+
+def _fitting(rendered: Iterator[tuple[int, Markup]]) -> list[Markup]:
+    """As many as fit, put in the order of their numbers."""
+    kept, size = {}, 0
+    for number, markup in rendered:
+        kept[number] = markup
+        if (size := size + len(markup.encode())) > MOST_BYTES:
+            break
+    return [kept[number] for number in sorted(kept)]

@@ -1,0 +1,63 @@
+"""The web pages and the JSON API, as one ASGI application."""
+
+from http import HTTPStatus
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from evalfleet_collector.store.database import Database, StoreUnavailable
+from evalfleet_collector.web import api, pages
+from evalfleet_collector.web.guard import Guard
+from evalfleet_collector.web.memo import Pending
+from evalfleet_collector.web.parameters import wants_json
+from evalfleet_collector.web.reader import Reader
+from evalfleet_collector.web.responses import problem, render
+from evalfleet_shared.errors import Refused
+from evalfleet_shared.fleet.seam import Unreachable
+
+
+def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAPI:
+    # FastAPI's own documentation pages load from a CDN.
+    app = FastAPI(title="evalfleet", version=version("evalfleet"), docs_url=None, redoc_url=None)
+    app.state.reader = Reader(db, redis_url)
+    app.add_middleware(Guard, token=token)
+    app.include_router(pages.router, include_in_schema=False)
+    # The guard checks the token; this only declares it in the OpenAPI document.
+    app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
+
+    @app.exception_handler(Pending)
+    def pending(request: Request, _: Pending) -> Response:
+        return render("pending", 202)
+
+    @app.exception_handler(HTTPException)
+    def not_here(request: Request, error: HTTPException) -> Response:
+        phrase = HTTPStatus(error.status_code).phrase
+        detail = "There is nothing at this address." if error.detail == "Not Found" else error.detail
+        response = problem(request, error.status_code, phrase.capitalize(), detail)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
+        if wants_json(request):
+            return await request_validation_exception_handler(request, error)
+        detail = " ".join(f"{finding['loc'][-1]}: {finding['msg']}." for finding in error.errors())
+        return problem(request, 422, "This address is malformed", detail)
+
+    @app.exception_handler(Refused)
+    def refused(request: Request, error: Refused) -> Response:
+        return problem(request, 400, "That cannot be shown", str(error))
+
+    @app.exception_handler(StoreUnavailable)
+    def no_store(request: Request, error: StoreUnavailable) -> Response:
+        return problem(request, 503, "The store does not answer", str(error))
+
+    @app.exception_handler(Unreachable)
+    def no_redis(request: Request, error: Unreachable) -> Response:
+        return problem(request, 503, "Redis does not answer", f"Workers and quotas are read from Redis: {error}")
+
+    return app
