@@ -1,8 +1,10 @@
-"""A worker's health check, for a container's probe."""
+"""A worker's health check, and the probe that a container runs: `python -m evalfleet_worker.health PORT`."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
@@ -48,3 +50,18 @@ def health_check(trouble: Callable[[], str | None], port: int | None) -> Iterato
             yield
         finally:
             server.shutdown()
+
+
+def probe(port: int) -> str | None:
+    """What is wrong with the worker, or the `serve`, on that port of this machine."""
+    try:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+            connection.request("GET", PATH)
+            with connection.getresponse() as response:
+                return None if response.status == 200 else f"{response.status}: {response.read().decode().strip()}"
+    except OSError as error:
+        return f"no answer: {error}"
+
+
+if __name__ == "__main__":
+    sys.exit(probe(int(sys.argv[1])))

@@ -17,11 +17,11 @@ def public_url() -> str | None:
 
 
 def wrap_up(db: Database, experiment: Experiment) -> None:
-    """For whoever drove the experiment outside `serve`. A failure is only a warning: it must not hide the verdict."""
+    """For whoever drove the experiment outside `serve`. A failure is only logged: it must not hide the verdict."""
     try:
         _notify(db, experiment)
-    except EvalfleetError as error:
-        log.warning("could not notify", cause=str(error))
+    except Exception:
+        log.exception("could not notify")
     apply_keep(db, experiment)
 
 

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from evalfleet.driving.control import Control, Progress
 from evalfleet.driving.leasing import try_lease
 from evalfleet.driving.running import drive
@@ -18,9 +20,10 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.messages import Brief
 from evalfleet_shared.secrets import redact
 from evalfleet_worker.readiness import obstacles
-from evalfleet_worker.user_code import UserCode
+from evalfleet_worker.user_code import LIVE_MODULE, UserCode
 
 MOST_AT_ONCE = 32
+MOST_DRIVERS = 20  # else a run that kills its process would kill each new one for ever
 STUCK_SECONDS = 600  # a driver tells its progress several times a second, but not while it makes the summary
 UNFINISHED = tables.experiments.c.status.in_(["queued", "running"])
 
@@ -28,15 +31,15 @@ UNFINISHED = tables.experiments.c.status.in_(["queued", "running"])
 def is_servable(experiment: Experiment) -> bool:
     """False if it needs live Python objects, which die with their process, or was planned by a later release."""
     try:
-        modules = [path.partition(":")[0] for path in experiment.plan.functions]
-    except ValueError:
+        return not any(path.startswith(f"{LIVE_MODULE}:") for path in experiment.plan.functions)
+    except ValidationError:
         return False
-    return all(module != "__main__" and all(map(str.isidentifier, module.split("."))) for module in modules)
 
 
 @dataclass
 class _Drive:
     lease: Lease
+    was_abandoned: bool
     control: Control = field(default_factory=Control)
     pulse: float = field(default_factory=time.monotonic)
 
@@ -57,8 +60,8 @@ class Dispatcher:
         others = experiments.where(self._db, UNFINISHED, tables.experiments.c.pk.not_in(list(self._drives)))
         for experiment in sorted(filter(is_servable, others), key=lambda one: (-one.plan.spec.priority, one.pk)):
             if len(self._drives) < MOST_AT_ONCE and (lease := try_lease(self._db, experiment)):
-                log.info("driving" if experiment.status == "queued" else "taking over", experiment=experiment.id)
-                self._drives[experiment.pk] = started = _Drive(lease)
+                self._drives[experiment.pk] = started = _Drive(lease, was_abandoned=experiment.status == "running")
+                log.info("taking over" if started.was_abandoned else "driving", experiment=experiment.id)
                 threading.Thread(target=self._run, args=[started], name="evalfleet-driver", daemon=True).start()
 
     def hand_back(self, grace: float) -> None:
@@ -85,7 +88,7 @@ class Dispatcher:
         lease, plan = started.lease, started.lease.experiment.plan
         if plan.spec.notify:
             notices.owe(self._db, lease.experiment, plan.spec.notify.url_env)
-        if reason := self._obstacle(lease.experiment):
+        if reason := self._obstacle(started):
             # Paused, it shows why, and is not picked up again.
             log.warning("cannot run", experiment=lease.experiment.id, reason=reason)
             lease.release("paused", redact(f"`serve` cannot run it. {reason}"))
@@ -96,7 +99,10 @@ class Dispatcher:
         log.info(summary.status, experiment=summary.id, verdict=verdict, reason=summary.reason)
         apply_keep(self._db, lease.experiment)
 
-    def _obstacle(self, experiment: Experiment) -> str:
+    def _obstacle(self, started: _Drive) -> str:
+        experiment = started.lease.experiment
+        if started.was_abandoned and experiment.lease_epoch > MOST_DRIVERS:
+            return f"It has had {experiment.lease_epoch - 1} drivers, and the last died: it may be what kills them."
         if self._redis_url:  # keys and code are the workers' to have
             return ""
         brief = Brief(experiment=experiment.id, plan=experiment.plan)
