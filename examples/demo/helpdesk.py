@@ -22,17 +22,35 @@ def stems(text):
     return english | set(re.findall(r"(?=([\u4e00-\u9fff]{2}))", text))
 
 
-def look_up(question, terms):
+def best_entries(question, terms, count):
     def shared(entry):
         return len(terms(question) & terms(entry["question"]))
 
-    best = max(FAQ, key=shared)
-    return best["answer"] if shared(best) else NO_ANSWER
+    return sorted(filter(shared, FAQ), key=shared, reverse=True)[:count]
+
+
+def answer(question, terms):
+    entries = best_entries(question, terms, 1)
+    return entries[0]["answer"] if entries else NO_ANSWER
+
+
+def prompt(question, terms):
+    """For a model, which chooses among the three best entries."""
+    entries = "".join(f"Q: {entry['question']}\nA: {entry['answer']}\n" for entry in best_entries(question, terms, 3))
+    return f"FAQ:\n{entries}\nCustomer: {question}"
 
 
 def answer_v1(inputs):
-    return look_up(inputs["question"], words)
+    return answer(inputs["question"], words)
 
 
 def answer_v2(inputs):
-    return look_up(inputs["question"], stems)
+    return answer(inputs["question"], stems)
+
+
+def prompt_v1(item):
+    return prompt(item.inputs["question"], words)
+
+
+def prompt_v2(item):
+    return prompt(item.inputs["question"], stems)

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../docs/experiment.schema.json
 name: helpdesk
 dataset: questions.csv
 query: question
@@ -6,3 +7,5 @@ target:
 evaluators:
   - exact_match
   - chrf
+gate:
+  - {metric: exact_match, max_drop: 0.05}

@@ -24,7 +24,7 @@ def apply_override(values: dict[str, Any], override: str) -> KeyPath:
         step = _entry(holder, parts, dotted) if isinstance(holder, list) else _key(holder, parts)
         key.append(step)
         if not parts:
-            holder[step] = _value(text, dotted)
+            holder[step] = yaml_value(text, f"--set {dotted}")
             return tuple(key)
         inner = holder[step] if isinstance(holder, list) else holder.get(step)
         if not isinstance(inner, dict | list):
@@ -32,13 +32,14 @@ def apply_override(values: dict[str, Any], override: str) -> KeyPath:
         holder = holder[step]
 
 
-def _value(text: str, dotted: str) -> Any:
+def yaml_value(text: str, label: str) -> Any:
+    """Of a command-line option, read as the file's values are. Raises Refused."""
     try:
-        with refusing_bad_yaml("--set"):
-            loader = Loader(text, "--set")
+        with refusing_bad_yaml(label):
+            loader = Loader(text, label)
             documents = [loader.construct_document(loader.take_node()) for _ in loader.documents()]
     except (Refused, UnicodeError):
-        raise Refused(Problem(f"--set {dotted}: the value is not valid YAML.", "Put it in quotes.")) from None
+        raise Refused(Problem("the value is not valid YAML.", "Put it in quotes.", label)) from None
     return documents[0] if documents else None
 
 

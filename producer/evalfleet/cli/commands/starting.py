@@ -1,3 +1,46 @@
+"""The command for a first experiment."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from evalfleet.cli import options
+
 commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path(),
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a starter experiment that runs with no key. Nothing is overwritten."""
+    from evalfleet.cli import terminal
+    from evalfleet.starter import writing
+
+    written = writing.write_starter(folder)
+    experiment = str(folder / writing.EXPERIMENT)
+    if as_json:
+        terminal.print_json({"experiment": experiment, "written": [str(path) for path in written]})
+        return
+    purposes = {
+        writing.EXPERIMENT: "what to run, and how to score it",
+        writing.DATASET: "the questions, and the right answers",
+        writing.APPLICATION: "the application under test",
+        writing.SCHEMA: "lets an editor complete and check the keys",
+    }
+    width = max(len(str(path)) for path in written)
+    lines = [
+        "Wrote:",
+        *(f"  {path!s:{width}}  {purposes[path.name]}" for path in written),
+        "\nRun it, with no key:",
+        f"  evalfleet run {shlex.quote(experiment)}",
+        "\nSee which answers were wrong:",
+        "  evalfleet report starter --output report.html",
+        f"\nThen put your own rows in {writing.DATASET}. The comments in {writing.EXPERIMENT} show how to use a model.",
+    ]
+    terminal.console().print(terminal.text("\n".join(lines)), soft_wrap=True)

@@ -1,0 +1,82 @@
+"""The experiment file's JSON Schema. `python -m evalfleet.starter.schema` prints it."""
+
+import ast
+import inspect
+import json
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from evalfleet.configuration.evaluator_entries import public_evaluators
+from evalfleet_shared.spec import ExperimentSpec, Section
+
+_VARIABLE = {"type": "string", "pattern": r"\$\{.+\}", "description": "A variable: ${NAME} or ${NAME:-default}."}
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        described, model = super().model_schema(schema), schema["cls"]
+        properties = self.resolve_ref_schema(described).get("properties", {})
+        for name, field in model.model_fields.items():
+            key, texts = field.alias or name, (_docstrings(base).get(name) for base in model.__mro__)
+            if key in properties and (text := field.description or next(filter(None, texts), None)):
+                properties[key] = _or_variable(properties[key]) | {"description": text}
+        return described
+
+
+@cache
+def _docstrings(kind: type) -> dict[str, str]:
+    """By field. Pydantic can read these itself, but would then do so at every start."""
+    if not issubclass(kind, Section):
+        return {}
+    [definition] = ast.parse(inspect.getsource(kind)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(after.value).split())
+        for field, after in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+
+
+def _or_variable(schema: JsonSchemaValue) -> JsonSchemaValue:
+    """A number, a boolean or a choice may be written as a variable."""
+    default = {"default": schema.pop("default")} if "default" in schema else {}
+    choices = schema.get("anyOf", [schema])
+    if any("enum" in choice or choice.get("type") in ("number", "integer", "boolean") for choice in choices):
+        schema = {"anyOf": [*choices, {"$ref": "#/$defs/Variable"}]}
+    return schema | (default if default.get("default") not in (None, "", [], {}) else {})
+
+
+def experiment_schema() -> JsonSchemaValue:
+    kinds = public_evaluators()
+    models = [(model, "validation") for model in (ExperimentSpec, *kinds.values())]
+    references, shared = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
+    definitions = shared["$defs"] | {"Variable": _VARIABLE}
+    root = definitions.pop(ExperimentSpec.__name__)
+
+    names, with_options = [], {}
+    for name, kind in kinds.items():
+        options, summary = references[kind, "validation"], {"description": " ".join((kind.__doc__ or "").split())}
+        forms = [options, {"type": "null"}, *([{"type": "string"}] if name == "function" else [])]
+        with_options[name] = {"anyOf": forms} | summary
+        if not any(field.is_required() for field in kind.model_fields.values()):
+            names.append({"const": name} | summary)
+    one_name = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": False}
+    root["properties"]["evaluators"]["items"] = {"anyOf": [*names, one_name | {"properties": with_options}]}
+    root["required"].remove("name")
+    root["title"] = "evalfleet experiment"
+    return {"$schema": GenerateJsonSchema.schema_dialect, **root, "$defs": definitions}
+
+
+def schema_text() -> str:
+    return json.dumps(experiment_schema(), indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    print(schema_text(), end="")
