@@ -1,0 +1,60 @@
+"""LLM evaluations that use the whole quota, lose nothing and end in an honest verdict."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalfleet import evaluators, wrappers
+    from evalfleet.api.client import Client
+    from evalfleet.api.evaluating import aevaluate, evaluate
+    from evalfleet.api.results import ExperimentResults, GateNotPassed
+    from evalfleet.evaluators import LangChainStringEvaluator
+    from evalfleet.pairwise_api import evaluate_comparative
+    from evalfleet.schemas import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
+    from evalfleet.wrappers import traceable
+    from evalfleet_shared.errors import EvalfleetError, Refused
+    from evalfleet_worker.item import Item
+
+__all__ = [
+    "Client",
+    "EvalfleetError",
+    "EvaluationResult",
+    "EvaluationResults",
+    "Example",
+    "ExperimentResults",
+    "GateNotPassed",
+    "Item",
+    "LangChainStringEvaluator",
+    "Refused",
+    "Run",
+    "RunEvaluator",
+    "aevaluate",
+    "evaluate",
+    "evaluate_comparative",
+    "evaluators",
+    "traceable",
+    "wrappers",
+]
+
+# Imported when they are first used, since every command imports this package.
+_HOMES = {
+    "Client": "evalfleet.api.client",
+    "Item": "evalfleet_worker.item",
+    "LangChainStringEvaluator": "evalfleet.evaluators",
+    "evaluate_comparative": "evalfleet.pairwise_api",
+    "traceable": "evalfleet.wrappers",
+    **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluating"),
+    **dict.fromkeys(("ExperimentResults", "GateNotPassed"), "evalfleet.api.results"),
+    **dict.fromkeys(("EvalfleetError", "Refused"), "evalfleet_shared.errors"),
+    **dict.fromkeys(("EvaluationResult", "EvaluationResults", "Example", "Run", "RunEvaluator"), "evalfleet.schemas"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

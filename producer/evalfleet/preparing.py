@@ -10,17 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet.datasets.binding import Binder
-from evalfleet.datasets.readers import Row, read_rows
+from evalfleet.datasets.readers import read_rows
+from evalfleet.datasets.rows import Row
 from evalfleet.datasets.spool import Spool
 from evalfleet.planning import Draft, check_budget
-from evalfleet_collector.store import experiments
+from evalfleet_collector.baselines import baseline_problems
+from evalfleet_collector.store import datasets, experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.plan import Plan
 from evalfleet_shared.spec import ExperimentSpec
 from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.function import Function
 from evalfleet_worker.readiness import missing_settings, unloadable_functions
+from evalfleet_worker.targets.checks import signature_problems
 from evalfleet_worker.user_code import UserCode
 
 LiveFunctions = Mapping[str, Callable[..., Any]]  # by the "module:name" that stands for each in the plan
@@ -43,16 +47,18 @@ def prepare(
     rows: Iterable[Row] | None = None,
     limit: int | None = None,
     live: LiveFunctions | None = None,
+    binding: Callable[[Draft], Binder] = Binder,
 ) -> Iterator[Prepared]:
     """Raises Refused, with all that is wrong. On a fleet, keys and code are the workers' to have."""
     draft = Draft(spec, folder)
-    problems = list(draft.problems)
+    problems, code = draft.problems + baseline_problems(db, spec.baseline, spec.name), UserCode(folder, live)
     if embedded:
         plan = draft.plan()
-        problems += missing_settings(plan) + unloadable_functions(plan.functions, UserCode(folder, live))
+        problems += missing_settings(plan) + unloadable_functions(plan.functions, code) + signature_problems(plan, code)
+    problems += _uncallable_evaluators(draft, code, may_import=embedded)
     with Spool() as spool:
         try:
-            remaining, binder = iter(_rows(db, spec, folder) if rows is None else rows), Binder(draft)
+            remaining, binder = iter(rows_of(db, spec, folder) if rows is None else rows), binding(draft)
             spool.fill(islice(remaining, limit), binder)
             partial = next(remaining, None) is not None
             problems += binder.problems() if spool.count else [Problem("has no rows.", key=("dataset",))]
@@ -83,10 +89,19 @@ def store(db: Database, prepared: Prepared, experiment_id: str | None = None, **
     return experiments.create(db, experiment_id, plan, spool.stored_form(), **values)
 
 
-def _rows(db: Database, spec: ExperimentSpec, folder: Path) -> Iterable[Row]:
+def rows_of(db: Database, spec: ExperimentSpec, folder: Path) -> Iterable[Row]:
+    if (name := spec.dataset.name) is not None:
+        stored = datasets.rows_of(db, datasets.find(db, name))
+        return (Row(f"{name}: row {number}", values) for number, values in enumerate(stored, 1))
     if spec.dataset.path is None:
-        raise Refused(Problem("needs a path.", key=("dataset",)))
+        raise Refused(Problem("needs a path, or the name of a stored dataset.", key=("dataset",)))
     return read_rows(folder / Path(spec.dataset.path).expanduser(), spec.dataset)
+
+
+def _uncallable_evaluators(draft: Draft, code: UserCode, may_import: bool) -> Iterator[Problem]:
+    for evaluator in draft.evaluators:
+        if isinstance(evaluator, Function) and (fault := evaluator.signature_fault(code, may_import)):
+            yield Problem(f"{evaluator.key} {fault}", key=draft.places[evaluator.key])
 
 
 def _references(spool: Spool, spec: ExperimentSpec, evaluator: Evaluator) -> Iterator[str]:

@@ -11,12 +11,23 @@ from typing import Any
 
 from evalfleet_shared.errors import suggest
 
+LIVE_MODULE = "<python>"  # stands for the module of a function that exists only in the caller's process
+
+_METHODS = ("evaluate_run", "invoke")  # of an evaluator written as a class, and of a LangChain runnable
 _importing = threading.RLock()
 _imported: dict[str, tuple[Path, str]] = {}  # by module: its file and digest when we imported it
 
 
 class CodeFault(Exception):
     """A function cannot be loaded. The message says why."""
+
+
+def method_of(given: object) -> Callable[..., Any] | None:
+    """What is called of a function, or of an object that stands for one."""
+    if isinstance(given, type):
+        return given
+    candidates = (*(getattr(given, name, None) for name in _METHODS), given)
+    return next(filter(callable, candidates), None)
 
 
 class UserCode:
@@ -48,6 +59,9 @@ class UserCode:
 
     def _load(self, path: str) -> Callable[..., Any]:
         module_name, _, name = path.partition(":")
+        if module_name == LIVE_MODULE:
+            fix = "Repeat that call, with resume= and the experiment's id."
+            raise CodeFault(f"it was passed to evaluate() in Python, and cannot be imported. {fix}")
         found: Any = self._import(module_name, path)
         for attribute in name.split("."):
             if not hasattr(found, attribute):
@@ -56,9 +70,9 @@ class UserCode:
             found = getattr(found, attribute)
             if isinstance(found, ModuleType) or attribute.startswith("__"):
                 raise CodeFault(f"{path} reaches outside {module_name}. Name a function of that module.")
-        if not callable(found):
+        if (function := method_of(found)) is None:
             raise CodeFault(f"{path} is not a function.")
-        return found  # type: ignore[no-any-return]
+        return function
 
     def _import(self, name: str, path: str) -> ModuleType:
         file = self.file_of(path)

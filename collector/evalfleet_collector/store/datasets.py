@@ -1,0 +1,109 @@
+"""Datasets that are kept in the store, by name. An experiment takes its own snapshot of one."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, func, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.tables import dataset_rows, datasets
+from evalfleet_shared.errors import Problem, Refused, suggest
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    id: str
+    name: str
+    description: str | None
+    created_at: float
+    size: int
+
+
+def where(db: Database, *conditions: ColumnElement[bool], limit: int | None = None) -> list[StoredDataset]:
+    """Newest first."""
+    size = select(func.count()).where(dataset_rows.c.dataset == datasets.c.id).scalar_subquery()
+    query = select(datasets, size.label("size")).where(*conditions).order_by(datasets.c.created_at.desc())
+    with db.reading() as connection:
+        return [StoredDataset(**row._asdict()) for row in connection.execute(query.limit(limit))]
+
+
+def lookup(db: Database, name_or_id: str) -> StoredDataset | None:
+    found = where(db, datasets.c.name == name_or_id)
+    if not found and name_or_id.isascii() and name_or_id.isprintable():
+        found = where(db, datasets.c.id == name_or_id)
+    return found[0] if found else None
+
+
+def find(db: Database, name_or_id: str) -> StoredDataset:
+    if found := lookup(db, name_or_id):
+        return found
+    fix = suggest(name_or_id, [dataset.name for dataset in where(db, limit=40)])
+    empty = "This store has none: check the working directory and the database URL."
+    raise Refused(Problem(f"there is no stored dataset {name_or_id!r}.", fix or empty, key=("dataset",)))
+
+
+def create(db: Database, name: str, description: str | None = None) -> StoredDataset:
+    if not (0 < len(name.strip()) <= 200 and name.isprintable()):
+        raise Refused("A dataset's name is one line of 1 to 200 characters.")
+    row = {"id": str(uuid.uuid4()), "name": name, "description": description, "created_at": db.now}
+    try:
+        with db.writing() as connection:
+            connection.execute(insert(datasets).values(row))
+    except IntegrityError:
+        raise Refused(Problem(f"The dataset {name!r} exists.", "Check with has_dataset first.")) from None
+    return find(db, name)
+
+
+def append(db: Database, dataset: StoredDataset, rows: Iterable[dict[str, Any]]) -> list[str]:
+    """All or nothing. Returns the rows' ids; those that it makes are the same for a dataset that is built again."""
+    own, ids, remaining = dataset_rows.c.dataset == dataset.id, [], iter(rows)
+    with db.writing() as connection:
+        # Locks the dataset, so that two writers do not choose the same positions.
+        if not connection.execute(update(datasets).where(datasets.c.id == dataset.id).values(id=dataset.id)).rowcount:
+            raise Refused(f"The dataset {dataset.name!r} has been deleted.")
+        stored = connection.scalars(select(dataset_rows.c.data).where(own).execution_options(yield_per=_PAGE))
+        taken = {json.loads(data)["id"] for data in stored}
+        repeats: dict[uuid.UUID, int] = {}
+        while page := list(islice(remaining, _PAGE)):
+            new = []
+            for row in page:
+                row_id = str(row["id"]) if row.get("id") is not None else _free_id(row["inputs"], taken, repeats)
+                if row_id in taken:
+                    raise Refused(Problem(f"The id {row_id!r} is already in {dataset.name!r}.", "Nothing was added."))
+                new.append({"dataset": dataset.id, "position": len(taken), "data": json.dumps({**row, "id": row_id})})
+                taken.add(row_id)
+                ids.append(row_id)
+            connection.execute(insert(dataset_rows), new)
+    return ids
+
+
+def rows_of(db: Database, dataset: StoredDataset) -> Iterator[dict[str, Any]]:
+    """Those that it had when it was found, in order."""
+    for start in range(0, dataset.size, _PAGE):
+        page = dataset_rows.c.position.between(start, min(start + _PAGE, dataset.size) - 1)
+        query = select(dataset_rows.c.data).where(dataset_rows.c.dataset == dataset.id, page)
+        with db.reading() as connection:
+            found = connection.scalars(query.order_by(dataset_rows.c.position)).all()
+        if not found:
+            raise Refused(f"The dataset {dataset.name!r} was deleted while it was being read.")
+        yield from map(json.loads, found)
+
+
+def remove(db: Database, dataset: StoredDataset) -> None:
+    with db.writing() as connection:
+        connection.execute(delete(datasets).where(datasets.c.id == dataset.id))
+        connection.execute(delete(dataset_rows).where(dataset_rows.c.dataset == dataset.id))
+
+
+def _free_id(inputs: dict[str, Any], taken: set[str], repeats: dict[uuid.UUID, int]) -> str:
+    content = uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(inputs, sort_keys=True))
+    while (row_id := str(uuid.uuid5(content, str(repeats.get(content, 0))))) in taken:
+        repeats[content] = repeats.get(content, 0) + 1
+    return row_id

@@ -1,0 +1,24 @@
+"""Where a call from Python finds its store and its fleet."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from evalfleet_collector.store.database import Database
+from evalfleet_shared import settings
+
+
+@dataclass(frozen=True, repr=False)  # the URLs may hold passwords
+class Places:
+    db_url: str
+    redis_url: str | None
+
+    @classmethod
+    def of(cls, client: object = None, db_url: str | None = None, redis_url: str | None = None) -> Self:
+        """The arguments, else the client's, else the environment's and `.env`."""
+        settings.load_env_file()
+        if isinstance(own := getattr(client, "_places", None), Places):
+            return cls(db_url or own.db_url, redis_url or own.redis_url)
+        return cls(settings.db_url(db_url), settings.redis_url(redis_url))
+
+    def store(self) -> Database:
+        return Database(self.db_url)

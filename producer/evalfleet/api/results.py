@@ -1,0 +1,127 @@
+"""What `evaluate` returns: a view of the stored experiment, which holds no rows itself."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
+
+from evalfleet.api.job import Job
+from evalfleet.api.request import id_of
+from evalfleet.api.result_rows import ResultRow, flat, result_row
+from evalfleet.api.shortcomings import shortcomings
+from evalfleet_collector.store import experiments, rows
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.summarizing import summary_of
+from evalfleet_collector.summary import Summary
+from evalfleet_shared.errors import EvalfleetError, Problem, Refused
+
+if TYPE_CHECKING:
+    import pandas
+
+__all__ = ["AsyncExperimentResults", "ExperimentResults", "GateNotPassed", "id_of"]
+
+_PAGE = 200
+_POLL_SECONDS = 0.1
+
+
+class GateNotPassed(EvalfleetError, AssertionError):
+    """The gate failed, or there is no verdict. `summary.exit_code` tells which."""
+
+    def __init__(self, message: str, summary: Summary | None = None) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+
+class _Results:
+    def __init__(self, db: Database, experiment: Experiment, job: Job | None = None) -> None:
+        self._db, self._experiment, self._job = db, experiment, job
+        self.experiment_name = self.experiment_id = experiment.id
+
+    @property
+    def summary(self) -> Summary:
+        self._await_end()
+        with self._db as db:
+            return summary_of(db, experiments.refreshed(db, self._experiment))
+
+    def __len__(self) -> int:
+        """The number of items that are done."""
+        with self._db as db:
+            return experiments.refreshed(db, self._experiment).done
+
+    def __repr__(self) -> str:
+        return f"<ExperimentResults {self.experiment_name}>"
+
+    def to_pandas(self, start: int = 0, end: int | None = None) -> "pandas.DataFrame":
+        """A row for each item that is done, from `start` up to `end`."""
+        try:
+            import pandas
+        except ImportError:
+            raise Refused(Problem("to_pandas() needs pandas.", "Install evalfleet[pandas].")) from None
+        self._await_end()
+        numbers = range(self._experiment.total)[start:end]
+        frame = pandas.DataFrame(flat(row) for page in self._pages(numbers) for row in page or ())
+        order = ["inputs", "outputs", "error", "reference", "feedback", "execution_time", "example_id", "id"]
+        return frame[sorted(frame.columns, key=lambda column: order.index(column.partition(".")[0]))]
+
+    def raise_for_status(self) -> None:
+        """Raises GateNotPassed unless `evalfleet run` would exit with 0. Without a gate, no item may fail either."""
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        summary = self.summary
+        with self._db as db:
+            reasons = shortcomings(db, self._experiment, summary)
+        if reasons:
+            raise GateNotPassed("\n".join([f"{summary.id} did not pass.", *reasons]), summary)
+
+    def _await_end(self) -> None:
+        if self._job is not None:
+            self._job.wait()
+
+    def _pages(self, numbers: range) -> Iterator[list[ResultRow] | None]:
+        """In order, and None whenever the next item is still being run."""
+        with self._db as db:
+            while numbers:
+                running = self._job is not None and not self._job.outcome.done()
+                page = rows.rows_of(db, self._experiment, numbers[:_PAGE])
+                if running:
+                    page = page[: next((n for n, row in enumerate(page) if not row.done), None)]
+                numbers = numbers[len(page) :]
+                yield [result_row(row, self.experiment_name) for row in page if row.done] if page else None
+
+    def __iter__(self) -> Iterator[ResultRow]:
+        self._await_end()
+        for page in self._pages(range(self._experiment.total)):
+            yield from page or ()
+
+
+class ExperimentResults(_Results):
+    """Iterates in the dataset's order, reading a page at a time. With `blocking=False`, rows come as they are done."""
+
+    def wait(self) -> None:
+        self._await_end()
+
+    def __iter__(self) -> Iterator[ResultRow]:
+        for page in self._pages(range(self._experiment.total)):
+            if page is None and self._job is not None:
+                self._job.wait_up_to(_POLL_SECONDS)
+            yield from page or ()
+        self._await_end()
+
+
+class AsyncExperimentResults(_Results):
+    """The same from `aevaluate`, for `async for` and `await results.wait()`."""
+
+    async def wait(self) -> None:
+        if self._job is not None:
+            await self._job.awaited()
+
+    async def __aiter__(self) -> AsyncIterator[ResultRow]:
+        for page in self._pages(range(self._experiment.total)):
+            await asyncio.sleep(_POLL_SECONDS if page is None else 0)
+            for row in page or ():
+                yield row
+        await self.wait()
+
+    def _await_end(self) -> None:
+        if self._job is not None and not self._job.outcome.done():  # waiting would block the loop that runs it
+            raise Refused(Problem(f"{self.experiment_name} is still running.", "First `await results.wait()`."))
+        super()._await_end()

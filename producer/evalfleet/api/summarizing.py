@@ -1,0 +1,75 @@
+"""Users' summary evaluators, which see all of an experiment's runs at once."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from evalfleet.api.choosing import listed
+from evalfleet.api.live import name_of, numbered
+from evalfleet_collector.store import rows
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import ItemRow
+from evalfleet_collector.summary import SummaryMetric
+from evalfleet_shared.answers import Answer
+from evalfleet_shared.errors import Refused
+from evalfleet_shared.logs import log
+from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.evaluators.function_arguments import argument_plan
+from evalfleet_worker.evaluators.function_returns import measurements_in
+from evalfleet_worker.evaluators.function_source import literal_keys
+from evalfleet_worker.evaluators.function_types import example_of, run_of
+
+_ARGUMENTS: dict[str, Callable[[ItemRow, str], Any]] = {  # one entry of each list
+    "runs": lambda row, experiment: run_of(row.example, row.repetition, row.answer or Answer(), experiment),
+    "examples": lambda row, _: example_of(row.example),
+    "inputs": lambda row, _: row.example.inputs,
+    "outputs": lambda row, _: row.answer.outputs if row.answer else {},
+    "reference_outputs": lambda row, _: row.example.outputs,
+}
+
+
+class SummaryEvaluators:
+    """Raises Refused for one that cannot be called."""
+
+    def __init__(self, given: Any) -> None:
+        self._planned = []
+        for function in listed(given):
+            if not callable(function):
+                raise Refused(f"A summary evaluator is a function, not a {type(function).__name__}.")
+            try:
+                self._planned.append((function, argument_plan(function, _ARGUMENTS, ("runs", "examples"))))
+            except ValueError as error:
+                raise Refused(f"The summary evaluator {name_of(function)} {error}") from None
+
+    def metrics(
+        self, db: Database, experiment: Experiment, loop: asyncio.AbstractEventLoop
+    ) -> dict[str, SummaryMetric]:
+        """Async ones run on the loop, which is another thread's."""
+        metrics: dict[str, SummaryMetric] = {}
+        for function, plan in self._planned:
+            lists: dict[str, list[Any]] = {name: [] for name in plan.names}
+            for row in rows.all_rows(db, experiment):
+                for name, entries in lists.items():
+                    entries.append(_ARGUMENTS[name](row, experiment.id))
+            args, kwargs = plan.call_with(lists)
+            try:
+                returned = function(*args, **kwargs)
+                if inspect.isawaitable(returned):
+                    returned = asyncio.run_coroutine_threadsafe(_awaited(returned), loop).result()
+                found = {
+                    each.key: SummaryMetric(value=each.value, reason=each.reason, error=each.error)
+                    for each in measurements_in(returned, name_of(function))
+                }
+            except (Exception, SystemExit) as error:
+                cause = str(Fault(repr(error)))
+                log.warning("a summary evaluator failed", evaluator=name_of(function), error=cause)
+                found = dict.fromkeys(literal_keys(function) or [name_of(function)], SummaryMetric(error=cause))
+            for key, metric in found.items():
+                metrics[numbered(key, metrics)] = metric
+        return metrics
+
+
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    return await pending

@@ -1,0 +1,30 @@
+"""The names of `langsmith.evaluation`, at the same path."""
+
+from typing import TypeVar
+
+from evalfleet.api.evaluating import aevaluate, evaluate
+from evalfleet.evaluators import LangChainStringEvaluator
+from evalfleet.pairwise_api import evaluate_comparative
+from evalfleet.schemas import EvaluationResult, EvaluationResults, RunEvaluator
+
+__all__ = [
+    "EvaluationResult",
+    "EvaluationResults",
+    "LangChainStringEvaluator",
+    "RunEvaluator",
+    "aevaluate",
+    "aevaluate_existing",
+    "evaluate",
+    "evaluate_comparative",
+    "evaluate_existing",
+    "run_evaluator",
+]
+
+T = TypeVar("T")
+
+evaluate_existing, aevaluate_existing = evaluate, aevaluate
+
+
+def run_evaluator(function: T) -> T:
+    """Any function is an evaluator here, so this decorator has nothing to add."""
+    return function
