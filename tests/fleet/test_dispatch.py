@@ -20,7 +20,7 @@ def demand(key, slots, priority=0):
 
 def fleet(running=0, waiting=0, slots=100, **quota):
     load = Load(running=running, waiting={"m": waiting} if waiting else {})
-    quotas = {"m": QuotaState(**{"name": "m", "rate": 10, "bound": "rpm", "rpm": 600, **quota})}
+    quotas = {"m": QuotaState(**{"name": "m", "rate": 10, "recent": 10, "bound": "rpm", "rpm": 600, **quota})}
     return FleetView(workers=[WorkerState(id="w", slots=slots, loads={"own": load})], quotas=quotas)
 
 
@@ -48,6 +48,7 @@ def test_an_experiment_asks_only_for_the_slots_that_its_quota_can_use():
         (fleet(running=2, waiting=18), 20, "600 requests a minute. More workers would not help"),
         (fleet(running=2, waiting=18, bound="tpm", tpm=9000), 20, "9,000 tokens a minute"),
         (fleet(running=4, waiting=4, max_in_flight=4, in_flight=4), 8, "4 calls in flight"),
+        (fleet(running=2, waiting=18, rate=1000), 20, "the time that its calls take"),
         (fleet(running=10, slots=10), 30, "10 slots. More workers would help"),
         (fleet(waiting=2, down=True, trouble="HTTP 503"), 2, "Waiting for the provider of m, which fails (HTTP 503)"),
     ],

@@ -19,6 +19,7 @@ from evalfleet_shared.fleet.redis_link import RedisLink
 from evalfleet_shared.logs import log
 from evalfleet_shared.messages import Envelope, Task
 from evalfleet_worker.engine import Engine
+from evalfleet_worker.evaluators.registry import evaluator_types
 from evalfleet_worker.user_code import UserCode
 
 T = TypeVar("T")
@@ -60,7 +61,8 @@ class Worker:
         """Works until SIGTERM or SIGINT, and returns the exit code."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stop())
-        importlib.import_module("openai")  # a second's import would stall the loop at the first call
+        importlib.import_module("openai")  # so that a worker which says that it is ready starts at once
+        evaluator_types()
         threading.Thread(target=self._loop.run_forever, name="evalfleet-loop", daemon=True).start()
         self._await(self._engine.start())
         # Celery gets a thread that can be left behind: while Redis is away, it does not heed a stop.

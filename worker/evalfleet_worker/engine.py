@@ -1,6 +1,7 @@
 """A worker's event loop: it claims tasks, runs them in its slots, and keeps its claims alive."""
 
 import asyncio
+import importlib
 import os
 import secrets
 import socket
@@ -41,7 +42,7 @@ class _Experiment:
 
 class Engine:
     def __init__(self, link: Link, slots: int, code: Callable[[], UserCode], linger: float = 0) -> None:
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}".replace(" ", "-")
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}".replace(" ", "-")
         self.equipment = Equipment(link, self.id)
         self.last_pulse = time.monotonic()
         self._link, self._slots, self._code = link, slots, code
@@ -156,6 +157,8 @@ class Engine:
     def _prepare(self, brief: Brief) -> Pipeline | str:
         code = self._code()
         try:
+            if brief.plan.model_calls():  # slow imports would stall the loop at the first call
+                importlib.import_module("openai")
             return " ".join(map(str, obstacles(brief, code))) or Pipeline(brief.plan, self.equipment, code)
         except Exception as error:
             return f"it cannot set up the evaluators: {error}"

@@ -5,6 +5,7 @@ from evalfleet_shared.messages import Brief
 from evalfleet_shared.plan import Plan
 from evalfleet_worker.calling.clients import DEFAULT_KEY_VARIABLE, base_url, secret
 from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.targets.checks import signature_problems
 from evalfleet_worker.user_code import CodeFault, UserCode
 
 
@@ -49,4 +50,4 @@ def obstacles(brief: Brief, code: UserCode) -> list[Problem]:
     for module in digests.keys() & brief.code.keys():
         if digests[module] != brief.code[module]:
             problems.append(Problem(f"The module {module} differs from the driver's copy.", "Deploy the same code."))
-    return problems + unloadable_functions(brief.plan.functions, code)
+    return problems + (unloadable_functions(brief.plan.functions, code) or signature_problems(brief.plan, code))

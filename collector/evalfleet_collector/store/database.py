@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -87,7 +87,10 @@ class Database:
             else:
                 arguments = {"connect_timeout": 10}
                 self.engine = create_engine(self.url, connect_args=arguments, pool_pre_ping=True, **options)
-            self._migrate()
+            with ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                self._migrate()
+                on_failure.pop_all()
         except ImportError:
             raise Refused(Problem("PostgreSQL needs a driver.", "Install evalfleet[postgres].")) from None
         except (StoreUnavailable, DBAPIError, OSError) as error:

@@ -14,6 +14,7 @@ from evalfleet.cli import progress, terminal
 from evalfleet.cli.summary_view import print_summary
 from evalfleet.driving.control import Control
 from evalfleet.driving.running import drive
+from evalfleet.serving.aftermath import wrap_up
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.summary import Summary
 from evalfleet_shared import settings
@@ -48,10 +49,13 @@ def drive_in_foreground(lease: Lease, flags: Flags) -> Summary:
     try:
         # What users' functions print must not land in our JSON.
         with progress.shown() as control.on_progress, redirect_stdout(sys.stderr):
-            return drive(lease, settings.redis_url(flags.redis), control)
+            summary = drive(lease, settings.redis_url(flags.redis), control)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+    if not signals:
+        wrap_up(lease.db, lease.experiment)
+    return summary
 
 
 def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
@@ -59,6 +63,11 @@ def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
         terminal.print_json(summary)
     else:
         print_summary(summary)
+    say_what_is_left(summary, flags)
+    raise typer.Exit(summary.exit_code)
+
+
+def say_what_is_left(summary: Summary, flags: Flags) -> None:
     if summary.status != "completed":
         more = ["--budget", "USD"] if (summary.reason or "").startswith("The budget") else []
         terminal.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
@@ -68,4 +77,3 @@ def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
             share = summary.items.errored / summary.items.total
             terminal.say(f"{share:.1%} of the items errored, which is above max_errors ({summary.max_errors:.1%}).")
         terminal.say(f"To try the errored steps again: {flags.command('resume', summary.id, '--retry-errors')}")
-    raise typer.Exit(summary.exit_code)

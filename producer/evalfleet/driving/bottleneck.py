@@ -9,8 +9,17 @@ NO_WORKER = "No worker is alive, so it waits. Start one with `evalfleet worker`,
 _NO_HELP = "More workers would not help."
 
 
+def _is_full(state: QuotaState) -> bool:
+    return state.max_in_flight is not None and state.in_flight >= state.max_in_flight
+
+
+def _is_saturated(state: QuotaState) -> bool:
+    """Calls also wait a moment for a quota that has room. A slow quota's recent rate is too jumpy to tell by."""
+    return _is_full(state) or state.recent > state.rate / 2 or state.rate < 5
+
+
 def _by_quota(state: QuotaState) -> str:
-    if state.max_in_flight and state.in_flight >= state.max_in_flight:
+    if _is_full(state):
         return f"Limited by the quota of {state.name}: {state.max_in_flight:,.0f} calls in flight. {_NO_HELP}"
     if state.bound == "ramp":
         return f"Speeding up to find the limit of {state.name}."
@@ -30,7 +39,7 @@ def bottleneck(view: FleetView, own: Demand, left: int, concurrency: int | None,
     running, waiting = window.running(view, own.key), window.waiting(view, own.key)
     share = window.fair_share(view.slots, view.demands, own)
     busiest = view.quotas.get(waiting.most_common(1)[0][0]) if waiting else None
-    if busiest and (share >= own.slots or waiting.total() > running):
+    if busiest and _is_saturated(busiest) and (share >= own.slots or waiting.total() > running):
         return _by_quota(busiest)
     if share < own.slots:
         if embedded:

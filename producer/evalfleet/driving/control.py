@@ -27,6 +27,7 @@ class Control:
     """Safe to use from another thread, or from a signal handler."""
 
     on_progress: Callable[[Progress], object] = lambda _: None
+    note: str = "Starting."  # what limits it, as the driver last saw
     status: Status | None = None  # what the experiment is to be left as
     reason: str | None = None
     grace: float = GRACE_SECONDS  # for the calls in flight

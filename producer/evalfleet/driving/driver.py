@@ -47,7 +47,6 @@ class Driver:
         self._history = deque([(time.monotonic(), self._done)])
         self._declined: tuple[float, str] | None = None
         self._stopping_since: float | None = None
-        self.note = "Starting."
 
     @property
     def complete(self) -> bool:
@@ -62,12 +61,14 @@ class Driver:
                     break
                 troubled_since = None
             except (Unreachable, StoreUnavailable) as error:
-                self.note = f"Waiting for {'Redis' if isinstance(error, Unreachable) else 'the store'}: {error}"
+                self._control.note = (
+                    f"Waiting for {'Redis' if isinstance(error, Unreachable) else 'the store'}: {error}"
+                )
                 if troubled_since is None:
-                    log.warning("waiting out a failure", cause=self.note)
+                    log.warning("waiting out a failure", cause=self._control.note)
                     troubled_since = time.monotonic()
                 elif time.monotonic() - troubled_since > self._spec.patience or self._control.status:
-                    self._control.stop("paused", self.note, grace=BRIEF_GRACE)
+                    self._control.stop("paused", self._control.note, grace=BRIEF_GRACE)
                 self._out.redis_faltered(time.monotonic())
                 self._looked = -math.inf
                 self._tell()
@@ -149,7 +150,7 @@ class Driver:
             del self._history[-2]
         demand = self._demand()
         self._window, self._looked = window.window(view, demand, self._rate), now
-        self.note = bottleneck(
+        self._control.note = bottleneck(
             view, demand, self._experiment.total - self._done, self._spec.concurrency, self._embedded
         )
         self._consider_pausing(now)
@@ -158,19 +159,19 @@ class Driver:
     def _consider_pausing(self, now: float) -> None:
         if self._declined:
             since, reason = self._declined
-            self.note = f"Declined by {reason}"
+            self._control.note = f"Declined by {reason}"
             if now - since > DECLINED_SECONDS or self._embedded:
-                self._control.stop("paused", self.note)
+                self._control.stop("paused", self._control.note)
         for state in self._view.quotas.values():
             if min(state.troubled_for, now - self._advanced) > self._spec.patience:
                 reason = f"{state.name} has failed for {self._spec.patience:g} s: {state.trouble}"
                 self._control.stop("paused", reason, grace=BRIEF_GRACE)
         if self._stopping_since is not None and not self.complete:
-            self.note = "Stopping: the calls in flight may finish."
+            self._control.note = "Stopping: the calls in flight may finish."
 
     def _tell(self) -> None:
         total, cost = self._experiment.total, self._spending.cost
-        self._control.on_progress(Progress(total, self._done, self._errored, self._rate, cost, self.note))
+        self._control.on_progress(Progress(total, self._done, self._errored, self._rate, cost, self._control.note))
 
     def _send(self) -> None:
         if self._spending.tight:

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -53,7 +53,7 @@ def wait_for_lease(db: Database, experiment: Experiment) -> Lease:
 
 
 @contextmanager
-def renewing(lease: Lease, control: Control, note: Callable[[], str | None]) -> Iterator[None]:
+def renewing(lease: Lease, control: Control) -> Iterator[None]:
     """In a thread of its own, so that a slow summary or a stalled Redis does not cost the lease."""
     ended = threading.Event()
 
@@ -61,7 +61,7 @@ def renewing(lease: Lease, control: Control, note: Callable[[], str | None]) -> 
         while not ended.wait(RENEW_SECONDS):
             try:
                 with suppress(StoreUnavailable):
-                    if lease.renew(note=note()):
+                    if lease.renew(note=control.note):
                         control.stop("cancelled", None)
             except LeaseLost as error:
                 return control.stop("paused", str(error), grace=0)

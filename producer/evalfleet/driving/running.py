@@ -1,7 +1,7 @@
 """Runs a stored experiment, in this process or on a fleet, and leaves it complete or resumable."""
 
 import asyncio
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from structlog.contextvars import bound_contextvars
@@ -12,6 +12,7 @@ from evalfleet.driving.embedded import embedded_fleet
 from evalfleet.driving.leasing import renewing, wait_for_lease
 from evalfleet.planning import check_budget
 from evalfleet.preparing import LiveFunctions
+from evalfleet.reuse import prefill
 from evalfleet_collector.store import experiments, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
@@ -33,16 +34,20 @@ def check_redis(redis_url: str | None) -> None:
 
 
 def reopen(
-    db: Database, experiment: Experiment, redis_url: str | None, retry_errors: bool = False, budget: float | None = None
+    db: Database,
+    experiment: Experiment,
+    redis_url: str | None,
+    retry_errors: bool = False,
+    budget: float | None = None,
+    live: LiveFunctions | None = None,
 ) -> Lease:
     """Takes a stopped experiment up again, for `drive`. Raises Refused."""
     plan = experiment.plan
     check_redis(redis_url)
     if budget is not None:
         check_budget(plan)
-    if not redis_url and (
-        problems := obstacles(Brief(experiment=experiment.id, plan=plan), UserCode(Path(plan.code_dir)))
-    ):
+    code = UserCode(Path(plan.code_dir), live)
+    if not redis_url and (problems := obstacles(Brief(experiment=experiment.id, plan=plan), code)):
         raise Refused(*problems)
     lease = wait_for_lease(db, experiment)
     lease.renew(cancel_requested=False, budget=budget or experiment.budget)
@@ -59,45 +64,44 @@ def drive(
     loop: asyncio.AbstractEventLoop | None = None,
 ) -> Summary:
     """Blocks until the experiment is complete or stopped, and releases the lease."""
-    db, drivers = lease.db, list[Driver]()
     try:
-        with (
-            bound_contextvars(experiment=lease.experiment.id),
-            renewing(lease, control, lambda: drivers[0].note if drivers else None),
-            ExitStack() as stack,
-        ):
-            experiment = experiments.refreshed(db, lease.experiment)
-            plan, code = experiment.plan, UserCode(Path(experiment.plan.code_dir), live)
-            brief = Brief(
-                experiment=experiment.id, plan=plan, code=code.digests(plan.functions), budgeted=bool(experiment.budget)
-            )
-            board = (
-                _redis_board(redis_url, experiment)
-                if redis_url
-                else stack.enter_context(embedded_fleet(plan, code, loop))
-            )
-            erase = False
-            try:
-                drivers.append(driver := Driver(lease, board, brief, control, embedded=not redis_url))
-                drained = driver.run()
-                lease.renew()  # what is in Redis may be a successor's
-                erase = drained or driver.complete
-            finally:
-                board.close(erase)
-            stack.close()
-            if driver.complete:
+        with bound_contextvars(experiment=lease.experiment.id), renewing(lease, control):
+            prefill(lease)
+            if _run_items(lease, redis_url, control, live, loop):
                 return conclude(lease)
             lease.release(control.status or "paused", control.reason)
-    except LeaseLost:
-        raise
     except BaseException as error:
+        reason = str(error) if isinstance(error, Refused) else f"Its driver failed with {type(error).__name__}."
         with suppress(LeaseLost, StoreUnavailable):
-            lease.release(
-                "paused",
-                str(error) if isinstance(error, Refused) else f"Its driver failed with {type(error).__name__}.",
-            )
+            lease.release("paused", reason)
         raise
-    return summary_of(db, experiments.refreshed(db, experiment))
+    return summary_of(lease.db, experiments.refreshed(lease.db, lease.experiment))
+
+
+def _run_items(
+    lease: Lease,
+    redis_url: str | None,
+    control: Control,
+    live: LiveFunctions | None,
+    loop: asyncio.AbstractEventLoop | None,
+) -> bool:
+    """Returns whether all are done."""
+    experiment = experiments.refreshed(lease.db, lease.experiment)
+    plan = experiment.plan
+    code = UserCode(Path(plan.code_dir), live)
+    brief = Brief(
+        experiment=experiment.id, plan=plan, code=code.digests(plan.functions), budgeted=bool(experiment.budget)
+    )
+    with nullcontext(_redis_board(redis_url, experiment)) if redis_url else embedded_fleet(plan, code, loop) as board:
+        erase = False
+        try:
+            driver = Driver(lease, board, brief, control, embedded=not redis_url)
+            drained = driver.run()
+            lease.renew()  # raises if what is in Redis is now a successor's
+            erase = drained or driver.complete
+        finally:
+            board.close(erase)
+    return driver.complete
 
 
 def _redis_board(url: str, experiment: Experiment) -> Board:

@@ -37,14 +37,37 @@ def _instance(schema: dict[str, Any], root: dict[str, Any], dice: random.Random)
     return _NOTE
 
 
+def _dice_for(prompt: Any) -> random.Random:
+    return random.Random(zlib.crc32(json.dumps(prompt).encode()))
+
+
 def _said(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
     """The text, and whether the output cap cut it."""
     if schema is None:
         text = f"Simulated answer to: {last_user_text(as_messages(prompt))[:200]}"
     else:
-        text = json.dumps(_instance(schema, schema, random.Random(zlib.crc32(json.dumps(prompt).encode()))))
+        text = json.dumps(_instance(schema, schema, _dice_for(prompt)))
     room = (output_cap(body) or len(text)) * CHARACTERS_A_TOKEN - 1
     return text[:room], len(text) > room
+
+
+def _tool_call(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None) -> dict[str, str] | None:
+    """Offered tools, it calls one before it answers, so that a rehearsal makes as many calls as an agent will."""
+    if (
+        schema
+        or not body.get("tools")
+        or body.get("tool_choice") == "none"
+        or as_messages(prompt)[-1].get("role") != "user"
+    ):
+        return None
+    dice = _dice_for(prompt)
+    tool = dice.choice(body["tools"])
+    tool = tool.get("function", tool)
+    parameters = tool.get("parameters") or {}
+    arguments = {
+        name: _instance(parameters["properties"][name], parameters, dice) for name in parameters.get("required", ())
+    }
+    return {"name": tool["name"], "arguments": json.dumps(arguments)}
 
 
 def chat(body: dict[str, Any]) -> dict[str, Any]:
@@ -56,13 +79,21 @@ def chat(body: dict[str, Any]) -> dict[str, Any]:
         "message": {"role": "assistant", "content": text},
         "finish_reason": "length" if cut else "stop",
     }
+    if call := _tool_call(body, body["messages"], schema):
+        calls = [{"id": "simulated", "type": "function", "function": call}]
+        choice |= {
+            "message": {"role": "assistant", "content": None, "tool_calls": calls},
+            "finish_reason": "tool_calls",
+        }
     usage = {"prompt_tokens": used, "completion_tokens": made, "total_tokens": used + made}
     return {"object": "chat.completion", "created": 0, "choices": [choice], "usage": usage}
 
 
 def responses(body: dict[str, Any]) -> dict[str, Any]:
     prompt = body["input"] if isinstance(body["input"], str) else [part for part in body["input"] if "role" in part]
-    text, cut = _said(body, prompt, (body.get("text") or {}).get("format", {}).get("schema"))
+    schema = (body.get("text") or {}).get("format", {}).get("schema")
+    text, cut = _said(body, prompt, schema)
+    call = _tool_call(body, body["input"], schema)
     used, made = tokens_in(body["input"]), tokens_in(text)
     message = {
         "type": "message",
@@ -73,7 +104,7 @@ def responses(body: dict[str, Any]) -> dict[str, Any]:
         "object": "response",
         "status": "incomplete" if cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
-        "output": [message],
+        "output": [{"type": "function_call", "call_id": "simulated", **call} if call else message],
         "usage": {"input_tokens": used, "output_tokens": made, "total_tokens": used + made},
     }
 
