@@ -1,5 +1,7 @@
 """The statistics of agreement between verdicts and labels."""
 
+from decimal import ROUND_FLOOR, Decimal
+
 import numpy as np
 
 from evalfleet_collector.calibration import Agreement, RankCorrelation
@@ -44,8 +46,16 @@ def best_bar(good: Mask, values: Floats, present: float | None) -> float | None:
     rightly_passing = np.bincount(places, weights=good)[::-1].cumsum()[::-1] / len(values)
     share = good.mean()
     kappas = 2 * (rightly_passing - passing * share) / (passing + share - 2 * passing * share)
-    best = bars[kappas > kappas.max() - 1e-12]
-    if present is None:
-        return float(best[0])
-    same_verdicts = bars[bars >= present][:1]
-    return present if np.isin(same_verdicts, best).any() else float(best[np.abs(best - present).argmin()])
+    best = np.flatnonzero(kappas > kappas.max() - 1e-12)
+    now = 0 if present is None else np.searchsorted(bars, present)
+    place = best[np.abs(best - now).argmin()]
+    if present is not None and place == now:
+        return present
+    return _roundest(float(bars[place - 1]), float(bars[place])) if place else float(bars[0])
+
+
+def _roundest(failing: float, passing: float) -> float:
+    """The shortest number that parts the two, so that it can be copied into a file as it is printed."""
+    exact = Decimal(repr(passing))
+    floors = (float(exact.scaleb(digits).to_integral(ROUND_FLOOR).scaleb(-digits)) for digits in range(12))
+    return next((floor for floor in floors if floor > failing), passing)

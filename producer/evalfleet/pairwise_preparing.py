@@ -43,9 +43,9 @@ def start_pairwise(
     spec = parse_spec(
         {
             "name": shorten(" vs ".join(side.name for side in sides), _LONGEST_NAME),
-            "models": base.plan.spec.models | candidate.plan.spec.models,
             **inherited,
             **{key: value for key, value in keys.items() if value is not None},
+            "models": base.plan.spec.models | candidate.plan.spec.models | (keys.get("models") or {}),
             "dataset": {},
             "query": f"{PAIR_COLUMN}.query",
             "target": {"column": f"{PAIR_COLUMN}.shown", "response": "candidate"},

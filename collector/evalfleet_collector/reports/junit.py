@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from typing import Literal, TextIO
 from xml.sax.saxutils import escape, quoteattr
 
-from evalfleet_collector.gates import describe
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
@@ -87,7 +86,7 @@ def _gate_cases(summary: Summary) -> Iterator[_Case]:
     yield finished
     for rule in gate.rules if gate else ():
         yield _Case(
-            rule.title, _RESULTS[rule.verdict], rule.message, "\n".join([rule.message, *map(describe, rule.offenders)])
+            rule.title, _RESULTS[rule.verdict], rule.message, "\n".join([rule.message, *map(str, rule.offenders)])
         )
 
 

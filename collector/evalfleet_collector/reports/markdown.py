@@ -8,7 +8,6 @@ from evalfleet_collector.baselines import baseline_of
 from evalfleet_collector.comparing import compare
 from evalfleet_collector.comparison import Comparison, Comparisons
 from evalfleet_collector.figures import MISSING, counted, figure, interval, percent
-from evalfleet_collector.gates import describe
 from evalfleet_collector.pairwise_summary import PairwiseSummary
 from evalfleet_collector.reports.markdown_changes import change_sections
 from evalfleet_collector.reports.markdown_text import Section, code, fitted, prose, row, table_head
@@ -20,8 +19,7 @@ from evalfleet_collector.summary import GateResult, MetricSummary, Summary
 _RULE_VERDICTS = {"fail": "❌ fail", "inconclusive": "⚠️ inconclusive", "pass": "✅ pass", "skipped": "skipped"}
 
 
-def write_markdown(db: Database, experiment: Experiment, out: TextIO, baseline: Experiment | None = None) -> None:
-    """By default it is compared with the baseline that its run recorded."""
+def write_markdown(db: Database, experiment: Experiment, out: TextIO) -> None:
     summary = summary_of(db, experiment)
     sections = [Section(f"## {_verdict(summary)}: {code(summary.name)}\n", _overview(summary))]
     sections += _gate(summary.gate) if summary.gate else []
@@ -29,7 +27,7 @@ def write_markdown(db: Database, experiment: Experiment, out: TextIO, baseline: 
         sections += _pairwise(summary.pairwise)
     else:
         sections += _metrics(summary)
-        if baseline := baseline or baseline_of(db, experiment):
+        if baseline := baseline_of(db, experiment):
             [comparison] = compare(db, baseline, [experiment]).comparisons
             sections += change_sections(comparison, f"### Against {code(baseline.id)}")
         else:
@@ -78,7 +76,7 @@ def _gate(gate: GateResult) -> Iterator[Section]:
     rows = [row(_RULE_VERDICTS[r.verdict], title, prose(r.message)) for r, title in zip(rules, titles, strict=True)]
     yield Section("### Gate\n\n" + table_head("verdict", "rule", "figures"), rows, "rules")
     offenders = [
-        "\n".join([f"- {title}", *(f"  - {code(describe(offender), 200)}" for offender in rule.offenders)])
+        "\n".join([f"- {title}", *(f"  - {code(offender, 200)}" for offender in rule.offenders)])
         for rule, title in zip(rules, titles, strict=True)
         if rule.offenders
     ]

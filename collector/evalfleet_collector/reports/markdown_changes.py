@@ -59,7 +59,12 @@ def _regressions(comparison: Comparison) -> Section:
     entries: dict[str, str] = {}
     for key, regression in (found for rank in ranks for found in rank if found):
         entries.setdefault(regression.example_id, _regression(key, regression))
-    return Section("#### Worst regressions\n", list(entries.values())[:MOST_REGRESSIONS], "worst regressions")
+    shown = list(entries.values())[:MOST_REGRESSIONS]
+    # Metrics may have regressed on different examples, so the largest count is only a floor.
+    if (more := max((metric.regressed for _, metric in metrics), default=0) - len(shown)) > 0 and shown:
+        at_least = "at least " * (sum(bool(metric.regressed) for _, metric in metrics) > 1)
+        shown.append(f"\n_Not shown: {at_least}{more:,} more that regressed._")
+    return Section("#### Worst regressions\n", shown, "worst regressions")
 
 
 def _regression(key: str, regression: Regression) -> str:

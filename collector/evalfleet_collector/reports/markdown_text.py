@@ -23,7 +23,7 @@ def code(value: object, limit: int = 120) -> str:
 def prose(sentences: str) -> str:
     """Our sentences with others' names in them: all but plain words and figures become code."""
     words = []
-    for word in shorten(sentences.replace("`", ""), 600).split():
+    for word in shorten(sentences, 600).split():
         bare = word.rstrip(".,:;") or word
         words.append(word.replace("[", "\\[") if _PLAIN_WORD.fullmatch(word) else code(bare) + word[len(bare) :])
     return " ".join(words)
@@ -47,7 +47,6 @@ class Section:
     head: str
     entries: Sequence[str]
     noun: str = "lines"
-    total: int = 0  # where there are more than `entries`
 
 
 def fitted(sections: Iterable[Section]) -> str:
@@ -62,7 +61,7 @@ def fitted(sections: Iterable[Section]) -> str:
                 break
             lines.append(entry)
             shown += 1
-        if shown < (total := max(section.total, len(section.entries))):
+        if shown < (total := len(section.entries)):
             lines.append(f"\n_Not shown: {total - shown:,} of the {total:,} {section.noun}._")
         blocks.append("\n".join(lines))
         room -= _size(blocks[-1]) + 2

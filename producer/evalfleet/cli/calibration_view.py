@@ -100,7 +100,7 @@ def _print_disagreements(out: Console, found: Calibration) -> None:
 
 
 def _bar(found: Calibration, threshold: float) -> str:
-    return f"at {threshold:.6g} or {'above' if found.higher_is_better else 'below'}"
+    return f"at {threshold:.15g} or {'above' if found.higher_is_better else 'below'}"
 
 
 def _listed(labels: list[str]) -> str:
