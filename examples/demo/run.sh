@@ -19,7 +19,7 @@ show() {
 }
 
 printf '\n== Version 1 matches whole words ==\n\n'
-show env VERSION=v1 evalfleet run "$file" --id "$old" --set gate=[]
+show env VERSION=v1 evalfleet run "$file" --id "$old" --set 'gate=[]'
 
 printf '\n== Version 2 matches word stems and Chinese characters ==\n\n'
 show env VERSION=v2 evalfleet run "$file" --id "$new" --set "baseline=$old"

@@ -109,7 +109,7 @@ def refusing_bad_yaml(label: str) -> Iterator[None]:
         is_unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
         mark = error.context_mark if is_unclosed else error.problem_mark
         where = f"{label}:{mark.line + 1}" if mark else label
-        fix = "Indent with spaces, close quotes and brackets, and quote a value that holds `: `, `{{` or `${`."
+        fix = "Use plain spaces, not tabs. Close quotes and brackets. Quote a value that holds `: `, `{{` or `${`."
         raise Refused(Problem(f"this is not valid YAML ({error.problem}).", fix, where)) from None
     except yaml.YAMLError:
         fix = "Save it as UTF-8, without control characters."

@@ -52,9 +52,10 @@ def _regularity(lines: list[str], delimiter: str) -> float:
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:
-    """Whether it was typed with a space after every delimiter."""
-    later_cells = [cell for cells in _sampled(lines, delimiter) for cell in cells[1:] if cell]
-    return bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
+    """Whether it was typed with a space after the delimiter: all through the header, and mostly below it."""
+    spaces = [[cell.startswith(" ") for cell in cells[1:] if cell] for cells in _sampled(lines, delimiter)]
+    header, *rows = list(filter(None, spaces)) or [[False]]
+    return all(header) and sum(map(sum, rows)) * 2 > sum(map(len, rows))
 
 
 def _records(lines: "_Lines", delimiter: str, spaced: bool) -> Iterator[Record]:

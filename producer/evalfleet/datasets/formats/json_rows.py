@@ -110,5 +110,5 @@ class _Stream:
     def _malformed(self, error: json.JSONDecodeError) -> Refused:
         line = self._line + self._buffer.count("\n", self._position, error.pos)
         cause = error.msg.removesuffix(" at").removesuffix(" starting") + (f", on line {line}" * (line != self._line))
-        fix = "JSON needs double quotes and closed brackets, and has no comments."
+        fix = "JSON needs double quotes and closed brackets, and has no comments, and no comma before a }."
         return Refused(Problem(f"this row is not valid JSON ({cause}).", fix, self.where))

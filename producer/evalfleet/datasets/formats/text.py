@@ -57,6 +57,8 @@ class Text:
             self._started, text = True, text.removeprefix("\ufeff")
             if "\0" in text[:2]:  # UTF-16, which can pass for UTF-8
                 raise self.wrong_encoding()
+            if text.startswith("```"):
+                raise Refused(Problem("this is a Markdown fence.", "Remove it, and its pair.", f"{self._path}:1"))
         if not text.isascii() and (found := _UNDECODED.search(text)):
             raise self.wrong_encoding(text.count("\n", 0, found.start()))
         self._line += text.count("\n")
