@@ -1,6 +1,7 @@
 """Measures a metric against people's labels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from evalfleet_collector.calibration_sample import MOST_CLASSES, Sample, read_sa
 from evalfleet_collector.statistics.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.rows import rows_of
-from evalfleet_shared.pairwise import Contest
+from evalfleet_collector.store.rows import ItemRow, rows_of
+from evalfleet_shared.pairwise import PAIR_COLUMN, Contest, Pair
 from evalfleet_shared.plain import shorten
 
 WIDEST_DISAGREEMENTS = 10
@@ -47,8 +48,7 @@ def calibrate(
             ranked = None if classes.good is None else classes.good.astype(float)
         if ranked is not None and max(len(labels.words), len(sample.verdicts.words)) > 2:
             calibration.rank_correlation = rank_correlation(ranked, values)
-    gaps = _gaps(sample, classes, calibration)
-    calibration.disagreements = _disagreements(db, experiment, sample, gaps)
+    calibration.disagreements = _disagreements(db, experiment, sample, classes, _gaps(sample, classes, calibration))
     return calibration
 
 
@@ -69,11 +69,13 @@ def _gaps(sample: Sample, classes: Classes, calibration: Calibration) -> Floats:
     """How far each verdict is from its label: 0 where they agree."""
     labels, values, best = sample.labels.numbers, sample.verdicts.numbers, calibration.best_threshold
     if classes.labels is not None and classes.verdicts is not None:
-        gaps = np.abs(classes.labels - classes.verdicts).astype(float)
+        gaps: Floats = np.abs(classes.labels - classes.verdicts).astype(float)
         if values is None:
-            return np.sign(gaps)
+            return gaps.clip(0, 1)
         bar = calibration.threshold
-        return gaps * (1 + np.abs(values - bar)) if classes.positive and bar is not None else gaps
+        if classes.positive and bar is not None:
+            gaps *= 1 + np.abs(values - bar)
+        return gaps
     if values is not None and best is not None:
         passed = values >= best.threshold if calibration.higher_is_better else values <= best.threshold
         return np.where(passed != classes.good, 1 + np.abs(values - best.threshold), 0.0)
@@ -86,7 +88,9 @@ def _gaps(sample: Sample, classes: Classes, calibration: Calibration) -> Floats:
     return np.abs(rankdata(labels) - rankdata(-values if inverse else values))
 
 
-def _disagreements(db: Database, experiment: Experiment, sample: Sample, gaps: Floats) -> list[Disagreement]:
+def _disagreements(
+    db: Database, experiment: Experiment, sample: Sample, classes: Classes, gaps: Floats
+) -> list[Disagreement]:
     """One for each example, however often it was repeated."""
     widest: dict[int, int] = {}
     for place in np.argsort(-gaps, kind="stable"):
@@ -100,9 +104,20 @@ def _disagreements(db: Database, experiment: Experiment, sample: Sample, gaps: F
             repetition=row.repetition,
             label=sample.labels.names[sample.labels.codes[place]],
             value=row.metrics[sample.info.key].value,
+            verdict=None if classes.verdicts is None else classes.names[classes.verdicts[place]],
             reason=row.metrics[sample.info.key].reason,
             query=shorten(row.example.query_text),
-            response=shorten(row.answer.response if row.answer else ""),
+            **_responses(row),
         )
         for place, row in zip(widest.values(), rows, strict=True)
     ]
+
+
+def _responses(row: ItemRow) -> dict[str, Any]:
+    if PAIR_COLUMN not in row.example.metadata:
+        return {"response": shorten(row.answer.response if row.answer else ""), "base_response": None}
+    base, candidate, *_ = Pair.model_validate(row.example.metadata[PAIR_COLUMN]).answers
+    return {
+        "response": shorten(candidate[row.repetition].response),
+        "base_response": shorten(base[row.repetition].response),
+    }

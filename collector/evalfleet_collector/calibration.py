@@ -42,9 +42,11 @@ class Disagreement(BaseModel):
     repetition: int
     label: str
     value: Value
+    verdict: str | None  # the value as a class of the confusion table
     reason: str | None
     query: str
     response: str
+    base_response: str | None  # of a pair, whose `response` is the candidate's
 
 
 class Calibration(Agreement):

@@ -61,7 +61,9 @@ def _shared_examples(db: Database, sides: Sequence[Experiment], repetitions: int
     for start in range(0, base.total // base.repetitions, size):
         page = (examples.c.experiment == base.pk, examples.c.position.between(start, start + size - 1))
         with db.reading() as connection:
-            places = [dict(connection.execute(located.where(*page).order_by(examples.c.position)).all())]
+            places: list[dict[str, int]] = [
+                dict(connection.execute(located.where(*page).order_by(examples.c.position)).all())
+            ]
             for side in sides[1:]:
                 same_ids = located.where(examples.c.experiment == side.pk, examples.c.id.in_(places[0]))
                 places.append(dict(connection.execute(same_ids).all()))

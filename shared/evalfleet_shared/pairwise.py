@@ -42,5 +42,10 @@ def preference_keys(step: str, candidates: list[str]) -> dict[str, str]:
     return {step if len(candidates) == 1 else f"{step}:{candidate}": candidate for candidate in candidates}
 
 
+def without_pair(metadata: dict[str, Any]) -> dict[str, Any]:
+    """An example's metadata as the user wrote it."""
+    return {name: value for name, value in metadata.items() if name != PAIR_COLUMN}
+
+
 def orders_key(preference_key: str) -> str:
     return f"{preference_key}_orders"

@@ -53,7 +53,8 @@ def test_both_orders_decide_each_pair_and_errors_are_counted_apart(project, prov
     ]
     assert project.cli("show", found["id"], "--json").json["pairwise"] == found
     rows = project.export(found["id"])
-    assert rows[7]["outputs"] == {"base": "lean 1", "candidate": "lean 2"}
+    assert (rows[7]["outputs"], rows[7]["metadata"]["id"]) == ({"base": "lean 1", "candidate": "lean 2"}, "q7")
+    assert "_pair" not in rows[7]["metadata"]
     assert rows[7]["metrics"]["preference"]["metadata"].items() >= {"winner": "tie", "base_first": "base"}.items()
     assert "the target of old failed" in rows[13]["metrics"]["preference"]["reason"]
 
@@ -103,7 +104,10 @@ def test_the_judge_can_be_calibrated_and_never_sees_the_labels(project, provider
     assert judge(project).code == 0
     assert not any("label" in request.text for request in provider.requests)
     flags = ["--metric", "preference", "--labels", "label", "--positive", "2", "--json"]
-    assert project.cli("calibrate", "old vs new", *flags).json["confusion"] == {
+    found = project.cli("calibrate", "old vs new", *flags).json
+    widest = found["disagreements"][0]
+    assert (widest["verdict"], widest["base_response"], widest["response"]) == ("candidate", "poor", "good")
+    assert found["confusion"] == {
         "base": {"base": 1, "tie": 0, "candidate": 1},
         "candidate": {"base": 0, "tie": 1, "candidate": 1},
     }

@@ -19,7 +19,8 @@ from evalfleet_collector.summary import GateResult, MetricSummary, Summary
 _RULE_VERDICTS = {"fail": "❌ fail", "inconclusive": "⚠️ inconclusive", "pass": "✅ pass", "skipped": "skipped"}
 
 
-def write_markdown(db: Database, experiment: Experiment, out: TextIO) -> None:
+def write_markdown(db: Database, experiment: Experiment, out: TextIO, baseline: Experiment | None = None) -> None:
+    """By default it is compared with the baseline that its run recorded."""
     summary = summary_of(db, experiment)
     sections = [Section(f"## {_verdict(summary)}: {code(summary.name)}\n", _overview(summary))]
     sections += _gate(summary.gate) if summary.gate else []
@@ -27,7 +28,7 @@ def write_markdown(db: Database, experiment: Experiment, out: TextIO) -> None:
         sections += _pairwise(summary.pairwise)
     else:
         sections += _metrics(summary)
-        if baseline := baseline_of(db, experiment):
+        if baseline := baseline or baseline_of(db, experiment):
             [comparison] = compare(db, baseline, [experiment]).comparisons
             sections += change_sections(comparison, f"### Against {code(baseline.id)}")
         else:

@@ -13,6 +13,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
 from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_shared.answers import Answer
+from evalfleet_shared.pairwise import without_pair
 from evalfleet_shared.plain import as_text
 
 MOST_COLUMNS = 200  # of one part of a row; a target may make up new keys for every answer
@@ -82,7 +83,7 @@ class _Layout:
             for example in map(from_json, streaming.scalars(stored)):
                 self._inputs.notice(example.get("inputs", ()))
                 self._references.notice(example.get("outputs", ()))
-                self._metadata.notice(example.get("metadata", ()))
+                self._metadata.notice(without_pair(example.get("metadata", {})))
             answers = select(items.c.answer).where(items.c.experiment == experiment.pk).order_by(items.c.item)
             for answer in map(from_json, streaming.scalars(answers)):
                 response = answer.get("response", "")
@@ -106,5 +107,5 @@ class _Layout:
         for key in self._metrics:
             metric = row.metrics.get(key)
             values += (metric.value, metric.outcome, metric.reason) if metric else (None, None, None)
-        values += self._outputs.values(answer.outputs) + self._metadata.values(example.metadata)
+        values += self._outputs.values(answer.outputs) + self._metadata.values(without_pair(example.metadata))
         return values + [getattr(answer, name) for name in _MEASURES]

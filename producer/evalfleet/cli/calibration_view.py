@@ -89,11 +89,14 @@ def _print_disagreements(out: Console, found: Calibration) -> None:
         out.print(NewLine(), text("Where they differ most", "bold"))
     for row in found.disagreements[:_SHOWN_DISAGREEMENTS]:
         verdict = f"{row.value:.4g}" if isinstance(row.value, float) else as_text(row.value)
+        if row.verdict and row.verdict.casefold() != verdict.casefold():
+            verdict = row.verdict if row.base_response is not None else f"{row.verdict} ({verdict})"
         out.print(Text.assemble(text(row.example_id, "cyan"), text(f"  people: {row.label}  judge: {verdict}")))
         grid = Table.grid(padding=(0, 2))
         grid.add_column(style="dim")
         grid.add_column(overflow="fold")
-        for name, said in (("query", row.query), ("answer", row.response), ("reason", row.reason)):
+        answers = {"base": row.base_response, "answer" if row.base_response is None else "candidate": row.response}
+        for name, said in {"query": row.query, **answers, "reason": row.reason}.items():
             if said:
                 grid.add_row(name, text(shorten(" ".join(said.split()), 200)))
         out.print(Padding(grid, (0, 0, 0, 2), expand=False))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from evalfleet_shared.pairwise import PAIR_COLUMN, Pair
+from evalfleet_shared.pairwise import Pair, without_pair
 from evalfleet_shared.plain import as_text, plain, shorten
 from evalfleet_shared.secrets import without_secrets
 from evalfleet_shared.spec import DEFAULT_TIMEOUT, FunctionPath
@@ -33,8 +33,7 @@ class PairwiseFunction(Pairwise):
 
     async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking:
         function = services.code.function(self.path)
-        metadata = {name: value for name, value in case.example.metadata.items() if name != PAIR_COLUMN}
-        example = example_of(case.example.model_copy(update={"metadata": metadata}))
+        example = example_of(case.example.model_copy(update={"metadata": without_pair(case.example.metadata)}))
         runs = [run_of(case.example, case.repetition, answer, self.experiments[place]) for place, answer in shown]
         run_ids = [str(run.id) for run in runs]
         values = (runs, example, example.inputs, [run.outputs for run in runs], example.outputs)
