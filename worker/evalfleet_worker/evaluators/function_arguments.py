@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -32,7 +33,9 @@ def argument_plan(
     required = [p for p in named if p.default is p.empty]
     if unknown := [p.name for p in required if p.name not in known]:
         by_position = len(required) == 2 and all(p.kind != p.KEYWORD_ONLY for p in required)
-        if by_position:
+        # As in (outputs, refrence_outputs), which would fail on every item if it were given the pair.
+        is_a_slip = get_close_matches(unknown[0], known) and any(p.name not in (*unknown, *pair) for p in required)
+        if by_position and not is_a_slip:
             return ArgumentPlan(list(pair), [])
         raise ValueError(f"has a parameter {unknown[0]!r} that nothing fills. {suggest(unknown[0], known)}")
     if filled := [p for p in named if p.name in known]:

@@ -9,9 +9,13 @@ from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
+_RESULT_FIELDS = {"score", "scores", "value", "passed", "comment"}
+
 
 def literal_keys(function: Callable[..., Any]) -> list[str]:
     """The metric keys that it spells out, as in `{"key": "tone", "score": 1}` or `EvaluationResult(key="tone")`."""
+    if getattr(function, "__name__", None) == "<lambda>":  # its source is a whole line, with any others on it
+        return []
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, TypeError, SyntaxError):
@@ -24,7 +28,7 @@ def literal_keys(function: Callable[..., Any]) -> list[str]:
         elif isinstance(node, ast.Call):
             fields = {keyword.arg: keyword.value for keyword in node.keywords}
         key = fields.get("key")
-        if isinstance(key, ast.Constant) and key.value and fields.keys() & {"score", "value", "passed", "comment"}:
+        if isinstance(key, ast.Constant) and key.value and fields.keys() & _RESULT_FIELDS:
             keys.append(str(key.value))
     return list(dict.fromkeys(keys))
 
