@@ -30,7 +30,7 @@ async def call_http(
             raise http_fault(response.status_code, _error_body(response), response.headers, is_model=False)
         return Sent(_read(response, wants_json), response.headers, cost=cost)
 
-    return await services.call(http, Size(), send)
+    return (await services.call(http, Size(), send)).value
 
 
 def _headers(http: HttpSpec, request: Request) -> dict[bytes, bytes]:
