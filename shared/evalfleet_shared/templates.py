@@ -60,7 +60,9 @@ def variables(source: str) -> set[str]:
 def columns(source: str) -> set[str]:
     """The columns that it may name: as `question`, `inputs.question` or `inputs["Best Answer"]`."""
     names = variables(source)
-    for node in environment.parse(source).find_all((nodes.Getattr, nodes.Getitem)):
+    tree = environment.parse(source)
+    lookups: list[nodes.Getattr | nodes.Getitem] = [*tree.find_all(nodes.Getattr), *tree.find_all(nodes.Getitem)]
+    for node in lookups:
         if isinstance(node.node, nodes.Name) and node.node.name in ("inputs", "outputs", "metadata"):
             names.add(node.attr if isinstance(node, nodes.Getattr) else str(getattr(node.arg, "value", "")))
     return names - {""}

@@ -117,6 +117,15 @@ def test_ids_outlast_new_rows_a_new_order_and_new_answers():
     assert [example.id for example in after[:0:-1]] == [example.id for example in before]
 
 
+def test_a_recorded_conversation_is_known_by_what_the_user_said():
+    def row(asked, answered):
+        return {"log": [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]}
+
+    before = bound(row("a", "1"), row("b", "2"), target={"column": "log"})
+    after = bound(row("b", "3"), row("a", "4"), target={"column": "log"})
+    assert [example.id for example in before] == [example.id for example in after[::-1]]
+
+
 def test_repeats_stay_distinct_and_stated_inputs_make_the_id():
     rows = [{"query": "a", "tone": "dry"}, {"query": "a", "tone": "warm"}]
     assert len({example.id for example in bound(*rows)}) == 2

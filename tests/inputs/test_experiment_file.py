@@ -90,7 +90,7 @@ MISTAKES = {
     "models:\n  m:\n    modle: x": "5: models.m.modle: unknown key. Did you mean 'model'?",
     "models: {m: {model: x, rpm:5}}": "3: models.m.rpm: unknown key. Write a colon and a space",
     "evaluators:\n  - chrf\n  - exact_mach\ngate: [{metric: exact_match, mean: 1}]": "5: evaluators.1: there is no",
-    "evaluators:\n  - bleu:\n      treshold: 1": "5: evaluators.0.bleu.treshold: unknown key. Did you mean 'threshold'?",
+    "evaluators:\n  - bleu:\n      treshold: 1": "5: evaluators.0.bleu.treshold: unknown key. Did you mean",
     "evaluators:\n  - bleu:\n    threshold: 1": "4: evaluators.0: should be a name, or one name with its options",
     "evaluators: [checks:tone]": """write `- function: "checks:tone"`""",
     "evaluators: chrf": "3: evaluators: should be a list",

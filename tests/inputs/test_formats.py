@@ -144,6 +144,11 @@ def test_a_title_is_not_dropped_in_silence(read, capsys):
     assert "title.csv:2" in capsys.readouterr().err
 
 
+def test_one_column_can_have_a_title_or_a_blank_row(read):
+    assert read("a.csv", "My cases\n\nQuestion\nWhy?\n") == [{"Question": "Why?"}]
+    assert read("a.csv", "text\n\nWhy?\nHow; when?\nWho?\n") == [{"text": t} for t in ("Why?", "How; when?", "Who?")]
+
+
 def test_quotes_in_an_unquoted_tsv_swallow_no_row(read):
     rows = read("raw.tsv", 'a\tb\n"Hi" he said\t1\n"never closed\t2\nplain\t3\n')
     assert [row["a"] for row in rows] == ['"Hi" he said', '"never closed', "plain"]

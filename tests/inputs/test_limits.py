@@ -85,6 +85,14 @@ def test_a_parquet_bomb_is_refused_unopened(tmp_path):
     assert "unpacks to more than 8 MiB a row" in peak_of_reading(tmp_path / "a.parquet")[1]
 
 
+def test_parquet_cannot_stand_for_endless_rows(tmp_path):
+    import pyarrow
+    from pyarrow import parquet
+
+    parquet.write_table(pyarrow.table({"a": pyarrow.nulls(11_000_000)}), tmp_path / "a.parquet")
+    assert "unpacks to more than 1,000 times its size" in peak_of_reading(tmp_path / "a.parquet")[1]
+
+
 def test_python_rows_have_the_same_limits():
     cycle = {}
     cycle["self"] = cycle

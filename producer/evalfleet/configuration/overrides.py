@@ -21,7 +21,7 @@ def apply_override(values: dict[str, Any], override: str) -> KeyPath:
     holder: Any = values
     key: list[str | int] = []
     while True:
-        step = _entry(holder, parts, dotted) if isinstance(holder, list) else _key(holder, parts)
+        step: Any = _entry(holder, parts, dotted) if isinstance(holder, list) else _key(holder, parts)
         key.append(step)
         if not parts:
             holder[step] = yaml_value(text, f"--set {dotted}")

@@ -37,7 +37,7 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
     }
 
     def __init__(self, source: Any, label: str) -> None:
-        super().__init__(source)
+        _Parser.__init__(self, source)
         self.label, self.anchors = label, {}
         self._depth = self._size = self._aliased = 0
         self._anchor_sizes: dict[str, int] = {}
@@ -58,7 +58,7 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
         self._size = 0
         return self.compose_node(None, 0)
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event, where, size_before = self.peek_event(), self.where, self._size
         self._count(event, where)
         self._depth += 1
@@ -109,6 +109,8 @@ def refusing_bad_yaml(label: str) -> Iterator[None]:
         is_unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
         mark = error.context_mark if is_unclosed else error.problem_mark
         where = f"{label}:{mark.line + 1}" if mark else label
+        if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
+            raise too_deep(where) from None
         fix = "Use plain spaces, not tabs. Close quotes and brackets. Quote a value that holds `: `, `{{` or `${`."
         raise Refused(Problem(f"this is not valid YAML ({error.problem}).", fix, where)) from None
     except yaml.YAMLError:

@@ -10,7 +10,7 @@ from evalfleet.datasets.sorting import Sorter
 from evalfleet.planning import Draft
 from evalfleet_shared import templates
 from evalfleet_shared.contexts import BUILT_IN_CONTEXTS, Contexts
-from evalfleet_shared.conversation import conversation_in
+from evalfleet_shared.conversation import conversation_in, text_of
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.examples import Example
 from evalfleet_shared.plain import as_text, digest
@@ -130,7 +130,7 @@ class Binder:
         if "query" in values:
             return values["query"]
         free = [name for name in example.inputs if name not in self._context_columns] or list(example.inputs)
-        return example.inputs[free[0]] if len(free) == 1 else None
+        return example.inputs[free[0]] if len(free) == 1 else ABSENT
 
     def _set_query(self, example: Example, query: Any) -> None:
         source, target = self._spec.query, self._spec.target
@@ -139,10 +139,10 @@ class Binder:
                 templates.render(source.template, example.row_values())  # raises, with this row's own fault
             column = source.column or ""
             raise Refused(Problem(f"this row has no column {column!r}, the query.", suggest(column, example.columns)))
-        if query is not None:
+        if query is not None and query is not ABSENT:
             example.query = conversation_in(query) or as_text(query)
         if target.model and not target.prompt and (source is None or source.from_row):
-            if query is None and source is None:
+            if query is ABSENT:
                 fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
                 raise Refused(Problem("it is not clear which column is the query.", fix))
             if not as_text(query).strip():
@@ -158,9 +158,7 @@ class Binder:
 
     def _set_id(self, example: Example, given: Any) -> bool:
         if given is ABSENT and self._spec.dataset.id is None:
-            is_constant = self._spec.query is not None and self._spec.query.value is not None
-            by_inputs = self._spec.dataset.inputs is not None or example.query is None or is_constant
-            example.id = digest(example.inputs if by_inputs else example.query)[:16]
+            example.id = digest(self._identity(example))[:16]
             return False
         if isinstance(given, float) and given.is_integer():  # as pandas leaves whole numbers
             given = int(given)
@@ -169,6 +167,16 @@ class Binder:
             what = f"this row needs an id of 1 to {MAX_ID_LENGTH} characters in {self._id_column!r}."
             raise Refused(Problem(what, "Fill it in, or name another column in dataset.id."))
         return True
+
+    def _identity(self, example: Example) -> object:
+        """What stays the same when the answers change."""
+        if self._spec.dataset.inputs is not None:
+            return example.inputs
+        if example.query is not None and (self._spec.query is None or self._spec.query.from_row):
+            return example.query
+        recorded = example.recorded.get("messages") if isinstance(example.recorded, dict) else example.recorded
+        asked = [text_of(message) for message in conversation_in(recorded) or () if message["role"] == "user"]
+        return [example.inputs, asked] if asked else example.inputs
 
 
 def _from_rows(sources: _Sources) -> _Sources:

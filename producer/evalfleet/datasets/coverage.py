@@ -72,6 +72,10 @@ class Coverage:
         yield ("target", "column"), self._spec.target.column
         yield from ((key, source.column) for key, source in self._sources())
 
+    def _target_has_tools(self) -> bool:
+        model = self._spec.models.get(self._spec.target.model or "")
+        return bool(self._spec.target.tools or (model and model.params.get("tools")))
+
     def _can_have(self, evaluator: Evaluator, name: str) -> bool:
         if own := evaluator.contexts.get(name):
             return not own.from_row or (evaluator.key, name) in self.contexts
@@ -80,6 +84,6 @@ class Coverage:
             (None, name) in self.contexts
             or (name in shared and not shared[name].from_row)
             or ANY_CONTEXT in shared
-            or (name == "tools" and bool(self._spec.target.tools))
+            or (name == "tools" and self._target_has_tools())
             or (name == "grounding" and self._can_have(evaluator, "chunks"))
         )

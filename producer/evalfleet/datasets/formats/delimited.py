@@ -18,6 +18,7 @@ from evalfleet_shared.spec import DatasetSpec
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 _SAMPLE_LINES = 1000
+_SAMPLE_SIZE = 2**19
 
 
 def read_delimited(path: Path, spec: DatasetSpec) -> Iterator[Row]:
@@ -89,7 +90,7 @@ class _Lines:
 
     def look_ahead(self) -> list[str]:
         size = 0
-        while len(self._ahead) < _SAMPLE_LINES and size < MAX_ROW_BYTES and (line := self._read()):
+        while len(self._ahead) < _SAMPLE_LINES and size < _SAMPLE_SIZE and (line := self._read()):
             self._ahead.append(line)
             size += len(line)
         return list(self._ahead)

@@ -12,7 +12,9 @@ from evalfleet_shared.plain import MAX_ROW_BYTES
 from evalfleet_shared.spec import DatasetSpec
 
 MAX_GROUP_BYTES = 2**30
-_BATCH_ROWS = 32  # few, since one long value can stand in every row at no cost to the file
+_MAX_GROWTH = 1000
+_BYTES_A_ROW = 100  # the least that one takes once it is stored
+_BATCH_ROWS = 32
 
 
 def read_parquet(path: Path, _: DatasetSpec) -> Iterator[Row]:
@@ -26,12 +28,23 @@ def read_parquet(path: Path, _: DatasetSpec) -> Iterator[Row]:
             names = Counter(name for name in file.schema_arrow.names if not name.startswith("__index_level_"))
             if repeated := [name for name, count in names.items() if count > 1]:
                 raise repeated_column(repeated[0], str(path))
-            batches = file.iter_batches(_BATCH_ROWS, use_threads=False)
+            batches = _batches(file, path)
             entries = (entry for batch in batches for entry in batch.select(list(names)).to_pylist())
             for number, values in enumerate(entries, 1):
                 yield row_of(f"{path}: row {number}", values)
     except (pyarrow.ArrowException, OSError, UnicodeError, OverflowError):
         raise Refused(Problem("is not a whole Parquet file.", "Copy or write it again.", str(path))) from None
+
+
+def _batches(file: Any, path: Path) -> Iterator[Any]:
+    """A value that repeats costs the file nothing, so a small one can stand for terabytes."""
+    allowed, unpacked = max(MAX_GROUP_BYTES, _MAX_GROWTH * path.stat().st_size), file.metadata.num_rows * _BYTES_A_ROW
+    for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        unpacked += batch.nbytes
+        if unpacked > allowed:
+            fix = "Give what every row shares once, as a context's `file` or `value`."
+            raise Refused(Problem(f"unpacks to more than {_MAX_GROWTH:,} times its size.", fix, str(path)))
+        yield batch
 
 
 def _check_sizes(metadata: Any, path: Path) -> None:

@@ -11,6 +11,7 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.plain import MAX_ROW_BYTES
 
 SAMPLE_ROWS = 40
+_USUAL_NAMES = ("query", "question", "prompt", "input")
 
 
 class Record(NamedTuple):
@@ -66,13 +67,14 @@ def _sample(records: Iterator[Record]) -> list[Record]:
 
 def _header_place(sample: list[Record]) -> int:
     """A title is lone cells, or a block that is narrower than the table and set off from it by a blank row."""
-    for place, candidate in enumerate(sample[:-1]):
-        above, below, filled = sample[:place], sample[place + 1 :], candidate.filled
-        if not above or len(filled) < 2 or sum(len(record.cells) > 1 for record in below) * 2 <= len(below):
-            continue
-        if all(_is_title(record, candidate) for record in above):
+    for place in reversed(range(1, len(sample) - 1)):
+        above, candidate, below = sample[:place], sample[place], sample[place + 1 :]
+        heads_a_table = len(candidate.filled) > 1 and sum(len(record.cells) > 1 for record in below) * 2 > len(below)
+        if heads_a_table and all(_is_title(record, candidate) for record in above):
             return place
-    return 0
+    # With one column, only its name can tell the header from a title.
+    names = ["".join(record.cells).strip().lower() in _USUAL_NAMES for record in sample[:3]]
+    return names.index(True) if any(names) and all(len(record.filled) == 1 for record in sample) else 0
 
 
 def _is_title(record: Record, header: Record) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from evalfleet_shared.errors import Problem, Refused
 
@@ -26,12 +26,12 @@ def check_growth(packed: int, unpacked: int, path: Path) -> None:
 
 
 class _Unpacking(gzip.GzipFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._path, self._packed = path, path.stat().st_size
+    def __init__(self, path: Path, packed: BinaryIO) -> None:
+        super().__init__(fileobj=packed)
+        self._path, self._packed = path, packed
 
     def read1(self, size: int = -1) -> bytes:
-        check_growth(self._packed, self.tell(), self._path)
+        check_growth(self._packed.tell(), self.tell(), self._path)
         return super().read1(size)
 
 
@@ -69,7 +69,8 @@ class Text:
 def open_text(path: Path, encoding: str | None, newline: str | None = None) -> Iterator[Text]:
     encoding = encoding or "UTF-8"
     with (
-        _Unpacking(path) if path.suffix.lower() == ".gz" else path.open("rb") as binary,
+        path.open("rb") as stored,
+        _Unpacking(path, stored) if path.suffix.lower() == ".gz" else stored as binary,
         io.TextIOWrapper(binary, encoding, errors="surrogateescape", newline=newline) as file,
     ):
         text = Text(path, file, encoding)
