@@ -1,5 +1,6 @@
 """The examples whose scores differ between two experiments, with the worst regressions first."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -52,7 +53,13 @@ class Move:
     metric: str
     before: float  # the example's mean over its repetitions
     after: float
-    direction: Direction
+    gain: float
+    base_item: int
+    candidate_item: int
+
+    @property
+    def direction(self) -> Direction:
+        return "regressed" if self.gain < 0 else "improved"
 
 
 @dataclass(frozen=True)
@@ -97,23 +104,25 @@ def _moved(paired: PairedMetric) -> _Moved:
 
 def _extreme_items(side: Side, places: Positions, signs: Floats) -> Positions:
     positions = side.positions[places]
-    repetitions = np.nanargmax(side.values.values[positions] * signs[:, None], axis=1)
+    repetitions: Positions = np.nanargmax(side.values.values[positions] * signs[:, None], axis=1)
     return positions * side.experiment.repetitions + repetitions
 
 
 def pairs_of(db: Database, changes: Changes, positions: Positions, metric: str | None = None) -> list[Pair]:
     """Each is told by `metric`, or else by the one that got most worse."""
-    pairs = []
-    for position in positions:
-        moves, telling = [], []
-        for key, moved in changes.metrics.items():
-            at = int(np.searchsorted(moved.positions, position))
-            if at < len(moved.positions) and moved.positions[at] == position:
-                direction: Direction = "regressed" if moved.gains[at] < 0 else "improved"
-                moves.append(Move(key, float(moved.before[at]), float(moved.after[at]), direction))
-                items = int(moved.base_items[at]), int(moved.candidate_items[at])
-                telling.append((key != metric, moved.gains[at], items, direction))
-        *_, (base_item, candidate_item), direction = min(telling)
-        [before], [after] = rows_of(db, changes.base, [base_item]), rows_of(db, changes.candidate, [candidate_item])
-        pairs.append(Pair(before, after, direction, moves))
-    return pairs
+    moves = [list(_moves_at(changes, position)) for position in positions]
+    telling = [min(own, key=lambda move: (move.metric != metric, move.gain)) for own in moves]
+    before = {row.item: row for row in rows_of(db, changes.base, [move.base_item for move in telling])}
+    after = {row.item: row for row in rows_of(db, changes.candidate, [move.candidate_item for move in telling])}
+    return [
+        Pair(before[move.base_item], after[move.candidate_item], move.direction, own)
+        for move, own in zip(telling, moves, strict=True)
+    ]
+
+
+def _moves_at(changes: Changes, position: int) -> Iterator[Move]:
+    for key, moved in changes.metrics.items():
+        at = np.searchsorted(moved.positions, position)
+        if at < len(moved.positions) and moved.positions[at] == position:
+            columns = (moved.before, moved.after, moved.gains, moved.base_items, moved.candidate_items)
+            yield Move(key, *(column[at].item() for column in columns))

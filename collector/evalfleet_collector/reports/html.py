@@ -56,8 +56,8 @@ def _items(db: Database, experiment: Experiment, keys: list[str], macros: Any) -
     chosen = _in_turn(find_items(db, experiment, kind, MOST_ROWS) for kind in kinds)[:MOST_ROWS]
     rendered = (
         (row.item, macros.item(row, experiment.repetitions > 1, LONGEST_TEXT))
-        for start in range(0, len(chosen), _BATCH)
-        for row in rows_of(db, experiment, chosen[start : start + _BATCH])
+        for batch in _batches(chosen)
+        for row in rows_of(db, experiment, batch)
     )
     return Excerpt(_fitting(rendered), count_items(db, experiment, RowFilter()))
 
@@ -71,14 +71,18 @@ def _changes(db: Database, base: Experiment, candidate: Experiment, macros: Any)
     chosen = _in_turn([places[:regressed:2], places[1:regressed:2], places[regressed:]])[:MOST_CHANGES]
     rendered = (
         (place, macros.change(pair, LONGEST_TEXT, open=place == 0))
-        for place in chosen
-        for pair in pairs_of(db, changes, everything[place : place + 1])
+        for batch in _batches(chosen)
+        for place, pair in zip(batch, pairs_of(db, changes, everything[batch]), strict=True)
     )
     return Excerpt(_fitting(rendered), len(everything))
 
 
 def _in_turn(lists: Iterable[Iterable[int]]) -> list[int]:
     return list(dict.fromkeys(number for turn in zip_longest(*lists) for number in turn if number is not None))
+
+
+def _batches(numbers: list[int]) -> list[list[int]]:
+    return [numbers[start : start + _BATCH] for start in range(0, len(numbers), _BATCH)]
 
 
 def _fitting(rendered: Iterator[tuple[int, Markup]]) -> list[Markup]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.conversation import Message, as_messages, last_user_text, text_of
+from evalfleet_shared.pairwise import PAIR_COLUMN
 from evalfleet_shared.plain import as_text
 
 
@@ -43,6 +44,8 @@ def asked(row: ItemRow) -> list[Turn]:
 def answered(row: ItemRow) -> list[Turn]:
     if row.answer is None:
         return []
+    if PAIR_COLUMN in row.example.metadata:
+        return [Turn(side, as_text(text), []) for side, text in row.answer.outputs.items()]
     turns = [Turn.of(message) for message in row.answer.messages]
     return turns or ([Turn("assistant", row.answer.response, [])] if row.answer.response else [])
 
@@ -58,15 +61,25 @@ def contexts(row: ItemRow) -> dict[str, Any]:
 
 
 def other_columns(row: ItemRow) -> dict[str, Any]:
-    """Those that are not already shown as the query, the answer or a context."""
-    shown = [row.example.query, row.example.recorded, *row.example.contexts.values()]
-    return {name: value for name, value in row.example.columns.items() if value not in shown and [value] not in shown}
+    """Those that are not already shown as the id, the query, the answer or a context."""
+    shown = [row.example.id, row.example.query, row.example.recorded, *row.example.contexts.values()]
+    columns = {name: value for name, value in row.example.columns.items() if name != PAIR_COLUMN}
+    return {name: value for name, value in columns.items() if value not in shown and [value] not in shown}
 
 
 def other_outputs(row: ItemRow) -> dict[str, Any]:
     if row.answer is None:
         return {}
-    return {name: value for name, value in row.answer.outputs.items() if value != row.answer.response}
+    shown = [row.answer.response, *(turn.text for turn in answered(row))]
+    return {name: value for name, value in row.answer.outputs.items() if value not in shown}
+
+
+def calls(row: ItemRow) -> list[dict[str, Any]]:
+    return (
+        [call.model_dump(exclude_defaults=True, exclude={"started_at"}) for call in row.answer.calls]
+        if row.answer
+        else []
+    )
 
 
 def outcomes(row: ItemRow) -> list[str]:
@@ -74,7 +87,7 @@ def outcomes(row: ItemRow) -> list[str]:
     found = {metric.outcome for metric in row.metrics.values()}
     if row.answer and row.answer.error:
         found.add("errored")
-    troubles = [outcome for outcome in ("errored", "failed") if outcome in found]
+    troubles: list[str] = [outcome for outcome in ("errored", "failed") if outcome in found]
     return troubles or (["passed"] if row.done and "passed" in found else [])
 
 

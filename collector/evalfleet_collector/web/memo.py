@@ -25,6 +25,7 @@ class _Entry:
     earlier: Future[Any] | None
     result: Future[Any] = field(default_factory=Future)
     rests_until: float = 0
+    told: bool = False  # a failure is kept until someone has heard of it
 
 
 class Memo:
@@ -48,14 +49,18 @@ class Memo:
             if entry is None or _is_outdated(entry, version, moving):
                 usable = entry is not None and entry.result.done() and not entry.result.exception()
                 entry = _Entry(version, entry.result if entry and usable and moving else None)
-                threading.Thread(target=self._work_out, args=(entry, work), daemon=True).start()
+                threading.Thread(
+                    target=self._work_out, args=(entry, work), name="evalfleet-figures", daemon=True
+                ).start()
             self._entries[key] = entry
             if len(self._entries) > _KEPT:
                 self._entries.popitem(last=False)
-        result = entry.result if wait([entry.result], patience).done else entry.earlier
-        if result is None:
+        if wait([entry.result], patience).done:
+            entry.told = True
+            return cast(T, entry.result.result())
+        if entry.earlier is None:
             raise Pending
-        return cast(T, result.result())
+        return cast(T, entry.earlier.result())
 
     def _work_out(self, entry: _Entry, work: Callable[[], object]) -> None:
         with self._turns:
@@ -70,7 +75,7 @@ class Memo:
 
 
 def _is_outdated(entry: _Entry, version: Hashable, moving: bool) -> bool:
-    if entry.result.done() and entry.result.exception():
+    if entry.told and entry.result.exception():
         return True
     resting = not entry.result.done() or time.monotonic() < entry.rests_until
     return entry.version != version and not (moving and resting)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
+from evalfleet_collector.baselines import baseline_of
 from evalfleet_collector.listing import list_entries
 from evalfleet_collector.reports.changes import pairs_of
-from evalfleet_collector.store import experiments
 from evalfleet_collector.web import links
 from evalfleet_collector.web.parameters import Filter, Found, Read
 from evalfleet_collector.web.responses import render
@@ -34,7 +34,7 @@ def overview(read: Read, experiment: Found, by: str = "") -> Response:
         experiment=experiment,
         summary=read.summary(experiment),
         distributions=read.distributions(experiment),
-        baseline=experiment.baseline_id and experiments.lookup(read.db, experiment.baseline_id),
+        baseline=baseline_of(read.db, experiment),
         columns=read.columns(experiment),
         sliced=read.slices(experiment, by) if by else None,
     )

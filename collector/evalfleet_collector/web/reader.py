@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from fastapi import HTTPException
@@ -35,7 +36,8 @@ _PAGE_PATIENCE = 0.6
 class Reader:
     db: Database
     redis_url: str | None
-    memo: Memo = field(default_factory=Memo)
+    slow: Memo = field(default_factory=Memo)
+    quick: Memo = field(default_factory=Memo)  # apart, so that paging neither waits behind a comparison nor evicts it
     deadline: float | None = None
 
     def hurried(self) -> "Reader":
@@ -70,8 +72,9 @@ class Reader:
 
     def rows(self, experiment: Experiment, wanted: RowFilter, limit: int, offset: int) -> tuple[int, list[ItemRow]]:
         """How many match, and one page of them."""
-        total = self._kept(wanted, [experiment], lambda: count_items(self.db, experiment, wanted))
-        numbers = find_items(self.db, experiment, wanted, limit, offset) if offset < total else []
+        page = partial(find_items, self.db, experiment, wanted, limit, offset)
+        total = self._kept(wanted, [experiment], partial(count_items, self.db, experiment, wanted), quick=True)
+        numbers = self._kept((wanted, limit, offset), [experiment], page, quick=True) if offset < total else []
         return total, rows_of(self.db, experiment, numbers)
 
     def row(self, experiment: Experiment, item: int) -> ItemRow:
@@ -86,9 +89,10 @@ class Reader:
         with client_for(self.redis_url) as client:
             return fleet_status(self.db, observe(client))
 
-    def _kept(self, what: Hashable, sources: list[Experiment], work: Callable[[], T]) -> T:
+    def _kept(self, what: Hashable, sources: list[Experiment], work: Callable[[], T], quick: bool = False) -> T:
         key = (what, *(source.key for source in sources))
         version = tuple((source.done, source.errored, source.lease_epoch, source.shown_status) for source in sources)
         large = any(source.total >= LARGE for source in sources)
         patience = max(0, self.deadline - time.monotonic()) if large and self.deadline else None
-        return self.memo.get(key, version, work, large and any(source.driven for source in sources), patience)
+        memo = self.slow if large and not quick else self.quick
+        return memo.get(key, version, work, large and any(source.driven for source in sources), patience)

@@ -21,7 +21,7 @@ _COMPARABLE = (table.c.status == "completed", ~table.c.partial, table.c.parent.i
 class Point(BaseModel):
     id: str
     created_at: datetime
-    verdict: str | None
+    failed: bool  # a gate's rule on this metric did
     mean: float | None
     ci95: Interval | None
     pass_rate: float | None
@@ -51,11 +51,13 @@ def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:
     """Of complete experiments, less those cut by --limit or made by rescore."""
     trends, digest = Trends(name=name), None
     for experiment in reversed(experiments.where(db, table.c.name == name, *_COMPARABLE, limit=limit)):
-        for key, metric in summary_of(db, experiment).metrics.items():
+        summary = summary_of(db, experiment)
+        failed = {rule.metric for rule in summary.gate.rules if rule.verdict == "fail"} if summary.gate else set()
+        for key, metric in summary.metrics.items():
             point = Point(
                 id=experiment.id,
                 created_at=datetime.fromtimestamp(experiment.created_at, UTC),
-                verdict=experiment.verdict,
+                failed=key in failed,
                 total=experiment.total,
                 new_dataset=digest not in (None, experiment.dataset_digest),
                 **metric.model_dump(include={"mean", "ci95", "pass_rate", "scored"}),
@@ -83,7 +85,7 @@ def chart_of(trend: Trend) -> Chart | None:
 
 def _ticks(low: float, high: float) -> list[float]:
     """Round figures that span the range."""
-    rough = (high - low) / 4 or abs(high) / 4 or 0.25
+    rough = max((high - low) / 4, abs(high) / 1000) or 0.25
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
     first = math.floor(round(low / step, 9))

@@ -43,23 +43,26 @@ function swap(part, fresh) {
   offerComparison();
 }
 
-async function refresh() {
-  if (!document.hidden && getSelection().isCollapsed) {
-    const reply = await fetch(location.href).catch(() => null);
-    const html = reply?.ok && (await reply.text().catch(() => null));
-    document.getElementById("stale").hidden = Boolean(html);
-    if (html) {
-      const page = new DOMParser().parseFromString(html, "text/html");
-      const [content, fresh] = [document, page].map((source) => source.getElementById("content"));
-      content.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
-      document.title = page.title;
-      if (fresh.innerHTML !== content.innerHTML) swap(content, fresh);
-    }
-  }
-  keepLive();
+async function fetchAgain() {
+  const reply = await fetch(location.href);
+  return reply.status < 500 ? new DOMParser().parseFromString(await reply.text(), "text/html") : null;
 }
 
-function keepLive() {
-  if (document.querySelector("[data-live]")) setTimeout(refresh, 1500);
+async function keepLive(content) {
+  let shown = content.innerHTML;
+  while (content.hasAttribute("data-live")) {
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+    if (document.hidden || !getSelection().isCollapsed) continue;
+    const page = await fetchAgain().catch(() => null);
+    const fresh = page?.getElementById("content");
+    document.getElementById("stale").hidden = Boolean(fresh);
+    if (!fresh) continue;
+    document.title = page.title;
+    content.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
+    if (fresh.innerHTML !== shown) {
+      shown = fresh.innerHTML;
+      swap(content, fresh);
+    }
+  }
 }
-keepLive();
+all("#content").forEach(keepLive);

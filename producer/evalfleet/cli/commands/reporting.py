@@ -1,6 +1,5 @@
 """Commands that write an experiment out."""
 
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -64,7 +63,8 @@ def report(
         ReportFormat | None, typer.Option("--format", help="Default: by --output's suffix, else html.")
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="ID", help="Compare with this experiment. Default: the run's own baseline.")
+        str | None,
+        typer.Option(metavar="ID", help="Compare with previous, pinned, an id or a name. Default: the run's own."),
     ] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Slice the HTML report by this column. Repeatable.")
@@ -75,7 +75,7 @@ def report(
 ) -> None:
     """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
     from evalfleet.cli.terminal import output_to
-    from evalfleet_collector.baselines import baseline_of
+    from evalfleet_collector.baselines import baseline_of, resolve
     from evalfleet_collector.reports.html import html_report
     from evalfleet_collector.reports.junit import write_junit
     from evalfleet_collector.reports.markdown import write_markdown
@@ -89,15 +89,18 @@ def report(
         raise Refused(Problem("A JUnit report has no comparison.", "Leave out --baseline."))
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
-        if baseline:
-            experiment = replace(experiment, baseline_id=experiments.find(store, baseline).id)
-        if chosen == ReportFormat.html:
-            page = html_report(store, experiment, baseline_of(store, experiment), by)
-            with output_to(output) as out:
+        base = resolve(store, baseline, experiment.name, experiment) if baseline else baseline_of(store, experiment)
+        if baseline and base is None:
+            raise Refused(Problem(f"{baseline!r} stands for no other experiment.", "Give an id.", "--baseline"))
+        # Before the file is opened, so that a refused --by leaves an earlier report as it was.
+        page = html_report(store, experiment, base, by) if chosen == ReportFormat.html else ""
+        with output_to(output) as out:
+            if chosen == ReportFormat.markdown:
+                write_markdown(store, experiment, out, base)
+            elif chosen == ReportFormat.junit:
+                write_junit(store, experiment, out)
+            else:
                 out.write(page)
-        else:
-            with output_to(output) as out:
-                (write_markdown if chosen == ReportFormat.markdown else write_junit)(store, experiment, out)
     _say_written(output)
 
 
