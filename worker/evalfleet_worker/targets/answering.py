@@ -7,7 +7,7 @@ from evalfleet_shared.examples import Example
 from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.calling.services import Services
 from evalfleet_worker.resolvers import resolve_query
-from evalfleet_worker.targets.function import bound_to
+from evalfleet_worker.targets.function import call_function
 from evalfleet_worker.targets.http import call_http
 from evalfleet_worker.targets.http_request import request_of
 from evalfleet_worker.targets.model import ask_model
@@ -19,6 +19,8 @@ from evalfleet_worker.targets.storable import storable
 async def answer_item(services: Services, example: Example) -> Answer:
     """A target that fails gives an answer with an error."""
     spec, query = services.plan.spec, None
+    if not services.plan.calls_target:
+        return failed(Fault("there is no stored answer to score"))
     if spec.query and (spec.query.function or spec.query.http):
         apart = Services(services.equipment, services.code, services.hold, "target")  # from the target's own figures
         try:
@@ -48,7 +50,7 @@ async def _live(services: Services, example: Example) -> Answer:
     spec = services.plan.spec
     target = spec.target
     if target.function is not None:
-        value = await services.run(bound_to(services.code.function(target.function), example), target.timeout)
+        value = await call_function(services, target.function, example)
     elif target.http is not None:
         request = request_of(target.http, example.target_values())
         value = await call_http(services, target.http, request, bool(target.response or target.http.response))

@@ -90,7 +90,7 @@ def _of_http(http: HttpSpec, place: KeyPath) -> Iterator[Problem]:
 def signature_problems(plan: Plan, code: UserCode) -> list[Problem]:
     """Of the target's function and tools. Those that cannot be loaded are reported elsewhere."""
     target, problems = plan.spec.target, []
-    for path in filter(None, [target.function, *target.tools]):
+    for path in filter(None, [target.function, *target.tools] if plan.calls_target else []):
         try:
             function = code.function(path)
             parameters_of(function) if target.function else python_tool(path, function)

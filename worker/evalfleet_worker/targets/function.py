@@ -8,6 +8,7 @@ from typing import Any
 from evalfleet_shared.examples import Example
 from evalfleet_shared.plain import plain
 from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.calling.services import Services
 
 _NAMES = ("inputs", "metadata", "attachments")
 
@@ -25,7 +26,22 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return required
 
 
-def bound_to(function: Callable[..., Any], example: Example) -> Callable[[], Any]:
+async def call_function(services: Services, path: str, example: Example) -> Any:
+    try:
+        return await services.run(_bound_to(services.code.function(path), example), services.plan.spec.target.timeout)
+    except Fault as fault:
+        missing = fault.__cause__.args if isinstance(fault.__cause__, KeyError) else ()
+        close = [name for name in example.inputs if missing and _loosely(name) == _loosely(missing[0])]
+        if close and close[0] != missing[0]:
+            raise Fault(f"{fault}. Did you mean the input {close[0]!r}?") from fault
+        raise
+
+
+def _loosely(name: object) -> str:
+    return "".join(filter(str.isalnum, str(name).casefold()))
+
+
+def _bound_to(function: Callable[..., Any], example: Example) -> Callable[[], Any]:
     parameters = parameters_of(function)
     if len(parameters) > 1:
         given = {"inputs": example.inputs, "metadata": example.metadata, "attachments": {}}
