@@ -26,6 +26,9 @@ def conclusion(found: PairwiseSummary, preference: Preference) -> str:
         return "No pair has been judged."
     if preference.ci95 and not preference.ci95[0] <= TIE <= preference.ci95[1]:
         return f"No conclusion: the {found.pairs - preference.judged:,} pairs without a judgement could turn it."
+    waiting = found.pairs - preference.judged - preference.errored
+    if waiting:
+        return f"No conclusion yet: {waiting:,} of the {found.pairs:,} pairs are still to be judged."
     return "Neither is clearly preferred."
 
 

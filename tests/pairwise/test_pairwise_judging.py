@@ -127,3 +127,17 @@ def test_answers_that_cannot_be_set_side_by_side_are_refused_unpaid(project, pro
     outcome = judge(project)
     assert (outcome.code, provider.requests) == (2, [])
     assert words in outcome.stderr
+
+
+def test_a_budget_is_not_spent_on_one_order_of_a_pair(project, provider):
+    price = {"input": 0, "output": 1000}  # a call costs $0.005, and might cost $0.02
+    models = {"grader": {"model": "grader", "price": price, "params": {"max_tokens": 20}}}
+    answers(project, "old", ["so"] * 20)
+    answers(project, "new", ["so-so"] * 20, models=models)
+    provider.reply = fair
+    stopped = judge(project, "--budget", 0.11)
+    assert (stopped.code, "The budget of $0.11 is reached" in stopped.stderr) == (3, True), stopped.stderr
+    assert 0 < len(provider.requests) == 2 * project.done("old vs new") <= 0.11 / 0.005
+    assert "--budget" in stopped.stderr
+    assert project.cli("resume", "old vs new", "--budget", 1).code == 0
+    assert len(provider.requests) == 40

@@ -2,7 +2,8 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -54,6 +55,11 @@ class Pairwise(Evaluator):
         """The value and the reason, where the answers settle it by themselves."""
         return None
 
+    @asynccontextmanager
+    async def paying(self, shown: Shown, pair: Pair, services: Services) -> AsyncIterator[Services]:
+        """What both orders make their calls through."""
+        yield services
+
     def metrics(self) -> list[MetricInfo]:
         return [
             info
@@ -78,7 +84,8 @@ class Pairwise(Evaluator):
             value, reason = settled
             found = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})
             return [found, Measurement(key=orders_key(self.key), value="unasked")]
-        forward, backward = await self._rank_both(orders, pair, case, services)
+        async with self.paying(orders[0], pair, services) as payer:
+            forward, backward = await self._rank_both(orders, pair, case, payer)
         diagnostics = forward.diagnostics + backward.diagnostics
         if error := forward.error or backward.error:
             errored = self.errored(error)
@@ -88,7 +95,7 @@ class Pairwise(Evaluator):
         for place, key in enumerate(preference_keys(self.key, self.experiments[1:]), 1):
             measured += _combined(key, place, forward, backward)
         measured[0].diagnostics = diagnostics
-        measured[0].metadata |= usage_of(services) if services.served else {}
+        measured[0].metadata |= usage_of(payer) if payer.served else {}
         return measured
 
     async def _rank_both(

@@ -1,5 +1,8 @@
 """A model chooses the better of two answers."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from pydantic import Field
 
 from evalfleet_shared.answers import Answer
@@ -9,11 +12,14 @@ from evalfleet_shared.plain import as_text
 from evalfleet_shared.plan import Plan
 from evalfleet_shared.spec import ExperimentSpec
 from evalfleet_worker.calling.services import Services
+from evalfleet_worker.calling.sizing import size_of
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.asking.fencing import Part, briefing
 from evalfleet_worker.evaluators.asking.forms import TEXT, Form, label
-from evalfleet_worker.evaluators.asking.verdicts import ask
+from evalfleet_worker.evaluators.asking.servers import server_of
+from evalfleet_worker.evaluators.asking.verdicts import ask, with_form
 from evalfleet_worker.evaluators.pairwise import Pairwise, Ranking, Shown, both_orders, pair_in
+from evalfleet_worker.evaluators.pairwise_budget import PairServices
 
 _USUAL_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
 _INSTRUCTIONS = """Two answers to one query follow, A and B. Decide which is better.
@@ -54,6 +60,17 @@ class PairwiseJudge(Pairwise):
         if base and candidate:
             return None
         return WIN if candidate else LOSS, f"The {'base' if candidate else 'candidate'} is empty or a refusal."
+
+    @asynccontextmanager
+    async def paying(self, shown: Shown, pair: Pair, services: Services) -> AsyncIterator[Services]:
+        if not services.hold.brief.budgeted:
+            yield services
+            return
+        spec, payer = services.plan.spec.models[self.judge], PairServices(services)
+        params = server_of(services, spec).dialect.params(_FORM, spec.params, more_room=False)
+        size = size_of({**params, "messages": with_form(self._messages(shown, pair), _FORM)})
+        async with payer.reserving_two(spec, size):
+            yield payer
 
     async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking:
         verdict = await ask(services, services.plan.spec.models[self.judge], self._messages(shown, pair), _FORM)
