@@ -47,6 +47,15 @@ def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
     return [Problem(what, fix, key=("baseline",))]
 
 
+def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
+    """What `--baseline` names. Raises Refused if that is none."""
+    if found := resolve(db, choice, experiment.name, experiment):
+        return found
+    problems = baseline_problems(db, choice, experiment.name)
+    problem = problems[0] if problems else Problem(f"{choice!r} stands for no other experiment.", "Give an id.")
+    raise Refused(Problem(problem.what, problem.fix, "--baseline"))
+
+
 def baselines_in_use(db: Database) -> set[str]:
     """The ids that a run to come, or one under way, would be measured against."""
 

@@ -46,7 +46,7 @@ def _given_by(connection: Connection, experiment: Experiment, step: Step) -> lis
         func.min(scores.c.item).filter(scores.c.value.is_not(None)),
         func.min(scores.c.item).filter(scores.c.outcome != "errored"),
     )
-    firsts = dict(sorted(connection.execute(select(scores.c.key, first).where(*own).group_by(scores.c.key)).tuples()))
+    firsts = dict(sorted(connection.execute(select(scores.c.key, first).where(*own).group_by(scores.c.key)).all()))
     infos = {info.key: info for info in step.metrics}
     keys = list(dict.fromkeys([*infos, *firsts]))
     if firsts.get(step.key) is None:  # the step's own key then holds only the errors of the whole step

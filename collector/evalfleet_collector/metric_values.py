@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import case, func, select
+from sqlalchemy import case, func, null, select
 
 from evalfleet_collector.metric_keys import Metric
 from evalfleet_collector.statistics.intervals import Floats
@@ -18,7 +18,7 @@ from evalfleet_shared.metrics import MetricInfo
 Positions = NDArray[np.int64]
 
 ABSENT, ERRORED, SCORED, FAILED, PASSED = range(5)
-PAGE = 10_000
+PAGE = 500  # rows; larger pages are slower, since they keep the garbage collector busy
 _MOST_LABELS = 10_000
 _OUTCOME = case(
     {"errored": ERRORED, "scored": SCORED, "failed": FAILED, "passed": PASSED}, value=scores.c.outcome, else_=ABSENT
@@ -75,7 +75,8 @@ def values_of(db: Database, experiment: Experiment, metric: Metric) -> MetricVal
             failed = of_step.having(func.max(_OUTCOME) == ERRORED)
             for numbers in connection.scalars(failed).partitions(PAGE):
                 outcomes[list(numbers)] = ERRORED
-        query = select(scores.c.item, _OUTCOME, scores.c.value, scores.c.label).where(own, scores.c.key == metric.key)
+        label = scores.c.label if metric.info.kind in ("label", "unknown") else null()  # decoding text takes time
+        query = select(scores.c.item, _OUTCOME, scores.c.value, label).where(own, scores.c.key == metric.key)
         for page in connection.execute(query).partitions(PAGE):
             items, page_outcomes, page_values, page_labels = zip(*page, strict=True)
             index = np.array(items)

@@ -25,13 +25,5 @@ def rejudge(db: Database, experiment: Experiment, rules: Sequence[GateRule], cho
         infos = {key: metric.info for key, metric in metrics_of(db, experiment).items()}
         if problems := rule_problems(rules, infos, open_keys=False):
             raise Refused(*(replace(problem, where="--rule", key=problem.key[2:]) for problem in problems))
-    baseline = baselines.baseline_of(db, experiment) if choice is None else _chosen(db, experiment, choice)
+    baseline = baselines.baseline_of(db, experiment) if choice is None else baselines.chosen(db, experiment, choice)
     return gates.judge(db, experiment, summary, rules or experiment.plan.spec.gate, baseline)
-
-
-def _chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
-    if found := baselines.resolve(db, choice, experiment.name, experiment):
-        return found
-    problems = baselines.baseline_problems(db, choice, experiment.name)
-    problem = problems[0] if problems else Problem(f"{choice!r} stands for no other experiment.", "Give an id.")
-    raise Refused(replace(problem, where="--baseline", key=()))

@@ -125,5 +125,5 @@ def _edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
 def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
     wanted = (examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
     with db.reading() as connection:
-        found = dict(connection.execute(select(examples.c.position, examples.c.data).where(*wanted)).tuples().all())
+        found = dict(connection.execute(select(examples.c.position, examples.c.data).where(*wanted)).all())
     return [found[position] for position in positions]

@@ -131,7 +131,7 @@ def _models(connection: Connection, experiment: Experiment) -> dict[str, int]:
     named = (items.c.experiment == experiment.pk, items.c.model.is_not(None), items.c.error.is_(None))
     query = select(items.c.model, func.count()).where(*named).group_by(items.c.model)
     commonest = query.order_by(func.count().desc(), items.c.model).limit(COMMONEST_MODELS)
-    return dict(connection.execute(commonest).tuples().all())
+    return dict(connection.execute(commonest).all())
 
 
 def _errors(connection: Connection, experiment: Experiment) -> list[ErrorCount]:
