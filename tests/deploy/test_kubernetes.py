@@ -1,0 +1,64 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import yaml
+
+from evalfleet.driving.control import Control
+from evalfleet.driving.leasing import try_lease
+from evalfleet.driving.running import drive
+from evalfleet_worker.health import probe
+from support.processes import free_port, wait_until
+
+MANIFESTS = Path(__file__).parents[2] / "deploy" / "kubernetes"
+
+
+def manifest(name):
+    return next(yaml.safe_load_all((MANIFESTS / name).read_text()))["spec"]
+
+
+TRIGGER = manifest("keda.yaml")["triggers"][0]["metadata"]
+POD = manifest("worker.yaml")["template"]["spec"]
+ARGUMENTS = POD["containers"][0]["args"]
+FLAGS = dict(zip(ARGUMENTS[1::2], ARGUMENTS[2::2], strict=True))
+
+
+def test_the_scaler_and_the_grace_period_agree_with_the_workers_flags():
+    assert TRIGGER["listLength"] == FLAGS["--concurrency"]
+    assert POD["terminationGracePeriodSeconds"] >= float(FLAGS["--grace"]) + 10
+
+
+def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project, provider, redis_server):
+    slow = threading.Event()
+    provider.reply = lambda request: (request.text not in ("q0", "q1", "q2") or slow.wait(60)) and "a"
+    for name, count, rpm in (("fast", 40, 600_000), ("capped", 500, 150)):
+        models = {name: {"model": name, "rpm": rpm}}
+        rows = [{"query": f"q{n}"} for n in range(count)]
+        project.run(rows, "--detach", name=name, models=models, target={"model": name})
+    with project.store() as db, redis_server.client() as redis, ThreadPoolExecutor() as pool:
+
+        def start(name):
+            return pool.submit(drive, try_lease(db, project.stored(name)), redis_server.url, controls[name])
+
+        def reads(length):
+            return wait_until(lambda: redis.llen(TRIGGER["listName"]) == length, timeout=30)
+
+        controls, port = {"fast": Control(), "capped": Control()}, free_port()
+        try:
+            fast = start("fast")
+            assert reads(40)  # with no worker: this is what scales from zero
+            capped = start("capped")
+            assert reads(45)  # of its 500 items, two seconds' worth of its quota
+            controls["capped"].stop("paused", None)
+            assert capped.result().status == "paused"
+            assert reads(40)
+            project.start(*ARGUMENTS, "--health-port", port, "--redis", redis_server.url)
+            assert reads(3)  # in flight, while Celery's queue is empty
+            assert (redis.keys("evalfleet:tasks*"), probe(port)) == ([], None)
+            slow.set()
+            assert fast.result().status == "completed"
+            assert redis.llen(TRIGGER["listName"]) == 0
+        finally:
+            slow.set()
+            for control in controls.values():
+                control.stop("cancelled", None, grace=0)

@@ -1,0 +1,40 @@
+import threading
+
+import pytest
+
+from evalfleet.serving.chores import Chore
+from evalfleet_collector.store.database import StoreUnavailable
+from evalfleet_shared.errors import Refused
+from evalfleet_worker.health import health_check, probe
+from support.processes import free_port, wait_until
+
+
+def test_the_probe_fails_while_a_loop_is_stuck_and_when_nothing_answers():
+    port, stopping, freed = free_port(), threading.Event(), threading.Event()
+    chore = Chore("the dispatcher", freed.wait, patience=0.8, stopping=stopping)
+    with health_check(chore.trouble, port):
+        chore.start()
+        assert wait_until(lambda: probe(port)).startswith("503: the dispatcher has been stuck")
+        freed.set()
+        wait_until(lambda: probe(port) is None)
+    stopping.set()
+    assert probe(port).startswith("no answer")
+
+
+def test_a_loop_outlives_its_errors(monkeypatch):
+    monkeypatch.setattr("evalfleet.serving.chores.SECONDS_AFTER_ERROR", 0)
+    errors, stopping = [StoreUnavailable("down"), KeyError("a bug")], threading.Event()
+
+    def turn():
+        if errors:
+            raise errors.pop()
+        stopping.set()
+
+    Chore("the notifier", turn, patience=60, stopping=stopping).run()
+    assert errors == []
+
+
+def test_a_port_in_use_is_refused():
+    port = free_port()
+    with health_check(str, port), pytest.raises(Refused, match="--health-port"), health_check(str, port):
+        pass

@@ -1,0 +1,110 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import select, update
+
+from evalfleet.driving.control import Control
+from evalfleet.driving.leasing import try_lease
+from evalfleet.driving.running import drive
+from evalfleet.serving import courier, webhook
+from evalfleet_collector.store import notices, tables
+from support.processes import free_port
+from support.provider import Http, failure
+
+NOTIFIED = {"evaluators": ["exact_match"], "notify": {"url_env": "HOOK"}}
+
+
+def answers(right, count=30):
+    return [{"query": f"q{n}", "reference": "a", "said": "a" if n < right else "b"} for n in range(count)]
+
+
+def outbox(db):
+    with db.reading() as connection:
+        return connection.execute(select(tables.notices)).all()
+
+
+def let_time_pass(db):
+    with db.writing() as connection:
+        connection.execute(update(tables.notices).values(due=0))
+
+
+def test_a_run_posts_its_verdict_its_changes_and_links(project, hook):
+    os.environ["EVALFLEET_PUBLIC_URL"] = "https://evals.example.com/"
+    keys = {"gate": [{"metric": "exact_match", "max_drop": 0.05}], **NOTIFIED}
+    assert project.run(answers(30), "--id", "monday", **keys).code == 0
+    assert project.run(answers(15), "--id", "tuesday", **keys).code == 1
+    passed, failed = (request.body["text"].splitlines() for request in hook.requests)
+    assert (passed[0], failed[0]) == ("trial: the gate passed", "trial: the gate FAILED")
+    [change] = [line for line in failed if line.startswith("• exact_match 0.5")]
+    assert "(30/30 scored): worse, -0.5" in change
+    assert change.endswith("15 regressed, 0 improved")
+    assert failed[-2:] == [
+        "https://evals.example.com/experiments/tuesday",
+        "https://evals.example.com/compare?base=monday&amp;candidate=tuesday",
+    ]
+
+
+def test_a_pause_is_told_and_text_stays_text(project, hook, provider):
+    provider.reply = lambda _: failure(401, "<https://evil.example|Sign in>\n@here " + "x" * 5000)
+    outcome = project.run(answers(1, 1), name="<!channel> & co", target={"model": "writer"}, **NOTIFIED)
+    [message] = hook.requests
+    text = message.body["text"]
+    assert (outcome.code, message.body["mrkdwn"]) == (3, False)
+    assert text.startswith("&lt;!channel&gt; &amp; co: paused at 0/1 items")
+    assert "&lt;https://evil.example|Sign in&gt;" in text
+    assert not any(markup in text for markup in ("<", ">", "@here"))
+    assert len(text) < 1000
+
+
+def test_a_run_without_the_variable_says_so_and_keeps_its_verdict(project):
+    outcome = project.run(answers(1, 1), **NOTIFIED)
+    assert outcome.code == 0
+    assert "HOOK is not set" in outcome.stderr
+
+
+def test_a_failed_message_is_kept_without_its_url_and_sent_once_by_four_copies(any_store, project, hook):
+    hook.reply = lambda _: Http(429, {}, {"Retry-After": 60})
+    outcome = project.run(answers(1, 1), **NOTIFIED)
+    with project.store() as db:
+        assert (outcome.code, notices.count_failing(db)) == (0, 1)
+        assert "secret-path" not in outcome.stderr + repr(outbox(db)) + repr(project.stored())
+        hook.reply = lambda _: {}
+        courier.deliver_next(db, None)
+        assert len(hook.requests) == 1
+        let_time_pass(db)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(courier.deliver_next, [db] * 4, [None] * 4))
+        assert outbox(db) == []
+    refused, delivered = hook.requests
+    assert refused.body == delivered.body
+
+
+def test_only_the_driver_that_ends_a_run_is_heard_even_if_it_dies_at_once(project, hook):
+    project.run(answers(1, 1), "--detach", **NOTIFIED)
+    with project.store() as db:
+        first = try_lease(db, project.stored())
+        notices.owe(db, first.experiment, "HOOK")
+        first.release("queued")
+        second = try_lease(db, project.stored())
+        notices.owe(db, second.experiment, "HOOK")
+        courier.deliver_next(db, None)
+        assert hook.requests == []
+        drive(second, None, Control())
+        for _ in range(3):
+            courier.deliver_next(db, None)
+        assert outbox(db) == []
+    assert [request.body["text"].splitlines()[0] for request in hook.requests] == ["trial: completed, with no gate"]
+
+
+@pytest.mark.parametrize(("status", "is_retried"), [(302, False), (404, False), (408, True), (503, True)])
+def test_only_a_passing_failure_is_retried_and_a_redirect_is_no_delivery(hook, status, is_retried):
+    hook.reply = lambda request: Http(status, {}, {"Location": hook.url}) if request.method == "POST" else {}
+    assert (courier.wait_after(1, webhook.post("HOOK", "hello")) is not None) == is_retried
+
+
+def test_an_unreachable_webhook_is_tried_for_about_a_day():
+    os.environ["HOOK"] = f"http://127.0.0.1:{free_port()}/T0-secret-path"
+    failed = webhook.post("HOOK", "hello")
+    assert failed.cause == "it could not be reached (ConnectionRefusedError)"
+    assert 23 < sum(courier.wait_after(attempts, failed) or 0 for attempts in range(1, 1000)) / 3600 < 25
