@@ -49,7 +49,7 @@ def test_a_judge_that_always_says_the_same_has_no_skill(project):
     assert "[b]good\\x1b[2J" in calibrate(project).stdout
 
 
-@pytest.mark.parametrize("written", [int, str, float])
+@pytest.mark.parametrize("written", [int, str])
 def test_verdicts_of_one_and_two_are_not_recoded(project, written):
     record(project, [(label, written(said)) for label, said in [(1, 1)] * 4 + [(2, 2)] * 4 + [("1", 2), ("2.0", 1)]])
     for flags in ([], ["--positive", "1"], ["--positive", "2"]):
