@@ -236,8 +236,9 @@ def test_ctrl_c_keeps_what_is_done_and_the_same_call_resumes(project, capsys):
     assert "resume='night'" in capsys.readouterr().err
     from_the_shell = project.cli("resume", "night")
     assert (from_the_shell.code, "resume=" in from_the_shell.stderr) == (2, True)
-    with pytest.raises(Refused, match="other evaluators"):
-        evaluate(target, **call | {"evaluators": ["exact_match"]}, resume="night")
+    for other in ("exact_match", evaluators.function(lambda run: True, threshold=1)):
+        with pytest.raises(Refused, match="other evaluators"):
+            evaluate(target, **call | {"evaluators": [other]}, resume="night")
     assert evaluate(target, **call, resume="night").summary.items.done == 30
     assert len(evaluate(target, **call, resume="night")) == 30
     assert sorted(calls) == list(range(30))
@@ -313,6 +314,7 @@ def test_on_a_fleet_importable_functions_run_and_others_are_refused_with_the_fix
     results = evaluate(app.answer, sums(4), [app.right], redis_url=redis_server.url)
     assert results.summary.metrics["right"].mean == 0.25
     assert {row["run"].outputs["pid"] for row in results} == {worker.popen.pid}
+    assert evaluate(results, evaluators=[app.right], redis_url=redis_server.url).summary.metrics["right"].mean == 0.25
 
 
 def test_a_file_names_functions_and_their_metrics(project):

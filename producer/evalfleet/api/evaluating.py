@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Iterator
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from evalfleet.api.launching import launch
 from evalfleet.api.request import Options
@@ -24,7 +24,7 @@ def evaluate(
     `evaluators` holds functions and built-ins. The keys of an experiment file are keywords.
     """
     if isinstance(target, tuple | list):
-        return _compare(target, data, evaluators, summary_evaluators, options)
+        return cast(ExperimentResults, _compare(target, data, evaluators, summary_evaluators, options))
     db, experiment, job = launch(target, data, evaluators, summary_evaluators, options)
     results = ExperimentResults(db, experiment, job.start() if job else None)
     if options.get("blocking", True):

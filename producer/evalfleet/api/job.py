@@ -47,7 +47,7 @@ class Job:
 
     def start(self) -> Self:
         experiment = self.lease.experiment
-        terminal.say(f"Running {experiment.id}: {experiment.total:,} items.")
+        terminal.say(f"Running {experiment.id}: {_items(experiment.total)}.")
         self.outcome.set_running_or_notify_cancel()
         threading.Thread(target=self._run, name="evalfleet-driver", daemon=True).start()
         return self
@@ -118,6 +118,10 @@ class Job:
 def _say_how_it_went(summary: Summary) -> None:
     """Errors are told unasked: a script that prints only a mean would hide them."""
     items, verdict = summary.items, f" Gate: {summary.gate.verdict}." if summary.gate else ""
-    terminal.say(f"Finished {summary.id}: {items.done:,} items, {items.errored:,} errored.{verdict}")
+    terminal.say(f"Finished {summary.id}: {_items(items.done)}, {items.errored:,} errored.{verdict}")
     for error in summary.errors[:3]:
         terminal.say(f"  {error.count:,} in {error.step}: {error.cause}")
+
+
+def _items(count: int) -> str:
+    return "1 item" if count == 1 else f"{count:,} items"

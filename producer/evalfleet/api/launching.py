@@ -95,10 +95,17 @@ def _check_sameness(request: Request, experiment: Experiment) -> None:
         raise Refused(*draft.problems)
     asked, stored = draft.plan(), experiment.plan
     same_target = asked.spec.target == stored.spec.target if request.parent is None else experiment.parent
-    if not same_target or _steps(asked) != _steps(stored):
+    if not same_target or not _within(_steps(asked), _steps(stored)):
         what = f"{experiment.id} has {'other evaluators' if same_target else 'another target'} than this call."
         raise Refused(Problem(what, "Repeat the call that began it, or leave out resume= to begin afresh."))
 
 
-def _steps(plan: Plan) -> list[object]:
-    return [(step.key, step.evaluator, step.options.get("path"), step.models) for step in plan.steps]
+def _steps(plan: Plan) -> dict[str, object]:
+    return {"names": [step.evaluator for step in plan.steps], "options": {s.key: s.options for s in plan.steps}}
+
+
+def _within(asked: object, stored: object) -> bool:
+    """The stored options also hold those that were settled by the dataset."""
+    if isinstance(asked, dict) and isinstance(stored, dict):
+        return all(key in stored and _within(value, stored[key]) for key, value in asked.items())
+    return asked == stored

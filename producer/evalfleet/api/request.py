@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     blocking: bool
     upload_results: bool
     error_handling: Literal["log", "ignore"]
+    load_nested: bool  # child runs are always loaded
     db_url: str | None
     redis_url: str | None
     id: str | None
@@ -66,7 +67,7 @@ class Options(TypedDict, total=False):
 
 _ALIASES = {"experiment_prefix": "name", "max_concurrency": "concurrency", "num_repetitions": "repetitions"}
 _NOT_HERE = {
-    "experiment": "A stored experiment is never added to. To finish one, pass resume=; to re-score it, make it the target.",
+    "experiment": "Experiments are not added to. To finish one, pass resume=; to re-score it, make it the target.",
     "schedule": "Put the experiment in a file, for `evalfleet serve`.",
 }
 

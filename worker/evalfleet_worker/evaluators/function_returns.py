@@ -79,7 +79,7 @@ def _measurement(fields: object, default_key: str, lower_is_better: Callable[[st
     reason = without_secrets(as_text(plain(fields.get("comment") or fields.get("reason"))))
     found = Measurement(key=plain(key), reason=shorten(reason, 20_000) or None, metadata=_metadata(fields))
     measured = next((each for each in (score, label, passed) if each is not None), None)
-    if isinstance(measured, Real) and not -_LARGEST <= measured <= _LARGEST:
+    if isinstance(measured, Real) and not (measured <= _LARGEST and -measured <= _LARGEST):
         found.error = "the function gave NaN" if measured != measured else "the function gave an infinite score"
     elif measured is None and "score" in fields:
         found.error = "the function gave no score"

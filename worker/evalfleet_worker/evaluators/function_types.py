@@ -17,7 +17,7 @@ from evalfleet_shared.plain import plain
 class Example:
     """A row of a dataset. `outputs` is the reference."""
 
-    id: str = ""
+    id: str | None = None  # None only in one that is yet to be given to `evaluate`
     inputs: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
