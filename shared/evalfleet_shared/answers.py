@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evalfleet_shared.conversation import Message
 from evalfleet_shared.plain import digest
@@ -13,7 +13,7 @@ class ChildCall(BaseModel):
 
     name: str
     kind: str = "llm"
-    inputs: dict[str, Any] = {}
+    inputs: dict[str, Any] = Field(default_factory=dict)
     outputs: dict[str, Any] | None = None
     error: str | None = None
     started_at: float = 0
@@ -25,10 +25,11 @@ class ChildCall(BaseModel):
 
 class Answer(BaseModel):
     response: str = ""
-    outputs: dict[str, Any] = {}
-    history: list[Message] = []  # what led to the answer, where that is more than the example's query
-    messages: list[Message] = []  # the answer as messages, where that is more than `response`
-    tools: list[dict[str, Any]] = []  # the definitions of the target's own tools
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    # what led to the answer, where that is more than the example's query
+    history: list[Message] = Field(default_factory=list)
+    messages: list[Message] = Field(default_factory=list)  # the answer as messages, where that is more than `response`
+    tools: list[dict[str, Any]] = Field(default_factory=list)  # the definitions of the target's own tools
     query: str | list[Message] | None = None  # where the worker resolved it, or a prompt was built round it
     reasoning: str | None = None
     self_assessment: str | None = None
@@ -42,7 +43,7 @@ class Answer(BaseModel):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
-    calls: list[ChildCall] = []
+    calls: list[ChildCall] = Field(default_factory=list)
 
     def identity(self) -> str:
         """Equal for answers that an evaluator could not tell apart."""
@@ -50,8 +51,7 @@ class Answer(BaseModel):
 
     @property
     def empty(self) -> bool:
-        """No text, no tool call and no other output."""
+        """No text and no tool call, whatever else the target returned beside them."""
         if self.error or self.refusal or self.response.strip():
             return False
-        others = any(value.strip() if isinstance(value, str) else value for value in self.outputs.values())
-        return not others and not any(message.get("tool_calls") for message in self.messages)
+        return not any(message.get("tool_calls") for message in self.messages)

@@ -2,20 +2,22 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evalfleet_shared.conversation import Message, as_messages, last_user_text
 
 
 class Example(BaseModel):
     id: str
-    inputs: dict[str, Any] = {}
-    outputs: dict[str, Any] = {}
-    metadata: dict[str, Any] = {}
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict)
     query: str | list[Message] | None = None
     recorded: Any = None  # the answer, for a column target; None if the row lacks it
-    contexts: dict[str, Any] = {}  # those that come from the row, in the form of `Contexts.plain`
-    own_contexts: dict[str, dict[str, Any]] = {}  # likewise, by step, for evaluators with sources of their own
+    # those that come from the row, in the form of `Contexts.plain`
+    contexts: dict[str, Any] = Field(default_factory=dict)
+    # likewise, by step, for evaluators with sources of their own
+    own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @property
     def columns(self) -> dict[str, Any]:

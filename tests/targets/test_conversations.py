@@ -121,3 +121,11 @@ def test_data_that_merely_has_a_role_is_not_a_conversation(recorded):
 def test_a_path_to_the_answer_that_leads_nowhere_names_what_is_there():
     assert case_of([{"text": "Hi"}], response="0.text").response == "Hi"
     assert case_of({"text": "Hi"}, response="txt").answer.error == "the target's outputs have no 'txt', only: text"
+
+
+@pytest.mark.parametrize(
+    ("recorded", "empty"),
+    [({"answer": " ", "passages": ["a"]}, True), (CHAT[:3], True), (CHAT[:4], False), ({"passages": ["a"]}, False)],
+)
+def test_an_answer_is_empty_when_it_has_neither_text_nor_a_tool_call(recorded, empty):
+    assert case_of(recorded).answer.empty is empty

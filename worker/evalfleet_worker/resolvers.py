@@ -75,7 +75,7 @@ async def _call(services: Services, source: SourceSpec, example: Example, answer
         wants_json = bool(source.response or source.http.response)
         result = await call_http(services, source.http, request_of(source.http, values), wants_json, cost=0)
     else:
-        unanswered = {"query": "", "response": "", "outputs": {}, "conversation": [], "error": None}
+        unanswered: dict[str, Any] = {"query": "", "response": "", "outputs": {}, "conversation": [], "error": None}
         row = {"inputs": example.inputs, "reference_outputs": example.outputs, "metadata": example.metadata}
         copies = {name: plain(value) for name, value in (unanswered | answered | row).items()}
         item = Item(id=example.id, repetition=services.hold.task.repetition, **copies)

@@ -64,5 +64,5 @@ def _storable_calls(calls: list[ChildCall]) -> list[ChildCall]:
     try:
         return [ChildCall(**call) for call in storable([dict(call) for call in calls], "the calls")]
     except Fault:
-        brief = (dict(call) | {"inputs": {}, "outputs": None} for call in calls)
-        return [ChildCall(**storable(call, "a call")) for call in brief]
+        brief = (call.model_copy(update={"inputs": {}, "outputs": None}) for call in calls)
+        return [ChildCall(**storable(dict(call), "a call")) for call in brief]
