@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evalfleet_shared.answers import Answer
 from evalfleet_shared.examples import Example
@@ -29,7 +29,7 @@ class Task(BaseModel):
     repetition: int = 0
     example: Example
     answer: Answer | None = None
-    done: list[str] = []  # the steps that are already stored for that answer
+    done: list[str] = Field(default_factory=list)  # the steps that are already stored for that answer
     alone: bool = False
 
 
@@ -87,8 +87,8 @@ class Report(BaseModel):
     ticket: str = ""
     answer: Answer | None = None
     answer_reuse_key: str | None = None
-    scores: list[Scores] = []
-    spend: list[Spend] = []
+    scores: list[Scores] = Field(default_factory=list)
+    spend: list[Spend] = Field(default_factory=list)
     started_alone: bool = False
     ending: Ending | None = None
     reason: str | None = None

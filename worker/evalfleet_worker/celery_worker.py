@@ -1,7 +1,6 @@
 """The Celery worker. Its solo pool takes a message, hands it to the event loop, and waits while the loop is full."""
 
 import asyncio
-import importlib
 import json
 import signal
 import threading
@@ -21,6 +20,7 @@ from evalfleet_shared.messages import Envelope, Task
 from evalfleet_worker.engine import Engine
 from evalfleet_worker.evaluators.registry import evaluator_types
 from evalfleet_worker.user_code import UserCode
+from evalfleet_worker.warming import load_sdk
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Worker:
         """Works until SIGTERM or SIGINT, and returns the exit code."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stop())
-        importlib.import_module("openai")  # so that a worker which says that it is ready starts at once
+        load_sdk()  # so that a worker which says that it is ready starts at once
         evaluator_types()
         threading.Thread(target=self._loop.run_forever, name="evalfleet-loop", daemon=True).start()
         self._await(self._engine.start())

@@ -1,7 +1,6 @@
 """A worker's event loop: it claims tasks, runs them in its slots, and keeps its claims alive."""
 
 import asyncio
-import importlib
 import os
 import secrets
 import socket
@@ -23,6 +22,7 @@ from evalfleet_worker.pipeline import Pipeline
 from evalfleet_worker.readiness import obstacles
 from evalfleet_worker.reporter import Reporter
 from evalfleet_worker.user_code import UserCode
+from evalfleet_worker.warming import warm_up
 
 BEAT_SECONDS = 0.5
 PERMIT_TRUSTED = WORKER_SECONDS - 2  # so that a worker stops calling before its claims can lapse
@@ -157,9 +157,10 @@ class Engine:
     def _prepare(self, brief: Brief) -> Pipeline | str:
         code = self._code()
         try:
-            if brief.plan.model_calls():  # slow imports would stall the loop at the first call
-                importlib.import_module("openai")
-            return " ".join(map(str, obstacles(brief, code))) or Pipeline(brief.plan, self.equipment, code)
+            if found := obstacles(brief, code):
+                return " ".join(map(str, found))
+            warm_up(brief.plan)
+            return Pipeline(brief.plan, self.equipment, code)
         except Exception as error:
             return f"it cannot set up the evaluators: {error}"
 

@@ -62,7 +62,7 @@ def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
     if as_json:
         terminal.print_json(summary)
     else:
-        print_summary(summary)
+        print_summary(summary.model_copy(update={"reason": None}))  # it follows, with what to do about it
     say_what_is_left(summary, flags)
     raise typer.Exit(summary.exit_code)
 

@@ -5,6 +5,7 @@ from evalfleet_shared.fleet.seam import FleetView
 from evalfleet_shared.messages import Demand
 from evalfleet_shared.quotas import QuotaState
 
+STARTING = "Starting."
 NO_WORKER = "No worker is alive, so it waits. Start one with `evalfleet worker`, on the same Redis."
 _NO_HELP = "More workers would not help."
 
@@ -32,7 +33,12 @@ def _by_quota(state: QuotaState) -> str:
 
 def bottleneck(view: FleetView, own: Demand, left: int, concurrency: int | None, embedded: bool) -> str:
     if not view.slots:
-        return "Starting." if embedded else NO_WORKER
+        return STARTING if embedded else NO_WORKER
+    sentence = _limit(view, own, left, concurrency, embedded)
+    return sentence.removesuffix(f" {_NO_HELP}") if embedded else sentence
+
+
+def _limit(view: FleetView, own: Demand, left: int, concurrency: int | None, embedded: bool) -> str:
     for state in view.quotas.values():
         if state.down or state.troubled_for > 5:
             return f"Waiting for the provider of {state.name}, which fails ({state.trouble}). {_NO_HELP}"

@@ -8,7 +8,7 @@ from collections import deque
 
 from evalfleet.driving import window
 from evalfleet.driving.backlog import Backlog
-from evalfleet.driving.bottleneck import bottleneck
+from evalfleet.driving.bottleneck import STARTING, bottleneck
 from evalfleet.driving.control import Control, Progress
 from evalfleet.driving.outstanding import Outstanding, Sending
 from evalfleet.driving.spending import Spending
@@ -41,7 +41,7 @@ class Driver:
         self._backlog, self._out = Backlog(lease.db, experiment), Outstanding()
         self._spending = Spending(experiment, rows.spend_of(lease.db, experiment))
         self._view, self._window = FleetView(), 0
-        self._opened = self._adopted = False
+        self._opened = self._adopted = self._begun = False
         self._looked = self._collected = -math.inf
         self._advanced = time.monotonic()
         self._history = deque([(time.monotonic(), self._done)])
@@ -150,9 +150,10 @@ class Driver:
             del self._history[-2]
         demand = self._demand()
         self._window, self._looked = window.window(view, demand, self._rate), now
-        self._control.note = bottleneck(
-            view, demand, self._experiment.total - self._done, self._spec.concurrency, self._embedded
-        )
+        left = self._experiment.total - self._done
+        self._begun = self._begun or self._done > self._experiment.done or any(s.claimed for s in self._out.values())
+        note = bottleneck(view, demand, left, self._spec.concurrency, self._embedded)
+        self._control.note = note if self._begun or not (view.slots and self._window) else STARTING
         self._consider_pausing(now)
         self._tell()
 
