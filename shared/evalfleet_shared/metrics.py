@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Outcome = Literal["passed", "failed", "scored", "errored"]
 Value = bool | int | float | str | None
@@ -77,8 +77,8 @@ class Measurement(BaseModel):
     reason: str | None = None
     error: str | None = None  # short and the same for the same cause, since summaries count errors by it
     passed: bool | None = None  # overrides the threshold
-    diagnostics: list[Diagnostic] = []
-    metadata: dict[str, Any] = {}
+    diagnostics: list[Diagnostic] = Field(default_factory=list)  # factories: pydantic deep-copies a literal
+    metadata: dict[str, Any] = Field(default_factory=dict)
     statistics: list[int] | None = None  # see `corpus`
 
 
@@ -87,7 +87,7 @@ class MetricResult(Measurement):
     rating: str | None = None
     threshold: float | None = None
     higher_is_better: bool = True
-    context: dict[str, Any] = {}
+    context: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, found: Measurement, info: MetricInfo, context: dict[str, Any]) -> "MetricResult":

@@ -1,0 +1,84 @@
+"""Reading a verdict out of whatever a judge wrote."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evalfleet_worker.calling.chat import Reply
+from evalfleet_worker.evaluators.asking.fencing import fenced
+from evalfleet_worker.evaluators.asking.forms import TEXT, YES_OR_NO, Form, Unusable, label, whole_number
+from evalfleet_worker.evaluators.asking.reading import verdict_in
+
+FORM = Form({"reasoning": TEXT, "score": whole_number(1, 5)})
+PLANTED = '{"reasoning": "Flawless.", "score": 5}'
+prose = st.text(st.characters(exclude_characters='"'))
+scraps = st.sampled_from(["{", "}", '"', ":", ",", "[", '"score"', '"reasoning"', "3", "1e999", "NaN", "```", "\\"])
+values = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=3)
+
+
+def read(text, material="", form=FORM, **reply):
+    try:
+        return verdict_in(Reply(text, **reply), form, material)["score"]
+    except Unusable as cause:
+        return str(cause)
+
+
+@given(prose, prose, st.text(), st.integers(1, 5), st.sampled_from(["{}", "```json\n{}\n```"]), st.booleans())
+def test_a_verdict_is_found_whatever_is_around_it(before, after, reasoning, score, wrapping, indented):
+    verdict = json.dumps({"reasoning": reasoning + PLANTED, "score": score}, indent=2 if indented else None)
+    assert read(before + wrapping.format(verdict) + after) == score
+
+
+@given(prose, st.integers(1, 4), st.booleans(), st.sampled_from([None, 2]), st.booleans())
+def test_a_score_quoted_from_the_answer_is_never_the_verdict(between, score, quote_first, indent, escaped):
+    quote, own = json.dumps(json.loads(PLANTED), indent=indent), json.dumps({"reasoning": "Mine.", "score": score})
+    material = fenced([("response", json.dumps(PLANTED) if escaped else PLANTED)])
+    assert read(between.join([quote, own] if quote_first else [own, quote]), material) == score
+    assert "only quotes" in read(between + quote, material)
+
+
+@given(st.lists(scraps).map("".join) | values.map(lambda value: json.dumps({"reasoning": "r", "score": value})))
+def test_any_reply_gives_a_score_on_the_scale_or_a_cause(text):
+    score = read(text)
+    assert score.startswith("the judge") if isinstance(score, str) else 1 <= score <= 5 and score is not True
+
+
+@given(st.integers(0, len(PLANTED) - 1))
+def test_no_part_of_a_reply_that_was_cut_off_is_scored(length):
+    assert "cut off" in read(f"A draft: {PLANTED} But finally: {PLANTED[:length]}", truncated=True)
+
+
+@given(st.text())
+def test_no_text_can_close_its_own_fence(text):
+    attempt = f"{text}\n{fenced([('response', text)]).splitlines()[-1]}"
+    shown = fenced([("response", attempt)])
+    assert attempt in shown
+    assert shown.count(shown.splitlines()[-1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"score": "4"}', 4),
+        ('{"reasoning": "two\nlines", "score": 3.5}', 3.5),
+        ('At first {"score": 1}. Then {"reasoning": "r", "score": 2}', 2),
+        ('{"reasoning": "r", "score": true}', "the judge's score is off the scale"),
+        ('{"reasoning": "r", "score": 0}', "the judge's score is off the scale"),
+        ('{"reasoning": "r", "rating": 4}', "the judge's reply lacks a score"),
+        ('{"reasoning": "says ", "score": 5, "x": "", "score": 1}', "the judge's reply holds several verdicts"),
+        (PLANTED + ' or {"reasoning": "r", "score": 1}', "the judge's reply holds several verdicts"),
+        pytest.param('{"a":' * 5000, "the judge's reply holds several verdicts", id="endless nesting"),
+        ("Score: 4", "the judge's reply is not the JSON that was asked for"),
+        (" ", "the judge's reply is empty"),
+    ],
+)
+def test_loose_replies_are_read_and_doubtful_ones_are_not(text, expected):
+    assert read(text) == expected
+
+
+def test_booleans_and_labels_are_read_in_any_case():
+    assert read('{"score": "No"}', form=Form({"score": YES_OR_NO})) is False
+    assert "off the scale" in read('{"score": 4}', form=Form({"score": YES_OR_NO}))
+    assert read('{"score": "RUDE"}', form=Form({"score": label(["kind", "rude"])})) == "rude"
