@@ -36,7 +36,8 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
 def delete(db: Database, experiment: Experiment) -> None:
     """A name's latest run may go, though it would be the next `previous`: that is how a bad run is disowned."""
     if experiment.pinned:
-        raise Refused(Problem(f"{experiment.id} is the pinned baseline.", "Pin another first, or unpin it."))
+        fix = f"Pin another first, or run `evalfleet pin {experiment.id} --clear`."
+        raise Refused(Problem(f"{experiment.id} is the pinned baseline.", fix))
     if experiment.id in baselines.baselines_in_use(db) and (user := _measured_against(db, experiment)):
         fix = f"Delete {user.id} first, or complete a run that takes its place."
         raise Refused(Problem(f"{experiment.id} is the baseline of {user.id}.", fix))

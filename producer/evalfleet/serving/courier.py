@@ -38,8 +38,8 @@ def deliver(db: Database, notice: Notice, site: str | None, tries: int = 1) -> N
             log.warning("a webhook failed; `serve` will try again", variable=notice.url_env, cause=failure.cause)
             return notices.postpone(db, replace(notice, body=body, attempts=attempts), wait)
         time.sleep(wait)
-    notices.drop(db, notice)
-    return log.info("notified", variable=notice.url_env)
+    log.info("notified", variable=notice.url_env)
+    return notices.drop(db, notice)
 
 
 def _compose(db: Database, notice: Notice, site: str | None) -> str | None:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from evalfleet.cli.terminal import money
 from evalfleet_collector import baselines, figures
 from evalfleet_collector.comparing import compare
 from evalfleet_collector.comparison import Comparison
@@ -50,7 +51,7 @@ def _paused(experiment: Experiment) -> Iterator[str]:
 def _completed(experiment: Experiment, summary: Summary, comparison: Comparison | None) -> Iterator[str]:
     ungated = "too many errors for a verdict" if summary.too_many_errors else "completed, with no gate"
     yield f"{experiment.name}: {_HEADLINES[summary.gate.verdict] if summary.gate else ungated}"
-    items, cost = summary.items, "unknown" if summary.usage.cost is None else f"${summary.usage.cost:,.2f}"
+    items, cost = summary.items, money(summary.usage.cost)
     cut = ", cut by --limit" if experiment.partial else ""
     yield f"{experiment.id}: {items.total:,} items{cut}, {items.errored:,} errored, cost {cost}"
     if summary.gate:
