@@ -1,5 +1,6 @@
 """All that happens before the first paid call: the plan is made, every row is checked, and both are stored."""
 
+import os
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -95,7 +96,8 @@ def rows_of(db: Database, spec: ExperimentSpec, folder: Path) -> Iterable[Row]:
         return (Row(f"{name}: row {number}", values) for number, values in enumerate(stored, 1))
     if spec.dataset.path is None:
         raise Refused(Problem("needs a path, or the name of a stored dataset.", key=("dataset",)))
-    return read_rows(folder / Path(spec.dataset.path).expanduser(), spec.dataset)
+    path = os.path.expanduser(spec.dataset.path)  # noqa: PTH111 (Path raises for a name such as ~$cases.xlsx)
+    return read_rows(folder / path, spec.dataset)
 
 
 def _uncallable_evaluators(draft: Draft, code: UserCode, may_import: bool) -> Iterator[Problem]:

@@ -197,6 +197,7 @@ def test_raise_for_status_names_the_first_offenders():
         ({"data": []}, "has no rows"),
         ({"data": "nowhere"}, "no stored dataset 'nowhere'"),
         ({"data": "nowhere.csv"}, "nowhere.csv"),
+        ({"data": "~$cases.csv"}, "cases.csv"),
         ({"evaluators": [lambda output: 1]}, "Did you mean 'outputs'"),
         ({"evaluators": [3]}, "where a function should be"),
         ({"summary_evaluators": [lambda run: 1]}, "Did you mean 'runs'"),

@@ -79,7 +79,7 @@ def _measurement(fields: object, default_key: str, lower_is_better: Callable[[st
     reason = without_secrets(as_text(plain(fields.get("comment") or fields.get("reason"))))
     found = Measurement(key=plain(key), reason=shorten(reason, 20_000) or None, metadata=_metadata(fields))
     measured = next((each for each in (score, label, passed) if each is not None), None)
-    if isinstance(measured, Real) and not (measured <= _LARGEST and -measured <= _LARGEST):
+    if isinstance(measured, Real) and not _is_usable(measured):
         found.error = "the function gave NaN" if measured != measured else "the function gave an infinite score"
     elif measured is None and "score" in fields:
         found.error = "the function gave no score"
@@ -90,6 +90,10 @@ def _measurement(fields: object, default_key: str, lower_is_better: Callable[[st
         elif bar is not None and isinstance(found.value, int | float) and math.isfinite(bar):
             found.passed = bool(found.value <= bar if lower_is_better(key) else found.value >= bar)
     return found
+
+
+def _is_usable(number: Any) -> bool:
+    return bool(abs(number) <= _LARGEST)
 
 
 def _value(measured: object) -> Value:
