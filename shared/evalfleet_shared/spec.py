@@ -11,6 +11,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
     model_validator,
 )
 
@@ -24,6 +26,15 @@ DEFAULT_TIMEOUT = 600.0
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _is_no_truth_value_for_a_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Else `keep: true` would keep one experiment."""
+        value = validate(given)
+        if isinstance(given, bool) and type(value) in (int, float):
+            raise ValueError("should be a number")
+        return value
 
     def one_of(self, *keys: str) -> str:
         """The one key of these that is set."""
@@ -159,6 +170,13 @@ class TargetSpec(Section):
     timeout: PositiveFloat = DEFAULT_TIMEOUT
     """Seconds for one call of the function, or of a tool."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _says_its_kind(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError('should say its kind: {model: NAME}, {column: NAME} or {function: "module:name"}')
+        return given
+
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
         if self.kind != "model" and (self.system or self.prompt or self.tools):
@@ -194,6 +212,8 @@ class DatasetSpec(Section):
     def _has_one_origin(self) -> Self:
         if self.path and self.name:
             raise ValueError("takes a path or the name of a stored dataset, not both")
+        if "://" in (self.path or ""):
+            raise ValueError("should be a file, not a URL. Download it first")
         if "\0" in (self.path or ""):
             raise ValueError("its path holds a NUL. Write backslashes in single quotes")
         return self

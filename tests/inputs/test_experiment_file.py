@@ -78,6 +78,12 @@ def test_a_bad_override_is_not_blamed_on_the_file(problems):
     assert problems(START + "budget: 3\n", "budget=lots")[0].startswith("--set: budget: should be a number")
 
 
+def test_a_bare_target_and_a_url_for_a_dataset_are_explained(problems):
+    dataset, target = problems("dataset: https://example.com/a.csv\ntarget: gpt-5.4\n")
+    assert "should be a file, not a URL" in dataset
+    assert "{model: NAME}" in target
+
+
 def test_a_file_as_windows_saves_it_is_the_same(loaded):
     text = START + "contexts:\nmetadata: {country: no, at: 1:30, code: 007}\n"
     assert loaded("\ufeff" + text.replace("\n", "\r\n")) == loaded(text)
@@ -100,6 +106,8 @@ MISTAKES = {
     "evaluators: [chrf]\ngate:\n  - {metric: bleu, mean: 1}": "5: gate.0",
     "schedule:\n  cron: nightly": "4: schedule.cron",
     "split: last": "3: split: there is no splitter",
+    "keep: true": "3: keep: should be a number",
+    "evaluators: [{chrf: {threshold: true}}]": "3: evaluators.0.chrf.threshold: should be a number",
     "budget: $5": "3: budget: should be a number",
     "budget: 1\nbudget: 2": "4: the name 'budget' is repeated",
     "budget: ${CAP-1}": "3: budget: this form of variable is not read",
