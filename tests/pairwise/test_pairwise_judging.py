@@ -97,12 +97,13 @@ def test_a_repeated_comparison_pays_only_for_new_criteria(project, provider):
 
 def test_the_judge_can_be_calibrated_and_never_sees_the_labels(project, provider):
     rows = [("good", "poor", 1), ("poor", "good", 2), ("poor", "good", 1), ("lean 1", "lean 2", 2)]
-    rows = [{"query": f"q{n}", "one": one, "two": two, "label": label} for n, (one, two, label) in enumerate(rows)]
+    turns = [[{"role": "assistant", "content": "earlier"}, {"role": "user", "content": f"q{n}"}] for n in range(4)]
+    rows = [{"query": turns[n], "one": one, "two": two, "label": label} for n, (one, two, label) in enumerate(rows)]
     project.run(rows, name="old", target={"column": "one"})
     project.run(rows, name="new", target={"column": "two"})
     provider.reply = fair
     assert judge(project).code == 0
-    assert not any("label" in request.text for request in provider.requests)
+    assert all("earlier" in request.text and "label" not in request.text for request in provider.requests)
     flags = ["--metric", "preference", "--labels", "label", "--positive", "2", "--json"]
     found = project.cli("calibrate", "old vs new", *flags).json
     widest = found["disagreements"][0]

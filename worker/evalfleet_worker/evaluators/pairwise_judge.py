@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pydantic import Field
 
 from evalfleet_shared.answers import Answer
-from evalfleet_shared.conversation import Message, text_of
+from evalfleet_shared.conversation import Message
 from evalfleet_shared.pairwise import LOSS, TIE, WIN, Pair
 from evalfleet_shared.plain import as_text
 from evalfleet_shared.plan import Plan
@@ -18,8 +18,10 @@ from evalfleet_worker.evaluators.asking.fencing import Part, briefing
 from evalfleet_worker.evaluators.asking.forms import TEXT, Form, label
 from evalfleet_worker.evaluators.asking.servers import server_of
 from evalfleet_worker.evaluators.asking.verdicts import ask, with_form
+from evalfleet_worker.evaluators.judges.material import transcript
 from evalfleet_worker.evaluators.pairwise import Pairwise, Ranking, Shown, both_orders, pair_in
 from evalfleet_worker.evaluators.pairwise_budget import PairServices
+from evalfleet_worker.evaluators.usage import endpoint_of
 
 _USUAL_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
 _INSTRUCTIONS = """Two answers to one query follow, A and B. Decide which is better.
@@ -51,7 +53,7 @@ class PairwiseJudge(Pairwise):
         orders = both_orders(pair, case.repetition)
         if self.without_asking(orders[0]) or any(answer.error for _, answer in orders[0]):
             return None
-        return [model.model, model.base_url, model.api, model.params, self._messages(orders[0], pair)]
+        return [endpoint_of(model), self._messages(orders[0], pair)]
 
     def without_asking(self, shown: Shown) -> tuple[float, str] | None:
         base, candidate = ("" if answer.refusal else _as_shown(answer) for _, answer in shown)
@@ -80,7 +82,7 @@ class PairwiseJudge(Pairwise):
     def _messages(self, shown: Shown, pair: Pair) -> list[Message]:
         query = pair.query or ""
         parts: list[Part] = [
-            ("query", query if isinstance(query, str) else "\n".join(f"{m['role']}: {text_of(m)}" for m in query)),
+            *([("query", query)] if isinstance(query, str) else transcript("query", query)),
             *(("reference", reference) for reference in pair.contexts.get("reference", ())),
             *([("source", pair.contexts["grounding"])] if "grounding" in pair.contexts else []),
             *((f"answer_{letter}", _as_shown(answer)) for letter, (_, answer) in zip("AB", shown, strict=True)),
