@@ -87,7 +87,7 @@ def test_without_a_named_query_a_judge_sees_the_prompt_or_the_inputs(project, pr
 
 
 def test_the_responses_api_serves_targets_and_judges(project, provider):
-    writer = {"model": "writer", "api": "responses", "params": {"max_tokens": 7, "reasoning_effort": "low"}}
+    writer = {"model": "writer", "api": "responses", "params": {"max_tokens": 8, "reasoning_effort": "low"}}
     outcome = project.run(
         [{"query": "Hi"}, {"query": "A question that is long"}],
         models={"writer": writer, "grader": {"model": "grader", "api": "responses"}},
@@ -99,7 +99,7 @@ def test_the_responses_api_serves_targets_and_judges(project, provider):
     assert {
         "model": "writer",
         "input": [{"role": "user", "content": "Hi"}],
-        "max_output_tokens": 7,
+        "max_output_tokens": 8,
         "reasoning": {"effort": "low"},
         "store": False,
     } in [request.body for request in provider.requests]
@@ -107,6 +107,15 @@ def test_the_responses_api_serves_targets_and_judges(project, provider):
     short, long = project.export()
     assert (short["response"], short["target"].get("truncated")) == ("Simulated answer to: Hi", None)
     assert long["target"]["truncated"]
+
+
+def test_a_response_that_fills_its_cap_is_truncated_whatever_its_status(project, provider):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "It is"}]}]
+    usage = {"input_tokens": 3, "output_tokens": 2}
+    provider.reply = lambda _: {"status": "completed", "output": output, "usage": usage}
+    writer = {"model": "writer", "api": "responses", "params": {"max_output_tokens": 2}}
+    project.run([{"query": "Hi"}], models={"writer": writer}, target=WRITER)
+    assert project.export()[0]["target"]["truncated"]
 
 
 def test_chat_parameters_and_images_are_put_where_the_responses_api_wants_them():

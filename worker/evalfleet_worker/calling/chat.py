@@ -5,6 +5,7 @@ from typing import Any
 
 from evalfleet_shared.conversation import Message, calls_in_chat_form, text_of
 from evalfleet_shared.plain import as_text, plain
+from evalfleet_shared.prices import output_cap
 from evalfleet_shared.spec import ModelSpec
 from evalfleet_worker.calling import responses
 from evalfleet_worker.calling.faults import Cause, Fault
@@ -66,7 +67,11 @@ async def chat(services: Services, spec: ModelSpec, messages: list[Message], par
         return await post(services, spec, "/chat/completions", body, _read_completion)
     body = responses.request_of(messages, params) | {"model": spec.model}
     try:
-        return await post(services, spec, "/responses", body, _read_response)
+        sent = await post(services, spec, "/responses", body, _read_response)
     except Fault as fault:
         fault.param = responses.param_as_given(fault.param, params)
         raise
+    # llama.cpp calls a response complete even when the cap has cut it.
+    if sent.usage and (cap := output_cap(body)) and sent.usage.output_tokens >= cap:
+        sent.value.truncated = True
+    return sent
