@@ -104,6 +104,7 @@ class Batch(BaseModel):
 class Load(BaseModel):
     """One experiment's items on one worker."""
 
+    items: set[int] = Field(default_factory=set)
     running: int = 0
     waiting: dict[str, int] = {}  # for a turn, by quota
 
@@ -111,6 +112,7 @@ class Load(BaseModel):
 class WorkerState(BaseModel):
     id: str
     slots: int  # 0 once it takes no more work
+    beat: int = 0  # counts its heartbeats
     held: int = 0
     loads: dict[str, Load] = {}  # by experiment key
 

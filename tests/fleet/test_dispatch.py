@@ -61,20 +61,28 @@ def lose_to_a_dead_worker(out, now, alone=False):
     out[0] = Sending("t", now)
     out.hear(Report(item=0, ticket="t", started_alone=alone))
     view = FleetView(claims={0: Claim("t", "dead")})
-    return out.sweep(view, now) + out.sweep(view, now + 1)
+    return out.sweep(view, "own", now) + out.sweep(view, "own", now + 1)
 
 
-def test_an_item_on_a_live_worker_is_never_taken_back():
+@pytest.mark.parametrize(("held", "taken_back"), [({0}, []), (set(), [0])])
+def test_an_item_is_taken_from_a_live_worker_only_if_its_heartbeats_keep_leaving_it_out(held, taken_back):
     out, view = Outstanding(), fleet()
-    out[0], view.claims = Sending("t", 0), {0: Claim("t", "w")}
-    assert [out.sweep(view, now) for now in (1, 600, 6000)] == [[], [], []]
+    out[0], view.claims, view.workers[0].loads["own"].items = Sending("t", 0), {0: Claim("t", "w")}, held
+    assert out.sweep(view, "own", 1) + out.sweep(view, "own", 600) == []
+    view.workers[0].beat = 20
+    assert out.sweep(view, "own", 6000) == taken_back
 
 
 def test_an_unclaimed_item_is_sent_again_once_the_queue_is_empty():
     out = Outstanding()
     out[0] = Sending("t", 0)
-    assert out.sweep(FleetView(queued=1), 1) + out.sweep(FleetView(queued=1), 10) + out.sweep(FleetView(), 11) == []
-    assert out.sweep(FleetView(), 15) == [0]
+    assert (
+        out.sweep(FleetView(queued=1), "own", 1)
+        + out.sweep(FleetView(queued=1), "own", 10)
+        + out.sweep(FleetView(), "own", 11)
+        == []
+    )
+    assert out.sweep(FleetView(), "own", 15) == [0]
     assert not out.is_suspect(TASK)
 
 

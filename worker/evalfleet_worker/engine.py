@@ -1,6 +1,7 @@
 """A worker's event loop: it claims tasks, runs them in its slots, and keeps its claims alive."""
 
 import asyncio
+import itertools
 import os
 import secrets
 import socket
@@ -52,6 +53,8 @@ class Engine:
         self._free_slots = asyncio.Semaphore(slots)
         self._room = asyncio.Event()
         self._stopping = False
+        self._beats = itertools.count()
+        self._next_alone: tuple[str, set[int]] | None = None  # claimed, and waiting for the worker to empty
         self._queue_seen_empty = time.monotonic()
         self._heart: asyncio.Task[None] | None = None
 
@@ -71,7 +74,9 @@ class Engine:
             asked, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
             standing = await self._link.claim(envelope.key, self.id, tickets)
             if alone and standing.held and self._holds:
+                self._next_alone = (envelope.key, standing.held)
                 await self._until_holding(0)
+                self._next_alone = None
                 asked, standing = time.monotonic(), await self._link.claim(envelope.key, self.id, tickets)
         except Unreachable:
             return
@@ -222,13 +227,18 @@ class Engine:
             held.setdefault(hold.key, []).append(hold)
         loads = {
             key: Load(
+                items={hold.task.item for hold in holds},
                 running=sum(hold.started and not hold.queued_for for hold in holds),
                 waiting=Counter(hold.queued_for[0] for hold in holds if hold.queued_for),
             )
             for key, holds in held.items()
         }
+        if self._next_alone:
+            key, items = self._next_alone
+            loads.setdefault(key, Load()).items.update(items)
         slots = 0 if self._stopping else self._slots
-        if not await self._link.beat(WorkerState(id=self.id, slots=slots, held=len(self._holds), loads=loads)):
+        state = WorkerState(id=self.id, slots=slots, beat=next(self._beats), held=len(self._holds), loads=loads)
+        if not await self._link.beat(state):
             self._queue_seen_empty = time.monotonic()
         for key, holds in held.items():
             asked, experiment = time.monotonic(), self._experiments[key]

@@ -130,7 +130,7 @@ class Driver:
                 pass
             self._adopted = True
         self._spending.see_ledger(view.spent)
-        lost = self._out.sweep(view, now)
+        lost = self._out.sweep(view, self._experiment.key, now)
         if not permit:
             lost += [item for item, sending in self._out.items() if not sending.claimed]
         for item in lost:

@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from evalfleet_shared.fleet.seam import WORKER_SECONDS, FleetView
-from evalfleet_shared.messages import Report, Task
+from evalfleet_shared.messages import Report, Task, WorkerState
 
 LAPSES_BEFORE_ALONE = 2
 DEATHS_BEFORE_ERROR = 2
 _LAST_WORDS_SECONDS = 0.5  # for the reports of a worker that has just left
 _IN_TRANSIT_SECONDS = 3  # between the queue and a claim
+_UNLISTED_BEATS = 10
 _QUEUED_SECONDS = 30  # the queue may never be empty while other experiments run
 
 
@@ -22,6 +23,26 @@ class Sending:
     claimed: bool = False
     started_alone: bool = False
     missing_since: float | None = None
+    unlisted_since: int | None = None  # the heartbeat of its worker
+
+    def missing_for(self, now: float) -> float:
+        self.missing_since = now if self.missing_since is None else self.missing_since
+        return now - self.missing_since
+
+    def never_arrived(self, queued: int, now: float) -> bool:
+        if queued:
+            self.missing_since = None
+            return now - self.unclaimed_since > _QUEUED_SECONDS
+        return self.missing_for(now) > _IN_TRANSIT_SECONDS
+
+    def was_dropped(self, worker: WorkerState, key: str, item: int, now: float) -> bool:
+        """A claim can outlive the work: if the reply to it was lost, or Redis came back from an old snapshot."""
+        self.unclaimed_since, self.missing_since = now, None
+        if key in worker.loads and item in worker.loads[key].items:
+            self.unlisted_since = None
+            return False
+        self.unlisted_since = worker.beat if self.unlisted_since is None else self.unlisted_since
+        return worker.beat - self.unlisted_since > _UNLISTED_BEATS
 
 
 class Outstanding(dict[int, Sending]):
@@ -44,7 +65,7 @@ class Outstanding(dict[int, Sending]):
         """Workers may look dead only because they could not beat."""
         self._calm_from = now + WORKER_SECONDS / 2
         for sending in self.values():
-            sending.missing_since, sending.started_alone = None, False
+            sending.missing_since, sending.unlisted_since, sending.started_alone = None, None, False
 
     def hear(self, report: Report) -> Sending | None:
         """Removes and returns the item's current sending, if this ends it."""
@@ -59,26 +80,21 @@ class Outstanding(dict[int, Sending]):
         self._lapses.pop(item, None)
         self._deaths.pop(item, None)
 
-    def sweep(self, view: FleetView, now: float) -> list[int]:
-        """Removes and returns those whose worker has died, or whose message is lost."""
-        alive, lost = {worker.id for worker in view.workers}, []
+    def sweep(self, view: FleetView, key: str, now: float) -> list[int]:
+        """Removes and returns those whose worker has died or dropped them, or whose message is lost."""
+        workers, lost = {worker.id: worker for worker in view.workers}, []
         for item, sending in self.items():
             claim = view.claims.get(item)
-            worker = claim.worker if claim and claim.ticket == sending.ticket else None
-            sending.claimed = worker in alive
-            if worker is not None:
-                sending.unclaimed_since = now
-            if sending.claimed or (worker is None and view.queued):
-                sending.missing_since = None
-            elif sending.missing_since is None:
-                sending.missing_since = now
-            missing_for = 0 if sending.missing_since is None else now - sending.missing_since
-            if worker is None:
-                if missing_for > _IN_TRANSIT_SECONDS or now - sending.unclaimed_since > _QUEUED_SECONDS:
-                    lost.append(item)
-            elif missing_for > _LAST_WORDS_SECONDS and now > self._calm_from:
-                lost.append(item)
+            claimant = claim.worker if claim and claim.ticket == sending.ticket else None
+            sending.claimed = claimant in workers
+            if claimant is None:
+                gone = sending.never_arrived(view.queued, now)
+            elif claimant in workers:
+                gone = sending.was_dropped(workers[claimant], key, item, now)
+            elif gone := sending.missing_for(now) > _LAST_WORDS_SECONDS and now > self._calm_from:
                 (self._deaths if sending.started_alone else self._lapses)[item] += 1
+            if gone:
+                lost.append(item)
         for item in lost:
             del self[item]
         return lost
