@@ -18,7 +18,7 @@ from evalfleet_shared.metrics import MetricInfo
 Positions = NDArray[np.int64]
 
 ABSENT, ERRORED, SCORED, FAILED, PASSED = range(5)
-PAGE = 500  # rows; larger pages are slower, since they keep the garbage collector busy
+PAGE = 1000
 _MOST_LABELS = 10_000
 _OUTCOME = case(
     {"errored": ERRORED, "scored": SCORED, "failed": FAILED, "passed": PASSED}, value=scores.c.outcome, else_=ABSENT
@@ -111,4 +111,5 @@ def _settled(metric: Metric, numbers: Floats) -> MetricInfo:
     if len(numbers):  # a scale that the values overrun is no scale
         low = low if low is None or low <= numbers.min() else None
         high = high if high is None or high >= numbers.max() else None
-    return metric.info.model_copy(update={"kind": kind, "low": low, "high": high})
+    threshold = None if kind == "label" else metric.info.threshold  # a function's is for its numbers
+    return metric.info.model_copy(update={"kind": kind, "low": low, "high": high, "threshold": threshold})

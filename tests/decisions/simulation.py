@@ -1,4 +1,4 @@
-"""Seeded simulations of the intervals and of `max_drop`. Run as a script, it prints the tables of docs/statistics.md."""
+"""Seeded simulations of the intervals and of `max_drop`. As a script, it prints the table of docs/statistics.md."""
 
 import numpy as np
 
