@@ -26,7 +26,7 @@ def judge_drop(result: RuleResult, estimate: Estimate, sign: int, rules: int) ->
     least, most = sorted(-sign * end + 0.0 for end in estimate.interval(alpha))
     result.observed, result.bounds = drop, (least, most)
     scores = f"{figure(estimate.base)} to {figure(estimate.candidate)} over {counted(estimate.pairs, 'example')}"
-    dropped = f"Worse by {beside(drop, tolerance)} {interval((least, most))}: {scores}."
+    dropped = f"Worse by {beside(drop, tolerance)}, interval {interval((least, most))}: {scores}."
     if least > tolerance:
         result.verdict, result.message = "fail", dropped
     elif tolerance and not meets(drop, tolerance, higher_is_better=False):

@@ -1,7 +1,5 @@
 """Verdicts, and the baselines that they rest on."""
 
-import pytest
-
 from decisions.recorded import run_matches, run_scores
 from evalfleet_collector import baselines, gates
 from evalfleet_collector.store import experiments
