@@ -71,6 +71,10 @@ def test_tools_run_in_a_bounded_loop_and_each_failure_is_recorded_by_kind(projec
     assert sorted(sys.modules["tools"].tries) == ["slow", "x"]
     assert (rows["loops"]["target"]["truncated"], len(rows["loops"]["target"]["calls"])) == (True, 2)
 
+    garbled = [request.body for request in provider.requests if request.text.startswith("garbles")][1]
+    assert garbled["messages"][1]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert rows["garbles"]["target"]["messages"][0]["tool_calls"][0]["function"]["arguments"] == '{"day": '
+
     works = [request.body for request in provider.requests if request.text.startswith("works")]
     assert works[1]["messages"][1]["reasoning_content"] == "Look it up."
     assert works[0]["tools"][0]["function"] == {

@@ -55,9 +55,11 @@ async def converse(
         exchange.messages.append(said)
         if not reply.tool_calls or turn == max_turns:
             break
-        sent = [*sent, reply.message() | reply.wanted_back]
+        parsed_calls = tool_calls_in([said])
+        echoed = list(map(_echoed, reply.tool_calls, parsed_calls))
+        sent = [*sent, reply.message() | reply.wanted_back | {"tool_calls": echoed}]
         # One at a time, since a call may rely on the effects of the one before it.
-        for call, parsed in zip(reply.tool_calls, tool_calls_in([said]), strict=True):
+        for call, parsed in zip(reply.tool_calls, parsed_calls, strict=True):
             record, content = await _run(services, by_name, parsed, timeout)
             result = {"role": "tool", "tool_call_id": call["id"], "content": content}
             exchange.calls.append(record)
@@ -65,6 +67,11 @@ async def converse(
             sent.append(result)
         storable(exchange.messages, "the conversation")
     return exchange
+
+
+def _echoed(call: dict[str, Any], parsed: ToolCall) -> dict[str, Any]:
+    """Servers fail on a conversation that holds arguments which are not JSON, even their own model's."""
+    return call if parsed.arguments else call | {"function": call["function"] | {"arguments": "{}"}}
 
 
 async def _run(
