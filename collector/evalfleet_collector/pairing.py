@@ -68,15 +68,10 @@ class PairedMetric:
 
 
 def line_up(db: Database, base: Experiment, candidate: Experiment) -> Pairing:
-    before, after = examples.alias("before"), examples.alias("after")
-    match = select(before.c.position).where(before.c.experiment == base.pk, before.c.id == after.c.id).limit(1)
-    query = select(match.scalar_subquery(), after.c.position).where(after.c.experiment == candidate.pk)
-    in_base = np.full(candidate.total // candidate.repetitions, -1)
-    with db.reading() as connection:
-        for page in connection.execute(query.execution_options(yield_per=PAGE)).partitions(PAGE):
-            in_base[[row[1] for row in page]] = [-1 if row[0] is None else row[0] for row in page]
-    shared = np.flatnonzero(in_base >= 0)
-    return Pairing(in_base[shared], shared)
+    """By the ids' hashes. A join could turn quadratic, since a planner has no statistics on a fresh experiment."""
+    _, in_candidate, in_base = np.intersect1d(_id_hashes(db, candidate), _id_hashes(db, base), return_indices=True)
+    order = np.argsort(in_candidate)
+    return Pairing(in_base[order], in_candidate[order])
 
 
 def mismatch(base: MetricValues, candidate: MetricValues) -> str | None:
@@ -115,3 +110,9 @@ def _block_sums(db: Database, side: Side, blocks: Positions) -> Floats | None:
         paired = block_of[positions] >= 0
         np.add.at(sums, block_of[positions[paired]], statistics[paired] / scored[positions[paired], None])
     return sums
+
+
+def _id_hashes(db: Database, experiment: Experiment) -> Positions:
+    query = select(examples.c.id).where(examples.c.experiment == experiment.pk).order_by(examples.c.position)
+    with db.reading() as connection:
+        return np.fromiter(map(hash, connection.scalars(query.execution_options(yield_per=PAGE))), np.int64)
