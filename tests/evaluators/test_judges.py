@@ -166,3 +166,10 @@ def test_a_judge_checks_facts_with_tools_and_must_then_decide(project, provider)
         (5, 4),
     ]
     assert "Norway: Oslo" in metrics["brisk"]["diagnostics"][0]["message"]
+
+
+def test_a_rubric_sees_the_chunks_once_and_any_other_grounding_too(project, provider):
+    rubric = {"criteria": "c", "requires": ["chunks"]}
+    project.run([ROW, ROW | {"grounding": None}], judge="j", evaluators=[{"rubric": rubric}])
+    seen = sorted((request.text.count("THE-CHUNK"), "THE-GROUNDING" in request.text) for request in provider.requests)
+    assert seen == [(1, False), (1, True)]

@@ -13,7 +13,9 @@ from evalfleet_worker.evaluators.base import Evaluator
 def evaluator_types() -> dict[str, type[Evaluator]]:
     found = pkgutil.walk_packages(evaluators.__path__, f"{evaluators.__name__}.")
     members = [member for module in found for member in vars(importlib.import_module(module.name)).values()]
-    kinds = [member for member in members if isinstance(member, type) and Evaluator in member.__mro__]
+    kinds: list[type[Evaluator]] = [
+        member for member in members if isinstance(member, type) and Evaluator in member.__mro__
+    ]
     return {kind.name: kind for kind in kinds if "name" in vars(kind)}
 
 

@@ -43,15 +43,16 @@ class InformedJudge(Judge):
         return tuple(name for name in self.uses or () if name not in self.needs())
 
     def shown(self) -> list[str]:
-        names = {*self.needs(), *self.may_use()}
-        # By default the grounding is the chunks again.
-        return sorted(names - {"grounding"} if "chunks" in names and "grounding" not in self.needs() else names)
+        return sorted({*self.needs(), *self.may_use()})
 
     def functions(self) -> list[str]:
         return self.tools
 
     def material(self, case: Case) -> list[Part]:
-        contexts = [part for name in self.shown() for part in material.context(case, name)]
+        names = self.shown()
+        if "chunks" in names and case.contexts.grounding == "\n\n".join(case.contexts.chunks or ()):
+            names = [name for name in names if name != "grounding"]  # it would be the chunks again
+        contexts = [part for name in names for part in material.context(case, name)]
         return contexts + material.conversation(case) + material.actions(case)
 
     def request(self, case: Case, plan: Plan) -> object:

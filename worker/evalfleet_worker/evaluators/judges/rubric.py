@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from evalfleet_shared import templates
 from evalfleet_shared.metrics import MetricInfo
-from evalfleet_shared.spec import Template
+from evalfleet_shared.spec_values import Template
 from evalfleet_worker.calling.faults import Fault
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.asking.forms import TEXT, YES_OR_NO, Form, label, number, whole_number
