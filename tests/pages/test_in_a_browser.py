@@ -31,7 +31,7 @@ def test_a_report_whose_answers_hold_script_tags_can_be_filtered_and_opened(proj
     section.get_by_label("Search").fill("nowhere")
     expect(section.get_by_text("No row matches")).to_be_visible()
     section.get_by_label("Search").fill("问题 7")
-    expect(section.locator("output")).to_have_text("1 of 12 shown")
+    expect(section.locator("output")).to_have_text("1 of 12 match")
 
     answer = shown.locator(".message.assistant .text")
     expect(answer).to_be_hidden()
@@ -45,6 +45,13 @@ def test_a_report_whose_answers_hold_script_tags_can_be_filtered_and_opened(proj
     assert page.locator("img, script").count() == 1
     assert fits_a_phone(page)
     assert (asked, complaints) == ([address], [])
+
+    project.run([{"query": "q", "said": "a", "reference": "a"}] * 60, name="long", evaluators=["exact_match"])
+    assert project.cli("report", "long", "-o", "report.html").code == 0
+    page.reload()
+    expect(shown).to_have_count(50)
+    page.get_by_role("button", name="Show more").click()
+    expect(shown).to_have_count(60)
 
 
 def test_from_signing_in_through_the_list_and_a_comparison_to_a_regressed_row(project, two_nights, site, page, hostile):

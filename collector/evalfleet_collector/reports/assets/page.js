@@ -1,26 +1,31 @@
 "use strict";
+const FIRST_ROWS = 50;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 // A report filters the rows that it holds. Each row's `data-tags` lists the "outcome:metric" pairs that it matches.
 for (const form of all("form[data-filters]")) {
   const list = document.getElementById(form.dataset.filters);
+  const more = document.getElementById(`${list.id}-more`);
   const rows = all(".row", list).map((row) => ({ row, tags: JSON.parse(row.dataset.tags) }));
   const textOf = (entry) =>
     (entry.text ??= all("[dir=auto], summary code", entry.row).map((part) => part.textContent).join("\n").toLowerCase());
-  const filter = () => {
+  const show = (most) => {
     const { q, outcome, metric } = form.elements;
-    const text = q.value.trim().toLowerCase();
+    const [text, tag] = [q.value.trim().toLowerCase(), `${outcome.value}:${metric.value}`];
+    let matches = 0;
     for (const entry of rows) {
-      entry.row.hidden = !(entry.tags.includes(`${outcome.value}:${metric.value}`) && (!text || textOf(entry).includes(text)));
+      const matching = entry.tags.includes(tag) && (!text || textOf(entry).includes(text));
+      entry.row.hidden = !matching || ++matches > most;
     }
-    const shown = rows.filter((entry) => !entry.row.hidden).length;
-    form.querySelector("output").value = `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")} shown`;
-    list.querySelector(".empty").hidden = shown > 0;
+    form.querySelector("output").value = `${matches.toLocaleString("en")} of ${rows.length.toLocaleString("en")} match`;
+    list.querySelector(".empty").hidden = matches > 0;
+    more.hidden = matches <= most;
+    more.onclick = () => show(most * 2);
   };
-  form.addEventListener("input", filter);
+  form.addEventListener("input", () => show(FIRST_ROWS));
   form.addEventListener("submit", (event) => event.preventDefault());
   form.hidden = false;
-  filter();
+  show(FIRST_ROWS);
 }
 
 function offerComparison() {

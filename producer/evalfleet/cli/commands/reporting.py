@@ -75,7 +75,7 @@ def report(
 ) -> None:
     """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
     from evalfleet.cli.terminal import output_to
-    from evalfleet_collector.baselines import baseline_of, resolve
+    from evalfleet_collector import baselines
     from evalfleet_collector.reports.html import html_report
     from evalfleet_collector.reports.junit import write_junit
     from evalfleet_collector.reports.markdown import write_markdown
@@ -89,9 +89,7 @@ def report(
         raise Refused(Problem("A JUnit report has no comparison.", "Leave out --baseline."))
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
-        base = resolve(store, baseline, experiment.name, experiment) if baseline else baseline_of(store, experiment)
-        if baseline and base is None:
-            raise Refused(Problem(f"{baseline!r} stands for no other experiment.", "Give an id.", "--baseline"))
+        base = baselines.chosen(store, experiment, baseline) if baseline else baselines.baseline_of(store, experiment)
         # Before the file is opened, so that a refused --by leaves an earlier report as it was.
         page = html_report(store, experiment, base, by) if chosen == ReportFormat.html else ""
         with output_to(output) as out:
