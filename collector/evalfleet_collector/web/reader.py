@@ -51,7 +51,7 @@ class Reader:
             raise HTTPException(404, str(refusal)) from None
 
     def summary(self, experiment: Experiment) -> Summary:
-        if experiment.summary:
+        if experiment.status == "completed":
             return summary_of(self.db, experiment)
         return self._kept("summary", [experiment], lambda: summary_of(self.db, experiment))
 
