@@ -160,6 +160,12 @@ def test_one_missing_context_is_one_problem():
     assert "query, answer" in said
 
 
+def test_a_judge_that_needs_the_query_is_refused_where_no_row_has_one():
+    keys = {"target": {"column": "said"}, "judge": "grader", "evaluators": ["relevance"]}
+    assert "needs the query" in refusal({"said": "s"}, **keys)
+    assert bound({"said": "s", "asked": "q"}, **keys)[0].query == "q"
+
+
 def test_bad_rows_of_one_kind_are_counted():
     said = refusal({"query": "a"}, {"query": " "}, {"query": ""}, {"query": None})
     assert said == "cases:2: this row's query is blank. Fill it in, or remove the row. The same goes for 2 more."

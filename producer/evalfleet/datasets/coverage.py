@@ -17,6 +17,7 @@ class Coverage:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._spec = draft, draft.spec
         self.columns: dict[str, None] = {}
+        self.has_query = False  # or something that can stand for one
         self.paths: set[str | None] = set()
         self.contexts: set[tuple[str | None, str]] = set()  # the step (None for all), and the context's name
         self.template_faults: dict[str | None, str | None] = {}  # None once the template has been filled in
@@ -45,6 +46,13 @@ class Coverage:
                 if not self._can_have(evaluator, name):
                     users.setdefault(name, []).append(evaluator.key)
         return [self._absent_context(name, keys) for name, keys in users.items()]
+
+    def absent_query(self) -> list[Problem]:
+        keys = [evaluator.key for evaluator in self._draft.evaluators if evaluator.needs_query]
+        if not keys or self.has_query or self._spec.query or self._spec.target.column is None:
+            return []
+        fix = f"Add a column `query`, or name one with `query:`. {self._listing()}"
+        return [Problem("needs the query, and no row has one.", fix, key=self._draft.places[keys[0]])]
 
     def _absent_context(self, name: str, keys: list[str]) -> Problem:
         others = f" (as for {', '.join(keys[1:])})" if keys[1:] else ""
