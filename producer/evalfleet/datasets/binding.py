@@ -81,9 +81,6 @@ class Binder:
         if own:
             example.own_contexts = {key: self._typed(key, found) for key, found in own.items()}
         self._set_query(example, query)
-        if not self.coverage.has_query:
-            may_be_conversation = isinstance(example.recorded, dict) or conversation_in(example.recorded)
-            self.coverage.has_query = bool(example.query or example.inputs or may_be_conversation)
         self._check_target_templates(example)
         return example, self._set_id(example, given_id)
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from evalfleet.planning import Draft
 from evalfleet_shared.contexts import ANY_CONTEXT
+from evalfleet_shared.conversation import conversation_in
 from evalfleet_shared.errors import KeyPath, Problem, suggest
+from evalfleet_shared.examples import Example
 from evalfleet_shared.spec import SourceSpec
 from evalfleet_worker.evaluators.base import Evaluator
 
@@ -17,7 +19,7 @@ class Coverage:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._spec = draft, draft.spec
         self.columns: dict[str, None] = {}
-        self.has_query = False  # or something that can stand for one
+        self._has_query = False  # or something that can stand for one
         self.paths: set[str | None] = set()
         self.contexts: set[tuple[str | None, str]] = set()  # the step (None for all), and the context's name
         self.template_faults: dict[str | None, str | None] = {}  # None once the template has been filled in
@@ -25,6 +27,11 @@ class Coverage:
     def note_columns(self, columns: dict[str, object]) -> None:
         if len(self.columns) < _MOST_COLUMNS and not columns.keys() <= self.columns.keys():
             self.columns.update(dict.fromkeys(columns))
+
+    def note_query(self, example: Example) -> None:
+        if not self._has_query:
+            may_be_conversation = isinstance(example.recorded, dict) or conversation_in(example.recorded)
+            self._has_query = bool(example.query or example.inputs or may_be_conversation)
 
     def absent_columns(self) -> list[Problem]:
         if not self.columns:
@@ -49,7 +56,7 @@ class Coverage:
 
     def absent_query(self) -> list[Problem]:
         keys = [evaluator.key for evaluator in self._draft.evaluators if evaluator.needs_query]
-        if not keys or self.has_query or self._spec.query or self._spec.target.column is None:
+        if not keys or self._has_query or self._spec.query or self._spec.target.column is None:
             return []
         fix = f"Add a column `query`, or name one with `query:`. {self._listing()}"
         return [Problem("needs the query, and no row has one.", fix, key=self._draft.places[keys[0]])]

@@ -60,6 +60,7 @@ class Spool:
                 if bad.are_enough:
                     return
                 continue
+            binder.coverage.note_query(example)  # as it is stored: a rescore keeps its parent's
             for turn in binder.turns(example):
                 data = turn.model_dump_json(exclude_defaults=True)
                 self._digest.update(data.encode())
