@@ -50,3 +50,15 @@ def beside(value: float, bar: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def money(cost: float | None) -> str:
+    return (
+        "unknown"
+        if cost is None
+        else f"${cost:,.2f}"
+        if cost >= 0.1 or not cost
+        else f"${cost:.2g}"
+        if cost >= 1e-4
+        else "<$0.0001"
+    )

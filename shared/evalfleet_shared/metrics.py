@@ -20,7 +20,7 @@ class CorpusSpec(BaseModel):
     """A sacrebleu metric and its arguments."""
 
     metric: Literal["bleu", "chrf"]
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
 
 
 class MetricInfo(BaseModel):

@@ -24,18 +24,6 @@ def count(value: float | None, noun: str = "") -> str:
     return figures.counted(round(value), noun) if noun else f"{value:,.0f}"
 
 
-def money(cost: float | None) -> str:
-    return (
-        "unknown"
-        if cost is None
-        else f"${cost:,.2f}"
-        if cost >= 0.1 or not cost
-        else f"${cost:.2g}"
-        if cost >= 1e-4
-        else "<$0.0001"
-    )
-
-
 def score(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if value.is_integer() else number(value)

@@ -1,7 +1,8 @@
 """`check` in the terminal."""
 
 from evalfleet.checking import Check
-from evalfleet.cli.terminal import console, duration, money, text
+from evalfleet.cli.terminal import console, duration, text
+from evalfleet_collector.figures import money
 
 
 def print_check(check: Check) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from evalfleet.cli import terminal
 from evalfleet.driving.control import Progress
+from evalfleet_collector.figures import money
 
 LINE_SECONDS = 10
 NEWS_SECONDS = 1
@@ -15,7 +16,7 @@ NEWS_SECONDS = 1
 
 def _figures(progress: Progress) -> str:
     parts = [f"{progress.done:,}/{progress.total:,} done", f"{progress.errored:,} errored", f"{progress.rate:,.1f}/s"]
-    parts.append(f"cost {terminal.money(progress.cost)}")
+    parts.append(f"cost {money(progress.cost)}")
     if progress.seconds_left:
         parts.append(f"{terminal.duration(progress.seconds_left)} left")
     return ", ".join(parts)
@@ -39,7 +40,8 @@ def shown() -> Iterator[Callable[[Progress], None]]:
         return
     from rich.console import Group
     from rich.live import Live
-    from rich.progress_bar import ProgressBar
+    from rich.progress_bar import Progress
+from evalfleet_collector.figures import moneyBar
     from rich.table import Table
 
     with Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:

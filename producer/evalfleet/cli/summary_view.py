@@ -6,8 +6,8 @@ from rich.text import Text
 from evalfleet.cli.gate_view import print_gate
 from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_name, one_line, tight_table
 from evalfleet.cli.pairwise_view import print_pairwise
-from evalfleet.cli.terminal import console, money, text
-from evalfleet_collector.figures import counted, figure, interval, percent
+from evalfleet.cli.terminal import console, text
+from evalfleet_collector.figures import counted, figure, interval, money, percent
 from evalfleet_collector.summary import Latency, MetricSummary, RoleUsage, Slices, Summary, SummaryMetric
 from evalfleet_shared.plain import as_text
 

@@ -70,10 +70,6 @@ def output_to(path: Path | None) -> Iterator[TextIO]:
         raise Refused(Problem(f"cannot be written ({error.strerror}).", where=str(path))) from None
 
 
-def money(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.6f}".rstrip("0")
-
-
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

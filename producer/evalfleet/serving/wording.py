@@ -5,10 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from evalfleet.cli.terminal import money
 from evalfleet_collector import baselines, figures
 from evalfleet_collector.comparing import compare
 from evalfleet_collector.comparison import Comparison
+from evalfleet_collector.figures import money
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.summarizing import summary_of
