@@ -73,6 +73,7 @@ class Rig:
         self._scratch, self._started = tempfile.TemporaryDirectory(), []
         self.folder = Path(self._scratch.name)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("EVALFLEET_", "OPENAI_"))}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.env |= {"OPENAI_API_KEY": "none", "no_proxy": "*"}
 
     def __enter__(self):

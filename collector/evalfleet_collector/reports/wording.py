@@ -61,5 +61,5 @@ def differences(text: str, other: str | None) -> list[tuple[str, bool]]:
 
 FILTERS = {
     function.__name__: function
-    for function in (number, count, money, score, seconds, moment, readable, clipped, differences)
+    for function in (number, count, figures.money, score, seconds, moment, readable, clipped, differences)
 } | {"percent": figures.percent, "p_value": figures.p_value, "interval": figures.interval}

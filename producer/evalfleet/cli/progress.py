@@ -40,8 +40,7 @@ def shown() -> Iterator[Callable[[Progress], None]]:
         return
     from rich.console import Group
     from rich.live import Live
-    from rich.progress_bar import Progress
-from evalfleet_collector.figures import moneyBar
+    from rich.progress_bar import ProgressBar
     from rich.table import Table
 
     with Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:
