@@ -5,6 +5,7 @@ import dataclasses
 import gzip
 import io
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -67,6 +68,8 @@ SAVED = {
     "title.csv": delimited([["My cases"], *TABLE]),
     "padded-title.csv": delimited([["My cases, 2024", "", ""], ["", "", ""], *TABLE], delimiter=";"),
     "title-block.csv": delimited([["My cases"], ["Exported", "today"], [], *TABLE]),
+    "comma-title.csv": "My cases, March\n" + delimited(),
+    "windows.csv": delimited(lineterminator="\n").replace("\n", "\r\n"),
     "comment.csv": "# cases, exported today\n" + delimited(),
     "header-spaces.csv": delimited([[" id", "query ", " reference "], *TABLE[1:]]),
     "typed.csv": 'id, query, reference\n007, "Why, then?", NA\nb, "Two\nlines, ""quoted""", 1e5\nc, café; 中文,',
@@ -97,7 +100,9 @@ REFUSED = {
     "latin.csv": ("a,b\n1,2\né,3\n".encode("cp1252"), "latin.csv:3: this is not UTF-8 text.*dataset.encoding"),
     "latin.jsonl": ('{"a": 1}\n{"a": "é"}\n'.encode("cp1252"), "latin.jsonl:2: this is not UTF-8"),
     "latin.yaml": ("- a: 1\n- a: é\n".encode("cp1252"), "latin.yaml:2: this is not UTF-8"),
-    "wide.csv": ("a,b\n1,2\n".encode("utf-16-le"), "wide.csv:1: this is not UTF-8"),
+    "wide.csv": ("a,b\n1,2\n".encode("utf-16-le"), "wide.csv:1: .*NUL.*dataset.encoding"),
+    "mac.csv": ("a,b\r1,2\ré,3\r".encode("mac-roman"), "mac.csv:3: this is not UTF-8"),
+    "title.csv": ("Cases, March\na,b,c\n1,2,3\n", "title.csv:2: .*If line 1 is a title"),
     "twice.csv": ("a,b,a \n1,2,3\n", "twice.csv:1: the name 'a' is repeated"),
     "twice.jsonl": ('{"a": 1}\n{"a": 1, "a": 2}\n', "twice.jsonl:2: the name 'a' is repeated"),
     "twice.yaml": ("- a: 1\n  a: 2\n", "twice.yaml:2: the name 'a' is repeated"),
@@ -107,7 +112,6 @@ REFUSED = {
     "unnamed.csv": ("a,,b\n1,x,2\n", "unnamed.csv:2: .* column 2, which has no name"),
     "open-quote.csv": ('a,b\n1,"2\n3,4\n', "open-quote.csv:2: a quoted cell"),
     "joined.csv": ("a,b\n1,2\na,b\n3,4\n", "joined.csv:3: the header is repeated"),
-    "fenced.csv": ("```csv\na,b\n1,2\n```\n", "fenced.csv:1: this is a Markdown fence"),
     "broken.jsonl": ('{"a": 1}\n\n{"a": 2\n{"a": 3}\n', "broken.jsonl:3: this row is not valid JSON"),
     "scalar.jsonl": ('{"a": 1}\n"b"\n', "scalar.jsonl:2: this row is not an object"),
     "lists.jsonl": ('[{"role": "user"}]\n[{"role": "user"}]\n', "lists.jsonl:2: there is more after the list"),
@@ -137,6 +141,14 @@ def test_a_stated_encoding_settles_it(read, encoding):
 def test_a_stated_delimiter_settles_it(read):
     assert read("cases.csv", "a,b;c\n1,2;3\n") == [{"a": "1", "b;c": "2;3"}]
     assert read("cases.csv", delimiter=";") == [{"a,b": "1,2", "c": "3"}]
+    assert read("excel.txt", delimited(delimiter="\t").encode("utf-16"), delimiter="tab", encoding="utf-16") == ROWS
+
+
+def test_a_quotation_that_runs_over_several_tsv_rows_does_not_join_them(read):
+    said = ['"I came.', "I saw.", 'I left."']
+    content = "source\treference\n" + "".join(f"s\t{text}\n" for text in said)
+    assert read("cases.tsv", content) == [{"source": "s", "reference": text} for text in said]
+    assert read("code.tsv", 'a\tb\nq\t"if x:\n\tgo()"\n') == [{"a": "q", "b": "if x:\n\tgo()"}]
 
 
 def test_a_title_is_not_dropped_in_silence(read, capsys):
@@ -237,7 +249,7 @@ VALUES = st.recursive(
 def test_any_cells_survive_a_table(read, cells, delimiter):
     table = [["id", "a", "b"], *([str(n), *pair] for n, pair in enumerate(cells))]
     rows = read("any.csv", delimited(table, delimiter=delimiter))
-    assert [list(row.values()) for row in rows] == table[1:]
+    assert [list(row.values()) for row in rows] == [[re.sub("\r\n?", "\n", c) for c in row] for row in table[1:]]
 
 
 @given(st.lists(st.dictionaries(CELLS, VALUES, max_size=3), max_size=4), st.integers(1, 20), st.booleans())

@@ -39,10 +39,10 @@ def read_rows(path: Path, spec: DatasetSpec) -> Iterator[Row]:
     """Raises Refused, with the line."""
     try:
         path.open("rb").close()
-        if not is_dataset_file(path):
-            fix = f"Save it as one of {', '.join(_READERS)}."
+        if (reader := _READERS.get(format_of(path), read_delimited if spec.delimiter else None)) is None:
+            fix = f"Save it as one of {', '.join(_READERS)}. If it is a table in text, set dataset.delimiter."
             raise Refused(Problem(f"cannot tell the format of {path} from its name.", fix, key=("dataset",)))
-        yield from _READERS[format_of(path)](path, spec)
+        yield from reader(path, spec)
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise Refused(Problem("is not a whole gzip file.", "Copy or compress it again.", str(path))) from None
     except OSError as error:

@@ -23,7 +23,7 @@ _SAMPLE_SIZE = 2**19
 
 def read_delimited(path: Path, spec: DatasetSpec) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + 1))
-    with open_text(path, spec.encoding, newline="") as text:
+    with open_text(path, spec.encoding) as text:
         lines = _Lines(text, path)
         sample, delimiter = lines.look_ahead(), spec.delimiter
         if sample and (hint := _EXCEL_HINT.match(sample[0])):
@@ -61,18 +61,23 @@ def _is_spaced(lines: list[str], delimiter: str) -> bool:
 
 def _records(lines: "_Lines", delimiter: str, spaced: bool) -> Iterator[Record]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    width = 0  # of the last row
     while True:
         line = lines.start_record()
         try:
-            yield Record(line, next(reader))
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error:
             if delimiter != "\t":
                 fix = 'Close the quote, and write a quote inside a quoted cell twice ("").'
                 raise Refused(Problem("a quoted cell in this row does not end properly.", fix, lines.where)) from None
-            # Spreadsheets quote TSV as they do CSV. Most other programs never do, so this quote is the cell's own.
-            yield Record(line, lines.keep_only_first().rstrip("\r\n").split("\t"))
+            cells = None
+        # Spreadsheets quote TSV as they do CSV. Most other programs never do, and then a quote is the cell's own.
+        if cells is None or (delimiter == "\t" and lines.are_rows_of(width)):
+            cells = lines.keep_only_first().rstrip("\n").split("\t")
+        width = len(cells) or width
+        yield Record(line, cells)
 
 
 class _Lines:
@@ -99,6 +104,12 @@ class _Lines:
         self._first_line += len(self._record)
         self._record, self._size = [], 0
         return self._first_line
+
+    def are_rows_of(self, width: int) -> bool:
+        """Whether the record is several whole TSV rows, as when a quotation opens in one and closes in another."""
+        lines = [line for line in self._record if line != "\n"]
+        # A tab at the start of a line is more likely indented code in a quoted cell.
+        return width > 1 and len(lines) > 1 and all(line.count("\t") == width - 1 and line[0] != "\t" for line in lines)
 
     def keep_only_first(self) -> str:
         """Gives the record's other lines back."""

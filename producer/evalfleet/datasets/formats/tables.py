@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from evalfleet.datasets.formats.text import ENCODING_FIX
 from evalfleet.datasets.rows import Row, repeated_column
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.logs import log
@@ -40,7 +41,7 @@ def table_rows(records: Iterable[Record], label: str, *, ragged: bool = False) -
         if ragged:
             cells += [""] * (len(names) - len(cells))
         if len(cells) != len(names) or "" in names:
-            _check_fit(cells, names, header.line, where, ragged)
+            _check_fit(record, names, header.line, label, ragged)
         if len(names) > 1 and cells[1:] == header.cells[1:] and cells[0].lstrip("\ufeff") == header.cells[0]:
             raise Refused(Problem("the header is repeated here.", "Remove this line.", where))
         yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name}, text_only=True)
@@ -66,14 +67,14 @@ def _sample(records: Iterator[Record]) -> list[Record]:
 
 
 def _header_place(sample: list[Record]) -> int:
-    """A title is lone cells, or a block that is narrower than the table and set off from it by a blank row."""
+    """A title is lone cells, or a block that is narrower than the table and set off by a blank row or a usual name."""
     for place in reversed(range(1, len(sample) - 1)):
         above, candidate, below = sample[:place], sample[place], sample[place + 1 :]
         heads_a_table = len(candidate.filled) > 1 and sum(len(record.cells) > 1 for record in below) * 2 > len(below)
         if heads_a_table and all(_is_title(record, candidate) for record in above):
             return place
     # With one column, only its name can tell the header from a title.
-    names = ["".join(record.cells).strip().lower() in _USUAL_NAMES for record in sample[:3]]
+    names = [_has_usual_name(record) for record in sample[:3]]
     return names.index(True) if any(names) and all(len(record.filled) == 1 for record in sample) else 0
 
 
@@ -83,21 +84,31 @@ def _is_title(record: Record, header: Record) -> bool:
         return len(filled) < len(columns)
     if filled[0] > columns[0]:  # a header that leaves an index column unnamed
         return False
-    return len(filled) == 1 or (header.after_blank and filled[-1] < columns[-1])
+    is_set_off = header.after_blank or (_has_usual_name(header) and not _has_usual_name(record))
+    return len(filled) == 1 or (is_set_off and filled[-1] < columns[-1])
+
+
+def _has_usual_name(record: Record) -> bool:
+    return any(cell.strip().lower() in _USUAL_NAMES for cell in record.cells)
 
 
 def _column_names(header: Record, label: str) -> list[str]:
     names = [cell.strip() for cell in header.cells[: header.filled[-1] + 1]]
+    if any("\0" in name for name in names):
+        raise Refused(Problem("a column's name holds a NUL character.", ENCODING_FIX, f"{label}:{header.line}"))
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise repeated_column(name, f"{label}:{header.line}")
     return names
 
 
-def _check_fit(cells: list[str], names: list[str], header_line: int, where: str, ragged: bool) -> None:
+def _check_fit(record: Record, names: list[str], header_line: int, label: str, ragged: bool) -> None:
+    line, cells, where = record.line, record.cells, f"{label}:{record.line}"
     if not ragged and (len(cells) < len(names) or any(map(str.strip, cells[len(names) :]))):
         what = f"this row has {len(cells)} cell(s), and the header on line {header_line} has {len(names)}."
         fix = "Put double quotes round a cell that holds the delimiter or a line break, or set dataset.delimiter."
+        if len(cells) > len(names) and line == header_line + 1:
+            fix += f" If line {header_line} is a title, leave a blank line under it."
         raise Refused(Problem(what, fix, where))
     for place, cell in enumerate(cells):
         is_row_number = place == 0 and cell.isdecimal()  # as pandas and R write them

@@ -10,6 +10,7 @@ from typing import BinaryIO, TextIO
 
 from evalfleet_shared.errors import Problem, Refused
 
+ENCODING_FIX = "Save it as UTF-8, or name its encoding in dataset.encoding, such as cp1252, gb18030 or utf-16."
 MAX_GROWTH = 300  # the same long passage in every row compresses about 130 times
 _ALWAYS_UNPACKED = 4 * 2**20
 _UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte
@@ -49,16 +50,12 @@ class Text:
         return self._checked(self._file.readline(size))
 
     def wrong_encoding(self, lines_on: int = 0) -> Refused:
-        fix = "Save it as UTF-8, or name its encoding in dataset.encoding, such as cp1252, gb18030 or utf-16."
-        return Refused(Problem(f"this is not {self._encoding} text.", fix, f"{self._path}:{self._line + lines_on}"))
+        where = f"{self._path}:{self._line + lines_on}"
+        return Refused(Problem(f"this is not {self._encoding} text.", ENCODING_FIX, where))
 
     def _checked(self, text: str) -> str:
         if not self._started:
             self._started, text = True, text.removeprefix("\ufeff")
-            if "\0" in text[:2]:  # UTF-16, which can pass for UTF-8
-                raise self.wrong_encoding()
-            if text.startswith("```"):
-                raise Refused(Problem("this is a Markdown fence.", "Remove it, and its pair.", f"{self._path}:1"))
         if not text.isascii() and (found := _UNDECODED.search(text)):
             raise self.wrong_encoding(text.count("\n", 0, found.start()))
         self._line += text.count("\n")
@@ -66,12 +63,13 @@ class Text:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None, newline: str | None = None) -> Iterator[Text]:
+def open_text(path: Path, encoding: str | None) -> Iterator[Text]:
+    """Every line break is read as LF, in a quoted cell too, so a checkout on Windows gives the same rows and ids."""
     encoding = encoding or "UTF-8"
     with (
         path.open("rb") as stored,
         _Unpacking(path, stored) if path.suffix.lower() == ".gz" else stored as binary,
-        io.TextIOWrapper(binary, encoding, errors="surrogateescape", newline=newline) as file,
+        io.TextIOWrapper(binary, encoding, errors="surrogateescape") as file,
     ):
         text = Text(path, file, encoding)
         try:
