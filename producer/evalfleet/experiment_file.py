@@ -12,9 +12,11 @@ from pydantic import ValidationError
 from evalfleet.configuration.overrides import apply_override
 from evalfleet.configuration.variables import expanded
 from evalfleet.configuration.yaml_loader import Loader, refusing_bad_yaml
+from evalfleet.planning import Draft
 from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, unreadable
 from evalfleet_shared.plain import plain
 from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_worker.readiness import missing_settings
 
 MAX_FILE_BYTES = 2**20
 
@@ -88,9 +90,16 @@ def load(path: Path, overrides: Sequence[str] = ()) -> ExperimentFile:
         except Refused as refusal:
             unfilled = [problem.key for problem in problems]
             problems += [p for p in refusal.problems if not any(_is_within(key, p.key) for key in unfilled)]
+            raise Refused(*problems) from None
         if problems:
-            raise Refused(*problems)
+            raise Refused(*problems, *_missing_keys(spec, path.parent))
         return ExperimentFile(path, spec, places)
+
+
+def _missing_keys(spec: ExperimentSpec, folder: Path) -> list[Problem]:
+    """Told along with unset variables, so that one visit to .env settles both."""
+    missing = missing_settings(Draft(spec, folder).plan())
+    return [replace(problem, fix=f"{problem.fix} On a fleet, only the workers need it.") for problem in missing]
 
 
 def _read(path: Path) -> tuple[yaml.Node, dict[str, Any]]:

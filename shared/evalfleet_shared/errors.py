@@ -88,7 +88,9 @@ def problems_in(error: ValidationError, known_keys: Iterable[str] | type, under:
         else:
             message = finding["msg"].removeprefix("Value error, ").removeprefix("Input ")
             what = _SHAPES.get(finding["type"], message if message.endswith((".", "?")) else f"{message}.")
-            problem = Problem(what, key=(*under, *place))
+            wants_keys = finding["type"] == "model_type" and isinstance(known_keys, type)
+            fix = f"Its keys are: {', '.join(_keys_at(known_keys, place))}." if wants_keys else ""
+            problem = Problem(what, fix, key=(*under, *place))
         problems.setdefault(problem.key, problem)
     return (p for p in problems.values() if not (p.key in misspelt and p.what == _SHAPES["missing"]))
 

@@ -60,6 +60,25 @@ def test_every_unset_variable_and_bad_key_is_named_at_once_and_once(problems):
     ]
 
 
+def test_a_missing_key_is_named_with_the_unset_variables(problems):
+    os.environ.pop("OPENAI_API_KEY", None)
+    said = problems(
+        "dataset: ${NO_DATA}\ntarget: {model: m}\n"
+        "models:\n  m:\n    model: ${NO_MODEL}\n    base_url: ${NO_URL}\n"
+        "  j: {model: j, api_key_env: NO_KEY}\njudge: j\nevaluators: [fluency]\n"
+    )
+    assert [line.partition(" is not set")[0].split()[-1] for line in said] == [
+        "NO_DATA",
+        "NO_MODEL",
+        "NO_URL",
+        "NO_KEY",
+    ]
+
+
+def test_a_bare_value_is_told_the_keys_that_belong_there(problems):
+    assert problems(START + 'schedule: "0 2 * * *"')[0].endswith("Its keys are: cron, timezone.")
+
+
 def test_set_overrides_any_key(loaded):
     text = START + "budget: ${UNSET}\nmodels: {gpt-5.4: gpt-5.4}\nevaluators: [exact_match, chrf, bleu]\n"
     overrides = ["budget=", "models.gpt-5.4.rpm=9", "dataset.id=n", "evaluators.1.chrf.threshold=0.2", "name=a=b"]

@@ -12,6 +12,11 @@ _VARIABLE = re.compile(r"\$(?P<escaped>\$?)\{(?P<name>[A-Za-z_]\w*)(?::-(?P<defa
 _OTHER_SHELL_FORM = re.compile(r"(?<!\$)\$\{[A-Z_][A-Z_0-9]*(?::[^-}]|[-=?])[^}]*\}|\$\{\w+:-[^}]*\$\{")
 _API_KEY = re.compile(r"(Bearer )?(sk-|gsk_|hf_|xai-|AIza)(?=[\w-]*[A-Za-z0-9]{20})[\w-]+")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d+)?")
+# By key, what stands for a value that cannot be filled in (None: its own text), so that the rest can be checked.
+_STAND_INS: dict[str | int, str | None] = {
+    **dict.fromkeys(["dataset", "path", "column", "model", "judge", "embedder"]),
+    **dict.fromkeys(["base_url", "url"], "http://unset"),
+}
 _USE_ENV_KEYS = "Give only its name, in api_key_env, bearer_env, headers_env or url_env."
 
 
@@ -26,7 +31,10 @@ def expanded(value: Any, problems: list[Problem], key: KeyPath = ()) -> Any:
     if _OTHER_SHELL_FORM.search(value):
         fix = "Write ${NAME} or ${NAME:-default}, or $${ for the text itself."
         problems.append(Problem("this form of variable is not read.", fix, key=key))
+    known = len(problems)
     text = _VARIABLE.sub(lambda found: _filled(found, problems, key), value)
+    if len(problems) > known and key[-1] in _STAND_INS:
+        return _STAND_INS[key[-1]] or value
     if _API_KEY.fullmatch(text) and key[0] != "evaluators":  # an evaluator may look for a leak
         problems.append(Problem("looks like a key, and would be stored.", f"Export it. {_USE_ENV_KEYS}", key=key))
     return _typed(text, key) if _VARIABLE.fullmatch(value) else text

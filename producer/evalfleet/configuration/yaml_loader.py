@@ -112,6 +112,8 @@ def refusing_bad_yaml(label: str) -> Iterator[None]:
         if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
             raise too_deep(where) from None
         fix = "Use plain spaces, not tabs. Close quotes and brackets. Quote a value that holds `: `, `{{` or `${`."
+        if "escape" in (error.problem or ""):
+            fix = "Put a value with backslashes, such as a pattern or a Windows path, in single quotes."
         raise Refused(Problem(f"this is not valid YAML ({error.problem}).", fix, where)) from None
     except yaml.YAMLError:
         fix = "Save it as UTF-8, without control characters."
