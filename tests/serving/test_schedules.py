@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 from evalfleet import preparing
 from evalfleet.serving import courier
-from evalfleet.serving.scheduled_file import ScheduledFile
+from evalfleet.serving.scheduled_file import ScheduledFile, scheduled_files
 from evalfleet.serving.scheduler import Scheduler
 from evalfleet_collector.store import experiments, slots, tables
 
@@ -111,23 +111,28 @@ def test_a_slot_that_cannot_start_is_told_once(project, db, hook, file, content)
     assert totals(db) == []
 
 
+def test_a_file_without_a_schedule_is_warned_of_and_runs_once_it_has_one(project, db, capsys):
+    [file] = scheduled_files([Path(project.experiment([], notify={"url_env": "UNSET_HOOK"}))], (), embedded=True)
+    assert "has no `schedule`" in capsys.readouterr().err
+    scheduler = Scheduler(db, file, embedded=True)
+    scheduler.turn()
+    write(project)
+    scheduler.turn()
+    set_back(db, "taken_until", YEAR)
+    scheduler.turn()
+    assert totals(db) == [1]
+
+
 def test_serve_refuses_at_once_what_would_fail_at_night(project, provider):
     os.environ["BAD_HOOK"] = "hooks.example.com/T0-secret-path"
     files = [
         write(project, name="a", notify={"url_env": "HOOK"}),
         write(project, name="b", notify={"url_env": "BAD_HOOK"}),
         write(project, name="c", models={"m": {"model": "m", "api_key_env": "UNSET_KEY"}}, target={"model": "m"}),
-        project.experiment([], name="d"),
         project.write("twin.yaml", Path("c.yaml").read_text()).name,
     ]
     outcome = project.cli("serve", "--port", 0, *files)
     assert outcome.code == 2
-    for part in (
-        "HOOK is not set",
-        "BAD_HOOK should hold",
-        "UNSET_KEY",
-        "d.yaml: has no schedule",
-        "that of c.yaml",
-    ):
+    for part in ("HOOK is not set", "BAD_HOOK should hold", "UNSET_KEY", "that of c.yaml"):
         assert part in outcome.stderr
     assert "secret-path" not in outcome.stderr

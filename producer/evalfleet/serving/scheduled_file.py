@@ -41,25 +41,27 @@ class ScheduledFile:
 
     def _load(self) -> ExperimentFile:
         loaded = experiment_file.load(self.path, self._overrides)
+        schedule, notify = loaded.spec.schedule, loaded.spec.notify
         with loaded.locating():
-            if problems := schedule_problems(loaded.spec.schedule) + notify_problems(loaded.spec.notify):
+            if schedule and (problems := schedule_problems(schedule) + notify_problems(notify)):
                 raise Refused(*problems)
         return loaded
 
 
 def scheduled_files(paths: Sequence[Path], overrides: Sequence[str], embedded: bool) -> list[ScheduledFile]:
     """Refuses now what would otherwise fail at night. The dataset is left out: it may be written by then."""
+    files: list[ScheduledFile] = []
     by_name: dict[str, ScheduledFile] = {}
     problems: list[Problem] = []
     for path in {path.resolve(): path for path in paths}.values():
         try:
-            file = ScheduledFile(path, overrides)
+            files.append(file := ScheduledFile(path, overrides))
+            if file.loaded.spec.schedule is None:  # not refused: else taking one out would stop the next restart
+                log.warning("has no `schedule`, so it does not run until it is given one", file=str(path))
+                continue
             with file.loaded.locating():
                 draft = Draft(file.loaded.spec, file.loaded.folder)
                 found = [*draft.problems, *(missing_settings(draft.plan()) if embedded else ())]
-                if file.loaded.spec.schedule is None:
-                    fix = 'Add `schedule: {cron: "0 2 * * *"}`, or queue it once with `evalfleet run --detach`.'
-                    found.append(Problem("has no schedule.", fix, where=str(path)))
                 if (first := by_name.setdefault(file.loaded.spec.name, file)) is not file:
                     found.append(Problem(f"is also that of {first.path}.", "Give each its own.", key=("name",)))
                 if found:
@@ -68,4 +70,4 @@ def scheduled_files(paths: Sequence[Path], overrides: Sequence[str], embedded: b
             problems += refusal.problems
     if problems:
         raise Refused(*dict.fromkeys(problems))
-    return list(by_name.values())
+    return files
