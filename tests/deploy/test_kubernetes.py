@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import yaml
 
 from evalfleet.driving.control import Control
@@ -28,6 +29,7 @@ def test_the_scaler_and_the_grace_period_agree_with_the_workers_flags():
     assert POD["terminationGracePeriodSeconds"] >= float(FLAGS["--grace"]) + 10
 
 
+@pytest.mark.chaos
 def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project, provider, redis_server):
     slow = threading.Event()
     provider.reply = lambda request: (request.text not in ("q0", "q1", "q2") or slow.wait(60)) and "a"

@@ -88,6 +88,7 @@ def test_the_manual_has_every_key():
     assert [key for section in sections for key in section.model_fields if f"`{key}`" not in manual] == []
 
 
+@pytest.mark.chaos
 def test_the_demo_ends_in_a_comparison_a_verdict_and_a_report(project, spawn):
     env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "MODEL": ""}
     demo = spawn(["sh", DEMO / "run.sh"], cwd=project.folder, env=env)

@@ -21,6 +21,31 @@ def test_the_probe_fails_while_a_loop_is_stuck_and_when_nothing_answers():
     assert probe(port).startswith("no answer")
 
 
+BLOCKING = """
+    import pathlib, time
+    from evalfleet_worker import celery_worker
+
+    async def answer(inputs):
+        celery_worker.STUCK_SECONDS = 3  # spares the test a minute
+        while not pathlib.Path("freed").exists():
+            time.sleep(0.05)
+        celery_worker.STUCK_SECONDS = 60
+        return "a"
+"""
+
+
+@pytest.mark.chaos
+def test_a_real_worker_fails_its_check_while_a_function_blocks_its_loop(project, redis_server):
+    project.write("blocking.py", BLOCKING)
+    port, file = free_port(), project.experiment([{"query": "q"}], target={"function": "blocking:answer"})
+    project.workers(redis_server, "--health-port", port)
+    assert probe(port) is None
+    run = project.start("run", file, "--redis", redis_server.url)
+    assert wait_until(lambda: probe(port)) == "503: the event loop is blocked"
+    project.write("freed", "")
+    assert (run.wait(), probe(port)) == (0, None)
+
+
 def test_a_loop_outlives_its_errors(monkeypatch):
     monkeypatch.setattr("evalfleet.serving.chores.SECONDS_AFTER_ERROR", 0)
     errors, stopping = [StoreUnavailable("down"), KeyError("a bug")], threading.Event()

@@ -6,6 +6,7 @@ import threading
 from unittest import mock
 
 import httpx2
+import pytest
 
 from evalfleet.serving.dispatcher import Dispatcher
 from evalfleet_collector.store import experiments
@@ -28,6 +29,7 @@ def abandon(project, name, **values):
         experiments.change(db, project.stored(name), status="running", lease_owner="gone:1", lease_until=1, **values)
 
 
+@pytest.mark.chaos
 def test_serve_answers_and_notifies_and_on_sigterm_hands_back_with_nothing_lost(project, provider, hook):
     answering = threading.Event()
     provider.reply = lambda _: answering.wait(60) and "a"
