@@ -7,6 +7,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
+from evalfleet_shared.pairwise import Contest
 
 _WHOLE = (table.c.status == "completed") & ~table.c.partial
 _CAN_BE_PREVIOUS = _WHOLE & table.c.parent.is_(None) & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
@@ -72,6 +73,8 @@ def baselines_in_use(db: Database) -> set[str]:
 
 def pin(db: Database, experiment: Experiment) -> None:
     """Makes it the one pinned experiment of its name."""
+    if Contest.of(experiment.plan):
+        raise Refused(Problem(f"{experiment.id} holds pairwise judgements, not answers.", "Pin one that it compares."))
     if experiment.status != "completed":
         raise Refused(Problem(f"{experiment.id} is not complete, so it cannot be a baseline.", "Resume it first."))
     with db.writing() as connection:

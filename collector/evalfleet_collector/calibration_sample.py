@@ -7,19 +7,18 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import select
 
 from evalfleet_collector.calibration import ItemTally
 from evalfleet_collector.metric_keys import metrics_of
 from evalfleet_collector.metric_values import ERRORED, FAILED, PASSED, values_of
+from evalfleet_collector.scanning import NO_CELL, cells_of
+from evalfleet_collector.slices import no_such_column
 from evalfleet_collector.statistics.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import examples
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.examples import Example
 from evalfleet_shared.metrics import MetricInfo
-from evalfleet_shared.plain import as_text, dig, shorten
+from evalfleet_shared.plain import as_text, shorten
 
 MOST_CLASSES = 100
 
@@ -123,29 +122,19 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
 def _labels(db: Database, experiment: Experiment, column: str) -> tuple[list[str], Integers]:
     """The labels as they are written, and each example's place among them, or -1."""
     places, by_example = dict[str, int](), np.full(experiment.total // experiment.repetitions, -1)
-    columns, texts = dict[str, None](), 0
-    query = select(*examples.c["position", "data"]).where(examples.c.experiment == experiment.pk)
-    with db.reading() as connection:
-        for position, data in connection.execute(query.order_by(examples.c.position).execution_options(yield_per=200)):
-            example = Example.model_validate_json(data)
-            if label := _label(example, column):
-                texts += label not in places and isinstance(word_for(label), str)
-                by_example[position] = places.setdefault(label, len(places))
-                if texts > 10 * MOST_CLASSES:  # far more than spellings could account for
-                    raise _too_varied(f"The column {column!r}", label)
-            elif len(columns) < 200:
-                columns.update(dict.fromkeys(example.columns))
+    exists, texts = False, 0
+    for position, cell in enumerate(cells_of(db, experiment, column)):
+        exists = exists or cell is not NO_CELL
+        if cell is not NO_CELL and (label := as_text(cell).strip()):
+            texts += label not in places and isinstance(word_for(label), str)
+            by_example[position] = places.setdefault(label, len(places))
+            if texts > 10 * MOST_CLASSES:  # far more than spellings could account for
+                raise _too_varied(f"The column {column!r}", label)
+    if not exists:
+        raise no_such_column(db, experiment, column)
     if not places:
-        fix = "It is blank throughout." if column in columns else suggest(column, columns)
-        raise Refused(Problem(f"No row of {experiment.id} has a label in {column!r}.", fix))
+        raise Refused(Problem(f"No row of {experiment.id} has a label in {column!r}.", "It is blank throughout."))
     return list(places), by_example
-
-
-def _label(example: Example, column: str) -> str:
-    try:
-        return as_text(dig(example.row_values(), column)).strip()
-    except LookupError:
-        return ""
 
 
 def _too_varied(whose: str, instance: str) -> Refused:

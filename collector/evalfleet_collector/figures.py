@@ -1,19 +1,25 @@
 """How figures are written, wherever people read them."""
 
 import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalfleet_collector.comparison import Difference
 
 MISSING = "-"
 
 
-def figure(value: float | None, like: float | None = None) -> str:
-    """With the decimals that suit `like`, which by default is the value itself."""
+def figure(value: float | None, like: float | None = None, finer: int = 0) -> str:
+    """With the decimals that suit `like`, which by default is the value itself, and `finer` more."""
     if value is None:
         return MISSING
     size = abs(value if like is None else like)
-    if size >= 1e9 or 0 < size < 1e-3:
-        return f"{value:.2e}" if value else "0"
-    decimals = 0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 4 if 0 < size < 0.01 else 3
-    return f"{value:z,.{decimals}f}"
+    if size >= 1e9 or 0 < size < 1e-7:
+        return f"{value:.{2 + finer}e}" if value else "0"
+    decimals = 0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 3
+    if 0 < size < 0.01:
+        decimals = 1 - math.floor(math.log10(size))
+    return f"{value:z,.{decimals + finer}f}"
 
 
 def signed(value: float | None, like: float | None = None) -> str:
@@ -21,10 +27,24 @@ def signed(value: float | None, like: float | None = None) -> str:
 
 
 def interval(ends: tuple[float, float] | None, like: float | None = None) -> str:
+    """With up to two more decimals, where it would seem to be a point or to end at zero."""
     if ends is None:
         return MISSING
-    like = max(map(abs, ends)) if like is None else like
-    return f"[{figure(ends[0], like)}, {figure(ends[1], like)}]"
+    like = like or max(map(abs, ends))
+    for finer in range(3):
+        start, end, zero = (figure(value, like, finer) for value in (*ends, 0))
+        if len({start, end, zero}) == len({*ends, 0}):
+            break
+    return f"[{start}, {end}]"
+
+
+def change(difference: "Difference") -> list[str]:
+    """The base, the candidate, their difference, its interval and its p-value."""
+    level = max(abs(difference.base or 0), abs(difference.candidate or 0)) or None
+    reach = max(map(abs, difference.ci95 or [0]))
+    like = level if level and reach >= level / 100 else reach or None
+    sides = (figure(difference.base, level), figure(difference.candidate, level))
+    return [*sides, signed(difference.delta, like), interval(difference.ci95, like), p_value(difference.p_value)]
 
 
 def percent(share: float | None) -> str:
@@ -37,7 +57,12 @@ def percent(share: float | None) -> str:
 
 
 def p_value(value: float | None) -> str:
-    return MISSING if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
+    """One that is significant never reads as 0.050."""
+    if value is None:
+        return MISSING
+    if 0.0495 <= value < 0.05:
+        return f"{min(value, 0.0499):.4f}"
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def beside(value: float, bar: float) -> str:
@@ -53,12 +78,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def money(cost: float | None) -> str:
-    return (
-        "unknown"
-        if cost is None
-        else f"${cost:,.2f}"
-        if cost >= 0.1 or not cost
-        else f"${cost:.2g}"
-        if cost >= 1e-4
-        else "<$0.0001"
-    )
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.1:
+        return f"${cost:.2g}" if cost >= 1e-4 else "<$0.0001"
+    return f"${cost:,.2f}"
+
+
+def seconds(value: float) -> str:
+    return f"{value * 1000:.0f} ms" if value < 1 else f"{value:,.1f} s"

@@ -60,7 +60,7 @@ def mean(found: MetricValues, summary: MetricSummary, bar: float, of_corpus: boo
 
 def every_item(found: MetricValues, summary: MetricSummary, bar: float) -> Finding:
     higher = found.info.higher_is_better
-    worst, scale_end = (summary.min, found.info.low) if higher else (summary.max, found.info.high)
+    worst = summary.min if higher else summary.max
     if worst is None:
         return _no_numbers()
     scored = f"{summary.scored:,}/{found.outcomes.size:,} scored items"
@@ -68,10 +68,11 @@ def every_item(found: MetricValues, summary: MetricSummary, bar: float) -> Findi
         message = f"{len(short):,} of {scored} fell {'short' if higher else 'over'}; the worst is {beside(worst, bar)}."
         return Finding("fail", message, worst, offending=short)
     message = f"The worst of {scored} is {figure(worst)}."
-    # Any one errored item could be the worst of all, so the observed range is no guide here.
-    if summary.errored and (scale_end is None or not meets(scale_end, bar, higher)):
+    if summary.errored and _verdict(_ends(found), bar, higher) != "pass":
         message += f" The {summary.errored:,} that errored could be worse."
         return Finding("inconclusive", message, worst, offending=errored_items(found))
+    if summary.errored and (found.info.low if higher else found.info.high) is None:
+        message += f" The {summary.errored:,} that errored would pass anywhere in the observed range."
     return Finding("pass", message, worst)
 
 
@@ -86,10 +87,9 @@ def _verdict(bounds: Interval, bar: float, higher_is_better: bool) -> Verdict:
 
 def _ends(found: MetricValues) -> Interval:
     """Of the scale or, where it has none, of the observed range."""
-    low, high = found.info.low, found.info.high
-    return float(np.nanmin(found.values)) if low is None else low, float(
-        np.nanmax(found.values)
-    ) if high is None else high
+    low = np.nanmin(found.values) if found.info.low is None else found.info.low
+    high = np.nanmax(found.values) if found.info.high is None else found.info.high
+    return float(low), float(high)
 
 
 def errored_items(found: MetricValues) -> NDArray[np.int64]:

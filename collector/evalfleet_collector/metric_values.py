@@ -1,13 +1,16 @@
 """One metric's results as compact arrays, 11 bytes an item, with a row for each example."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import case, func, null, select
+from sqlalchemy import case, func, select
 
 from evalfleet_collector.metric_keys import Metric
+from evalfleet_collector.recent import recall
+from evalfleet_collector.scanning import FIGURES_PAGE, pages
 from evalfleet_collector.statistics.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -65,24 +68,28 @@ class MetricValues:
 
 
 def values_of(db: Database, experiment: Experiment, metric: Metric) -> MetricValues:
+    return recall(experiment, ("values", metric.key), lambda: _read(db, experiment, metric))
+
+
+def _read(db: Database, experiment: Experiment, metric: Metric) -> MetricValues:
     outcomes, values = np.zeros(experiment.total, np.int8), np.full(experiment.total, np.nan)
     labels, places = np.full(experiment.total, -1, np.int16), dict[str, int]()
     own = scores.c.experiment == experiment.pk
-    with db.reading() as connection:
-        connection.execution_options(yield_per=PAGE)
-        if metric.info.kind == "unknown":  # a function that fails cannot say which keys it would have given
-            of_step = select(scores.c.item).where(own, scores.c.step == metric.step).group_by(scores.c.item)
-            failed = of_step.having(func.max(_OUTCOME) == ERRORED)
-            for numbers in connection.scalars(failed).partitions(PAGE):
-                outcomes[list(numbers)] = ERRORED
-        label = scores.c.label if metric.info.kind in ("label", "unknown") else null()  # decoding text takes time
-        query = select(scores.c.item, _OUTCOME, scores.c.value, label).where(own, scores.c.key == metric.key)
-        for page in connection.execute(query).partitions(PAGE):
-            items, page_outcomes, page_values, page_labels = zip(*page, strict=True)
-            index = np.array(items)
-            outcomes[index], values[index] = page_outcomes, np.array(page_values, float)
-            if page_labels.count(None) < len(page):
-                labels[index] = [_place(label, places) for label in page_labels]
+    scan = partial(pages, db, number=scores.c.item, count=experiment.total, size=FIGURES_PAGE)
+    if metric.info.kind == "unknown":  # a function that fails cannot say which keys it would have given
+        of_step = select(scores.c.item).where(own, scores.c.step == metric.step).group_by(scores.c.item)
+        for page in scan(of_step.having(func.max(_OUTCOME) == ERRORED)):
+            outcomes[np.ravel(page)] = ERRORED
+    of_metric = own & (scores.c.key == metric.key)
+    for page in scan(select(scores.c.item, _OUTCOME, scores.c.value).where(of_metric)):
+        columns = np.array([*chain.from_iterable(page)], float).reshape(-1, 3).T
+        items = columns[0].astype(int)
+        outcomes[items], values[items] = columns[1:]
+    if metric.info.kind in ("label", "unknown"):
+        labelled = select(scores.c.item, scores.c.label).where(of_metric, scores.c.label.is_not(None))
+        with db.reading() as connection:
+            for item, label in connection.execute(labelled.execution_options(yield_per=PAGE)):
+                labels[item] = _place(label, places)
     values[np.isinf(values)] = np.nan
     info = _settled(metric, values[~np.isnan(values)])
     can_pass = (info.kind != "unknown" and info.can_pass) or info.threshold is not None or (outcomes >= FAILED).any()
@@ -92,8 +99,8 @@ def values_of(db: Database, experiment: Experiment, metric: Metric) -> MetricVal
     )
 
 
-def _place(label: str | None, places: dict[str, int]) -> int:
-    if label is None or (label not in places and len(places) >= _MOST_LABELS):
+def _place(label: str, places: dict[str, int]) -> int:
+    if label not in places and len(places) >= _MOST_LABELS:
         return -1
     return places.setdefault(label, len(places))
 

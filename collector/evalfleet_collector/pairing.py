@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
-from sqlalchemy import select
 
 from evalfleet_collector.metric_summaries import corpus_statistics
-from evalfleet_collector.metric_values import PAGE, MetricValues, Positions
+from evalfleet_collector.metric_values import MetricValues, Positions
+from evalfleet_collector.recent import recall
+from evalfleet_collector.scanning import FIGURES_PAGE, example_pages
 from evalfleet_collector.statistics.bootstrap import blocks_for, paired_bootstrap
 from evalfleet_collector.statistics.intervals import Floats
 from evalfleet_collector.statistics.paired import Estimate, differences, paired_mean
@@ -113,6 +115,5 @@ def _block_sums(db: Database, side: Side, blocks: Positions) -> Floats | None:
 
 
 def _id_hashes(db: Database, experiment: Experiment) -> Positions:
-    query = select(examples.c.id).where(examples.c.experiment == experiment.pk).order_by(examples.c.position)
-    with db.reading() as connection:
-        return np.fromiter(map(hash, connection.scalars(query.execution_options(yield_per=PAGE))), np.int64)
+    ids = chain.from_iterable(example_pages(db, experiment, examples.c.id, FIGURES_PAGE))
+    return recall(experiment, "ids", lambda: np.fromiter(map(hash, ids), np.int64))

@@ -7,10 +7,11 @@ from evalfleet_shared.pairwise import TIE
 HEADINGS = ("judged by", ">win rate", ">95% interval", ">wins", ">ties", ">losses", ">errored", ">consistent")
 
 
-def cells(key: str, preference: Preference) -> list[str]:
+def cells(preference: Preference) -> list[str]:
+    """Those under the headings of figures."""
     interval = " to ".join(map(percent, preference.ci95)) if preference.ci95 else "-"
     counts = (f"{count:,}" for count in (preference.wins, preference.ties, preference.losses, preference.errored))
-    return [key, percent(preference.win_rate), interval, *counts, percent(preference.consistency)]
+    return [percent(preference.win_rate), interval, *counts, percent(preference.consistency)]
 
 
 def scope(found: PairwiseSummary) -> str:

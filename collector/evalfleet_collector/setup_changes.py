@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import func, select
 
 from evalfleet_collector.comparison import Part, SetupChange
 from evalfleet_collector.figures import counted
 from evalfleet_collector.pairing import Pairing
+from evalfleet_collector.scanning import DOCUMENTS_PAGE
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import examples, items
@@ -19,9 +22,15 @@ from evalfleet_shared.plan import Plan
 _CHANGES_ANSWERS = {"model", "base_url", "api", "params"}  # of a model's keys
 _CHANGES_NOTHING = ("timeout", "rpm", "max_in_flight", "quota")
 _LONGEST_VALUE = 2000
-_PAGE = 500
 
 _Settings = dict[tuple[Part, str], Any]
+
+
+@dataclass
+class _Asked:
+    query: Any = None
+    contexts: Any = None
+    own_contexts: Any = None
 
 
 def setup_changes(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> list[SetupChange]:
@@ -106,11 +115,14 @@ def _dataset(experiment: Experiment) -> str:
 
 def _edited_ids(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> Iterator[str]:
     """The shared examples that ask or expect something else. Recorded answers are meant to differ."""
-    for start in range(0, len(pairing.base), _PAGE):
-        before = _stored(db, base, pairing.base[start : start + _PAGE].tolist())
-        after = _stored(db, candidate, pairing.candidate[start : start + _PAGE].tolist())
+    asked = TypeAdapter(_Asked).validator.validate_json  # quicker than reading a whole example
+    for start in range(0, len(pairing.base), DOCUMENTS_PAGE):
+        before = _stored(db, base, pairing.base[start : start + DOCUMENTS_PAGE].tolist())
+        after = _stored(db, candidate, pairing.candidate[start : start + DOCUMENTS_PAGE].tolist())
         for old, new in zip(before, after, strict=True):
-            if old != new and _edited(json.loads(old), example := json.loads(new)):
+            if old == new or ((question := asked(new)) == asked(old) and question.query):
+                continue
+            if _edited(json.loads(old), example := json.loads(new)):
                 yield example["id"]
 
 
@@ -123,7 +135,10 @@ def _edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 
 def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
-    wanted = (examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
+    first, last = min(positions), max(positions)
+    together = last - first < 2 * len(positions)
+    wanted = examples.c.position.between(first, last) if together else examples.c.position.in_(positions)
+    query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, wanted)
     with db.reading() as connection:
-        found = dict(connection.execute(select(examples.c.position, examples.c.data).where(*wanted)).all())
+        found = dict(connection.execute(query).all())
     return [found[position] for position in positions]

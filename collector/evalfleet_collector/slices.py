@@ -2,22 +2,22 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 
 from evalfleet_collector.metric_keys import metrics_of
 from evalfleet_collector.metric_summaries import summarize_groups
 from evalfleet_collector.metric_values import Positions, values_of
+from evalfleet_collector.scanning import NO_CELL, cell_in, cells_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import examples
 from evalfleet_collector.summary import Slice, Slices
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.examples import Example
-from evalfleet_shared.plain import as_text, dig, shorten
+from evalfleet_shared.plain import as_text, shorten
 
 _SAMPLE = 300
 _FEW_VALUES, _SHORT_VALUE = 40, 60
@@ -60,43 +60,37 @@ def columns_to_slice(db: Database, experiment: Experiment) -> list[str]:
     ]
 
 
+def no_such_column(db: Database, experiment: Experiment, column: str) -> Refused:
+    known = dict.fromkeys(name for example in _sample(db, experiment) for name in example.columns)
+    return Refused(Problem(f"{experiment.id} has no column {column!r}.", suggest(column, known)))
+
+
 def _largest_groups(db: Database, experiment: Experiment, column: str, limit: int) -> dict[str | None, Positions]:
     """Values are grouped by their hashes, so that a column of long, distinct texts costs no memory."""
     positions, hashes, exists = array("q"), array("q"), False
-    for position, example in _examples(db, experiment):
-        try:
-            cell, exists = _cell(example, column), True
-        except LookupError:
-            cell = None
+    for position, cell in enumerate(cells_of(db, experiment, column)):
+        exists = exists or cell is not NO_CELL
         for value in _values_in(cell):
             positions.append(position)
             hashes.append(hash(value))
     if not exists:
-        known = dict.fromkeys(name for example in _sample(db, experiment) for name in example.columns)
-        raise Refused(Problem(f"{experiment.id} has no column {column!r}.", suggest(column, known)))
+        raise no_such_column(db, experiment, column)
     members, of_members = np.asarray(positions), np.asarray(hashes)
     distinct, firsts, sizes = np.unique(of_members, return_index=True, return_counts=True)
     groups = {}
     for place in np.lexsort((firsts, -sizes))[:limit]:
-        [(_, example)] = _examples(db, experiment, examples.c.position == int(members[firsts[place]]))
-        value = next((value for value in _values_of(example, column) if hash(value) == distinct[place]), None)
+        [data] = _stored(db, experiment, [int(members[firsts[place]])])
+        value = next(value for value in _values_in(cell_in(data, column)) if hash(value) == distinct[place])
         groups[value] = members[of_members == distinct[place]]
     return groups
 
 
-def _cell(example: Example, column: str) -> Any:
-    return dig({"id": example.id, **example.row_values()}, column)
-
-
-def _values_of(example: Example, column: str) -> list[str | None]:
-    try:
-        return _values_in(_cell(example, column))
-    except LookupError:
-        return [None]
-
-
 def _values_in(cell: Any) -> list[str | None]:
-    entries = cell if isinstance(cell, list) and cell else [None if cell == [] else cell]
+    if isinstance(cell, str):
+        return [cell.strip() or None]
+    if cell is NO_CELL or cell == []:
+        return [None]
+    entries = cell if isinstance(cell, list) else [cell]
     whole = (int(entry) if isinstance(entry, float) and entry.is_integer() else entry for entry in entries)
     return list(dict.fromkeys(as_text(entry).strip() or None for entry in whole))
 
@@ -104,11 +98,10 @@ def _values_in(cell: Any) -> list[str | None]:
 def _sample(db: Database, experiment: Experiment) -> list[Example]:
     count = experiment.total // experiment.repetitions
     drawn = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
-    return [example for _, example in _examples(db, experiment, examples.c.position.in_(drawn.tolist()))]
+    return [Example.model_validate_json(data) for data in _stored(db, experiment, drawn.tolist())]
 
 
-def _examples(db: Database, experiment: Experiment, *conditions: ColumnElement[bool]) -> Iterator[tuple[int, Example]]:
-    query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, *conditions)
+def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
+    query = select(examples.c.data).where(examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
     with db.reading() as connection:
-        for position, data in connection.execute(query.order_by(examples.c.position).execution_options(yield_per=200)):
-            yield position, Example.model_validate_json(data)
+        return list(connection.scalars(query.order_by(examples.c.position)))

@@ -22,6 +22,8 @@ def test_errors_that_could_turn_a_rule_leave_it_inconclusive(project):
     for bar in ("pass_rate", "mean"):
         rules = [f"metric: exact_match, {bar}: {value}" for value in (0.7, 0.71, 0.9, 0.91)]
         assert verdicts(project, *rules) == ["pass", "inconclusive", "inconclusive", "fail"]
+    run_matches(project, "++?", max_errors=1)
+    assert verdicts(project, "metric: exact_match, min: 0", "metric: exact_match, min: 1") == ["pass", "inconclusive"]
 
 
 def test_a_certain_failure_exits_1_whatever_the_errors_but_a_pass_needs_few(project):
@@ -36,7 +38,7 @@ def test_where_lower_is_better_bars_are_ceilings_and_errors_span_the_observed_ra
     run_scores(project, scores, options={"higher_is_better": False}, max_errors=1)
     means = [f"metric: cost, mean: {bar}" for bar in (3.4, 3.5, 4.5)]
     assert verdicts(project, *means) == ["fail", "inconclusive", "pass"]
-    assert verdicts(project, "metric: cost, min: 5", "metric: cost, min: 6") == ["fail", "inconclusive"]
+    assert verdicts(project, "metric: cost, min: 5", "metric: cost, min: 6") == ["fail", "pass"]
 
 
 def test_a_mean_that_meets_its_bar_exactly_passes(project):

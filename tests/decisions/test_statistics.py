@@ -111,4 +111,8 @@ def test_rounding_never_hides_a_failure():
     assert figures.percent(0.99999) == ">99.9%"
     assert figures.percent(0.00001) == "<0.1%"
     assert figures.beside(0.89996, 0.9) == "0.89996"
-    assert figures.figure(0.00002) == "2.00e-05"
+    assert figures.figure(0.00002) == "0.000020"
+    assert [figures.p_value(p) for p in (0.0497, 0.049996, 0.05)] == ["0.0497", "0.0499", "0.050"]
+    assert figures.interval((0, 0.000768)) == "[0.00000, 0.00077]"
+    assert figures.interval((0.99996, 1), 1) == "[0.99996, 1.00000]"
+    assert figures.interval((0.0002, 0.05), 0.8) == "[0.0002, 0.0500]"

@@ -8,7 +8,7 @@ import pytest
 
 from decisions.recorded import matches, run_matches, run_scores
 from evalfleet.cli import terminal
-from evalfleet_collector import summarizing
+from evalfleet_collector import scanning, summarizing
 from evalfleet_collector.statistics.intervals import wilson
 from support.provider import completion
 
@@ -67,9 +67,11 @@ def test_a_summary_tells_of_repetitions_models_odd_answers_and_spend_within_80_c
     assert (row[1], *row[4:]) == ("0.500", "6/6", "50.0%", "66.7%", "33.3%")
     for words in ("nrefs:1|", "2 truncated", "answered by scripted", "cost $0.12", "cost unknown", "p95"):
         assert words in shown
+    assert " \n" not in shown
 
 
-def test_slices_take_any_column_with_lists_gaps_and_markup(project, any_store):
+def test_slices_take_any_column_with_lists_gaps_and_markup(project, any_store, monkeypatch):
+    monkeypatch.setattr(scanning, "DOCUMENTS_PAGE", 4)
     tags = [["a", "b"], ["a"], "[red]\x1b", None, "", ["a"]]
     project.run(matches("+-++-+", tags=tags), evaluators=["exact_match", "chrf"], repetitions=2)
     slices = project.cli("show", "trial", "--by", "tags", "--json").json["by"]["slices"]
@@ -79,6 +81,20 @@ def test_slices_take_any_column_with_lists_gaps_and_markup(project, any_store):
     assert "[red]\\x1b" in project.cli("show", "trial", "--by", "tags").stdout
     refused = project.cli("show", "trial", "--by", "tag")
     assert (refused.code, "Did you mean 'tags'?" in refused.stderr) == (2, True)
+
+
+def test_values_that_were_read_are_not_reused_once_errors_are_retried(project):
+    project.write("once.py", "import os\ndef ready(inputs):\n    return os.path.getsize('flag') > 0")
+    project.run(matches("+"), evaluators=[{"function": "once:ready"}])
+
+    def scored():
+        [part] = project.cli("show", "trial", "--by", "id", "--json").json["by"]["slices"]
+        return part["metrics"]["ready"]["scored"]
+
+    assert scored() == 0
+    project.write("flag", "up")
+    project.cli("resume", "trial", "--retry-errors")
+    assert scored() == 1
 
 
 def test_showing_a_complete_experiment_reads_no_scores(project, monkeypatch):

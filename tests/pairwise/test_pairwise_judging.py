@@ -52,6 +52,7 @@ def test_both_orders_decide_each_pair_and_errors_are_counted_apart(project, prov
         ["lean 2", "lean 1"],
     ]
     assert project.cli("show", found["id"], "--json").json["pairwise"] == found
+    assert (project.cli("pin", found["id"]).code, project.stored(found["id"]).pinned) == (2, False)
     rows = project.export(found["id"])
     assert (rows[7]["outputs"], rows[7]["metadata"]["id"]) == ({"base": "lean 1", "candidate": "lean 2"}, "q7")
     assert "_pair" not in rows[7]["metadata"]

@@ -113,7 +113,7 @@ def _passing(metric: MetricSummary) -> str:
 
 def _pairwise(found: PairwiseSummary) -> Iterator[Section]:
     head = f"### Pairwise judging\n\n{prose(pairwise_words.scope(found))}\n\n{table_head(*pairwise_words.HEADINGS)}"
-    rows = [row(code(key), *pairwise_words.cells(key, each)[1:]) for key, each in found.preferences.items()]
+    rows = [row(code(key), *pairwise_words.cells(each)) for key, each in found.preferences.items()]
     yield Section(head, rows, "judges")
     notes = [
         f"- {code(key)}: {prose(pairwise_words.conclusion(found, each))} {pairwise_words.consistency(each)}".rstrip()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from evalfleet_collector.comparison import Comparison, Difference, Regression
-from evalfleet_collector.figures import MISSING, counted, figure, interval, p_value, signed
+from evalfleet_collector.figures import MISSING, change, counted, figure
 from evalfleet_collector.reports.markdown_text import Section, code, prose, row, table_head
 
 MOST_REGRESSIONS = 10
@@ -30,10 +30,7 @@ def change_sections(comparison: Comparison, title: str) -> Iterator[Section]:
 
 
 def _figures(difference: Difference) -> list[str]:
-    like = difference.base or difference.candidate
-    sides = (figure(difference.base, like), figure(difference.candidate, like))
-    change = (signed(difference.delta, like), interval(difference.ci95, like), p_value(difference.p_value))
-    return [*sides, *change, _CHANGES[difference.change]]
+    return [*change(difference), _CHANGES[difference.change]]
 
 
 def _cautions(comparison: Comparison) -> Iterator[str]:
@@ -47,9 +44,9 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
     for key, metric in comparison.metrics.items():
         if metric.unpaired:
             yield f"{code(key)} leaves out {counted(metric.unpaired, 'example')} not scored in both."
-    for change in comparison.differences:
-        sides = " → ".join("none" if side is None else code(side) for side in (change.base, change.candidate))
-        yield f"Changed: {code(change.what)}" + f", {sides}" * bool(change.base or change.candidate)
+    for setting in comparison.differences:
+        sides = " → ".join("none" if side is None else code(side) for side in (setting.base, setting.candidate))
+        yield f"Changed: {code(setting.what)}" + f", {sides}" * bool(setting.base or setting.candidate)
 
 
 def _regressions(comparison: Comparison) -> Section:

@@ -30,10 +30,6 @@ def score(value: object) -> str:
     return figures.MISSING if value is None else as_text(value)
 
 
-def seconds(value: float) -> str:
-    return f"{value * 1000:.0f} ms" if value < 1 else f"{value:,.1f} s"
-
-
 def moment(value: datetime | float) -> str:
     return f"{value if isinstance(value, datetime) else datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M} UTC"
 
@@ -61,5 +57,5 @@ def differences(text: str, other: str | None) -> list[tuple[str, bool]]:
 
 FILTERS = {
     function.__name__: function
-    for function in (number, count, figures.money, score, seconds, moment, readable, clipped, differences)
+    for function in (number, count, figures.money, score, figures.seconds, moment, readable, clipped, differences)
 } | {"percent": figures.percent, "p_value": figures.p_value, "interval": figures.interval}

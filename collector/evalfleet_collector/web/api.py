@@ -56,7 +56,7 @@ def list_rows(read: Read, experiment: Found, wanted: Filter, limit: Limit = 50, 
 @router.get("/compare")
 def get_comparison(read: Read, base: str, candidate: str) -> Comparison:
     """One of the comparisons that `compare --json` prints."""
-    return read.comparison(read.experiment(base), read.experiment(candidate))
+    return read.comparison(read.experiment(base), read.experiment(candidate))[0]
 
 
 @router.get("/trends")

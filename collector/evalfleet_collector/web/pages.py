@@ -69,13 +69,13 @@ def comparison(
     if not (base and candidate):
         raise Refused(Problem("A comparison takes two experiments.", "Tick exactly two in the list."))
     before, after = read.experiment(base), read.experiment(candidate)
-    changes = read.changes(before, after)
+    found, changes = read.comparison(before, after)
     places = changes.matching(outcome or None, metric or None)
     return render(
         "compare",
         base=before,
         candidate=after,
-        comparison=read.comparison(before, after),
+        comparison=found,
         pairs=pairs_of(read.db, changes, places[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], metric or None),
         outcome=outcome,
         metric=metric,

@@ -64,11 +64,11 @@ class Reader:
     def slices(self, experiment: Experiment, column: str) -> Slices:
         return self._kept(("slices", column), [experiment], lambda: slices_of(self.db, experiment, column))
 
-    def comparison(self, base: Experiment, candidate: Experiment) -> Comparison:
-        return self._kept("comparison", [base, candidate], lambda: compare(self.db, base, [candidate]).comparisons[0])
+    def comparison(self, base: Experiment, candidate: Experiment) -> tuple[Comparison, Changes]:
+        def work() -> tuple[Comparison, Changes]:
+            return compare(self.db, base, [candidate]).comparisons[0], changes_between(self.db, base, candidate)
 
-    def changes(self, base: Experiment, candidate: Experiment) -> Changes:
-        return self._kept("changes", [base, candidate], lambda: changes_between(self.db, base, candidate))
+        return self._kept("comparison", [base, candidate], work)
 
     def rows(self, experiment: Experiment, wanted: RowFilter, limit: int, offset: int) -> tuple[int, list[ItemRow]]:
         """How many match, and one page of them."""

@@ -1,11 +1,10 @@
 """A calibration in the terminal."""
 
-from rich.console import Console, NewLine
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from evalfleet.cli.terminal import console, table, text
+from evalfleet.cli.layout import labelled, one_line, show
+from evalfleet.cli.terminal import table, text
 from evalfleet_collector.calibration import Calibration, Confusion
 from evalfleet_collector.figures import percent
 from evalfleet_shared.plain import as_text, shorten
@@ -15,21 +14,21 @@ _SHOWN_DISAGREEMENTS = 5
 
 
 def print_calibration(found: Calibration) -> None:
-    out, items = console(), found.items
-    out.print(Text.assemble(text(found.id, "bold"), text(f"  {found.metric} against the labels in {found.labels}")))
+    items = found.items
+    show(Text.assemble(text(found.id, "bold"), text(f"  {found.metric} against the labels in {found.labels}")))
     apart = {"errored": items.errored, "unlabelled": items.unlabelled, "not scored": items.unscored}
     left_out = ", ".join(f"{count:,} {why}" for why, count in apart.items() if count)
     counts = f"{items.compared:,}/{items.total:,} items compared"
-    out.print(text(f"{counts}; left out: {left_out}", "yellow") if left_out else counts)
+    show(text(f"{counts}; left out: {left_out}", "yellow") if left_out else counts)
     if found.positive:
         bar = "" if found.threshold is None else f" ({_bar(found, found.threshold)})"
-        out.print(text(f"Should pass{bar}: {_listed(found.positive)}. Should fail: {_listed(found.negative)}."))
-    out.print(NewLine(), _figures(found))
+        show(text(f"Should pass{bar}: {_listed(found.positive)}. Should fail: {_listed(found.negative)}."))
+    show("", _figures(found))
     if found.confusion:
-        out.print(NewLine(), _confusion(found.confusion))
+        show("", _confusion(found.confusion))
     if advice := _advice(found):
-        out.print(NewLine(), text(advice))
-    _print_disagreements(out, found)
+        show("", text(advice))
+    _print_disagreements(found)
 
 
 def _figures(found: Calibration) -> Table:
@@ -84,22 +83,20 @@ def _advice(found: Calibration) -> str:
     )
 
 
-def _print_disagreements(out: Console, found: Calibration) -> None:
+def _print_disagreements(found: Calibration) -> None:
     if found.disagreements:
-        out.print(NewLine(), text("Where they differ most", "bold"))
+        show("", text("Where they differ most", "bold"))
     for row in found.disagreements[:_SHOWN_DISAGREEMENTS]:
         verdict = f"{row.value:.4g}" if isinstance(row.value, float) else as_text(row.value)
         if row.verdict and row.verdict.casefold() != verdict.casefold():
             verdict = row.verdict if row.base_response is not None else f"{row.verdict} ({verdict})"
-        out.print(Text.assemble(text(row.example_id, "cyan"), text(f"  people: {row.label}  judge: {verdict}")))
-        grid = Table.grid(padding=(0, 2))
-        grid.add_column(style="dim")
-        grid.add_column(overflow="fold")
+        show(Text.assemble(text(row.example_id, "cyan"), text(f"  people: {row.label}  judge: {verdict}")))
+        grid = labelled()
         answers = {"base": row.base_response, "answer" if row.base_response is None else "candidate": row.response}
         for name, said in {"query": row.query, **answers, "reason": row.reason}.items():
             if said:
-                grid.add_row(name, text(shorten(" ".join(said.split()), 200)))
-        out.print(Padding(grid, (0, 0, 0, 2), expand=False))
+                grid.add_row(f"  {name}", text(one_line(said)))
+        show(grid)
 
 
 def _bar(found: Calibration, threshold: float) -> str:

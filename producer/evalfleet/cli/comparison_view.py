@@ -5,11 +5,12 @@ from itertools import islice
 from rich.table import Table
 from rich.text import Text
 
-from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_name, one_line, tight_table
+from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_name, one_line, show, tight_table
 from evalfleet.cli.pairwise_view import print_pairwise
-from evalfleet.cli.terminal import console, text
+from evalfleet.cli.terminal import text
+from evalfleet_collector import figures
 from evalfleet_collector.comparison import Comparison, Difference, OneSided, Regression, SetupChange
-from evalfleet_collector.figures import counted, figure, interval, p_value, signed
+from evalfleet_collector.figures import counted, figure
 
 _STYLES = {"better": "green", "worse": "red", "unclear": ""}
 _SHOWN_CHANGES, _SHOWN_VALUE, _SHOWN_TEXT = 12, 64, 136
@@ -17,8 +18,7 @@ _SHOWN_CHANGES, _SHOWN_VALUE, _SHOWN_TEXT = 12, 64, 136
 
 def print_comparison(comparison: Comparison, regressions: int = 3) -> None:
     """With the `regressions` worst examples of each metric, up to twice as many in all."""
-    out = console()
-    out.print(
+    show(
         Text.assemble(
             text(comparison.candidate, "bold"),
             " against ",
@@ -27,37 +27,27 @@ def print_comparison(comparison: Comparison, regressions: int = 3) -> None:
         )
     )
     for note in comparison.notes:
-        out.print(text(note, "yellow"))
+        show(text(note, "yellow"))
     if comparison.metrics:
-        out.print()
-        out.print(_differences(comparison))
-        out.print(_legend(comparison), style="dim")
-        out.print()
-        out.print(_counts(comparison))
+        show("", _differences(comparison))
+        show(text(_legend(comparison), "dim"))
+        show("", _counts(comparison))
     if (setup := _setup(comparison)).row_count:
-        out.print()
-        out.print(setup)
+        show("", setup)
     _print_regressions(comparison, regressions)
     if comparison.pairwise:
-        out.print()
+        show()
         print_pairwise(comparison.pairwise)
     if conclusion := _conclusion(comparison):
-        out.print()
-        out.print(conclusion)
+        show("", conclusion)
 
 
 def _differences(comparison: Comparison) -> Table:
     table = tight_table("metric", ">base", ">candidate", ">delta", ">95% interval", ">p")
 
     def add(name: Text, found: Difference) -> None:
-        level = max(abs(found.base or 0), abs(found.candidate or 0)) or None
-        reach = max(map(abs, found.ci95 or [0]))
-        like = level if level and reach >= level / 100 else reach or None
-        change = (signed(found.delta, like), interval(found.ci95, like), p_value(found.p_value))
-        style = _STYLES[found.change]
-        table.add_row(
-            name, figure(found.base, level), figure(found.candidate, level), *(Text(c, style) for c in change)
-        )
+        base, candidate, *rest = figures.change(found)
+        table.add_row(name, base, candidate, *(Text(cell, _STYLES[found.change]) for cell in rest))
 
     for key, metric in comparison.metrics.items():
         add(metric_name(key + " (passed)" * (metric.measure == "pass_rate"), metric.higher_is_better), metric)
@@ -127,7 +117,6 @@ def _print_regressions(comparison: Comparison, count: int) -> None:
     for key, metric in sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse"):
         for regression in metric.regressions[:count]:
             by_example.setdefault(regression.example_id, {})[key] = regression
-    out = console()
     for place, (example_id, found) in enumerate(islice(by_example.items(), 2 * count)):
         first, grid = next(iter(found.values())), labelled()
         scores = ", ".join(f"{key} {figure(each.base)} → {figure(each.candidate)}" for key, each in found.items())
@@ -137,9 +126,9 @@ def _print_regressions(comparison: Comparison, count: int) -> None:
         add_lines(grid, "  base", [before or "(empty)"])
         add_lines(grid, "  candidate", [after or "(empty)"])
         add_lines(grid, "  reason", [one_line(reason, _SHOWN_TEXT)] * bool(reason))
-        out.print("" if place else Text("\nWorst regressions", "bold"))
-        out.print(Text.assemble(text(one_line(example_id, 40)), "  ", text(scores, "red")))
-        out.print(grid)
+        show("" if place else Text("\nWorst regressions", "bold"))
+        show(Text.assemble(text(one_line(example_id, 40)), "  ", text(scores, "red")))
+        show(grid)
 
 
 def _conclusion(comparison: Comparison) -> Text:

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
-from evalfleet.cli.layout import labelled, one_line
-from evalfleet.cli.terminal import console, text
+from evalfleet.cli.layout import labelled, one_line, show
+from evalfleet.cli.terminal import text
 from evalfleet_collector.summary import GateResult
 
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": "dim"}
@@ -11,16 +11,16 @@ _SHOWN_OFFENDERS = 3
 
 
 def print_gate(gate: GateResult) -> None:
-    out, rules = console(), labelled()
+    rules = labelled()
     for rule in gate.rules:
         rules.add_row(text(rule.verdict, f"not dim {_STYLES[rule.verdict]}"), text(rule.title, "bold"))
         rules.add_row("", text(rule.message))
         for offender in rule.offenders[:_SHOWN_OFFENDERS]:
             rules.add_row("", text(one_line(f"- {offender}", 130), "dim"))
     if gate.rules:
-        out.print(rules)
-        out.print()
+        show(rules)
+        show()
     against = text(f"  (baseline: {gate.baseline})" if gate.baseline else "", "dim")
-    out.print(Text.assemble("Gate: ", (gate.verdict, f"bold {_STYLES[gate.verdict]}"), against))
+    show(Text.assemble("Gate: ", (gate.verdict, f"bold {_STYLES[gate.verdict]}"), against))
     if gate.reason:
-        out.print(text(gate.reason))
+        show(text(gate.reason))

@@ -1,12 +1,23 @@
 """The parts that the summary, gate and comparison views share. They are laid out for 80 columns."""
 
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from evalfleet.cli.terminal import table, text
+from evalfleet.cli.terminal import console, table, text
 from evalfleet_shared.plain import shorten
 
 LOWER_IS_BETTER = "↓ lower is better"
+
+
+def show(*parts: RenderableType) -> None:
+    """Each on its own lines, without the spaces that Rich pads them with. Nothing gives a blank line."""
+    out = console()
+    for part in parts or [""]:
+        for segments in out.render_lines(part, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            out.print(line, soft_wrap=True)
 
 
 def tight_table(*headings: str) -> Table:

@@ -1,6 +1,7 @@
 """Pairwise judgements in the terminal."""
 
-from evalfleet.cli.terminal import console, table, text
+from evalfleet.cli.layout import show, tight_table
+from evalfleet.cli.terminal import text
 from evalfleet_collector.pairwise_summary import PairwiseSummary
 from evalfleet_collector.pairwise_words import HEADINGS, cells, conclusion, consistency, scope
 
@@ -10,13 +11,15 @@ _STYLES = {"candidate": "bold green", "base": "bold red", None: "bold"}
 def print_pairwise(found: PairwiseSummary | None) -> None:
     if found is None:
         return
-    out, figures = console(), table(*HEADINGS)
-    out.print(text(scope(found)))
+    show(text(scope(found)))
     for key, preference in found.preferences.items():
-        figures.add_row(*map(text, cells(key, preference)))
-    out.print(figures)
-    for key, preference in found.preferences.items():
-        prefix = f"{key}: " * (len(found.preferences) > 1)
-        out.print(text(prefix + conclusion(found, preference), _STYLES[preference.preferred]))
+        figures = tight_table(*HEADINGS[1:])  # a key can hold an id, so it gets a line of its own
+        figures.add_row(*cells(preference))
+        show(
+            "",
+            text(f"{HEADINGS[0]} {key}"),
+            figures,
+            text(conclusion(found, preference), _STYLES[preference.preferred]),
+        )
         if note := consistency(preference):
-            out.print(text(note, "dim"))
+            show(text(note, "dim"))

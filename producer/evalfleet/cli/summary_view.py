@@ -4,10 +4,10 @@ from rich.table import Table
 from rich.text import Text
 
 from evalfleet.cli.gate_view import print_gate
-from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_name, one_line, tight_table
+from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_name, one_line, show, tight_table
 from evalfleet.cli.pairwise_view import print_pairwise
-from evalfleet.cli.terminal import console, text
-from evalfleet_collector.figures import counted, figure, interval, money, percent
+from evalfleet.cli.terminal import text
+from evalfleet_collector.figures import counted, figure, interval, money, percent, seconds
 from evalfleet_collector.summary import Latency, MetricSummary, RoleUsage, Slices, Summary, SummaryMetric
 from evalfleet_shared.plain import as_text
 
@@ -15,26 +15,24 @@ _SHOWN_ERRORS, _SHOWN_NAMES = 5, 6
 
 
 def print_summary(summary: Summary, slices: Slices | None = None) -> None:
-    out = console()
-    out.print(_heading(summary))
+    show(_heading(summary))
     if summary.reason:
-        out.print(text(summary.reason, "yellow"))
+        show(text(summary.reason, "yellow"))
     if summary.pairwise:
-        out.print()
+        show()
         print_pairwise(summary.pairwise)
     elif summary.metrics:
-        out.print()
+        show()
         rows = [(metric_name(key, m.higher_is_better), m, summary.items.total) for key, m in summary.metrics.items()]
-        out.print(_metrics_table("metric", rows, summary.repetitions))
+        show(_metrics_table("metric", rows, summary.repetitions))
         if legend := _legend(summary):
-            out.print(legend, style="dim")
+            show(text(legend, "dim"))
     if (details := _details(summary)).row_count:
-        out.print()
-        out.print(details)
+        show("", details)
     if slices:
         _print_slices(summary, slices)
     if summary.gate:
-        out.print()
+        show()
         print_gate(summary.gate)
 
 
@@ -57,7 +55,7 @@ def _metrics_table(
     """Each row is a name, its figures and its number of items. A column with nothing in it is left out."""
     columns = {
         "mean": [figure(metric.mean) for _, metric, _ in rows],
-        "95% interval": [interval(metric.ci95, metric.mean or None) for _, metric, _ in rows],
+        "95% interval": [interval(metric.ci95, metric.mean) for _, metric, _ in rows],
         "scored": [f"{metric.scored:,}/{total:,}" for _, metric, total in rows],
     }
     if any(metric.pass_rate is not None for _, metric, _ in rows):
@@ -120,10 +118,7 @@ def _overall(found: SummaryMetric) -> str:
 
 
 def _latency(latency: Latency) -> str:
-    def shown(seconds: float) -> str:
-        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
-
-    return ", ".join(f"{name} {shown(seconds)}" for name, seconds in latency.model_dump(exclude={"p90"}).items())
+    return ", ".join(f"{name} {seconds(taken)}" for name, taken in latency.model_dump(exclude={"p90"}).items())
 
 
 def _spend(usage: RoleUsage) -> list[str]:
@@ -135,13 +130,11 @@ def _spend(usage: RoleUsage) -> list[str]:
 
 
 def _print_slices(summary: Summary, slices: Slices) -> None:
-    out = console()
     names = [text("(none)", "dim") if part.value is None else text(one_line(part.value, 60)) for part in slices.slices]
     for key, whole in summary.metrics.items():
         parts = [(name, part.metrics.get(key), part.items) for name, part in zip(names, slices.slices, strict=True)]
         rows = [(name, metric, items) for name, metric, items in parts if metric]
-        out.print()
-        out.print(Text.assemble(metric_name(key, whole.higher_is_better), " by ", text(slices.column), style="bold"))
+        show("", Text.assemble(metric_name(key, whole.higher_is_better), " by ", text(slices.column), style="bold"))
         if whole.kind == "label":
             table = tight_table("", ">scored", ">passed", "labels")
             for name, metric, items in rows:
@@ -149,9 +142,9 @@ def _print_slices(summary: Summary, slices: Slices) -> None:
                 table.add_row(name, f"{metric.scored:,}/{items:,}", percent(metric.pass_rate), labels)
         else:
             table = _metrics_table("", rows, summary.repetitions, with_corpus=whole.corpus is not None)
-        out.print(table)
+        show(table)
     if slices.left_out:
         left_out = (
             f"Only the {len(names)} largest slices are shown, which leaves out {counted(slices.left_out, 'example')}."
         )
-        out.print(left_out, style="dim")
+        show(text(left_out, "dim"))

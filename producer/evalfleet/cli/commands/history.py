@@ -19,7 +19,7 @@ def list_experiments(
     as_json: options.Json = False,
 ) -> None:
     """List experiments, newest first."""
-    from evalfleet.cli import terminal
+    from evalfleet.cli import layout, terminal
     from evalfleet_collector.listing import list_entries
 
     with open_store(db) as store:
@@ -38,7 +38,7 @@ def list_experiments(
             f"{entry.items.errored:,}",
             entry.verdict or "",
         )
-    return terminal.console().print(table)
+    return layout.show(table)
 
 
 @commands.command()
