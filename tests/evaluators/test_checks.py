@@ -131,3 +131,17 @@ def test_an_image_is_found_in_any_message(score):
     picture = {"role": "assistant", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
     assert score("has_image", Answer(messages=[picture])).value
     assert not score("has_image", "an image").value
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        (r"\boxed{1{,}200}", "1200", "200"),
+        (r"$-\dfrac{1}{2}$", "-0.5", "2"),
+        (r"-\$5", "-5", "5"),
+        ("It is \N{EN DASH}5", "-5", "5"),
+        ("pages 3\N{EN DASH}5", "5", "-5"),
+    ],
+)
+def test_numbers_are_read_as_models_typeset_them(score, answer, right, wrong):
+    assert [score("numeric_match", answer, reference=each).value for each in (right, wrong)] == [True, False]

@@ -12,7 +12,7 @@ from evalfleet_worker.evaluators.checks.base import Check
 
 _NUMBER = re.compile(
     r"""
-    (?: (?<![0-9A-Za-z)]) (?P<minus>[-−]) [$€£¥]? )?    # in 10-5, the hyphen is not a sign
+    (?: (?<![0-9A-Za-z)]) (?P<minus>[-−–]) (?:\\?[$€£¥])? )?    # in 10-5, the hyphen is not a sign
     (?P<digits>
         (?: (?: \d{1,3} (?:,\d{3}){1,100} (?!\d) | \d+ ) (?:\.\d+)? | (?<![\w.]) \.\d+ )
         (?: [eE][-+]?\d{1,3} (?!\d) )?
@@ -21,11 +21,12 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
+_LATEX_FRACTION = re.compile(r"(?<!\d)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 
 
 def numbers_in(text: str) -> list[Decimal]:
     """Decimals, so that 0.1 and long integers compare exactly."""
-    numbers = []
+    numbers, text = [], _LATEX_FRACTION.sub(r"\1/\2", text.replace("{,}", ","))
     for found in _NUMBER.finditer(text):
         number = Decimal(("-" if found["minus"] else "") + found["digits"].replace(",", ""))
         numbers.append(number / Decimal(found["divisor"]) if found["divisor"] else number)
