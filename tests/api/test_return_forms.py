@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from evalfleet import EvaluationResult, EvaluationResults
+from evalfleet_shared.secrets import remember
 from evalfleet_worker.evaluators.function import ARGUMENTS
 from evalfleet_worker.evaluators.function_arguments import argument_plan
 from evalfleet_worker.evaluators.function_returns import measurements_in
@@ -128,6 +129,12 @@ def test_parameters_are_filled_by_name_or_as_a_pair(function, given):
 def test_a_function_that_cannot_be_called_is_named(function, cause):
     with pytest.raises(ValueError, match=cause):
         argument_plan(function, ARGUMENTS)
+
+
+def test_a_known_key_reaches_no_part_of_a_result():
+    remember(secret := "sk-only-in-this-test")
+    [found] = measurements_in({"value": secret, "comment": secret, "metadata": {"sent": [secret]}}, "own")
+    assert (found.value, found.reason, found.metadata) == ("***", "***", {"sent": ["***"]})
 
 
 def test_the_source_tells_the_signature_without_being_run(tmp_path):

@@ -14,6 +14,7 @@ from evalfleet_shared.errors import suggest
 from evalfleet_shared.metrics import Measurement, Value
 from evalfleet_shared.plain import MAX_ANSWER_BYTES, as_text, plain, shorten
 from evalfleet_shared.secrets import without_secrets
+from evalfleet_worker.targets.storable import with_texts
 
 MAX_KEY_LENGTH = 200
 MOST_METRICS = 200
@@ -110,7 +111,7 @@ def _metadata(fields: dict[str, Any]) -> dict[str, Any]:
     kept = {name: fields[name] for name in KEPT_IN_METADATA if fields.get(name) is not None}
     if fields.get("value") is not None and (fields.get("score") is not None or isinstance(fields["value"], Mapping)):
         kept["value"] = fields["value"]
-    metadata: dict[str, Any] = plain({**own, **kept})
+    metadata: dict[str, Any] = with_texts(plain({**own, **kept}), without_secrets)
     if metadata and len(as_text(metadata)) > MAX_ANSWER_BYTES:
         raise ValueError(f"returned metadata of more than {MAX_ANSWER_BYTES >> 20} MiB")
     return metadata
