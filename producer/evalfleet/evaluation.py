@@ -13,16 +13,12 @@ __all__ = [
     "LangChainStringEvaluator",
     "RunEvaluator",
     "aevaluate",
-    "aevaluate_existing",
     "evaluate",
     "evaluate_comparative",
-    "evaluate_existing",
     "run_evaluator",
 ]
 
 T = TypeVar("T")
-
-evaluate_existing, aevaluate_existing = evaluate, aevaluate
 
 
 def run_evaluator(function: T) -> T:

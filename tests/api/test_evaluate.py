@@ -1,6 +1,7 @@
 """`evaluate`, as its callers meet it."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -157,6 +158,7 @@ def test_prepare_data_and_langchains_names_pick_what_is_scored(provider):
     results = evaluate(
         lambda inputs: {"city": "PARIS", "answer": ""},
         data=[{"inputs": {"country": "France"}, "outputs": {"city": "Paris", "river": "Seine"}}],
+        query=lambda item: "the query that `input` replaces",
         evaluators=[
             LangChainStringEvaluator("exact_match", config={"ignore_case": True}, prepare_data=pick),
             LangChainStringEvaluator("string_distance", config={"distance": "levenshtein"}, prepare_data=pick),
@@ -175,6 +177,15 @@ def test_prepare_data_and_langchains_names_pick_what_is_scored(provider):
     assert [error.cause for error in results.summary.errors] == ["prepare_data gave no 'reference'"]
 
 
+def test_several_outputs_are_not_scored_against_a_text_until_the_answer_is_named():
+    outputs = {"text": "Lyon", "passages": ["Paris is the capital."]}
+    data = [{"query": "The capital?", "reference": text} for text in ("Paris", json.dumps(outputs))]
+    text, whole = map(by_key, evaluate(lambda _: outputs, data, ["contains", "json_schema"]))
+    assert (text["contains"].score, text["json_schema"].score, whole["contains"].score) == (None, True, True)
+    assert "(text, passages); name the answer with `response`" in text["contains"].comment
+    assert evaluate(lambda _: outputs, data, ["contains"], response="text").summary.metrics["contains"].mean == 0
+
+
 def test_raise_for_status_names_the_first_offenders():
     frame = pandas.DataFrame({"id": list("abcdefg"), "said": list("xxxxxxy"), "reference": ["y"] * 7})
     scored = {"data": frame, "evaluators": ["exact_match"]}
@@ -183,6 +194,8 @@ def test_raise_for_status_names_the_first_offenders():
             evaluate({"column": "said"}, **scored, gate=gate).raise_for_status()
         assert "It differs from the reference" in str(raised.value)
     evaluate({"column": "said"}, **scored, gate=[{"metric": "exact_match", "pass_rate": 0.1}]).raise_for_status()
+    with pytest.raises(GateNotPassed, match=r"q0 \(repetition 1\)"):
+        evaluate(double, sums(1), lambda run: False, num_repetitions=2).raise_for_status()
     with pytest.raises(AssertionError, match="None of its metrics can pass"):
         evaluate(double, sums(1), lambda run: 0).raise_for_status()
 
@@ -211,6 +224,11 @@ def test_a_mistake_is_refused_before_the_target_is_called(arguments, message):
     with pytest.raises(Refused, match=message):
         evaluate(calls.append, **{"data": sums(1), **arguments})
     assert not calls
+
+
+def test_aevaluate_sends_a_pair_of_experiments_to_evaluate():
+    with pytest.raises(Refused, match="Give the pair to evaluate"):
+        asyncio.run(aevaluate(("one", "other")))
 
 
 def test_a_misspelt_built_in_or_option_is_caught_where_it_is_written():

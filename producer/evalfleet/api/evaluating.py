@@ -7,7 +7,7 @@ from typing import Any, Unpack, cast
 from evalfleet.api.launching import launch
 from evalfleet.api.request import Options
 from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
-from evalfleet_shared.errors import Refused
+from evalfleet_shared.errors import Problem, Refused
 
 
 def evaluate(
@@ -42,6 +42,8 @@ async def aevaluate(
     **options: Unpack[Options],
 ) -> AsyncExperimentResults:
     """As `evaluate`, with async functions run on the caller's loop. `data` may be an async iterable."""
+    if isinstance(target, tuple | list):
+        raise Refused(Problem("aevaluate() does not compare experiments.", "Give the pair to evaluate()."))
     loop = asyncio.get_running_loop()
     rows = _from_thread(data, loop) if isinstance(data, AsyncIterable) else data
     launching = asyncio.ensure_future(

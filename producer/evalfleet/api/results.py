@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
 from evalfleet.api.job import Job
-from evalfleet.api.request import id_of
 from evalfleet.api.result_rows import ResultRow, flat, result_row
 from evalfleet.api.shortcomings import shortcomings
 from evalfleet_collector.store import experiments, rows
@@ -17,8 +16,6 @@ from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 
 if TYPE_CHECKING:
     import pandas
-
-__all__ = ["AsyncExperimentResults", "ExperimentResults", "GateNotPassed", "id_of"]
 
 _PAGE = 200
 _POLL_SECONDS = 0.1

@@ -47,7 +47,8 @@ def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> lis
     lines = [f"{count:,}/{summary.items.total:,} items failed or errored. The first:"]
     for row in rows.rows_of(db, experiment, numbers):
         faults = "; ".join(_fault(each) for each in row.metrics.values() if each.outcome in ("failed", "errored"))
-        lines.append(f"  {row.example.id} {shorten(row.example.query_text, 60)!r}: {faults}")
+        which = f" (repetition {row.repetition})" if experiment.repetitions > 1 else ""
+        lines.append(f"  {row.example.id}{which} {shorten(row.example.query_text, 60)!r}: {faults}")
     return lines
 
 

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from evalfleet_shared.conversation import tool_calls_in
 from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
-from evalfleet_shared.plain import digest, shorten
+from evalfleet_shared.plain import as_text, digest, shorten
 from evalfleet_shared.plan import Plan, Step
 from evalfleet_shared.spec import ExperimentSpec, Section, Source
 from evalfleet_worker.calling.faults import Fault
@@ -129,6 +129,8 @@ class Evaluator(Section):
         return found
 
     async def _measure_or_worst(self, case: Case, services: Services) -> list[Measurement]:
+        if "reference" in self.needs():
+            _check_answer_is_named(case)
         if not self.scores_blank_answers and self.is_blank(case):
             infos = self.metrics()
             if all(info.worst is not None for info in infos):
@@ -136,3 +138,13 @@ class Evaluator(Section):
                 note = [Diagnostic(severity="warning", message=reason)]
                 return [Measurement(key=info.key, value=info.worst, reason=reason, diagnostics=note) for info in infos]
         return await self.measure(case, services)
+
+
+def _check_answer_is_named(case: Case) -> None:
+    """All the outputs as JSON never equal a reference that is text, and may hold it outside the answer."""
+    outputs = case.answer.outputs
+    is_all_outputs = len(outputs) > 1 and case.response.startswith("{") and case.response == as_text(outputs)
+    if is_all_outputs and not any(text.lstrip().startswith("{") for text in case.contexts.reference or ()):
+        raise Fault(
+            f"the target gives several outputs ({shorten(', '.join(outputs))}); name the answer with `response`"
+        )

@@ -85,9 +85,11 @@ class PrepareData(Evaluator):
             contexts = Contexts.of(contexts.plain() | {"reference": picked["reference"]})
         if "reference" in self._inner.needs() and not contexts.reference:
             raise Fault("prepare_data gave no 'reference'")
-        history = case.history if picked.get("input") is None else as_messages(as_text(picked["input"]))
         response = as_text(picked["prediction"])
-        answer = case.answer.model_copy(update={"response": response, "history": history, "messages": []})
+        answer = case.answer.model_copy(update={"response": response, "history": case.history, "messages": []})
+        if picked.get("input") is not None:
+            answer.query = as_text(picked["input"])
+            answer.history = as_messages(answer.query)
         return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), services)
 
     def _keep_settled_options(self) -> None:
