@@ -1,7 +1,9 @@
 """`wrap_openai`."""
 
 import asyncio
+import base64
 import json
+import struct
 import threading
 import time
 
@@ -11,7 +13,7 @@ from pydantic import BaseModel
 
 from evalfleet import aevaluate, evaluate, traceable
 from evalfleet.wrappers import wrap_openai
-from support.provider import Http, failure
+from support.provider import Http, failure, simulated
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -97,6 +99,42 @@ def test_the_sdks_streams_parsing_and_exceptions_are_as_ever(provider, client):
         == {"streamed": "Paris", "parsed": "Paris", "status": 200}
     )
     assert [call.total_tokens for call in row["run"].child_runs] == [None, 9, 15, 15]
+
+
+def test_responses_and_embeddings_are_counted_and_come_back_as_the_sdk_gives_them(provider, client):
+    usage = {"input_tokens": 7, "output_tokens": 2}
+
+    def reply(request):
+        if request.path.endswith("embeddings"):
+            packed = base64.b64encode(struct.pack("<2f", 0.5, 2)).decode()
+            return {"data": [{"index": 0, "embedding": packed}], "usage": {"prompt_tokens": 3}}
+        whole = simulated(request) | {"usage": usage}
+        if not request.body.get("stream"):
+            return whole
+        events = [{"type": "response.created", "response": {}}, {"type": "response.completed", "response": whole}]
+        body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+        return Http(body=body.encode(), headers={"content-type": "text/event-stream"})
+
+    def target(inputs):
+        *_, last = client.responses.create(model="m", input=inputs["q"], max_output_tokens=50, stream=True)
+        return {
+            "streamed": last.response.output_text,
+            "answer": client.responses.create(model="m", input=inputs["q"], max_output_tokens=50).output_text,
+            "vector": client.embeddings.create(model="m", input=inputs["q"]).data[0].embedding,
+        }
+
+    provider.reply = reply
+    results = evaluate(target, questions(1), models=PRICED, budget=1)
+    [run] = (row["run"] for row in results)
+    assert run.outputs == target(run.inputs)
+    assert (run.outputs["vector"], "question 0" in run.outputs["streamed"]) == ([0.5, 2], True)
+    assert [(call.name, call.total_tokens) for call in run.child_runs] == [
+        ("ChatOpenAI", 9),
+        ("ChatOpenAI", 9),
+        ("OpenAIEmbeddings", 3),
+    ]
+    assert "data" not in run.child_runs[2].outputs
+    assert results.summary.usage.cost == pytest.approx(0.021)
 
 
 def test_the_budget_holds_an_async_client_and_a_bad_key_pauses(provider):

@@ -1,8 +1,9 @@
 """What each judge is shown, and what becomes of its verdict."""
 
 import json
+import re
 
-from support.provider import completion, simulated
+from support.provider import completion, failure, simulated
 
 SAID = [
     {"role": "assistant", "content": None, "tool_calls": [{"name": "weather", "arguments": {"city": "THE-ARGUMENT"}}]},
@@ -73,6 +74,21 @@ def test_each_judge_is_shown_what_it_needs_as_data_and_nothing_else(project, pro
         2,
         False,
     )
+
+
+def test_every_judge_scores_on_a_server_that_refuses_schemas_and_follows_the_prompt(project, provider):
+    def reply(request):
+        if request.body["response_format"]["type"] == "json_schema":
+            return failure(400, "This response_format type is unavailable.")
+        said = {"text": "Because.", "true or false": True, "integer 1 to 5": 5, "integer 0 to 7": 1}
+        return json.dumps({name: said[kind] for name, kind in re.findall(r'"(\w+)": <(.+?)>', request.text)})
+
+    provider.reply = reply
+    metrics = project.run([ROW], evaluators=JUDGES).json["metrics"]
+    several = {"rtc_truth": 5, "review_accuracy": 5, "content_harm_violence": 1, "tool_call_accuracy": 1}
+    assert {key: metrics[key]["mean"] for key in several} == several
+    assert [metric["pass_rate"] for metric in metrics.values()] == [1] * 21
+    assert {len(provider.requests_to(name)) for name in SEEN} == {2}
 
 
 def test_no_judge_is_called_for_a_row_that_lacks_what_it_needs(project, provider):
