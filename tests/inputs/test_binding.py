@@ -50,6 +50,13 @@ def test_a_reference_beside_the_query_in_one_column_does_not_leak():
     assert (example.inputs, example.query, example.contexts) == ({}, "why", {"reference": ["so"]})
 
 
+@pytest.mark.parametrize("spelt", [str.title, str.lower])
+def test_a_column_listed_in_its_own_spelling_still_binds_unasked(spelt):
+    row = {spelt("query"): "q", "policy": "p", spelt("reference"): "a; b"}
+    [example] = bound(row, dataset={"inputs": ["Query", "policy"], "lists": {"Reference": ";"}})
+    assert (example.query, example.contexts) == ("q", {"reference": ["a", "b"]})
+
+
 def test_a_prompt_cannot_name_the_reference():
     said = refusal({"query": "q", "reference": "g"}, target={"model": "writer", "prompt": "{{ reference }}"})
     assert "cases:1" in said

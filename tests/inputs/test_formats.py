@@ -69,6 +69,7 @@ SAVED = {
     "padded-title.csv": delimited([["My cases, 2024", "", ""], ["", "", ""], *TABLE], delimiter=";"),
     "title-block.csv": delimited([["My cases"], ["Exported", "today"], [], *TABLE]),
     "comma-title.csv": "My cases, March\n" + delimited(),
+    "wide-title.csv": "Cases, March, draft\n\n" + delimited(),
     "windows.csv": delimited(lineterminator="\n").replace("\n", "\r\n"),
     "comment.csv": "# cases, exported today\n" + delimited(),
     "header-spaces.csv": delimited([[" id", "query ", " reference "], *TABLE[1:]]),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from evalfleet.datasets.columns import ABSENT, heads, paths_in, spelt_out, value_at
+from evalfleet.datasets.columns import ABSENT, heads, paths_in, spelling_of, spelt_out, value_at
 from evalfleet.datasets.coverage import Coverage
 from evalfleet.datasets.rows import Row
 from evalfleet.datasets.sorting import Sorter
@@ -30,16 +30,17 @@ class Binder:
         spec = self._spec = draft.spec
         self.coverage = Coverage(draft)
         used = [name for evaluator in draft.evaluators for name in (*evaluator.needs(), *evaluator.may_use())]
-        unasked = {name: SourceSpec(column=name) for name in (*BUILT_IN_CONTEXTS, *used)}
+        listed = [*(spec.dataset.inputs or ()), *spec.dataset.lists]  # `Reference` there still binds unasked
+        unasked = {name: SourceSpec(column=spelling_of(name, listed)) for name in (*BUILT_IN_CONTEXTS, *used)}
         self._sources = _from_rows(unasked | spec.contexts)
         self._own_sources = {e.key: own for e in draft.evaluators if (own := _from_rows(e.contexts))}
-        self._id_column = spec.dataset.id or "id"
+        self._id_column, self._query_column = spec.dataset.id or "id", spelling_of("query", listed)
         self._target_templates = _templates_of(spec.target)
 
         contexts = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
         self._context_columns = {head for _, source in contexts for path in paths_in(source) for head in heads(path)}
-        named = {self._id_column, *(spec.dataset.inputs or ()), *spec.dataset.lists, *self._context_columns}
-        named |= paths_in(spec.query) if spec.query else {"query"}
+        named = {self._id_column, *listed, *self._context_columns}
+        named |= paths_in(spec.query) if spec.query else {self._query_column}
         named.update(filter(None, [spec.target.column]), *map(templates.columns, self._target_templates))
         self._sorter = Sorter(spec, contexts, named - {"inputs", "outputs", "metadata"})
 
@@ -127,8 +128,8 @@ class Binder:
     def _query(self, example: Example, values: dict[str, Any], text_only: bool) -> Any:
         if source := self._spec.query:
             return self._value(source, values, text_only) if source.from_row else source.value
-        if "query" in values:
-            return values["query"]
+        if self._query_column in values:
+            return values[self._query_column]
         free = [name for name in example.inputs if name not in self._context_columns] or list(example.inputs)
         return example.inputs[free[0]] if len(free) == 1 else ABSENT
 

@@ -71,6 +71,11 @@ def _folded(name: str) -> str:
     return re.sub(r"[\s_\u200b\ufeff-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
+def spelling_of(name: str, spellings: Iterable[str]) -> str:
+    """The one of them that is this name in another spelling, or else the name."""
+    return next((other for other in spellings if _folded(other) == _folded(name)), name)
+
+
 class Renamer:
     """Letter case, spaces, hyphens and underscores make no difference, unless a column has the very name."""
 

@@ -67,7 +67,7 @@ def _sample(records: Iterator[Record]) -> list[Record]:
 
 
 def _header_place(sample: list[Record]) -> int:
-    """A title is lone cells, or a block that is narrower than the table and set off by a blank row or a usual name."""
+    """A title is lone cells, or has two of three signs: it is narrower, a blank row follows, a usual name follows."""
     for place in reversed(range(1, len(sample) - 1)):
         above, candidate, below = sample[:place], sample[place], sample[place + 1 :]
         heads_a_table = len(candidate.filled) > 1 and sum(len(record.cells) > 1 for record in below) * 2 > len(below)
@@ -84,8 +84,8 @@ def _is_title(record: Record, header: Record) -> bool:
         return len(filled) < len(columns)
     if filled[0] > columns[0]:  # a header that leaves an index column unnamed
         return False
-    is_set_off = header.after_blank or (_has_usual_name(header) and not _has_usual_name(record))
-    return len(filled) == 1 or (is_set_off and filled[-1] < columns[-1])
+    is_narrower, lacks_names = filled[-1] < columns[-1], _has_usual_name(header) and not _has_usual_name(record)
+    return len(filled) == 1 or sum([is_narrower, header.after_blank, lacks_names]) >= 2
 
 
 def _has_usual_name(record: Record) -> bool:
