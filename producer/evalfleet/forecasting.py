@@ -31,7 +31,7 @@ class _Call(NamedTuple):
     """Of one item, on average."""
 
     model: ModelSpec
-    count: float
+    times: float
     input_tokens: float
     output_tokens: float
     seconds: float
@@ -69,7 +69,7 @@ def forecast(
     slots = min(slots, items, plan.spec.concurrency or slots)
     seconds = defaultdict(float, {f"{slots:,} items in flight": items * (latency + judging) / slots})
     for call in calls:
-        quota, count = Quota.of(call.model), items * call.count
+        quota, count = Quota.of(call.model), items * call.times
         known = quotas.get(quota.name) or quota
         if known.rpm:
             seconds[f"{quota.name}'s {known.rpm:,.0f} requests a minute"] += 60 * count / known.rpm
@@ -87,12 +87,12 @@ def forecast(
     unknown = None in costs or any(part.unpriced_calls for part in spend)
     limited_by = max(seconds, key=seconds.__getitem__)
     return Forecast(
-        calls=round(items * (sum(call.count for call in calls) + len(plan.http_calls()))),
-        input_tokens=round(items * sum(call.count * call.input_tokens for call in calls)),
-        output_tokens=round(items * sum(call.count * call.output_tokens for call in calls)),
+        calls=round(items * (sum(call.times for call in calls) + len(plan.http_calls()))),
+        input_tokens=round(items * sum(call.times * call.input_tokens for call in calls)),
+        output_tokens=round(items * sum(call.times * call.output_tokens for call in calls)),
         cost=None
         if unknown
-        else items * sum(call.count * (cost or 0) for call, cost in zip(calls, costs, strict=True)),
+        else items * sum(call.times * (cost or 0) for call, cost in zip(calls, costs, strict=True)),
         seconds=round(seconds[limited_by], 1),
         limited_by=limited_by,
     )

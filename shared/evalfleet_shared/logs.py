@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -14,7 +15,8 @@ class _Stderr:
     """Looks the stream up for each line, since the live progress display swaps it."""
 
     def msg(self, line: str) -> None:
-        sys.stderr.write(redact(line) + "\n")
+        with suppress(BrokenPipeError):
+            sys.stderr.write(redact(line) + "\n")
 
     debug = info = warning = error = critical = msg
 

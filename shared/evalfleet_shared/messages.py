@@ -10,6 +10,7 @@ from evalfleet_shared.metrics import MetricResult
 from evalfleet_shared.plan import Plan
 
 MESSAGE_VERSION = 1
+BUDGET = ""  # stands among quotas' names, for items that wait for room in the budget
 
 Role = Literal["target", "judge"]
 
@@ -77,7 +78,7 @@ class Scores(BaseModel):
         return any(metric.outcome == "errored" for metric in self.metrics)
 
 
-Ending = Literal["finished", "released", "over_budget", "declined", "halted"]
+Ending = Literal["finished", "released", "declined", "halted"]
 
 
 class Report(BaseModel):

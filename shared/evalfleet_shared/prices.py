@@ -1,6 +1,8 @@
 """What calls cost. Unknown is None, never 0."""
 
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 
 from evalfleet_shared.spec import ModelSpec
 
@@ -12,20 +14,20 @@ def output_cap(params: dict[str, object]) -> int | None:
     return next((cap for name in OUTPUT_CAP_PARAMS if isinstance(cap := params.get(name), int)), None)
 
 
-def _listed(model: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+def _listed(model: str, provider: str | None, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
     from genai_prices import Usage, calc_price
 
     usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached_tokens)
-    return float(calc_price(usage, model).total_price)
+    return float(calc_price(usage, model, provider_id=provider).total_price)
 
 
 @cache
-def _is_listed(model: str) -> bool:
-    try:
-        _listed(model, 1, 1, 0)
-    except LookupError:
-        return False
-    return True
+def _pricer(model: str) -> Callable[[int, int, int], float] | None:
+    for provider in (None, "openai"):  # the names of OpenAI's embedding models do not give their maker away
+        with suppress(LookupError):
+            _listed(model, provider, 1, 1, 0)
+            return lru_cache(maxsize=4096)(partial(_listed, model, provider))
+    return None
 
 
 def cost(spec: ModelSpec, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
@@ -35,4 +37,5 @@ def cost(spec: ModelSpec, input_tokens: int, output_tokens: int, cached_tokens: 
         cached_price = price.input if price.cached_input is None else price.cached_input
         fresh_tokens = input_tokens - cached_tokens
         return (fresh_tokens * price.input + cached_tokens * cached_price + output_tokens * price.output) / 1e6
-    return _listed(spec.model, input_tokens, output_tokens, cached_tokens) if _is_listed(spec.model) else None
+    pricer = _pricer(spec.model)
+    return pricer(input_tokens, output_tokens, cached_tokens) if pricer else None

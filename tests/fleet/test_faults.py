@@ -2,11 +2,12 @@
 
 import itertools
 import os
+import subprocess
 import time
 
 import pytest
 
-from support.processes import free_port
+from support.processes import EVALFLEET, free_port
 from support.provider import Http, failure
 
 ROWS = [{"query": f"question {n}"} for n in range(3)]
@@ -90,3 +91,34 @@ def test_a_budget_on_a_model_with_no_price_is_refused(project, provider):
     outcome = project.run(ROWS, budget=1, **TARGET)
     assert (outcome.code, provider.requests) == (2, [])
     assert "no known price" in outcome.stderr
+
+
+def test_a_403_for_one_prompt_errors_that_item_and_a_403_for_all_pauses(project, provider):
+    provider.reply = lambda request: failure(403, "Blocked") if request.text == "question 0" else "fine"
+    assert project.run(ROWS, **TARGET).json["items"] == {"total": 3, "done": 3, "errored": 1}
+    provider.reply = lambda _: failure(403, "Blocked")
+    summary = project.run(ROWS, **TARGET).json
+    assert (summary["status"], summary["items"]["errored"]) == ("paused", 0)
+
+
+def test_a_few_items_that_always_fail_do_not_keep_the_run_from_its_verdict(project, provider):
+    rows = [{"query": f"question {n}"} for n in range(6)] + [{"query": f"poison {n}"} for n in range(6)]
+    provider.reply = lambda request: failure(503, "oops") if "poison" in request.text else "fine"
+    outcome = project.run(rows, patience=1, max_errors=0.5, **TARGET)
+    assert (outcome.code, outcome.json["items"]) == (0, {"total": 12, "done": 12, "errored": 6})
+
+
+def test_calls_wait_for_reservations_to_settle_instead_of_wasting_paid_turns(project, provider):
+    project.write("kit.py", "def clock() -> str:\n    return 'noon'\n")
+    models = {"writer": {"model": "writer", "price": {"input": 1, "output": 10}}}  # $0.04 is reserved for each call
+    target = {"model": "writer", "tools": ["kit:clock"]}
+    outcome = project.run([{"query": f"question {n}"} for n in range(20)], models=models, target=target, budget=0.2)
+    assert (outcome.code, len(provider.requests)) == (0, 40)
+
+
+def test_a_closed_pipe_does_not_change_the_exit_code(project):
+    file = project.experiment([{"said": "yes", "reference": "yes"}], evaluators=["exact_match"])
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([*EVALFLEET, "run", file], stdout=writer, stderr=writer).returncode == 0
+    os.close(writer)

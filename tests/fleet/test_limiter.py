@@ -86,15 +86,25 @@ def test_a_limit_from_the_headers_holds_where_it_is_the_stricter():
     assert len(fleet.saturate(10, random.Random(0))) == pytest.approx(100, abs=3)
 
 
-def test_one_workers_429_slows_everyone_and_its_echoes_do_not():
+def test_one_workers_429_holds_everyone_and_a_cluster_cuts_the_pace_once():
     fleet = Fleet(rpm=6000)
     fleet.saturate(5, random.Random(0))
     fleet.ask(worker="a", throttled_epoch=0, retry_after=2)
-    slowed = fleet.state.rate
-    assert slowed < 90
     assert fleet.ask([1], "b")["delays"] == []
-    fleet.ask(worker="c", throttled_epoch=0)
-    assert fleet.state.rate == slowed
+    rates = []
+    for _ in range(8):
+        fleet.ask(worker="c", throttled_epoch=0)
+        rates.append(fleet.state.rate)
+    assert rates[0] == 99
+    assert 70 < rates[1] == rates[-1] < 90
+
+
+def test_the_odd_429_under_a_known_limit_does_not_cut_the_pace():
+    fleet, dice = Fleet(rpm=6000), random.Random(0)
+    for _ in range(30):
+        fleet.saturate(0.5, dice)
+        fleet.ask(throttled_epoch=fleet.ask()["epoch"])
+    assert fleet.state.rate == 99
 
 
 def test_an_outage_lets_only_probes_through_until_one_succeeds():

@@ -12,6 +12,7 @@ from evalfleet_shared.fleet.local import LocalFleet
 from evalfleet_shared.fleet.local_quotas import LocalQuotas
 from evalfleet_shared.fleet.redis_board import RedisBoard
 from evalfleet_shared.fleet.redis_link import RedisLink
+from evalfleet_shared.fleet.seam import Account
 from evalfleet_shared.messages import Batch, Brief, Demand, Envelope, Report, Task, WorkerState
 from evalfleet_shared.plan import Plan
 from evalfleet_shared.spec import ExperimentSpec
@@ -53,7 +54,7 @@ def send(board, ticket):
 def test_an_item_is_claimed_by_one_worker_and_only_with_its_latest_ticket(seam, wait):
     board, link = seam
     assert board.renew(DEMAND, True, []) is None
-    board.open(BRIEF, 1, None, 0, {})
+    board.open(BRIEF, 1, Account(), {})
     assert wait(link.brief(KEY)) == BRIEF
     send(board, "old")
     send(board, "new")
@@ -77,7 +78,7 @@ def test_results_come_again_until_they_are_settled(seam, wait):
 
 def test_a_call_needs_the_permit_and_room_in_the_budget(seam, wait):
     board, link = seam
-    board.open(BRIEF, 1, 1.0, 0.25, {})
+    board.open(BRIEF, 1, Account(1, 0.25), {})
     assert wait(link.reserve(KEY, "one", 0.5)) == "no_permit"
     board.renew(DEMAND, True, [])
     assert [wait(link.reserve(KEY, call, 0.5)) for call in ("one", "one", "two")] == [
@@ -103,8 +104,8 @@ def test_workers_share_a_quota(seam, wait):
 def test_a_driver_that_wakes_up_late_cannot_withdraw_its_successors_permit(fake_redis):
     client, new_board = fake_redis
     old, new = new_board(), new_board()
-    old.open(BRIEF, 1, None, 0, {})
-    new.open(BRIEF, 2, None, 0, {})
+    old.open(BRIEF, 1, Account(), {})
+    new.open(BRIEF, 2, Account(), {})
     new.renew(DEMAND, True, [])
     old.renew(DEMAND, False, [])
     assert client.get(keys.ExperimentKeys(KEY).permit) == "2"
@@ -113,6 +114,19 @@ def test_a_driver_that_wakes_up_late_cannot_withdraw_its_successors_permit(fake_
 def test_all_of_an_experiments_keys_expire_if_its_driver_never_returns(fake_redis):
     client, new_board = fake_redis
     board = new_board()
-    board.open(BRIEF, 1, None, 0, {0: "ticket"})
+    board.open(BRIEF, 1, Account(), {0: "ticket"})
     board.renew(DEMAND, True, [])
     assert min(map(client.ttl, client.keys())) > 0
+
+
+def test_a_ledger_from_an_old_snapshot_is_noticed_and_replaced(fake_redis):
+    client, new_board = fake_redis
+    board, ledger = new_board(), keys.ExperimentKeys(KEY).ledger
+    board.open(BRIEF, 1, Account(2), {})
+    board.renew(DEMAND, True, [])
+    snapshot = client.hgetall(ledger)
+    board.renew(DEMAND, True, [])
+    client.hset(ledger, mapping=snapshot)
+    assert [board.renew(DEMAND, True, []) for _ in range(2)] == [None, None]
+    board.open(BRIEF, 1, Account(2, 1.5, 1.5), {})
+    assert board.renew(DEMAND, True, []).spent == 1.5

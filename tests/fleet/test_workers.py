@@ -1,5 +1,6 @@
 """Workers on a real Redis, as they come and go."""
 
+import os
 import signal
 import subprocess
 
@@ -14,6 +15,7 @@ def questions(count):
 
 
 def test_a_run_waits_for_workers_which_join_and_leave_and_redis_is_clean_afterwards(project, simulate, start_redis):
+    os.environ["CELERY_BROKER_URL"] = f"redis://127.0.0.1:{free_port()}"  # the user's own, which is not for us
     provider, redis = simulate("--latency", 0.2, "--rpm", 60_000), start_redis(password="open-sesame")
     run = project.start("run", project.experiment(questions(60), target={"model": "writer"}), "--redis", redis.url)
     run.wait_for_text("No worker is alive")

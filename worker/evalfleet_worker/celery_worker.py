@@ -77,7 +77,11 @@ class Worker:
                 log.error("too many functions hang past their timeouts; exiting for a restart")
                 self._stop(exit_code=1)
         log.info("stopping", grace=self._grace)
-        self._await(self._engine.stop(self._grace))
+        try:
+            self._await(self._engine.stop(self._grace), timeout=self._grace + 15)
+        except TimeoutError:
+            log.error("the event loop is blocked; exiting without it")
+            return 1
         consumer.join(timeout=2)
         self._await(self._link.close())
         return self._exit_code
@@ -89,8 +93,8 @@ class Worker:
         celery_state.should_stop = 0  # type: ignore[assignment]
         self._stopping.set()
 
-    def _await(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+    def _await(self, coroutine: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout)
 
     def _consume(self) -> None:
         app: Any = celery_app(self._url)

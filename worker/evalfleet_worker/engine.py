@@ -120,7 +120,7 @@ class Engine:
         if running := list(self._holds.values()):
             self.abandon()
             await asyncio.wait(running, timeout=1)
-        await self._reporter.flush(timeout=3)
+        await self._reporter.close(timeout=3)
         if self._heart is not None:
             self._heart.cancel()
             await asyncio.wait([self._heart])
@@ -217,6 +217,8 @@ class Engine:
                 if reachable:
                     log.warning("Redis is unreachable; keeping results until it is back", cause=str(error))
                 reachable, self._queue_seen_empty = False, time.monotonic()
+            except Exception:
+                log.exception("a heartbeat failed")
 
     async def _beat(self) -> None:
         if len(self._holds) >= self._slots:
@@ -228,7 +230,7 @@ class Engine:
         loads = {
             key: Load(
                 items={hold.task.item for hold in holds},
-                running=sum(hold.started and not hold.queued_for for hold in holds),
+                running=sum(hold.started and (hold.calls_in_flight > 0 or not hold.queued_for) for hold in holds),
                 waiting=Counter(hold.queued_for[0] for hold in holds if hold.queued_for),
             )
             for key, holds in held.items()

@@ -35,6 +35,7 @@ class Hold:
     ending: Ending | None = None
     reason: str | None = None
     charged: float = 0
+    calls_in_flight: int = 0
     queued_for: list[str] = field(default_factory=list)
     _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)
     _waits: set[asyncio.Future[Any]] = field(default_factory=set)

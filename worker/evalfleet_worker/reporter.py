@@ -22,9 +22,13 @@ class Reporter:
             self._sending = asyncio.create_task(self._send_all())
 
     async def flush(self, timeout: float) -> None:
-        if self._sending is not None and (await asyncio.wait([self._sending], timeout=timeout))[1]:
+        if self._sending is not None:
+            await asyncio.wait([self._sending], timeout=timeout)
+
+    async def close(self, timeout: float) -> None:
+        await self.flush(timeout)
+        if self._sending is not None and self._sending.cancel():
             log.warning("Redis is unreachable, so the last results will be computed again")
-            self._sending.cancel()
 
     async def _send_all(self) -> None:
         while self._unsent:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Integer, bindparam, delete, insert, select, update
 
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.tables import experiments, items, receipts, scores, usage
@@ -14,6 +14,35 @@ from evalfleet_shared.messages import SPEND_COUNTERS, Batch, Report, Scores, Spe
 from evalfleet_shared.metrics import Measurement, MetricInfo, MetricResult
 
 _MOST_PARAMETERS = 5000
+
+# Built once: building a statement costs more than running it.
+_PK = bindparam("pk", type_=Integer)
+_RECEIPTS = select(receipts.c.batch).where(receipts.c.experiment == _PK, receipts.c.batch.in_(bindparam("batches")))
+_STORED = (
+    select(*items.c["item", "done", "errored", "answer_id", "error"], *scores.c["step", "key", "outcome"])
+    .outerjoin(scores, (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item))
+    .where(items.c.experiment == _PK, items.c.item.in_(bindparam("numbers")))
+)
+_THIS_ITEM = (items.c.experiment == _PK, items.c.item == bindparam("number"))
+_THIS_STEP = (scores.c.experiment == _PK, scores.c.item == bindparam("number"), scores.c.step == bindparam("name"))
+_WRITES = (
+    delete(scores).where(*_THIS_STEP),
+    delete(items).where(*_THIS_ITEM),
+    update(items).where(*_THIS_ITEM),
+    insert(items),
+    insert(scores),
+)
+_ADD_RECEIPTS = insert(receipts)
+_ADD_SPEND = (
+    update(usage)
+    .where(usage.c.experiment == _PK, usage.c.role == bindparam("add_role"), usage.c.model == bindparam("add_model"))
+    .values({name: usage.c[name] + bindparam(f"add_{name}") for name in SPEND_COUNTERS})
+)
+_ADD_COUNTS = (
+    update(experiments)
+    .where(experiments.c.pk == bindparam("this"))
+    .values({name: experiments.c[name] + bindparam(f"add_{name}") for name in ("done", "errored")})
+)
 
 
 @dataclass
@@ -82,31 +111,26 @@ def collect(lease: Lease, batches: list[Batch]) -> Collected:
         _write(connection, pk, set(planned.values()), known, collected)
         collected.spend = _count_spend(connection, pk, reports)
         if collected.newly_done or collected.newly_errored:
-            done, errored = experiments.c.done + collected.newly_done, experiments.c.errored + collected.newly_errored
-            lease.set(connection, done=done, errored=errored)
+            connection.execute(
+                _ADD_COUNTS, {"this": pk, "add_done": collected.newly_done, "add_errored": collected.newly_errored}
+            )
     return collected
 
 
 def _unseen(connection: Connection, pk: int, batches: list[Batch]) -> list[Batch]:
     by_id = {batch.id: batch for batch in batches}
-    for seen in connection.scalars(
-        select(receipts.c.batch).where(receipts.c.experiment == pk, receipts.c.batch.in_(by_id))
-    ):
+    for seen in connection.scalars(_RECEIPTS, {"pk": pk, "batches": list(by_id)}):
         del by_id[seen]
     if by_id:
-        connection.execute(insert(receipts), [{"experiment": pk, "batch": batch} for batch in by_id])
+        connection.execute(_ADD_RECEIPTS, [{"experiment": pk, "batch": batch} for batch in by_id])
     return list(by_id.values())
 
 
 def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]:
     known, numbers = {item: _Item() for item in wanted}, sorted(wanted)
     for start in range(0, len(numbers), _MOST_PARAMETERS):
-        query = (
-            select(*items.c["item", "done", "errored", "answer_id", "error"], *scores.c["step", "key", "outcome"])
-            .outerjoin(scores, (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item))
-            .where(items.c.experiment == pk, items.c.item.in_(numbers[start : start + _MOST_PARAMETERS]))
-        )
-        for number, done, errored, answer_id, error, step, key, outcome in connection.execute(query):
+        stored = connection.execute(_STORED, {"pk": pk, "numbers": numbers[start : start + _MOST_PARAMETERS]})
+        for number, done, errored, answer_id, error, step, key, outcome in stored:
             item = known[number]
             item.stored, item.was_done, item.was_errored = True, done, errored
             item.answer_id, item.answer_failed = answer_id, bool(error)
@@ -115,14 +139,6 @@ def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]
                 item.step_of_key[key] = step
                 item.step_failed[step] = item.step_failed.get(step, False) or outcome == "errored"
     return known
-
-
-_THIS_ITEM = (items.c.experiment == bindparam("pk"), items.c.item == bindparam("number"))
-_DROP_ITEM = delete(items).where(*_THIS_ITEM)
-_MARK_ITEM = update(items).where(*_THIS_ITEM)
-_DROP_STEP = delete(scores).where(
-    scores.c.experiment == bindparam("pk"), scores.c.item == bindparam("number"), scores.c.step == bindparam("name")
-)
 
 
 def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _Item], collected: Collected) -> None:
@@ -149,8 +165,7 @@ def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _I
         for found in item.new_scores.values():
             step = {"step": found.step, "reuse_key": None if found.errored else found.reuse_key}
             new_scores += [{**place, **step, **_score_columns(metric)} for metric in found.metrics]
-    statements = (_DROP_STEP, _DROP_ITEM, _MARK_ITEM, insert(items), insert(scores))
-    for statement, rows in zip(statements, (dropped_steps, dropped_items, marked, new_items, new_scores), strict=True):
+    for statement, rows in zip(_WRITES, (dropped_steps, dropped_items, marked, new_items, new_scores), strict=True):
         if rows:
             connection.execute(statement, rows)
 
@@ -188,8 +203,6 @@ def _count_spend(connection: Connection, pk: int, reports: Iterable[Report]) -> 
         else:
             totals[spend.role, spend.model] = spend.model_copy()
     for total in totals.values():
-        row = (usage.c.experiment == pk, usage.c.role == total.role, usage.c.model == total.model)
-        added = {name: usage.c[name] + getattr(total, name) for name in SPEND_COUNTERS}
-        if not connection.execute(update(usage).where(*row).values(added)).rowcount:
+        if not connection.execute(_ADD_SPEND, {"pk": pk, **{f"add_{name}": value for name, value in total}}).rowcount:
             connection.execute(insert(usage), {"experiment": pk, **total.model_dump()})
     return list(totals.values())

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, func, update
+from sqlalchemy.sql.dml import ReturningUpdate
 
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
@@ -48,29 +50,36 @@ class Lease:
     def epoch(self) -> int:
         return self.experiment.lease_epoch
 
+    @cached_property
+    def _own_row(self) -> ReturningUpdate[Any]:
+        held = (table.c.pk == self.experiment.pk, table.c.lease_epoch == self.epoch, table.c.lease_owner.is_not(None))
+        return update(table).where(*held).returning(table.c.cancel_requested)
+
+    @cached_property
+    def _renewal(self) -> ReturningUpdate[Any]:
+        return self._own_row.values(lease_until=self.db.now + LEASE_SECONDS)
+
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that only the holder can make. It renews the lease."""
         with self.db.writing() as connection:
-            self.set(connection, lease_until=self.db.now + LEASE_SECONDS)
+            self._change(connection, self._renewal)
             yield connection
 
-    def set(self, connection: Connection, **values: Any) -> bool:
-        """Changes the experiment's row, and returns whether someone has asked to cancel it."""
-        held = (table.c.pk == self.experiment.pk, table.c.lease_epoch == self.epoch, table.c.lease_owner.is_not(None))
-        row = connection.execute(update(table).where(*held).values(values).returning(table.c.cancel_requested)).first()
-        if row is None:
+    def renew(self, **values: Any) -> bool:
+        """Also sets columns of the experiment. Returns whether someone has asked to cancel it."""
+        with self.db.writing() as connection:
+            return self._change(connection, self._renewal.values(values))
+
+    def _change(self, connection: Connection, statement: ReturningUpdate[Any]) -> bool:
+        if (row := connection.execute(statement).first()) is None:
             raise LeaseLost(f"Another driver has taken over {self.experiment.id}.")
         return bool(row[0])
-
-    def renew(self, **values: Any) -> bool:
-        with self.db.writing() as connection:
-            return self.set(connection, lease_until=self.db.now + LEASE_SECONDS, **values)
 
     def release(self, status: Status, reason: str | None = None, **values: Any) -> None:
         cleared = dict.fromkeys(("lease_owner", "lease_until", "note")) | {"cancel_requested": False}
         with self.db.writing() as connection:
-            self.set(connection, status=status, reason=reason, **cleared, **values)
+            self._change(connection, self._own_row.values(status=status, reason=reason, **cleared, **values))
 
 
 def cancel(db: Database, experiment: Experiment) -> None:

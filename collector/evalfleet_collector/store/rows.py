@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import Connection, bindparam, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -14,6 +14,12 @@ from evalfleet_shared.messages import Spend
 from evalfleet_shared.metrics import MetricResult
 
 _PAGE = 200
+_EXAMPLES = select(*examples.c["position", "data"]).where(
+    examples.c.experiment == bindparam("pk"), examples.c.position.in_(bindparam("positions"))
+)
+_ANSWERS = select(*items.c["item", "done", "answer"]).where(
+    items.c.experiment == bindparam("pk"), items.c.item.in_(bindparam("numbers"))
+)
 
 
 @dataclass
@@ -26,20 +32,31 @@ class ItemRow:
     metrics: dict[str, MetricResult] = field(default_factory=dict)
 
 
+def examples_of(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Example]:
+    """By item."""
+    repetitions = experiment.repetitions
+    asked = {"pk": experiment.pk, "positions": list({number // repetitions for number in numbers})}
+    found = {position: Example.model_validate_json(data) for position, data in connection.execute(_EXAMPLES, asked)}
+    return {number: found[number // repetitions] for number in numbers}
+
+
+def answers_of(
+    connection: Connection, experiment: Experiment, numbers: Sequence[int]
+) -> Iterator[tuple[int, bool, Answer]]:
+    """For each item that has an answer: its number, whether it is done, and the answer."""
+    for number, done, answer in connection.execute(_ANSWERS, {"pk": experiment.pk, "numbers": list(numbers)}):
+        yield number, done, Answer.model_validate_json(answer)
+
+
 def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> list[ItemRow]:
     """These items, in the order given."""
     pk, repetitions = experiment.pk, experiment.repetitions
     order = {step.key: place for place, step in enumerate(experiment.plan.steps)}
     with db.reading() as connection:
-        positions = examples.c.position.in_({number // repetitions for number in numbers})
-        found = connection.execute(
-            select(*examples.c["position", "data"]).where(examples.c.experiment == pk, positions)
-        )
-        by_position = {position: Example.model_validate_json(data) for position, data in found}
-        rows = {n: ItemRow(n, n % repetitions, by_position[n // repetitions]) for n in numbers}
-        answers = select(*items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
-        for number, done, answer in connection.execute(answers):
-            rows[number].answer, rows[number].done = Answer.model_validate_json(answer), done
+        found = examples_of(connection, experiment, numbers)
+        rows = {n: ItemRow(n, n % repetitions, found[n]) for n in numbers}
+        for number, done, answer in answers_of(connection, experiment, numbers):
+            rows[number].answer, rows[number].done = answer, done
         results = select(*scores.c["item", "step", "key", "data"]).where(
             scores.c.experiment == pk, scores.c.item.in_(numbers)
         )

@@ -7,9 +7,8 @@ from sqlalchemy import delete, exists, func, select, update
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.store.tables import examples, experiments, items, receipts, scores
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.examples import Example
+from evalfleet_collector.store.rows import answers_of, examples_of
+from evalfleet_collector.store.tables import experiments, items, receipts, scores
 from evalfleet_shared.messages import Task
 
 _PAGE = 2000
@@ -29,18 +28,13 @@ def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[
     """With the steps that are already stored. Items that are done are left out."""
     pk, repetitions = experiment.pk, experiment.repetitions
     with db.reading() as connection:
-        positions = examples.c.position.in_({number // repetitions for number in numbers})
-        found = connection.execute(
-            select(*examples.c["position", "data"]).where(examples.c.experiment == pk, positions)
-        )
-        by_position = {position: Example.model_validate_json(data) for position, data in found}
-        tasks = {n: Task(item=n, repetition=n % repetitions, example=by_position[n // repetitions]) for n in numbers}
-        begun = select(*items.c["item", "done", "answer"]).where(items.c.experiment == pk, items.c.item.in_(numbers))
-        for number, done, answer in connection.execute(begun):
+        found = examples_of(connection, experiment, numbers)
+        tasks = {n: Task(item=n, repetition=n % repetitions, example=found[n]) for n in numbers}
+        for number, done, answer in answers_of(connection, experiment, numbers):
             if done:
                 del tasks[number]
             else:
-                tasks[number].answer = Answer.model_validate_json(answer)
+                tasks[number].answer = answer
         if answered := [task.item for task in tasks.values() if task.answer]:
             steps = select(*scores.c["item", "step"]).where(scores.c.experiment == pk, scores.c.item.in_(answered))
             for number, step in connection.execute(steps.distinct()):

@@ -1,6 +1,6 @@
 """The `evalfleet` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import os
+import gc
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -49,6 +49,7 @@ def _prepare(
     from evalfleet_shared.settings import load_env_file
 
     load_env_file()
+    gc.set_threshold(20_000)  # at the default of 700, the objects of calls in flight are scanned over and over
     with suppress(ImportError, ValueError, OSError):  # each call in flight takes a socket, and macOS allows 256
         import resource
 
@@ -60,8 +61,6 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         app()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
         import traceback
 

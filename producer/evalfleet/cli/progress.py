@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from evalfleet.cli import terminal
+from evalfleet.driving.bottleneck import STARTING
 from evalfleet.driving.control import Progress
 from evalfleet_collector.figures import money
 
@@ -24,12 +25,13 @@ def _figures(progress: Progress) -> str:
 
 class _Lines:
     def __init__(self) -> None:
-        self._printed, self._subject = time.monotonic(), "Starting."
+        self._printed, self._subjects = time.monotonic(), {STARTING}
 
     def __call__(self, progress: Progress) -> None:
         subject, since = re.sub(r"\d", "", progress.note), time.monotonic() - self._printed
-        if progress.done < progress.total and since > (LINE_SECONDS if subject == self._subject else NEWS_SECONDS):
-            self._printed, self._subject = time.monotonic(), subject
+        if progress.done < progress.total and since > (LINE_SECONDS if subject in self._subjects else NEWS_SECONDS):
+            self._printed = time.monotonic()
+            self._subjects.add(subject)
             terminal.say(f"{_figures(progress)}. {progress.note}")
 
 

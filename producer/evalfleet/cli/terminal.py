@@ -1,12 +1,13 @@
 """Output. Users' and models' text is never read as markup, and never sends the terminal a control code."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from pydantic_core import to_jsonable_python
 from rich import box
@@ -20,9 +21,19 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PIPE_WIDTH = 160
 
 
+def _discard(stream: IO[str]) -> None:
+    """Its reader has gone, as after `| head`. The command goes on, and its exit code stands."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        _discard(self.file)
+
+
 def console(stderr: bool = False) -> Console:
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(
+    return _Console(
         stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else _PIPE_WIDTH
     )
 
@@ -53,14 +64,19 @@ def table(*headings: str) -> Table:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2))
+    with output_to(None) as out:
+        print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2), file=out)
 
 
 @contextmanager
 def output_to(path: Path | None) -> Iterator[TextIO]:
     """The file, or standard output."""
     if path is None:
-        yield sys.stdout
+        try:
+            yield sys.stdout
+            sys.stdout.flush()
+        except BrokenPipeError:
+            _discard(sys.stdout)
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

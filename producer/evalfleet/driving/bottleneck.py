@@ -2,7 +2,7 @@
 
 from evalfleet.driving import window
 from evalfleet_shared.fleet.seam import FleetView
-from evalfleet_shared.messages import Demand
+from evalfleet_shared.messages import BUDGET, Demand
 from evalfleet_shared.quotas import QuotaState
 
 STARTING = "Starting."
@@ -44,6 +44,8 @@ def _limit(view: FleetView, own: Demand, left: int, concurrency: int | None, emb
             return f"Waiting for the provider of {state.name}, which fails ({state.trouble}). {_NO_HELP}"
     running, waiting = window.running(view, own.key), window.waiting(view, own.key)
     share = window.fair_share(view.slots, view.demands, own)
+    if waiting[BUDGET] > max(running, waiting.total() / 2):
+        return f"Limited by the budget, in which each call reserves its worst case. {_NO_HELP}"
     busiest = view.quotas.get(waiting.most_common(1)[0][0]) if waiting else None
     if busiest and _is_saturated(busiest) and (share >= own.slots or waiting.total() > running):
         return _by_quota(busiest)

@@ -3,31 +3,30 @@
 import math
 import secrets
 import time
-import uuid
-from collections import deque
 
 from evalfleet.driving import window
 from evalfleet.driving.backlog import Backlog
 from evalfleet.driving.bottleneck import STARTING, bottleneck
 from evalfleet.driving.control import Control, Progress
 from evalfleet.driving.outstanding import Outstanding, Sending
+from evalfleet.driving.pace import Pace
+from evalfleet.driving.packing import given_up, grouped
 from evalfleet.driving.spending import Spending
+from evalfleet.driving.stalls import Stalls
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.collecting import collect
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
-from evalfleet_shared.answers import Answer
 from evalfleet_shared.fleet.seam import Board, FleetView, Unreachable
 from evalfleet_shared.logs import log
-from evalfleet_shared.messages import MESSAGE_VERSION, Batch, Brief, Demand, Envelope, Report, Scores, Task
-from evalfleet_shared.metrics import Measurement, MetricInfo, MetricResult
+from evalfleet_shared.messages import MESSAGE_VERSION, Batch, Brief, Demand, Envelope, Report
+from evalfleet_shared.quotas import QuotaState
 
 LOOK_SECONDS = 0.25
-LINGER_SECONDS = 0.04  # lets results gather, since a commit costs the same for one as for a hundred
-DECLINED_SECONDS = 60
-RATE_SECONDS = 5
+# Results may gather this long, since a commit costs much the same for one as for a hundred. The longer wait is
+# for when workers have more queued anyway.
+LINGER_SECONDS, LONG_LINGER_SECONDS = 0.04, 0.15
 BRIEF_GRACE = 5
-MOST_TASKS_A_MESSAGE = 32
 MOST_TASKS_A_TURN = 2000
 KILLS_ITS_WORKER = "this item killed its worker each time that it ran alone"
 
@@ -40,53 +39,38 @@ class Driver:
         self._done, self._errored = experiment.done, experiment.errored
         self._backlog, self._out = Backlog(lease.db, experiment), Outstanding()
         self._spending = Spending(experiment, rows.spend_of(lease.db, experiment))
+        self._pace, self._stalls = Pace(self._done), Stalls(experiment.key, time.monotonic())
         self._view, self._window = FleetView(), 0
         self._opened = self._adopted = self._begun = False
         self._looked = self._collected = -math.inf
-        self._advanced = time.monotonic()
-        self._history = deque([(time.monotonic(), self._done)])
-        self._declined: tuple[float, str] | None = None
         self._stopping_since: float | None = None
+        self._troubled: tuple[float, float] | None = None  # the first and the latest failure of a spell
 
     @property
     def complete(self) -> bool:
-        return self._done == self._experiment.total
+        return self._left == 0
+
+    @property
+    def _left(self) -> int:
+        return self._experiment.total - self._done
 
     def run(self) -> bool:
         """Until it is complete or stopped. Returns whether all that was out came back. Raises LeaseLost."""
-        troubled_since = None
         while not self._grace_is_over():
+            stopping = self._stopping_since is not None
             try:
-                if self._turn():
-                    break
-                troubled_since = None
+                if time.monotonic() - self._looked >= LOOK_SECONDS or (stopping and not self._out):
+                    self._look()
+                    if stopping and not self._out:
+                        break
+                if not stopping:
+                    self._send()
+                self._collect(timeout=0.02 if stopping or not self._window else LOOK_SECONDS / 2)
             except (Unreachable, StoreUnavailable) as error:
-                self._control.note = (
-                    f"Waiting for {'Redis' if isinstance(error, Unreachable) else 'the store'}: {error}"
-                )
-                if troubled_since is None:
-                    log.warning("waiting out a failure", cause=self._control.note)
-                    troubled_since = time.monotonic()
-                elif time.monotonic() - troubled_since > self._spec.patience or self._control.status:
-                    self._control.stop("paused", self._control.note, grace=BRIEF_GRACE)
-                self._out.redis_faltered(time.monotonic())
-                self._looked = -math.inf
-                self._tell()
-                time.sleep(LOOK_SECONDS)
+                self._wait_out(f"Waiting for {'Redis' if isinstance(error, Unreachable) else 'the store'}: {error}")
         self._record_risk()
         self._tell()
         return self._adopted and not self._out
-
-    def _turn(self) -> bool:
-        stopping = self._stopping_since is not None
-        if time.monotonic() - self._looked >= LOOK_SECONDS or (stopping and not self._out):
-            self._look()
-            if stopping and not self._out:
-                return True
-        if not stopping:
-            self._send()
-        self._collect(timeout=0.02 if stopping or not self._window else LOOK_SECONDS / 2)
-        return False
 
     def _grace_is_over(self) -> bool:
         if self._stopping_since is None and (self.complete or self._control.status):
@@ -95,141 +79,134 @@ class Driver:
         grace = BRIEF_GRACE if self.complete else self._control.grace
         return self._stopping_since is not None and time.monotonic() - self._stopping_since > grace
 
-    @property
-    def _rate(self) -> float:
-        began, done = self._history[0]
-        return max(0, self._done - done) / max(time.monotonic() - began, 0.1)
+    def _wait_out(self, trouble: str) -> None:
+        now = time.monotonic()
+        if self._troubled is None or now - self._troubled[1] > 30:
+            log.warning("waiting out a failure", cause=trouble)
+            self._troubled = (now, now)
+        self._troubled = (self._troubled[0], now)
+        if now - self._troubled[0] > self._spec.patience or self._control.status:
+            self._control.stop("paused", trouble, grace=BRIEF_GRACE)
+        self._out.redis_faltered(now)
+        self._control.note, self._looked = trouble, -math.inf
+        self._tell()
+        time.sleep(LOOK_SECONDS)
+
+    def _tell(self) -> None:
+        total, cost = self._experiment.total, self._spending.cost
+        self._control.on_progress(Progress(total, self._done, self._errored, self._pace.rate, cost, self._control.note))
 
     def _demand(self) -> Demand:
         experiment = self._experiment
-        usable = window.usable_slots(self._view, experiment.key, self._calls, self._rate)
-        slots = math.ceil(min(experiment.total - self._done, self._spec.concurrency or math.inf, usable))
+        usable = window.usable_slots(self._view, experiment.key, self._calls, self._pace.rate)
+        slots = math.ceil(min(self._left, self._spec.concurrency or math.inf, usable))
         return Demand(key=experiment.key, experiment=experiment.id, priority=self._spec.priority, slots=slots)
 
     def _look(self) -> None:
         """Renews the permit, and takes stock of the workers, the claims and the quotas."""
-        permit, quotas = self._stopping_since is None, list({quota.name for quota in self._calls})
-        view = self._board.renew(self._demand(), permit, quotas) if self._opened else None
-        if view is None:
-            if self._opened:
-                log.warning("Redis has lost the experiment; rebuilding it from the store")
-                self._out.redis_faltered(time.monotonic())
-                self._record_risk()
-                for sending in self._out.values():
-                    sending.set_aside = True
-            self._board.open(
-                self._brief, self._lease.epoch, self._spending.budget, self._spending.presumed, self._out.tickets()
-            )
-            self._opened = True
-            if (view := self._board.renew(self._demand(), permit, quotas)) is None:
-                raise Unreachable("it was emptied again")
-        self._view, now = view, time.monotonic()
+        self._view, now = self._renew(), time.monotonic()
         if not self._adopted:
-            self._out.update({item: Sending(claim.ticket, now) for item, claim in view.claims.items()})
+            self._out.update({item: Sending(claim.ticket, now) for item, claim in self._view.claims.items()})
             while self._collect(timeout=0) > 10:
                 pass
             self._adopted = True
-        self._spending.see_ledger(view.spent)
-        lost = self._out.sweep(view, self._experiment.key, now)
-        if not permit:
+        self._spending.see_ledger(self._view.spent)
+        lost = self._out.sweep(self._view, self._experiment.key, now)
+        if self._stopping_since is not None:
             lost += [item for item, sending in self._out.items() if not sending.claimed]
-        for item in lost:
-            self._out.pop(item, None)
-            self._backlog.put_back(item)
-        if lost:
-            log.info("taking back items that no worker holds", count=len(lost))
-            self._board.settle(lost)
-        self._history.append((now, self._done))
-        while (
-            len(self._history) > 2
-            and self._history[1][0] < now - RATE_SECONDS
-            and self._history[1][1] <= self._done - 10
-        ):
-            self._history.popleft()
-        if len(self._history) > 2 and self._history[-2][1] == self._history[-3][1] == self._done:
-            del self._history[-2]
+        self._take_back(lost)
+        self._pace.mark(self._done)
         demand = self._demand()
-        self._window, self._looked = window.window(view, demand, self._rate), now
-        left = self._experiment.total - self._done
-        self._begun = self._begun or self._done > self._experiment.done or any(s.claimed for s in self._out.values())
-        note = bottleneck(view, demand, left, self._spec.concurrency, self._embedded)
-        self._control.note = note if self._begun or not (view.slots and self._window) else STARTING
+        self._window, self._looked = window.window(self._view, demand, self._pace.rate), now
         self._consider_pausing(now)
+        self._control.note = self._note(demand)
         self._tell()
 
-    def _consider_pausing(self, now: float) -> None:
-        if self._declined:
-            since, reason = self._declined
-            self._control.note = f"Declined by {reason}"
-            if now - since > DECLINED_SECONDS or self._embedded:
-                self._control.stop("paused", self._control.note)
-        for state in self._view.quotas.values():
-            if min(state.troubled_for, now - self._advanced) > self._spec.patience:
-                reason = f"{state.name} has failed for {self._spec.patience:g} s: {state.trouble}"
-                self._control.stop("paused", reason, grace=BRIEF_GRACE)
-        if self._stopping_since is not None and not self.complete:
-            self._control.note = "Stopping: the calls in flight may finish."
+    def _renew(self) -> FleetView:
+        asking = (self._demand(), self._stopping_since is None, list({quota.name for quota in self._calls}))
+        if self._opened:
+            if view := self._board.renew(*asking):
+                return view
+            log.warning("Redis has lost the experiment; rebuilding it from the store")
+            self._out.redis_faltered(time.monotonic())
+            self._record_risk()
+            for sending in self._out.values():
+                sending.set_aside = True
+        account = self._spending.account(ledger_lost=self._opened)
+        self._board.open(self._brief, self._lease.epoch, account, self._out.tickets())
+        self._opened = True
+        if view := self._board.renew(*asking):
+            return view
+        raise Unreachable("it was emptied again")
 
-    def _tell(self) -> None:
-        total, cost = self._experiment.total, self._spending.cost
-        self._control.on_progress(Progress(total, self._done, self._errored, self._rate, cost, self._control.note))
+    def _take_back(self, items: list[int]) -> None:
+        for item in items:
+            self._out.pop(item, None)
+            self._backlog.put_back(item)
+        if items:
+            log.info("taking back items", count=len(items))
+            self._board.settle(items)
+
+    def _note(self, demand: Demand) -> str:
+        if self._stopping_since is not None and not self.complete:
+            return "Stopping: the calls in flight may finish."
+        if self._stalls.declined_by:
+            return f"Declined by {self._stalls.declined_by}"
+        self._begun = self._begun or self._done > self._experiment.done or any(s.claimed for s in self._out.values())
+        if self._window and not self._begun:
+            return STARTING
+        return bottleneck(self._view, demand, self._left, self._spec.concurrency, self._embedded)
+
+    def _consider_pausing(self, now: float) -> None:
+        stalls = self._stalls
+        stalls.see(self._view, now)
+        if stalls.all_decline(now) or (self._embedded and stalls.declined_by):
+            self._control.stop("paused", f"Declined by {stalls.declined_by}")
+        elif stalls.out_of_budget(now):
+            self._control.stop("paused", self._spending.why_it_is_spent(self._view.spent))
+        elif quota := stalls.failing_quota(self._view, self._spec.patience, now):
+            self._lose_patience(quota)
+
+    def _lose_patience(self, quota: QuotaState) -> None:
+        """A few items that always fail look like an outage once they are all that is left, and no resume would end."""
+        reason = f"{quota.name} has failed for {self._spec.patience:g} s: {quota.trouble}"
+        tolerable = self._left + self._errored <= self._spec.max_errors * self._experiment.total
+        if not (self._done and tolerable and self._stopping_since is None):
+            return self._control.stop("paused", reason, grace=BRIEF_GRACE)
+        self._take_back(list(self._out))
+        while tasks := self._backlog.take(MOST_TASKS_A_TURN, ()):
+            self._store([given_up(self._experiment.plan, tasks, reason)])
+        return None
 
     def _send(self) -> None:
-        if self._spending.tight:
-            if self._out:
-                return None
-            if reason := self._spending.exhausted():
-                return self._control.stop("paused", reason)
         room = min(self._window - len(self._out), MOST_TASKS_A_TURN)
-        tasks = self._backlog.take(room, self._out) if room > 0 else []
-        if fatal := [task for task in tasks if self._out.is_fatal(task)]:
-            self._store([Batch(id=uuid.uuid4().hex, reports=[self._given_up(task) for task in fatal])])
-            tasks = [task for task in tasks if all(task is not other for other in fatal)]
-        if not tasks:
-            return None
+        taken = self._backlog.take(room, self._out) if room > 0 else []
+        if fatal := [task for task in taken if self._out.is_fatal(task)]:
+            taken = [task for task in taken if not self._out.is_fatal(task)]
+            self._store([given_up(self._experiment.plan, fatal, KILLS_ITS_WORKER)])
+        if not taken:
+            return
         ticket, now = secrets.token_hex(4), time.monotonic()
-        for task in tasks:
+        for task in taken:
             task.ticket, task.alone = ticket, self._out.is_suspect(task)
             self._out[task.item] = Sending(ticket, now, self._spending.worst_cost(task, self._done))
         self._record_risk()
-        return self._board.send(self._envelopes(tasks), self._spec.priority)
-
-    def _envelopes(self, tasks: list[Task]) -> list[Envelope]:
-        """A message costs a worker milliseconds, but a large one would leave other workers idle."""
-        workers = [worker for worker in self._view.workers if worker.slots]
-        fewest_slots = min((worker.slots for worker in workers), default=1)
-        size = min(MOST_TASKS_A_MESSAGE, fewest_slots // 2, 1 + int(self._rate / max(1, len(workers)) / 8))
-        size = len(tasks) if self._embedded else max(1, size)
-        together = [task for task in tasks if not task.alone]
-        groups = [together[start : start + size] for start in range(0, len(together), size)]
-        groups += [[task] for task in tasks if task.alone]
-        return [
-            Envelope(version=MESSAGE_VERSION, key=self._experiment.key, epoch=self._lease.epoch, tasks=group)
-            for group in groups
+        envelopes = [
+            Envelope(version=MESSAGE_VERSION, key=self._experiment.key, epoch=self._lease.epoch, tasks=tasks)
+            for tasks in grouped(taken, self._view, self._pace.rate, self._embedded)
         ]
+        self._board.send(envelopes, self._spec.priority)
 
     def _record_risk(self) -> None:
         if self._spending.budget is not None and self._adopted:
             self._lease.renew(at_risk=self._spending.reckon(sum(sending.worst_cost for sending in self._out.values())))
 
-    def _given_up(self, task: Task) -> Report:
-        answer = task.answer or Answer(outputs={"output": None}, error=KILLS_ITS_WORKER)
-        scores = [
-            Scores(
-                step=step.key,
-                answer_id=answer.identity(),
-                metrics=[
-                    MetricResult.of(Measurement(key=info.key, error=KILLS_ITS_WORKER), info, {})
-                    for info in step.metrics or [MetricInfo(key=step.key)]
-                ],
-            )
-            for step in self._experiment.plan.steps
-        ]
-        return Report(item=task.item, answer=answer, scores=scores)
-
     def _collect(self, timeout: float) -> int:
-        batches = self._board.receive(timeout)
-        if not batches:
+        """Returns the number of batches."""
+        well_stocked = not self._embedded and self._left > self._window > self._view.slots + 10
+        if well_stocked and timeout:
+            time.sleep(max(0, self._collected + LONG_LINGER_SECONDS - time.monotonic()))
+        if not (batches := self._board.receive(timeout)):
             return 0
         early = self._collected + LINGER_SECONDS - time.monotonic()
         ended = sum(report.ending is not None for batch in batches for report in batch.reports)
@@ -237,16 +214,9 @@ class Driver:
             time.sleep(early)
             batches = self._board.receive(0)
         done = self._store(batches)
-        self._collected, settled = time.monotonic(), []
-        for report in (report for batch in batches for report in batch.reports):
-            if sending := self._out.hear(report):
-                if sending.set_aside and sending.worst_cost > report.charged:
-                    self._board.refund(f"{report.item}:{report.ticket}", sending.worst_cost - report.charged)
-                settled.append(report.item)
-                self._heed(report)
-                if report.item not in done:
-                    self._backlog.put_back(report.item)
-        self._board.settle(settled)
+        self._collected = time.monotonic()
+        reports = [report for batch in batches for report in batch.reports]
+        self._board.settle([report.item for report in reports if self._heed(report, report.item in done)])
         return len(batches)
 
     def _store(self, batches: list[Batch]) -> set[int]:
@@ -257,19 +227,21 @@ class Driver:
         for item in collected.done:
             self._out.forget(item)
         if collected.advanced:
-            self._advanced, self._declined = time.monotonic(), None
+            self._stalls.advance(time.monotonic())
+            self._troubled = None
         return collected.done
 
-    def _heed(self, report: Report) -> None:
-        if not self._adopted:  # an earlier driver's trouble may have been put right since
-            return
-        if report.ending == "halted":
-            self._control.stop("paused", report.reason, grace=BRIEF_GRACE)
-        elif report.ending == "over_budget":
-            self._spending.tight = True
-        elif report.ending == "declined":
-            someone_works = window.running(self._view, self._experiment.key) or window.waiting(
-                self._view, self._experiment.key
-            )
-            since = self._declined[0] if self._declined and not someone_works else time.monotonic()
-            self._declined = (since, report.reason or "a worker")
+    def _heed(self, report: Report, done: bool) -> bool:
+        """Returns whether it ends the item's current sending."""
+        if (sending := self._out.hear(report)) is None:
+            return False
+        if sending.set_aside and sending.worst_cost > report.charged:
+            self._board.refund(f"{report.item}:{report.ticket}", sending.worst_cost - report.charged)
+        if not done:
+            self._backlog.put_back(report.item)
+        if self._adopted:  # an earlier driver's trouble may have been put right since
+            if report.ending == "halted":
+                self._control.stop("paused", report.reason, grace=BRIEF_GRACE)
+            elif report.ending == "declined":
+                self._stalls.hear_decline(report.reason or "a worker", time.monotonic())
+        return True

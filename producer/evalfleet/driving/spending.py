@@ -2,6 +2,7 @@
 
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import prices
+from evalfleet_shared.fleet.seam import Account
 from evalfleet_shared.messages import Spend, Task
 
 _INSTRUCTION_BYTES = 4000  # a judge's prompt and schema
@@ -12,8 +13,6 @@ class Spending:
         self._plan, self.budget, self.at_risk = experiment.plan, experiment.budget, experiment.at_risk
         self._total = Spend(role="target", model="")
         self._unrecorded = experiment.at_risk
-        self._calls_at_round = -1
-        self.tight = False  # a call was refused, so nothing is sent until the reservations in flight are settled
         self.add(stored)
         spec = self._plan.spec
         self._fixed_bytes = _INSTRUCTION_BYTES + len(
@@ -24,10 +23,11 @@ class Spending:
     def cost(self) -> float | None:
         return None if self._total.unpriced_calls else self._total.cost
 
-    @property
-    def presumed(self) -> float:
-        """The most that can have been spent."""
-        return self._total.charged + self.at_risk
+    def account(self, ledger_lost: bool) -> Account:
+        if self.budget is None:
+            return Account()
+        most = self._total.charged + self.at_risk
+        return Account(self.budget, most, most if ledger_lost else self._total.charged)
 
     def add(self, spend: list[Spend]) -> None:
         for part in spend:
@@ -59,12 +59,9 @@ class Spending:
             shown += cap * (place < answering)
         return max(worst, 2 * self._total.charged / items_done if items_done > 10 else 0)
 
-    def exhausted(self) -> str | None:
-        """Asked when it is tight and nothing is out. Starts another round, unless the last one paid for nothing."""
-        self.tight, before, self._calls_at_round = False, self._calls_at_round, self._total.calls
-        if before != self._total.calls:
-            return None
-        unsure = self._unrecorded + self._total.charged - self._total.cost
-        aside = f", ${unsure:.4g} is set aside for calls whose cost is unknown" if unsure > 1e-9 else ""
-        spent = f"${self._total.cost:.4g} is spent{aside}"
-        return f"The budget of ${self.budget:g} is reached: {spent}, and the next call might pass it."
+    def why_it_is_spent(self, ledger: float) -> str:
+        cost = self._total.cost
+        aside = f", ${ledger - cost:.4g} is set aside for calls whose cost is unknown" if ledger - cost > 1e-9 else ""
+        return (
+            f"The budget of ${self.budget:g} is reached: ${cost:.4g} is spent{aside}, and the next call might pass it."
+        )

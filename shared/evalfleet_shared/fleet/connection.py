@@ -34,9 +34,11 @@ def client_for(url: str) -> redis.Redis:
         parts = urlsplit(url)
         if parts.scheme not in ("redis", "rediss"):
             raise ValueError
+        if not all(name.startswith("ssl_") for name, _ in parse_qsl(parts.query)):  # Celery would not heed them
+            raise ValueError
         client = redis.Redis.from_url(url, **CLIENT_OPTIONS)
     except (ValueError, TypeError):
-        fix = "Write it as redis://host:6379/0 or rediss://..., and percent-encode any symbols in its password."
+        fix = "Write it as redis://:PASSWORD@host:6379/0 or rediss://..., and percent-encode symbols in the password."
         raise Refused(Problem("The Redis URL is malformed.", fix)) from None
     remember(parts.password or "")
     return client
@@ -60,9 +62,19 @@ def celery_app(url: str) -> "Celery[Any]":
     from celery import Celery
 
     parts = urlsplit(url)
-    app: Celery[Any] = Celery("evalfleet", set_as_current=False)
+    broker = parts._replace(query="").geturl()
+
+    class OwnCelery(Celery):
+        """CELERY_BROKER_URL and the like beat any setting, and in a user's .env they are for the user's own app."""
+
+        def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+            return super().connection_for_read(broker, **options)
+
+        def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+            return super().connection_for_write(broker, **options)
+
+    app = OwnCelery("evalfleet", set_as_current=False, loader="app", backend="disabled", fixups=[])
     app.conf.update(
-        broker_url=parts._replace(query="").geturl(),
         task_default_queue=keys.QUEUE,
         task_ignore_result=True,
         accept_content=["json"],

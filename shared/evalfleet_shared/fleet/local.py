@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from evalfleet_shared.fleet.local_quotas import LocalQuotas
-from evalfleet_shared.fleet.seam import Claim, FleetView, Standing
+from evalfleet_shared.fleet.seam import Account, Claim, FleetView, Standing
 from evalfleet_shared.messages import Batch, Brief, Demand, Envelope, WorkerState
 from evalfleet_shared.quotas import Ask, Grant
 
@@ -25,11 +25,11 @@ class LocalFleet:
         self._reserved: dict[str, float] = {}
         self._refunded: set[str] = set()
 
-    def open(self, brief: Brief, epoch: int, budget: float | None, spent: float, tickets: dict[int, str]) -> None:
+    def open(self, brief: Brief, epoch: int, account: Account, tickets: dict[int, str]) -> None:
         with self._changed:
             if self._brief is None:
-                self._spent = spent
-            self._brief, self._budget = brief, budget
+                self._spent = account.most_spent
+            self._brief, self._budget = brief, account.budget
             self._claims = {item: Claim(ticket, None) for item, ticket in tickets.items()} | self._claims
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
@@ -102,7 +102,7 @@ class LocalFleet:
             if not self._permitted:
                 return "no_permit"
             if call not in self._reserved:
-                if self._budget is not None and self._spent + amount > self._budget:
+                if self._budget is not None and amount and self._spent + amount > self._budget:
                     return "over_budget"
                 self._reserved[call] = amount
                 self._spent += amount

@@ -1,5 +1,6 @@
 """The driver's side of the seam, on Redis and Celery."""
 
+import sys
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -9,7 +10,7 @@ import redis
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.connection import celery_app, reaching
 from evalfleet_shared.fleet.observer import observe
-from evalfleet_shared.fleet.seam import PERMIT_SECONDS, Claim, FleetView, Unreachable
+from evalfleet_shared.fleet.seam import PERMIT_SECONDS, Account, Claim, FleetView, Unreachable
 from evalfleet_shared.messages import Batch, Brief, Demand, Envelope
 
 MOST_BATCHES = 200
@@ -21,27 +22,34 @@ class RedisBoard:
         self._celery = celery_app(url)
         self._open = client.register_script(keys.lua("open"))
         self._renew = client.register_script(keys.lua("clock", "renew"))
-        self._epoch = 0
+        self._epoch = self._renewals = 0
         self._received: list[str] = []
         self._connection: Any = None
 
-    def open(self, brief: Brief, epoch: int, budget: float | None, spent: float, tickets: dict[int, str]) -> None:
+    def open(self, brief: Brief, epoch: int, account: Account, tickets: dict[int, str]) -> None:
         self._epoch, self._received = epoch, []
+        arguments: list[Any] = [
+            brief.model_dump_json(),
+            epoch,
+            account.budget or "",
+            *account[1:],
+            *chain(*tickets.items()),
+        ]
         with reaching():
-            self._open(
-                [self._keys.brief, self._keys.ledger, self._keys.claims],
-                [brief.model_dump_json(), epoch, budget or "", spent, *chain.from_iterable(tickets.items())],
-            )
+            self._open([self._keys.brief, self._keys.ledger, self._keys.claims], arguments)
+        self._renewals = 0
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
         own = self._keys
         with reaching():
-            spent = self._renew(
+            standing = self._renew(
                 [own.ledger, own.permit, keys.DEMANDS, keys.UNFINISHED, own.brief, own.claims],
                 [self._epoch, self._key, demand.model_dump_json() if permit else "", PERMIT_SECONDS, keys.KEEP_SECONDS],
             )
-            if not spent:
+            if not standing or standing[1] <= self._renewals:  # empty, or back from a snapshot
+                self._renewals = sys.maxsize  # until it is opened again
                 return None
+            spent, self._renewals = standing
             # Claims come first: a worker that joins in between must not look dead.
             claims: Any = self._client.hgetall(own.claims)
         view = observe(self._client, quotas)

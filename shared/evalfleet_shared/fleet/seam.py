@@ -19,6 +19,14 @@ class Claim(NamedTuple):
     worker: str | None  # None while the task is on the queue
 
 
+class Account(NamedTuple):
+    """The budget, as the store knows it."""
+
+    budget: float | None = None
+    most_spent: float = 0  # where a new ledger starts
+    least_spent: float = 0  # a ledger that says less is out of date
+
+
 @dataclass
 class FleetView:
     workers: list[WorkerState] = field(default_factory=list)
@@ -36,7 +44,7 @@ class FleetView:
 class Board(Protocol):
     """The driver's side, for one experiment."""
 
-    def open(self, brief: Brief, epoch: int, budget: float | None, spent: float, tickets: dict[int, str]) -> None:
+    def open(self, brief: Brief, epoch: int, account: Account, tickets: dict[int, str]) -> None:
         """Publishes the experiment. Claims and spend that survive from an earlier driver are kept."""
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import defaultdict
+from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
 
@@ -12,6 +13,8 @@ from evalfleet_shared.spec import ModelSpec
 if TYPE_CHECKING:
     import httpx2
     from openai import AsyncOpenAI
+
+    from evalfleet_worker.calling.transport import Transport
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
@@ -27,29 +30,32 @@ def secret(variable: str) -> str:
 
 class Clients:
     def __init__(self) -> None:
-        self._http: httpx2.AsyncClient | None = None
         self._sdk: dict[tuple[str | None, ...], AsyncOpenAI] = {}
         self.tokens: dict[str, tuple[str, float]] = {}  # by api_key_function: the token, and when it was fetched
         self.token_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    @property
+    @cached_property
+    def _transport(self) -> "Transport":
+        from evalfleet_worker.calling.transport import Transport
+
+        return Transport()
+
+    @cached_property
     def http(self) -> "httpx2.AsyncClient":
-        if self._http is None:
-            from http.cookiejar import CookieJar, DefaultCookiePolicy
+        from http.cookiejar import CookieJar, DefaultCookiePolicy
 
-            import httpx2
+        import httpx2
 
-            from evalfleet_worker.calling.transport import Transport
-
-            # No cookies: one item's must not reach the next.
-            jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-            self._http = httpx2.AsyncClient(transport=Transport(), timeout=None, trust_env=False, cookies=jar)
-        return self._http
+        # No cookies: one item's must not reach the next.
+        jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        return httpx2.AsyncClient(transport=self._transport, timeout=None, trust_env=False, cookies=jar)
 
     def sdk(self, spec: ModelSpec, key: str) -> "AsyncOpenAI":
         name, key = (spec.base_url, spec.api_key_env, spec.api_key_function), key or "none"
         if name not in self._sdk or self._sdk[name].api_key != key:
             from openai import AsyncOpenAI
+
+            from evalfleet_worker.calling.transport import SdkClient
 
             address, _, query = (base_url(spec) or "").partition("?")
             # Azure's dated endpoints take a bearer for a token only, and a key in a header of their own.
@@ -59,12 +65,12 @@ class Clients:
                 base_url=address or None,
                 default_query=dict(parse_qsl(query)) or None,
                 default_headers={"api-key": key} if is_azure and not spec.api_key_function else None,
-                http_client=self.http,
+                http_client=SdkClient(self._transport),
                 max_retries=0,
                 timeout=None,
             )
         return self._sdk[name]
 
     async def close(self) -> None:
-        if self._http is not None:
-            await self._http.aclose()
+        if "_transport" in vars(self):
+            await self._transport.aclose()

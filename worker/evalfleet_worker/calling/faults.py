@@ -25,6 +25,7 @@ class Cause(Enum):
     OUTAGE = auto()  # try again, and it is clearly not this item's doing
     THROTTLED = auto()  # slow down; costs no attempt
     SETUP = auto()  # no item can succeed until a person acts
+    REFUSED = auto()  # a setup fault if all calls get it, else this item's: firewalls block single prompts
     ITEM = auto()  # this item never will
 
 
@@ -44,6 +45,10 @@ class Fault(Exception):
         super().__init__(shorten(redact(encodable(message)), 500))
         self.cause, self.status, self.param, self.maybe_billed = cause, status, param, maybe_billed
         self.headers = headers or {}
+
+    @property
+    def lasting(self) -> bool:
+        return self.cause in (Cause.ITEM, Cause.SETUP, Cause.REFUSED)
 
     @property
     def retry_after(self) -> float | None:
@@ -69,9 +74,11 @@ def _cause_of(status: int, text: str, headers: Mapping[str, str], is_model: bool
         return Cause.OUTAGE
     if status >= 500 or status in (408, 409, 425):
         return Cause.PASSING
-    if status < 400 or status in (401, 405) or (status == 403 and not _MODERATED.search(text)):
+    if status == 401 or (is_model and "model_not_found" in text):
         return Cause.SETUP
-    return Cause.SETUP if is_model and (status == 404 or _NO_MODEL.search(text)) else Cause.ITEM
+    if status < 400 or status == 405 or (status == 403 and not _MODERATED.search(text)):
+        return Cause.REFUSED
+    return Cause.REFUSED if is_model and (status == 404 or _NO_MODEL.search(text)) else Cause.ITEM
 
 
 def http_fault(status: int, body: object, headers: Mapping[str, str], is_model: bool = True) -> Fault:

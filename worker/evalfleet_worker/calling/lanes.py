@@ -1,6 +1,7 @@
 """One worker's queue for one quota. It asks the fleet's limiter for many turns at a time."""
 
 import asyncio
+import math
 import time
 from bisect import insort
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from evalfleet_worker.calling.faults import Cause, Fault
 from evalfleet_worker.holds import Hold
 
 MOST_WANTS = 64
+REFUSALS_TO_HALT = 5
 LONGEST_SILENCE = 1.0  # the limiter forgets the calls in flight of a worker that stays silent
 
 
@@ -42,6 +44,8 @@ class Lane:
         self._wake = asyncio.Event()
         self._pump: asyncio.Task[None] | None = None
         self._blocked = self._troubled = False
+        self._refusals = 0  # since the last success
+        self.last_success = -math.inf  # when the latest call that succeeded began
         self.down = False
         self.tpm: float | None = None
 
@@ -68,7 +72,22 @@ class Lane:
         self._in_flight -= 1
         self._stir(at_once="max_in_flight" in self._limits)
 
-    def succeeded(self, headers: Mapping[str, str], extra_tokens: int) -> None:
+    def succeeded(self, headers: Mapping[str, str], extra_tokens: int, began: float) -> None:
+        self._refusals, self.last_success = 0, max(self.last_success, began)
+        self._answered(headers, extra_tokens)
+
+    async def serves_others(self, hold: Hold) -> bool:
+        """After a refusal that may be meant for one item or for all. Waits for the calls that can tell."""
+        self._refusals += 1
+        while self._refusals < REFUSALS_TO_HALT:
+            if self.last_success > -math.inf:
+                return True
+            await hold.sleep(0.5)
+            if not (self._in_flight or self._waiters) and self.last_success == -math.inf:
+                break
+        return False
+
+    def _answered(self, headers: Mapping[str, str], extra_tokens: int) -> None:
         news = self._news
         news["succeeded"], news["faults"] = True, 0
         news.pop("trouble", None)
@@ -78,17 +97,18 @@ class Lane:
         self._stir(at_once=self._troubled or self.down)
         self._troubled = False
 
-    def failed(self, fault: Fault, turn: Turn, first: bool) -> None:
+    def failed(self, fault: Fault, turn: Turn, telling: bool) -> None:
+        """`telling` is whether it counts towards the breaker, which one bad item's retries must not open."""
         news = self._news
         self._learn(fault.headers)
         if fault.cause is Cause.ITEM:  # the provider is there, and answered
-            return self.succeeded({}, 0)
+            return self._answered({}, 0)
         news["trouble"], self._troubled = str(fault), True
         if fault.cause is Cause.THROTTLED:
             news["throttled_epoch"] = max(turn.epoch, news.get("throttled_epoch", 0))
             if (wait := fault.retry_after) is not None:
                 news["retry_after"] = max(wait, news.get("retry_after", 0))
-        elif first or fault.cause is Cause.OUTAGE:  # one bad item's retries must not open the breaker
+        elif telling:
             news["faults"] = news.get("faults", 0) + 1
         return self._stir(at_once=True)
 

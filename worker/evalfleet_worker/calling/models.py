@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalfleet_shared.plain import MAX_DEPTH
 from evalfleet_shared.secrets import remember
@@ -13,9 +13,20 @@ from evalfleet_worker.calling.faults import Cause, Fault, fault_of, http_fault
 from evalfleet_worker.calling.services import Sent, Services, Usage
 from evalfleet_worker.calling.sizing import size_of
 
+if TYPE_CHECKING:
+    from openai import RequestOptions
+
 T = TypeVar("T")
 
 TOKEN_SECONDS = 30  # how long an api_key_function's token is used before it is asked for again
+# Left out, each would be copied or generated for every call. OpenAI's client never sends the idempotency key.
+_OPTIONS: "RequestOptions" = {
+    "headers": {},
+    "max_retries": 0,
+    "timeout": None,
+    "idempotency_key": "unused",
+    "security": {"bearer_auth": True},
+}
 
 
 def usage_in(reply: dict[str, Any]) -> Usage | None:
@@ -47,7 +58,7 @@ async def _new_token(services: Services, path: str) -> str:
     try:
         given = await services.equipment.threads.run(services.code.function(path))
     except Exception as error:
-        cause = Cause.SETUP if fault_of(error).cause in (Cause.ITEM, Cause.SETUP) else Cause.OUTAGE
+        cause = Cause.SETUP if fault_of(error).lasting else Cause.OUTAGE
         raise Fault(f"{path} raised {error!r}", cause) from error
     token = getattr(given, "token", given)  # as in azure-identity's AccessToken
     if not (isinstance(token, str) and (token := token.strip()) and token.isascii() and token.isprintable()):
@@ -61,11 +72,15 @@ async def post(
     """`read` turns the reply into the result. A reply that lacks what it looks for is tried again."""
     import httpx2
 
+    content = json.dumps(body, separators=(",", ":")).encode()
+
     async def send() -> Sent[T]:
         key, may_have_expired = await _key(services, spec)
         try:
             # `post` skips the SDK's walk over the request's types and its response models: a third of a call's CPU.
-            response = await services.equipment.clients.sdk(spec, key).post(path, body=body, cast_to=httpx2.Response)
+            sdk = services.equipment.clients.sdk(spec, key)
+            url = f"{sdk.base_url}{path.lstrip('/')}"
+            response = await sdk.post(url, content=content, cast_to=httpx2.Response, options=_OPTIONS)
         except Exception as error:
             if may_have_expired and fault_of(error).status == 401:
                 tokens, function = services.equipment.clients.tokens, spec.api_key_function or ""

@@ -1,11 +1,11 @@
 """What one step calls things through: the one limiter, the budget and the one retry layer."""
 
 import asyncio
-import itertools
+import math
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from evalfleet_shared import prices
 from evalfleet_shared.answers import ChildCall
-from evalfleet_shared.fleet.seam import Link, Unreachable
+from evalfleet_shared.fleet.seam import Link
 from evalfleet_shared.logs import log
 from evalfleet_shared.messages import Role
 from evalfleet_shared.plan import Plan
@@ -22,7 +22,8 @@ from evalfleet_shared.secrets import redact
 from evalfleet_shared.spec import HttpSpec, ModelSpec
 from evalfleet_worker.calling.clients import Clients
 from evalfleet_worker.calling.faults import Cause, Fault, backoff, fault_of
-from evalfleet_worker.calling.lanes import Lane
+from evalfleet_worker.calling.lanes import Lane, Turn
+from evalfleet_worker.calling.purse import Purse, Reservation
 from evalfleet_worker.calling.sizing import Size
 from evalfleet_worker.calling.threads import Threads
 from evalfleet_worker.holds import Hold, Interrupted
@@ -67,7 +68,6 @@ class Equipment:
     clients: Clients = field(default_factory=Clients)
     threads: Threads = field(default_factory=Threads)
     lanes: dict[str, Lane] = field(default_factory=dict)
-    call_numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def lane(self, quota: str) -> Lane:
         if quota not in self.lanes:
@@ -80,6 +80,7 @@ class Services:
         self.equipment, self.code, self.hold, self.role = equipment, code, hold, role
         self.plan: Plan = hold.brief.plan
         self.loop = asyncio.get_running_loop()
+        self.purse = Purse(equipment.link, hold)
         self.served: list[Sent[Any]] = []
         self.child_calls: list[ChildCall] = []
         self._waited, self._waiting, self._waiting_since = 0.0, 0, 0.0
@@ -103,32 +104,36 @@ class Services:
         """Tries `send` until it is served. Raises Fault, or Interrupted where the item is to be handed back."""
         quota, hold = Quota.of(spec), self.hold
         lane, name = self.equipment.lane(quota.name), spec.model if isinstance(spec, ModelSpec) else quota.name
-        failures = 0
+        failures, passed_by, failed_at = 0, 0, math.inf
         while True:
             if size.tokens > (tpm := quota.tpm or lane.tpm or size.tokens):
                 raise Fault(f"the request is larger than {name}'s whole limit of {tpm:,.0f} tokens a minute")
             with self._waiting_for(name):
-                turn = await lane.take_turn(hold, quota, size.tokens, yields=not (self._under_way or failures))
+                turn, reservation = await self._take_turn(lane, spec, size, retrying=failures > 0)
+            began = time.monotonic()
             try:
-                sent = await self._attempt(spec, name, size, send)
-                lane.succeeded(sent.headers, sent.usage.input_tokens - size.input_tokens if sent.usage else 0)
+                sent = await self._attempt(spec, name, reservation, send)
+                lane.succeeded(sent.headers, sent.usage.input_tokens - size.input_tokens if sent.usage else 0, began)
                 return sent
             except Fault as error:
-                fault = error
-                lane.failed(fault, turn, first=not failures)
+                # A call that keeps failing while later ones succeed is at fault itself, whatever the breaker says.
+                passed_by += lane.last_success > failed_at
+                fault, failed_at, own_fault = error, time.monotonic(), passed_by >= 2
+                lane.failed(fault, turn, telling=not own_fault and (not failures or fault.cause is Cause.OUTAGE))
             finally:
                 lane.leave()
 
-            if fault.cause is Cause.ITEM:
+            if fault.cause is Cause.ITEM or (fault.cause is Cause.REFUSED and await lane.serves_others(hold)):
                 raise fault
-            if fault.cause is Cause.SETUP:
+            if fault.lasting:
                 hold.interrupt("halted", f"{name}: {fault}")
                 raise Interrupted
             if fault.cause is Cause.THROTTLED:
                 hold.spend(self.role, name).throttled += 1
-            elif not lane.down:  # in an outage the breaker does the waiting, and no attempt is used up
+            elif own_fault or not lane.down:  # in an outage the breaker does the waiting, and no attempt is used up
                 failures += 1
-                if failures > self.plan.spec.retries:
+                # The breaker may be about to open: a provider that is plainly down gets a last chance to show it.
+                if failures > self.plan.spec.retries + (fault.cause is Cause.OUTAGE and not own_fault):
                     raise Fault(f"{name} kept failing: {fault}")
                 log.debug("retrying", model=name, failures=failures, cause=str(fault))
                 hold.spend(self.role, name).retries += 1
@@ -137,6 +142,8 @@ class Services:
 
     async def run(self, function: Callable[..., Any], timeout: float, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a user's function, and again after passing faults. Raises Fault or Interrupted."""
+        if not self._under_way:  # a tool that a paid turn has asked for still runs
+            self.hold.check()
         failures = 0
         while True:
             try:
@@ -144,7 +151,7 @@ class Services:
             except Exception as error:
                 failures += 1
                 fault = fault_of(error, is_model=False)
-                if fault.cause in (Cause.ITEM, Cause.SETUP) or failures > self.plan.spec.retries:
+                if fault.lasting or failures > self.plan.spec.retries:
                     raise FunctionFault(error) from error
             with self._waiting_for(None):
                 await self.hold.sleep(max(backoff(failures), min(fault.retry_after or 0, 120)))
@@ -166,20 +173,36 @@ class Services:
             raise Fault("the function raised CancelledError")
         return running.result()
 
-    async def _attempt(
-        self, spec: ModelSpec | HttpSpec, name: str, size: Size, send: Callable[[], Awaitable[Sent[T]]]
-    ) -> Sent[T]:
-        is_model, worst, reservation = isinstance(spec, ModelSpec), 0.0, None
+    async def _take_turn(
+        self, lane: Lane, spec: ModelSpec | HttpSpec, size: Size, retrying: bool
+    ) -> tuple[Turn, Reservation | None]:
+        """The budget comes first: a turn that then had to wait would be lost to everyone on the quota."""
+        reservation, begun = None, self._under_way or retrying
         if isinstance(spec, ModelSpec) and self.hold.brief.budgeted:
-            worst = self._worst_cost(spec, size)
-            reservation = await self._reserve(worst)
-        charge, began = worst, time.monotonic()
+            reservation = await self.purse.reserve(spec, size, eager=begun)
+        try:
+            return await lane.take_turn(self.hold, Quota.of(spec), size.tokens, yields=not begun), reservation
+        except BaseException:
+            if reservation:
+                await self.purse.settle(reservation, 0)
+            raise
+
+    async def _attempt(
+        self,
+        spec: ModelSpec | HttpSpec,
+        name: str,
+        reservation: Reservation | None,
+        send: Callable[[], Awaitable[Sent[T]]],
+    ) -> Sent[T]:
+        charge = worst = reservation.worst if reservation else 0
+        began = time.monotonic()
+        self.hold.calls_in_flight += 1
         try:
             try:
                 async with asyncio.timeout(spec.timeout) as deadline:
                     sent = await send()
             except Exception as error:
-                fault = fault_of(error, is_model)
+                fault = fault_of(error, isinstance(spec, ModelSpec))
                 if deadline.expired():
                     fault = Fault(f"no reply within {spec.timeout:g} s", Cause.PASSING, maybe_billed=True)
                 charge = worst if fault.maybe_billed else 0
@@ -191,11 +214,11 @@ class Services:
             self.count(name, sent)
             return sent
         finally:
+            self.hold.calls_in_flight -= 1
             self.hold.spend(self.role, name).charged += charge
             self.hold.charged += charge
             if reservation:
-                with suppress(Unreachable):  # the reservation stands, which errs on the safe side
-                    await self.equipment.link.charge(self.hold.key, reservation, charge)
+                await self.purse.settle(reservation, charge)
 
     def count(self, name: str, sent: Sent[Any]) -> None:
         self.served.append(sent)
@@ -207,24 +230,6 @@ class Services:
         if sent.usage:
             spend.input_tokens += sent.usage.input_tokens
             spend.output_tokens += sent.usage.output_tokens
-
-    def _worst_cost(self, spec: ModelSpec, size: Size) -> float:
-        worst = prices.cost(spec, size.most_input_tokens, size.most_output_tokens)
-        if worst is None:
-            self.hold.interrupt("halted", f"{spec.model} has no known price, so the budget cannot hold it")
-            raise Interrupted
-        return worst
-
-    async def _reserve(self, amount: float) -> str:
-        call = f"call:{self.equipment.worker}:{next(self.equipment.call_numbers)}"
-        try:
-            answer = await self.equipment.link.reserve(self.hold.key, call, amount)
-        except Unreachable:
-            answer = "no_permit"
-        if answer != "reserved":
-            self.hold.interrupt("over_budget" if answer == "over_budget" else "released")
-            raise Interrupted
-        return call
 
     @contextmanager
     def _waiting_for(self, model: str | None) -> Iterator[None]:

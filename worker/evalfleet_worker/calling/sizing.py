@@ -21,7 +21,7 @@ def _bytes(value: object) -> int:
 
 def size_of(body: dict[str, Any]) -> Size:
     """Of a Chat Completions, Responses or embeddings request. No token is shorter than a byte."""
-    said = body.get("messages") or body.get("input") or []
+    said = body.get("messages") or body.get("input") or body.get("prompt") or []
     parts = said if isinstance(said, list) else [said]
     text = sum(_bytes(part.get("content") or part if isinstance(part, dict) else part) + 1 for part in parts)
     text += _bytes(body.get("tools")) + _bytes(body.get("instructions"))

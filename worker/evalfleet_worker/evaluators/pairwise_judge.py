@@ -20,7 +20,6 @@ from evalfleet_worker.evaluators.asking.servers import server_of
 from evalfleet_worker.evaluators.asking.verdicts import ask, with_form
 from evalfleet_worker.evaluators.judges.material import transcript
 from evalfleet_worker.evaluators.pairwise import Pairwise, Ranking, Shown, both_orders, pair_in
-from evalfleet_worker.evaluators.pairwise_budget import PairServices
 from evalfleet_worker.evaluators.usage import endpoint_of
 
 _USUAL_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
@@ -68,11 +67,11 @@ class PairwiseJudge(Pairwise):
         if not services.hold.brief.budgeted:
             yield services
             return
-        spec, payer = services.plan.spec.models[self.judge], PairServices(services)
+        spec = services.plan.spec.models[self.judge]
         params = server_of(services, spec).dialect.params(_FORM, spec.params, more_room=False)
         size = size_of({**params, "messages": with_form(self._messages(shown, pair), _FORM)})
-        async with payer.reserving_two(spec, size):
-            yield payer
+        async with services.purse.covering(2, spec, size):
+            yield services
 
     async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking:
         verdict = await ask(services, services.plan.spec.models[self.judge], self._messages(shown, pair), _FORM)

@@ -29,6 +29,7 @@ def check(
     from evalfleet_shared.settings import redis_url
 
     loaded = experiment_file.load(file, overrides or ())
+    terminal.say("Checking every row, and then one call to each model.")
     with open_store(db) as store, loaded.locating(), redirect_stdout(sys.stderr):
         found = check_experiment(store, loaded.spec, loaded.folder, redis_url(redis), limit)
     if as_json:

@@ -7,6 +7,7 @@ local HORIZON, URGENT_HORIZON = 0.2, 0.6 -- how far ahead turns are given; the l
 local MEMORY = 10 -- seconds that a silent worker's limits and calls in flight still count
 local FIRST_PACE, SLOWEST_PACE, FASTEST_PACE = 10, 0.05, 100000 -- calls a second
 local CUT = 0.85
+local STRIKE_FADE = 0.97 -- with each call
 local LONGEST_HOLD = 120
 local FAULTS_TO_OPEN = 5
 local FIRST_PROBE, LONGEST_PROBE = 0.5, 5
@@ -15,7 +16,7 @@ local FIRST_PROBE, LONGEST_PROBE = 0.5, 5
 local function advance(s, time)
   if not s.origin then
     s.origin, s.now, s.epoch, s.streak, s.recent, s.pace = math.floor(time), 0, 0, 0, 0, FIRST_PACE
-    s.next_call, s.next_token, s.hold, s.limits, s.flights = -1, -1, 0, {}, {}
+    s.next_call, s.next_token, s.hold, s.strikes, s.limits, s.flights = -1, -1, 0, 0, {}, {}
   end
   if time - s.origin < s.now - 0.001 then s.origin = time - s.now end
   local now = math.max(s.now, time - s.origin)
@@ -72,7 +73,10 @@ local function hear(s, now, news)
     s.streak = 0 -- a provider that throttles is up
     s.hold = math.max(s.hold, now + math.min(news.retry_after or 0.1, LONGEST_HOLD))
     -- Calls sent before the last cut say nothing about the pace since then.
-    if news.throttled_epoch >= s.epoch then
+    if news.throttled_epoch >= s.epoch then s.strikes = s.strikes + 1 end
+    -- Gateways send the odd 429 at any pace, so only a cluster cuts it: a denser one, if we keep to a known limit.
+    if s.strikes > ((limit(s, "rpm") or limit(s, "tpm")) and 2.5 or 1.6) then
+      s.strikes = 0
       s.pace = math.max(SLOWEST_PACE, CUT * math.min((rate(s)), math.max(s.recent, 1)))
       s.epoch, s.cut_at = s.epoch + 1, now
     end
@@ -121,7 +125,7 @@ local function exchange(s, time, ask)
     s.next_call = after(s.next_call, start, 1 / math.min(pace(s), per_second(s, "rpm")))
     s.next_token = after(s.next_token, start, tokens / per_second(s, "tpm"))
     s.mean_tokens = 0.9 * (s.mean_tokens or tokens) + 0.1 * tokens
-    s.recent = s.recent + 1
+    s.recent, s.strikes = s.recent + 1, s.strikes * STRIKE_FADE
     if down then
       s.probe_gap = math.min(LONGEST_PROBE, s.probe_gap * 2)
       s.probe_at = start + s.probe_gap

@@ -20,4 +20,4 @@ wanted = math.min(wanted, MOST_UNFINISHED)
 for _ = redis.call("LLEN", KEYS[4]) + 1, wanted do redis.call("RPUSH", KEYS[4], 1) end
 if wanted == 0 then redis.call("DEL", KEYS[4]) else redis.call("LTRIM", KEYS[4], 0, wanted - 1) end
 redis.call("EXPIRE", KEYS[4], 4 * seconds)
-return redis.call("HGET", KEYS[1], "spent")
+return { redis.call("HGET", KEYS[1], "spent"), redis.call("HINCRBY", KEYS[1], "renewals", 1) }
