@@ -1,5 +1,7 @@
 """Which experiment another is measured against."""
 
+from dataclasses import replace
+
 from sqlalchemy import ColumnElement, func, select, update
 
 from evalfleet_collector.store import experiments
@@ -35,8 +37,10 @@ def resolve(db: Database, choice: str, name: str, experiment: Experiment | None 
 
 def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
     """A first run has no `previous` or `pinned`, but a baseline that is named must exist."""
-    if choice in ("previous", "pinned", name) or resolve(db, choice, name):
+    if choice in ("previous", "pinned", name):
         return []
+    if found := resolve(db, choice, name):
+        return [replace(problem, key=("baseline",)) for problem in _unfit(found)]
     if experiments.lookup(db, choice):
         what, fix = f"no experiment named {choice!r} is complete and whole.", "Finish one, or give an id."
     else:
@@ -50,9 +54,10 @@ def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
 
 def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
     """What `--baseline` names. Raises Refused if that is none."""
-    if found := resolve(db, choice, experiment.name, experiment):
+    found = resolve(db, choice, experiment.name, experiment)
+    problems = _unfit(found) if found else baseline_problems(db, choice, experiment.name)
+    if found and not problems:
         return found
-    problems = baseline_problems(db, choice, experiment.name)
     problem = problems[0] if problems else Problem(f"{choice!r} stands for no other experiment.", "Give an id.")
     raise Refused(Problem(problem.what, problem.fix, "--baseline"))
 
@@ -73,8 +78,8 @@ def baselines_in_use(db: Database) -> set[str]:
 
 def pin(db: Database, experiment: Experiment) -> None:
     """Makes it the one pinned experiment of its name."""
-    if Contest.of(experiment.plan):
-        raise Refused(Problem(f"{experiment.id} holds pairwise judgements, not answers.", "Pin one that it compares."))
+    if problems := _unfit(experiment):
+        raise Refused(*problems)
     if experiment.status != "completed":
         raise Refused(Problem(f"{experiment.id} is not complete, so it cannot be a baseline.", "Resume it first."))
     with db.writing() as connection:
@@ -87,6 +92,13 @@ def unpin(db: Database, experiment: Experiment) -> None:
     """Leaves its name with no pinned experiment."""
     with db.writing() as connection:
         connection.execute(update(table).where(table.c.name == experiment.name).values(pinned=False))
+
+
+def _unfit(baseline: Experiment) -> list[Problem]:
+    """A pairwise experiment has none of the metrics, so every `max_drop` would be skipped, and pass."""
+    if Contest.of(baseline.plan) is None:
+        return []
+    return [Problem(f"{baseline.id} holds pairwise judgements, not answers.", "Name one of those that it compares.")]
 
 
 def _latest(db: Database, *conditions: ColumnElement[bool]) -> Experiment | None:

@@ -40,6 +40,8 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
             if side.status != "completed"
         ],
     )
+    if base.pk == candidate.pk:
+        comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
     if not comparison.examples:
         comparison.notes.append("They have no example id in common. Give both datasets an `id` column.")
     for key in (key for key in after if key in before):

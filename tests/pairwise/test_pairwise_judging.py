@@ -53,6 +53,8 @@ def test_both_orders_decide_each_pair_and_errors_are_counted_apart(project, prov
     ]
     assert project.cli("show", found["id"], "--json").json["pairwise"] == found
     assert (project.cli("pin", found["id"]).code, project.stored(found["id"]).pinned) == (2, False)
+    assert "pairwise judgements" in project.cli("report", "new", "--baseline", found["id"]).stderr
+    assert "pairwise judgements" in answers(project, "third", ["good"], baseline=found["id"]).stderr
     rows = project.export(found["id"])
     assert (rows[7]["outputs"], rows[7]["metadata"]["id"]) == ({"base": "lean 1", "candidate": "lean 2"}, "q7")
     assert "_pair" not in rows[7]["metadata"]

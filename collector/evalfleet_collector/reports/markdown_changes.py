@@ -21,7 +21,8 @@ def change_sections(comparison: Comparison, title: str) -> Iterator[Section]:
     rows = []
     for key, metric in sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse"):
         name = code(key) + " pass rate" * (metric.measure == "pass_rate")
-        rows.append(row(name, *_figures(metric), f"{metric.improved:,}", f"{metric.regressed:,}"))
+        direction = " (lower is better)" * (not metric.higher_is_better)
+        rows.append(row(name + direction, *_figures(metric), f"{metric.improved:,}", f"{metric.regressed:,}"))
         if metric.corpus:
             rows.append(row(f"{name} corpus", *_figures(metric.corpus), MISSING, MISSING))
     yield Section(table_head(*_HEADINGS), rows, "metrics")

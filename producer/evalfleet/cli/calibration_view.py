@@ -94,8 +94,8 @@ def _print_disagreements(found: Calibration) -> None:
         grid = labelled()
         answers = {"base": row.base_response, "answer" if row.base_response is None else "candidate": row.response}
         for name, said in {"query": row.query, **answers, "reason": row.reason}.items():
-            if said:
-                grid.add_row(f"  {name}", text(one_line(said)))
+            if said or (said == "" and name in answers):
+                grid.add_row(f"  {name}", text(one_line(said) or "(empty)"))
         show(grid)
 
 
