@@ -12,6 +12,7 @@ ENVIRONMENTS = Path(sys.prefix) / "peers"
 VERSIONS = {"langsmith": "langsmith==0.18.3", "inspect": "inspect-ai==0.3.298"}
 OFFLINE = {"LANGSMITH_TRACING": "false", "LANGSMITH_ENDPOINT": "http://127.0.0.1:9", "INSPECT_DISPLAY": "none"}
 IN_FLIGHT = 64
+ITEMS = {"bare": 4000, "evalfleet": 8000, "langsmith": 2000, "inspect": 400}
 
 
 def _python_for(peer):
@@ -33,29 +34,34 @@ def _start(rig, runner, items):
     return rig.start(_python_for(runner), PEERS / f"run_{runner}.py", "bench.jsonl", IN_FLIGHT)
 
 
-def _row(runner, items, run, rate, cpu):
-    figures = {
-        "items/s": f"{rate:,.0f}",
-        "CPU ms an item": f"{cpu:.2f}",
-        "items/s, start to exit": f"{items / run.seconds:,.0f}",
-    }
-    return {"runner": runner, "items": f"{items:,}", **figures}
-
-
-def speed():
-    for runner, items in (("bare", 5000), ("evalfleet", 10_000), ("langsmith", 2000), ("inspect", 1000)):
+def _round():
+    """For each runner: items a second, CPU milliseconds an item, and items a second from start to exit."""
+    for runner, items in ITEMS.items():
         with Rig() as rig:
             rig.provider()
             run = _start(rig, runner, items)
-            yield _row(runner, items, run, *rig.steady(run, items, run))
+            yield runner, (*rig.steady(run, items, run), items / run.seconds)
     with Rig() as rig:
         rig.provider()
         rig.redis()
-        [worker] = rig.workers(1)
-        run = rig.evalfleet("run", rig.experiment(10_000))
-        rate, of_worker, of_driver = rig.steady(run, 10_000, worker, run)
-        yield _row("evalfleet, one worker", 10_000, run, rate, of_worker)
-        yield _row("evalfleet, its driver", 10_000, run, rate, of_driver)
+        [worker], items = rig.workers(1), ITEMS["evalfleet"]
+        run = rig.evalfleet("run", rig.experiment(items))
+        rate, of_worker, of_driver = rig.steady(run, items, worker, run)
+        yield "evalfleet, one worker", (rate, of_worker, items / run.seconds)
+        yield "evalfleet, its driver", (rate, of_driver, items / run.seconds)
+
+
+def speed():
+    """The runners take turns, so that a change in the machine's speed falls on all of them."""
+    rounds = [dict(_round()) for _ in range(3)]
+    for runner in rounds[0]:
+        rates, cpu, overall = zip(*(figures[runner] for figures in rounds), strict=True)
+        yield {
+            "runner": runner,
+            "items/s": f"{statistics.median(rates):.0f} ({min(rates):.0f}-{max(rates):.0f})",
+            "CPU ms an item": f"{statistics.median(cpu):.2f}",
+            "items/s, start to exit": f"{statistics.median(overall):.0f}",
+        }
 
 
 def startup():

@@ -7,8 +7,7 @@ from evalfleet_shared.plan import Plan
 
 
 def load_sdk() -> None:
-    for module in ("openai", "evalfleet_worker.calling.transport"):
-        importlib.import_module(module)
+    importlib.import_module("evalfleet_worker.calling.sdk")
 
 
 def warm_up(plan: Plan) -> None:

@@ -99,7 +99,8 @@ class Driver:
     def _demand(self) -> Demand:
         experiment = self._experiment
         usable = window.usable_slots(self._view, experiment.key, self._calls, self._pace.rate)
-        slots = math.ceil(min(self._left, self._spec.concurrency or math.inf, usable))
+        cap = None if self._embedded else self._spec.concurrency  # embedded, it is the number of slots
+        slots = math.ceil(min(self._left, cap or math.inf, usable))
         return Demand(key=experiment.key, experiment=experiment.id, priority=self._spec.priority, slots=slots)
 
     def _look(self) -> None:
@@ -210,7 +211,7 @@ class Driver:
             return 0
         early = self._collected + LINGER_SECONDS - time.monotonic()
         ended = sum(report.ending is not None for batch in batches for report in batch.reports)
-        if early > 0 and timeout and ended * 4 < len(self._out):
+        if early > 0 and timeout and (ended * 4 < len(self._out) or len(self._out) - ended > self._view.slots):
             time.sleep(early)
             batches = self._board.receive(0)
         done = self._store(batches)

@@ -53,19 +53,17 @@ class Clients:
     def sdk(self, spec: ModelSpec, key: str) -> "AsyncOpenAI":
         name, key = (spec.base_url, spec.api_key_env, spec.api_key_function), key or "none"
         if name not in self._sdk or self._sdk[name].api_key != key:
-            from openai import AsyncOpenAI
-
-            from evalfleet_worker.calling.transport import SdkClient
+            from evalfleet_worker.calling.sdk import DirectClient, Sdk
 
             address, _, query = (base_url(spec) or "").partition("?")
             # Azure's dated endpoints take a bearer for a token only, and a key in a header of their own.
             is_azure = (urlsplit(address).hostname or "").endswith(_AZURE_HOSTS) or "api-version=" in query
-            self._sdk[name] = AsyncOpenAI(
+            self._sdk[name] = Sdk(
                 api_key=key,
                 base_url=address or None,
                 default_query=dict(parse_qsl(query)) or None,
                 default_headers={"api-key": key} if is_azure and not spec.api_key_function else None,
-                http_client=SdkClient(self._transport),
+                http_client=DirectClient(self._transport),
                 max_retries=0,
                 timeout=None,
             )

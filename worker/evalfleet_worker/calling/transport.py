@@ -2,7 +2,7 @@
 
 import socket
 import urllib.request
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import aiohttp
@@ -64,24 +64,3 @@ class Transport(httpx2.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._session.close()
-
-
-_parsed = lru_cache(maxsize=256)(httpx2.URL)
-
-
-class SdkClient(httpx2.AsyncClient):
-    """The SDK's requests come complete, and need no cookies, redirects or auth flow: a fifth of a call's CPU."""
-
-    def __init__(self, transport: Transport) -> None:
-        super().__init__(transport=transport, timeout=None, trust_env=False)
-        self._direct = transport
-
-    def build_request(self, method: str, url: httpx2.URL | str, **given: Any) -> httpx2.Request:
-        return httpx2.Request(
-            method, _parsed(url), params=given["params"], headers=given["headers"], content=given["content"]
-        )
-
-    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        response = await self._direct.handle_async_request(request)
-        response.request = request
-        return response
