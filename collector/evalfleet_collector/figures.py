@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalfleet_collector.comparison import Difference
+    from evalfleet_collector.comparison.models import Difference
 
 MISSING = "-"
 

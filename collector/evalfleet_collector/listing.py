@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from evalfleet_collector.store import experiments, tables
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment, Status
-from evalfleet_collector.summary import ItemCounts
+from evalfleet_collector.summary.models import ItemCounts
 
 
 class Entry(BaseModel):

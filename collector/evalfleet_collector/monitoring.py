@@ -11,8 +11,8 @@ from evalfleet_collector.store import experiments, notices, rows, slots
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import experiments as table
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import Verdict
+from evalfleet_collector.summary.models import Verdict
+from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_shared.fleet.connection import client_for
 from evalfleet_shared.fleet.observer import observe
 from evalfleet_shared.fleet.seam import Unreachable

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from sqlalchemy import func, select
 
-from evalfleet_collector import baselines
+from evalfleet_collector.gating import baselines
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from evalfleet.api.evaluating import aevaluate, evaluate
     from evalfleet.api.results import ExperimentResults, GateNotPassed
     from evalfleet.evaluators import LangChainStringEvaluator
-    from evalfleet.pairwise_api import evaluate_comparative
+    from evalfleet.pairwise.api import evaluate_comparative
     from evalfleet.schemas import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
     from evalfleet.wrappers import traceable
     from evalfleet_shared.errors import EvalfleetError, Refused
@@ -41,7 +41,7 @@ _HOMES = {
     "Client": "evalfleet.api.client",
     "Item": "evalfleet_worker.item",
     "LangChainStringEvaluator": "evalfleet.evaluators",
-    "evaluate_comparative": "evalfleet.pairwise_api",
+    "evaluate_comparative": "evalfleet.pairwise.api",
     "traceable": "evalfleet.wrappers",
     **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluating"),
     **dict.fromkeys(("ExperimentResults", "GateNotPassed"), "evalfleet.api.results"),

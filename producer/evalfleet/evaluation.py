@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from evalfleet.api.evaluating import aevaluate, evaluate
 from evalfleet.evaluators import LangChainStringEvaluator
-from evalfleet.pairwise_api import evaluate_comparative
+from evalfleet.pairwise.api import evaluate_comparative
 from evalfleet.schemas import EvaluationResult, EvaluationResults, RunEvaluator
 
 __all__ = [

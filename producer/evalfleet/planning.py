@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from evalfleet.configuration.evaluator_entries import evaluator_from, keys_of
 from evalfleet.serving.cron import schedule_problems
-from evalfleet_collector.gate_checks import gate_problems
+from evalfleet_collector.gating.checks import gate_problems
 from evalfleet_shared import prices
 from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, unreadable
 from evalfleet_shared.plain import MAX_ROW_BYTES

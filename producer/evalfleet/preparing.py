@@ -15,7 +15,7 @@ from evalfleet.datasets.readers import read_rows
 from evalfleet.datasets.rows import Row
 from evalfleet.datasets.spool import Spool
 from evalfleet.planning import Draft, check_budget
-from evalfleet_collector.baselines import baseline_problems
+from evalfleet_collector.gating.baselines import baseline_problems
 from evalfleet_collector.store import datasets, experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment

@@ -1,9 +1,9 @@
 """Verdicts, and the baselines that they rest on."""
 
 from decisions.recorded import run_matches, run_scores
-from evalfleet_collector import baselines, gates
+from evalfleet_collector.gating import baselines, gates
 from evalfleet_collector.store import experiments
-from evalfleet_collector.summary import GateResult
+from evalfleet_collector.summary.models import GateResult
 
 NO_DROP = [{"metric": "exact_match", "max_drop": 0}]
 

@@ -8,8 +8,8 @@ import pytest
 
 from decisions.recorded import matches, run_matches, run_scores
 from evalfleet.cli import terminal
-from evalfleet_collector import scanning, summarizing
 from evalfleet_collector.statistics.intervals import wilson
+from evalfleet_collector.summary import scanning, summarizing
 from support.provider import completion
 
 

@@ -6,13 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from evalfleet_collector.metric_keys import metrics_of
-from evalfleet_collector.metric_values import Positions, values_of
-from evalfleet_collector.pairing import PairedMetric, Side, line_up, mismatch, pair
+from evalfleet_collector.comparison.pairing import PairedMetric, Side, line_up, mismatch, pair
 from evalfleet_collector.statistics.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
+from evalfleet_collector.summary.metric_keys import metrics_of
+from evalfleet_collector.summary.metric_values import Positions, values_of
 
 Direction = Literal["regressed", "improved"]
 

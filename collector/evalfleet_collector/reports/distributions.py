@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evalfleet_collector.metric_keys import metrics_of
-from evalfleet_collector.metric_values import FAILED, MetricValues, values_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.summary.metric_keys import metrics_of
+from evalfleet_collector.summary.metric_values import FAILED, MetricValues, values_of
 
 _BINS = 10
 

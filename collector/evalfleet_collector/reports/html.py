@@ -7,16 +7,16 @@ from typing import Any
 
 from markupsafe import Markup
 
-from evalfleet_collector.comparing import compare
+from evalfleet_collector.comparison.comparing import compare
 from evalfleet_collector.reports.changes import changes_between, pairs_of
 from evalfleet_collector.reports.distributions import distributions_of
 from evalfleet_collector.reports.rendering import LONGEST_TEXT, environment
 from evalfleet_collector.reports.selection import RowFilter, count_items, find_items
-from evalfleet_collector.slices import columns_to_slice, slices_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import rows_of
-from evalfleet_collector.summarizing import summary_of
+from evalfleet_collector.summary.slices import columns_to_slice, slices_of
+from evalfleet_collector.summary.summarizing import summary_of
 
 MOST_ROWS, MOST_CHANGES = 1000, 500
 MOST_BYTES = 8 * 2**20  # of the rows, and again of the changed examples

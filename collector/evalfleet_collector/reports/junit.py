@@ -13,8 +13,8 @@ from xml.sax.saxutils import escape, quoteattr
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
+from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_shared.metrics import MetricResult
 from evalfleet_shared.plain import as_text, shorten
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from evalfleet_collector import pairwise_words
-from evalfleet_collector.baselines import baseline_of
-from evalfleet_collector.comparing import compare
-from evalfleet_collector.comparison import Comparison, Comparisons
+from evalfleet_collector.comparison.comparing import compare
+from evalfleet_collector.comparison.models import Comparison, Comparisons
 from evalfleet_collector.figures import MISSING, counted, figure, interval, percent
-from evalfleet_collector.pairwise_summary import PairwiseSummary
+from evalfleet_collector.gating.baselines import baseline_of
+from evalfleet_collector.pairwise import words as pairwise_words
+from evalfleet_collector.pairwise.models import PairwiseSummary
 from evalfleet_collector.reports.markdown_changes import change_sections
 from evalfleet_collector.reports.markdown_text import Section, code, fitted, prose, row, table_head
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import GateResult, MetricSummary, Summary
+from evalfleet_collector.summary.models import GateResult, MetricSummary, Summary
+from evalfleet_collector.summary.summarizing import summary_of
 
 _RULE_VERDICTS = {"fail": "❌ fail", "inconclusive": "⚠️ inconclusive", "pass": "✅ pass", "skipped": "skipped"}
 

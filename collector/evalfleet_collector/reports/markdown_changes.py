@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from evalfleet_collector.comparison import Comparison, Difference, Regression
+from evalfleet_collector.comparison.models import Comparison, Difference, Regression
 from evalfleet_collector.figures import MISSING, change, counted, figure
 from evalfleet_collector.reports.markdown_text import Section, code, prose, row, table_head
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import BaseLoader, Environment, PackageLoader
 from markupsafe import Markup
 
-from evalfleet_collector import pairwise_words
+from evalfleet_collector.pairwise import words as pairwise_words
 from evalfleet_collector.reports import transcripts, wording
 
 LONGEST_TEXT = 4000  # characters of one text, wherever rows are listed

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.summary import Interval
+from evalfleet_collector.summary.models import Interval
 
 Floats = NDArray[np.float64]
 

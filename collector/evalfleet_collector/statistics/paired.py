@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evalfleet_collector.statistics.intervals import ALPHA, Floats, t_quantile
-from evalfleet_collector.summary import Interval
+from evalfleet_collector.summary.models import Interval
 
 
 @dataclass(frozen=True)

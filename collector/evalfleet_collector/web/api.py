@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from evalfleet_collector.comparison import Comparison
+from evalfleet_collector.comparison.models import Comparison
 from evalfleet_collector.export import exported
 from evalfleet_collector.listing import Entry, list_entries
 from evalfleet_collector.status import FleetStatus
-from evalfleet_collector.summary import Slices, Summary
+from evalfleet_collector.summary.models import Slices, Summary
 from evalfleet_collector.web.parameters import Filter, Found, Read
 from evalfleet_collector.web.trends import RUNS, Trends, trends_of
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
-from evalfleet_collector.baselines import baseline_of
+from evalfleet_collector.gating.baselines import baseline_of
 from evalfleet_collector.listing import list_entries
 from evalfleet_collector.reports.changes import pairs_of
 from evalfleet_collector.web import links

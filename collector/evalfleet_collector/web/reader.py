@@ -8,19 +8,19 @@ from typing import TypeVar
 
 from fastapi import HTTPException
 
-from evalfleet_collector.comparing import compare
-from evalfleet_collector.comparison import Comparison
+from evalfleet_collector.comparison.comparing import compare
+from evalfleet_collector.comparison.models import Comparison
 from evalfleet_collector.reports.changes import Changes, changes_between
 from evalfleet_collector.reports.distributions import Bin, distributions_of
 from evalfleet_collector.reports.selection import RowFilter, count_items, find_items
-from evalfleet_collector.slices import columns_to_slice, slices_of
 from evalfleet_collector.status import FleetStatus, fleet_status
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import Slices, Summary
+from evalfleet_collector.summary.models import Slices, Summary
+from evalfleet_collector.summary.slices import columns_to_slice, slices_of
+from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_collector.web.memo import Memo
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.connection import client_for

@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.tables import experiments as table
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import Interval
+from evalfleet_collector.summary.models import Interval
+from evalfleet_collector.summary.summarizing import summary_of
 
 RUNS = 90
 _MOST_NAMES = 200

@@ -16,8 +16,8 @@ from evalfleet.preparing import LiveFunctions
 from evalfleet.serving.aftermath import wrap_up
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.summarizing import record_summary_metrics
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
+from evalfleet_collector.summary.summarizing import record_summary_metrics
 
 _INTERRUPTED = "It was interrupted."
 _SLICE_SECONDS = 0.2  # Windows delivers no Ctrl-C to an endless wait

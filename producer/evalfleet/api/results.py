@@ -10,8 +10,8 @@ from evalfleet.api.shortcomings import shortcomings
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
+from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 
 if TYPE_CHECKING:

@@ -2,12 +2,12 @@
 
 from sqlalchemy import func, select
 
-from evalfleet_collector import gates
+from evalfleet_collector.gating import gates
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import scores
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
 from evalfleet_shared.metrics import MetricResult
 from evalfleet_shared.plain import shorten
 

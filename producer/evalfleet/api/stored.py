@@ -10,8 +10,8 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.datasets import StoredDataset
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import items, scores
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import MetricSummary, SummaryMetric
+from evalfleet_collector.summary.models import MetricSummary, SummaryMetric
+from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_shared.metrics import MetricResult
 
 _SAMPLED_COMMENTS = 5

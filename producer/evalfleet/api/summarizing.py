@@ -11,7 +11,7 @@ from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
-from evalfleet_collector.summary import SummaryMetric
+from evalfleet_collector.summary.models import SummaryMetric
 from evalfleet_shared.answers import Answer
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.logs import log

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from evalfleet.cli.layout import labelled, one_line, show
 from evalfleet.cli.terminal import table, text
-from evalfleet_collector.calibration import Calibration, Confusion
+from evalfleet_collector.calibration.models import Calibration, Confusion
 from evalfleet_collector.figures import percent
 from evalfleet_shared.plain import as_text, shorten
 

@@ -9,7 +9,7 @@ from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_na
 from evalfleet.cli.pairwise_view import print_pairwise
 from evalfleet.cli.terminal import text
 from evalfleet_collector import figures
-from evalfleet_collector.comparison import Comparison, Difference, OneSided, Regression, SetupChange
+from evalfleet_collector.comparison.models import Comparison, Difference, OneSided, Regression, SetupChange
 from evalfleet_collector.figures import counted, figure
 
 _STYLES = {"better": "green", "worse": "red", "unclear": ""}

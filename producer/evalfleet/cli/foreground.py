@@ -16,7 +16,7 @@ from evalfleet.driving.control import Control
 from evalfleet.driving.running import drive
 from evalfleet.serving.aftermath import wrap_up
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
 from evalfleet_shared import settings
 from evalfleet_shared.secrets import redact
 

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from evalfleet.cli.layout import labelled, one_line, show
 from evalfleet.cli.terminal import text
-from evalfleet_collector.summary import GateResult
+from evalfleet_collector.summary.models import GateResult
 
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "skipped": "dim"}
 _SHOWN_OFFENDERS = 3

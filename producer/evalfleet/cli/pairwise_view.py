@@ -2,8 +2,8 @@
 
 from evalfleet.cli.layout import show, tight_table
 from evalfleet.cli.terminal import text
-from evalfleet_collector.pairwise_summary import PairwiseSummary
-from evalfleet_collector.pairwise_words import HEADINGS, cells, conclusion, consistency, scope
+from evalfleet_collector.pairwise.models import PairwiseSummary
+from evalfleet_collector.pairwise.words import HEADINGS, cells, conclusion, consistency, scope
 
 _STYLES = {"candidate": "bold green", "base": "bold red", None: "bold"}
 

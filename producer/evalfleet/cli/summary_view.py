@@ -8,7 +8,7 @@ from evalfleet.cli.layout import LOWER_IS_BETTER, add_lines, labelled, metric_na
 from evalfleet.cli.pairwise_view import print_pairwise
 from evalfleet.cli.terminal import text
 from evalfleet_collector.figures import counted, figure, interval, money, percent, seconds
-from evalfleet_collector.summary import Latency, MetricSummary, RoleUsage, Slices, Summary, SummaryMetric
+from evalfleet_collector.summary.models import Latency, MetricSummary, RoleUsage, Slices, Summary, SummaryMetric
 from evalfleet_shared.plain import as_text
 
 _SHOWN_ERRORS, _SHOWN_NAMES = 5, 6

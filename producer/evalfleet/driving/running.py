@@ -17,8 +17,8 @@ from evalfleet_collector.store import experiments, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease, LeaseLost
-from evalfleet_collector.summarizing import conclude, summary_of
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
+from evalfleet_collector.summary.summarizing import conclude, summary_of
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.seam import Board
 from evalfleet_shared.messages import Brief

@@ -5,14 +5,15 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from evalfleet_collector import baselines, figures
-from evalfleet_collector.comparing import compare
-from evalfleet_collector.comparison import Comparison
+from evalfleet_collector import figures
+from evalfleet_collector.comparison.comparing import compare
+from evalfleet_collector.comparison.models import Comparison
 from evalfleet_collector.figures import money
+from evalfleet_collector.gating import baselines
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.summarizing import summary_of
-from evalfleet_collector.summary import Summary
+from evalfleet_collector.summary.models import Summary
+from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_collector.web import links
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.secrets import redact

@@ -79,8 +79,7 @@ async def post(
         try:
             # `post` skips the SDK's walk over the request's types and its response models: a third of a call's CPU.
             sdk = services.equipment.clients.sdk(spec, key)
-            url = f"{sdk.base_url}{path.lstrip('/')}"
-            response = await sdk.post(url, content=content, cast_to=httpx2.Response, options=_OPTIONS)
+            response = await sdk.post(path, content=content, cast_to=httpx2.Response, options=_OPTIONS)
         except Exception as error:
             if may_have_expired and fault_of(error).status == 401:
                 tokens, function = services.equipment.clients.tokens, spec.api_key_function or ""

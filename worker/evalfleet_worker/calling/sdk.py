@@ -1,14 +1,14 @@
-"""The openai SDK, less the work that it would repeat for every call: a third of the call's CPU."""
+"""The openai SDK, less the work that it would repeat for every call: nearly half of the call's CPU."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import httpx2
-from openai import AsyncOpenAI, Omit
+from openai import AsyncOpenAI
 
 from evalfleet_worker.calling.transport import Transport
 
-_parsed = lru_cache(maxsize=256)(httpx2.URL)
+_NEEDLESS = ("x-stainless", "content-length", "accept-encoding", "connection", "host")  # or aiohttp's to set
 
 
 class DirectClient(httpx2.AsyncClient):
@@ -18,11 +18,6 @@ class DirectClient(httpx2.AsyncClient):
         super().__init__(transport=transport, timeout=None, trust_env=False)
         self._direct = transport
 
-    def build_request(self, method: str, url: httpx2.URL | str, **given: Any) -> httpx2.Request:
-        return httpx2.Request(
-            method, _parsed(url), params=given["params"], headers=given["headers"], content=given["content"]
-        )
-
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         response = await self._direct.handle_async_request(request)
         response.request = request
@@ -30,7 +25,16 @@ class DirectClient(httpx2.AsyncClient):
 
 
 class Sdk(AsyncOpenAI):
+    """For one endpoint and one key, so that requests to a path differ only in their content."""
+
     @cached_property
-    def default_headers(self) -> dict[str, str | Omit]:
-        """Without those that only describe this machine."""
-        return {name: value for name, value in super().default_headers.items() if not name.startswith("X-Stainless")}
+    def _first_requests(self) -> dict[str, tuple[httpx2.URL, httpx2.Headers]]:
+        return {}
+
+    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+        if options.url not in self._first_requests:
+            first = super()._build_request(options, **more)
+            headers = {name: value for name, value in first.headers.items() if not name.startswith(_NEEDLESS)}
+            self._first_requests[options.url] = first.url, httpx2.Headers(headers)
+        url, headers = self._first_requests[options.url]
+        return httpx2.Request("POST", url, headers=headers, stream=httpx2.ByteStream(options.content))

@@ -12,6 +12,7 @@ from evalfleet_shared.plain import MAX_ANSWER_BYTES
 from evalfleet_worker.calling.faults import Cause, Fault
 
 MAX_REPLY_BYTES = 4 * MAX_ANSWER_BYTES  # JSON's escapes take room
+_HEEDED = (b"content-type", b"location", b"retry-after", b"x-ratelimit-limit")  # each lookup scans them all
 
 
 def _keepalive_socket(address: Any) -> socket.socket:
@@ -45,7 +46,7 @@ class Transport(httpx2.AsyncBaseTransport):
                 request.method,
                 str(url),
                 headers=headers,
-                data=request.content or None,
+                data=await request.aread() or None,
                 allow_redirects=False,
                 proxy=_proxy(url.scheme, url.host),
             ) as response:
@@ -59,8 +60,8 @@ class Transport(httpx2.AsyncBaseTransport):
             raise Fault(f"cannot connect to {url.netloc.decode()}", Cause.OUTAGE) from None
         except (aiohttp.ClientError, OSError) as error:
             raise Fault(f"the connection broke ({type(error).__name__})", Cause.PASSING, maybe_billed=True) from None
-        decoded = [pair for pair in response.raw_headers if pair[0].lower() != b"content-encoding"]
-        return httpx2.Response(response.status, headers=decoded, content=bytes(body))
+        heeded = [pair for pair in response.raw_headers if pair[0].lower().startswith(_HEEDED)]
+        return httpx2.Response(response.status, headers=heeded, content=bytes(body))
 
     async def aclose(self) -> None:
         await self._session.close()

@@ -28,7 +28,7 @@ def calibrate(
     """Measure how well a judge agrees with people's labels."""
     from evalfleet.cli import terminal
     from evalfleet.cli.calibration_view import print_calibration
-    from evalfleet_collector import calibrating
+    from evalfleet_collector.calibration import calibrating
     from evalfleet_collector.store import experiments
 
     with open_store(db) as store:

@@ -39,7 +39,7 @@ def compare(
     """Compare experiments example by example: what got better, what got worse, and how sure that is."""
     from evalfleet.cli import terminal
     from evalfleet.cli.comparison_view import print_comparison
-    from evalfleet_collector import comparing
+    from evalfleet_collector.comparison import comparing
     from evalfleet_collector.store import experiments
 
     if judge is None and (criteria is not None or budget is not None):
@@ -52,7 +52,7 @@ def compare(
         found = comparing.compare(store, base, candidates, regressions)
         if judge is not None:
             from evalfleet.cli.foreground import Flags
-            from evalfleet.pairwise_command import judge_in_foreground
+            from evalfleet.pairwise.command import judge_in_foreground
 
             for candidate, comparison in zip(candidates, found.comparisons, strict=True):
                 judged = judge_in_foreground(store, base, candidate, judge, criteria, budget, Flags(db, redis))
@@ -90,7 +90,7 @@ def gate(
     """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
     from evalfleet.cli import terminal
     from evalfleet.cli.gate_view import print_gate
-    from evalfleet_collector.rejudging import rejudge
+    from evalfleet_collector.gating.rejudging import rejudge
     from evalfleet_collector.store import experiments
 
     given = [_rule(text) for text in rules or ()]
@@ -115,7 +115,7 @@ def pin(
 ) -> None:
     """Make an experiment the `pinned` baseline of its name."""
     from evalfleet.cli import terminal
-    from evalfleet_collector import baselines
+    from evalfleet_collector.gating import baselines
     from evalfleet_collector.store import experiments
 
     with open_store(db) as store:

@@ -52,9 +52,9 @@ def show(
     """Show an experiment's summary."""
     from evalfleet.cli import terminal
     from evalfleet.cli.summary_view import print_summary
-    from evalfleet_collector.slices import slices_of
     from evalfleet_collector.store import experiments
-    from evalfleet_collector.summarizing import summary_of
+    from evalfleet_collector.summary.slices import slices_of
+    from evalfleet_collector.summary.summarizing import summary_of
 
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)

@@ -75,7 +75,7 @@ def report(
 ) -> None:
     """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
     from evalfleet.cli.terminal import output_to
-    from evalfleet_collector import baselines
+    from evalfleet_collector.gating import baselines
     from evalfleet_collector.reports.html import html_report
     from evalfleet_collector.reports.junit import write_junit
     from evalfleet_collector.reports.markdown import write_markdown

@@ -59,7 +59,7 @@ def run(
     from evalfleet.cli import foreground, terminal
     from evalfleet.driving.leasing import store_and_lease
     from evalfleet.driving.running import check_redis
-    from evalfleet_collector.summarizing import summary_of
+    from evalfleet_collector.summary.summarizing import summary_of
     from evalfleet_shared.settings import redis_url
 
     loaded, flags = experiment_file.load(file, overrides or ()), foreground.Flags(db, redis)
@@ -95,7 +95,7 @@ def resume(
     from evalfleet.cli import foreground
     from evalfleet.driving.running import reopen
     from evalfleet_collector.store import experiments
-    from evalfleet_collector.summarizing import summary_of
+    from evalfleet_collector.summary.summarizing import summary_of
     from evalfleet_shared.settings import redis_url
 
     if budget is not None and not 0 < budget < float("inf"):
@@ -120,7 +120,7 @@ def cancel(
     from evalfleet.cli import terminal
     from evalfleet.cli.foreground import Flags
     from evalfleet_collector.store import experiments, leases
-    from evalfleet_collector.summarizing import summary_of
+    from evalfleet_collector.summary.summarizing import summary_of
 
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
