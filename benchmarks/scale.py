@@ -1,5 +1,7 @@
 """More workers, more calls in flight and more items."""
 
+from redis import Redis
+
 from benchmarks.rig import CALLS_AN_ITEM, Rig
 
 
@@ -24,15 +26,23 @@ def memory():
     for items in (10_000, 100_000):
         with Rig() as rig:
             rig.provider()
-            redis, [worker] = rig.redis(), rig.workers(1)
+            rig.redis()
+            [worker] = rig.workers(1)
             run = rig.evalfleet("run", rig.experiment(items))
             rig.until_served(items)
             run.kill()
             resume = rig.evalfleet("resume", "bench").wait()
             export = rig.evalfleet("export", "bench").wait()
-            peaks = {"run": run, "resume": resume, "export": export, "worker": worker.kill(), "Redis": redis.kill()}
+            peaks = {"run": run, "resume": resume, "export": export, "worker": worker.kill()}
+            with Redis.from_url(rig.env["EVALFLEET_REDIS_URL"]) as client:
+                of_redis = {"Redis, MB": f"{client.info()['used_memory_peak'] / 1e6:.1f}"}
             times = {"run and resume, s": f"{run.seconds + resume.seconds:.0f}", "export, s": f"{export.seconds:.1f}"}
-            yield {"items": f"{items:,}", **times, **{f"{name}, MB": f"{p.megabytes:.0f}" for name, p in peaks.items()}}
+            yield {
+                "items": f"{items:,}",
+                **times,
+                **{f"{name}, MB": f"{p.megabytes:.0f}" for name, p in peaks.items()},
+                **of_redis,
+            }
 
 
 def million():
