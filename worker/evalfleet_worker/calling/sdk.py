@@ -34,7 +34,7 @@ class Sdk(AsyncOpenAI):
     def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
         if options.url not in self._first_requests:
             first = super()._build_request(options, **more)
-            headers = {name: value for name, value in first.headers.items() if not name.startswith(_NEEDLESS)}
-            self._first_requests[options.url] = first.url, httpx2.Headers(headers)
+            needed = {name: value for name, value in first.headers.items() if not name.startswith(_NEEDLESS)}
+            self._first_requests[options.url] = first.url, httpx2.Headers(needed)
         url, headers = self._first_requests[options.url]
         return httpx2.Request("POST", url, headers=headers, stream=httpx2.ByteStream(options.content))
