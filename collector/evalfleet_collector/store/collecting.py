@@ -142,7 +142,8 @@ def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]
 
 
 def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _Item], collected: Collected) -> None:
-    dropped_steps, dropped_items, marked, new_items, new_scores = [], [], [], [], []
+    pending: list[list[dict[str, Any]]] = [[] for _ in _WRITES]
+    dropped_steps, dropped_items, marked, new_items, new_scores = pending
     for number, item in known.items():
         done = item.answer_id is not None and steps <= item.step_failed.keys()
         errored = done and (item.answer_failed or any(item.step_failed.values()))
@@ -165,7 +166,7 @@ def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _I
         for found in item.new_scores.values():
             step = {"step": found.step, "reuse_key": None if found.errored else found.reuse_key}
             new_scores += [{**place, **step, **_score_columns(metric)} for metric in found.metrics]
-    for statement, rows in zip(_WRITES, (dropped_steps, dropped_items, marked, new_items, new_scores), strict=True):
+    for statement, rows in zip(_WRITES, pending, strict=True):
         if rows:
             connection.execute(statement, rows)
 
