@@ -238,7 +238,9 @@ def test_a_misspelt_built_in_or_option_is_caught_where_it_is_written():
         evaluators.bleu(tokenise="zh")
 
 
-def test_ctrl_c_keeps_what_is_done_and_the_same_call_resumes(project, capsys):
+def test_ctrl_c_keeps_what_is_done_and_the_same_call_resumes(project, capsys, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = []
 
     def target(inputs):

@@ -115,7 +115,7 @@ def test_a_large_stopped_experiment_is_summarized_once_until_it_is_resumed(proje
 
 def test_only_scales_load_scipy_and_none_loads_its_slow_part():
     code = """
-import sys, numpy as np, evalfleet.cli.summary_view, evalfleet_collector.summarizing
+import sys, numpy as np, evalfleet.cli.summary_view, evalfleet_collector.summary.summarizing
 from evalfleet_collector.statistics.intervals import mean_interval
 mean_interval(np.array([0.3]), 0, 1), mean_interval(np.array([0.3])), mean_interval(np.array([0.0, 1, 1]), 0, 1)
 assert "scipy" not in sys.modules
