@@ -51,7 +51,7 @@ def _limit(view: FleetView, own: Demand, left: int, concurrency: int | None, emb
         return _by_quota(busiest)
     if share < own.slots:
         if embedded:
-            return f"Limited by this process's {view.slots} slots. A higher `concurrency`, or a fleet, would help."
+            return f"Limited to {view.slots} in flight in this process. A higher `concurrency`, or a fleet, would help."
         shared = f", of which other experiments have {view.slots - share}" if share < view.slots else ""
         return f"Limited by the workers' {view.slots} slots{shared}. More workers would help."
     if concurrency and left > concurrency and own.slots >= concurrency:
