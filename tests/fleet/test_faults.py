@@ -71,6 +71,12 @@ def test_no_credit_or_an_unknown_model_pauses_with_the_cause(project, provider, 
     assert fault.body["error"]["message"] in summary["reason"]
 
 
+def test_a_lone_call_outlasts_an_outage_even_with_no_retries(project, provider):
+    replies = iter([failure(503, "down"), failure(503, "down"), "fine"])
+    provider.reply = lambda _: next(replies)
+    assert project.run(ROWS[:1], retries=0, **TARGET).json["items"] == {"total": 1, "done": 1, "errored": 0}
+
+
 def test_past_its_patience_an_outage_pauses_and_errors_nothing(project):
     os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{free_port()}/v1"
     summary = project.run(ROWS, patience=0.5, **TARGET).json

@@ -52,6 +52,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
+                start_new_session=True,  # a stopped process is hung up on if the group that it shares is orphaned
             )
 
     @property

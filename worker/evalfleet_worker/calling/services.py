@@ -31,6 +31,8 @@ from evalfleet_worker.user_code import UserCode
 
 T = TypeVar("T")
 
+FAILURES_TO_OUTLAST_BREAKER = 6  # the limiter opens it at 5
+
 current: ContextVar["Services | None"] = ContextVar("evalfleet_services", default=None)
 
 
@@ -132,8 +134,9 @@ class Services:
                 hold.spend(self.role, name).throttled += 1
             elif own_fault or not lane.down:  # in an outage the breaker does the waiting, and no attempt is used up
                 failures += 1
-                # The breaker may be about to open: a provider that is plainly down gets a last chance to show it.
-                if failures > self.plan.spec.retries + (fault.cause is Cause.OUTAGE and not own_fault):
+                # Even a call that is alone must last until the breaker opens, where the provider is plainly down.
+                fewest = FAILURES_TO_OUTLAST_BREAKER if fault.cause is Cause.OUTAGE and not own_fault else 0
+                if failures > max(self.plan.spec.retries, fewest):
                     raise Fault(f"{name} kept failing: {fault}")
                 log.debug("retrying", model=name, failures=failures, cause=str(fault))
                 hold.spend(self.role, name).retries += 1
