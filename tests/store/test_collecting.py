@@ -1,5 +1,7 @@
 import itertools
+from contextlib import closing
 
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +17,7 @@ from evalfleet_shared.messages import Batch, Report, Scores, Spend
 from evalfleet_shared.metrics import Measurement, MetricInfo, MetricResult
 from evalfleet_shared.plan import Plan, Step
 from evalfleet_shared.spec import ExperimentSpec
+from support.processes import wait_until
 
 STEPS = ("a", "b")
 PLAN = Plan(
@@ -117,6 +120,22 @@ def test_a_held_lease_is_not_given_twice_and_a_replaced_holder_cannot_write(db):
     with pytest.raises(LeaseLost):
         collect(first, [batch(answer=Answer(response="late"))])
     assert rows.rows_of(db, second.experiment, [0])[0].answer is None
+
+
+def test_a_holder_that_froze_in_a_batch_of_statements_does_not_block_its_successor(postgres_url, monkeypatch):
+    monkeypatch.setattr(leases, "FROZEN_SECONDS", 0)
+    with Database(postgres_url) as db, closing(psycopg.connect(postgres_url)) as frozen:
+        experiment = leased(db).experiment
+        experiments.change(db, experiment, lease_until=0)
+        frozen.pgconn.enter_pipeline_mode()
+        frozen.pgconn.send_query_params(b"UPDATE experiments SET done = 1", None)
+        frozen.pgconn.send_flush_request()
+        frozen.pgconn.flush()
+        frozen.pgconn.get_result()
+        waiting = "SELECT count(*) FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND wait_event = 'ClientRead'"
+        with psycopg.connect(postgres_url, autocommit=True) as watcher:
+            wait_until(lambda: watcher.execute(waiting).fetchone()[0])
+        assert Lease.take(db, experiments.refreshed(db, experiment), "second").experiment.done == 0
 
 
 def test_cancel_asks_a_live_driver_and_stops_a_paused_experiment_outright(db):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, func, update
+from sqlalchemy import Connection, func, text, update
 from sqlalchemy.sql.dml import ReturningUpdate
 
 from evalfleet_collector.store import experiments
@@ -16,6 +16,14 @@ from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import EvalfleetError
 
 LEASE_SECONDS = 15
+FROZEN_SECONDS = 10
+
+# PostgreSQL's timeout for idle transactions misses a client that froze in the middle of a batch of statements.
+_END_FROZEN_HOLDER = text(
+    "SELECT pg_terminate_backend(pid) FROM experiments JOIN pg_stat_activity ON backend_xid = experiments.xmax"
+    " WHERE pk = :pk AND usename = current_user AND wait_event = 'ClientRead'"
+    " AND extract(epoch from clock_timestamp() - state_change) > :seconds"
+)
 
 
 class LeaseLost(EvalfleetError):
@@ -30,6 +38,9 @@ class Lease:
     @classmethod
     def take(cls, db: Database, seen: Experiment, owner: str, holder_is_dead: bool = False) -> "Lease | None":
         """None if another holds it, or if it has changed hands or status since it was seen."""
+        if not db.is_sqlite and seen.lease_owner:
+            with db.reading() as connection:
+                connection.execute(_END_FROZEN_HOLDER, {"pk": seen.pk, "seconds": FROZEN_SECONDS})
         free = table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
         taken = experiments.change(
             db,
