@@ -86,6 +86,10 @@ def where(
         return [Experiment(**row._asdict()) for row in rows]
 
 
+def undriven(db: Database) -> ColumnElement[bool]:
+    return table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
+
+
 def lookup(db: Database, id_or_name: str) -> Experiment | None:
     """A name stands for its latest experiment."""
     found = where(db, table.c.id == id_or_name) or where(db, table.c.name == id_or_name, limit=1)
@@ -161,9 +165,8 @@ def id_taken(experiment_id: str) -> Refused:
 
 def remove(db: Database, experiment: Experiment) -> None:
     """Refuses one that a driver holds."""
-    undriven = table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
     hidden = {"ready": False, "id": f"\n{experiment.key}", "lease_epoch": table.c.lease_epoch + 1, "lease_until": 0}
-    if not change(db, experiment, undriven, **hidden):
+    if not change(db, experiment, undriven(db), **hidden):
         raise Refused(Problem(f"{experiment.id} is running.", "Cancel it first."))
     _erase(db, experiment.pk)
 

@@ -41,13 +41,12 @@ class Lease:
         if not db.is_sqlite and seen.lease_owner:
             with db.reading() as connection:
                 connection.execute(_END_FROZEN_HOLDER, {"pk": seen.pk, "seconds": FROZEN_SECONDS})
-        free = table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
         taken = experiments.change(
             db,
             seen,
             table.c.lease_epoch == seen.lease_epoch,
             table.c.status == seen.status,
-            *([] if holder_is_dead else [free]),
+            *([] if holder_is_dead else [experiments.undriven(db)]),
             lease_epoch=seen.lease_epoch + 1,
             lease_owner=owner,
             lease_until=db.now + LEASE_SECONDS,
@@ -96,8 +95,7 @@ class Lease:
 def cancel(db: Database, experiment: Experiment) -> None:
     """Asks its driver to stop, or stops it outright if it has none."""
     unfinished = table.c.status != "completed"
-    free = table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
     stopped = {"status": "cancelled", "lease_epoch": table.c.lease_epoch + 1, "cancel_requested": False}
     cleared = dict.fromkeys(("reason", "note", "lease_owner", "lease_until"))
-    if not experiments.change(db, experiment, unfinished, free, **stopped, **cleared):
+    if not experiments.change(db, experiment, unfinished, experiments.undriven(db), **stopped, **cleared):
         experiments.change(db, experiment, unfinished, cancel_requested=True)
