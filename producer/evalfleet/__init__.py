@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evalfleet import evaluators, wrappers
     from evalfleet.api.client import Client
+    from evalfleet.api.comparative import evaluate_comparative
     from evalfleet.api.evaluating import aevaluate, evaluate
     from evalfleet.api.results import ExperimentResults, GateNotPassed
     from evalfleet.evaluators import LangChainStringEvaluator
-    from evalfleet.pairwise.api import evaluate_comparative
     from evalfleet.schemas import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
     from evalfleet.wrappers import traceable
     from evalfleet_shared.errors import EvalfleetError, Refused
-    from evalfleet_worker.item import Item
+    from evalfleet_worker.contexts.item import Item
 
 __all__ = [
     "Client",
@@ -39,9 +39,9 @@ __all__ = [
 # Imported when they are first used, since every command imports this package.
 _HOMES = {
     "Client": "evalfleet.api.client",
-    "Item": "evalfleet_worker.item",
+    "Item": "evalfleet_worker.contexts.item",
     "LangChainStringEvaluator": "evalfleet.evaluators",
-    "evaluate_comparative": "evalfleet.pairwise.api",
+    "evaluate_comparative": "evalfleet.api.comparative",
     "traceable": "evalfleet.wrappers",
     **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluating"),
     **dict.fromkeys(("ExperimentResults", "GateNotPassed"), "evalfleet.api.results"),

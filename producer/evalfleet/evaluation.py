@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
+from evalfleet.api.comparative import evaluate_comparative
 from evalfleet.api.evaluating import aevaluate, evaluate
 from evalfleet.evaluators import LangChainStringEvaluator
-from evalfleet.pairwise.api import evaluate_comparative
 from evalfleet.schemas import EvaluationResult, EvaluationResults, RunEvaluator
 
 __all__ = [

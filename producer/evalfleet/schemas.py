@@ -1,5 +1,5 @@
 """The types of `langsmith.schemas`, at the same path."""
 
-from evalfleet_worker.evaluators.function_types import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
+from evalfleet_worker.evaluators.functions.types import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
 
 __all__ = ["EvaluationResult", "EvaluationResults", "Example", "Run", "RunEvaluator"]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from evalfleet_shared.metrics import CorpusSpec
+from evalfleet_shared.records.metrics import CorpusSpec
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 
-from evalfleet_shared.spec import ModelSpec
+from evalfleet_shared.spec.experiment import ModelSpec
 
 ASSUMED_OUTPUT_CAP = 4096  # reserved for a call that has no cap
 OUTPUT_CAP_PARAMS = ("max_completion_tokens", "max_tokens", "max_output_tokens")

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from evalfleet_shared.plain import as_text, plain
+from evalfleet_shared.json_values import as_text, to_json_value
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -19,14 +19,14 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def printed(value: object) -> object:
-    return as_text(plain(value)) if value is None or isinstance(value, dict | list) else value
+    return as_text(to_json_value(value)) if value is None or isinstance(value, dict | list) else value
 
 
 environment = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=printed)
 environment.globals = {"range": environment.globals["range"]}
 
 
-class TemplateFault(ValueError):
+class TemplateError(ValueError):
     """A template that is malformed, or that names something which the row lacks."""
 
 
@@ -35,9 +35,9 @@ def _compiled(source: str) -> Template:
     try:
         return environment.from_string(source)
     except TemplateSyntaxError as error:
-        raise TemplateFault(f"the template is malformed: {error.message}") from None
+        raise TemplateError(f"the template is malformed: {error.message}") from None
     except (RecursionError, SyntaxError):
-        raise TemplateFault("the template is nested too deeply") from None
+        raise TemplateError("the template is nested too deeply") from None
 
 
 def checked(source: str) -> str:
@@ -48,7 +48,7 @@ def checked(source: str) -> str:
 def is_well_formed(source: str) -> bool:
     try:
         _compiled(source)
-    except TemplateFault:
+    except TemplateError:
         return False
     return True
 
@@ -72,7 +72,7 @@ def render(source: str, values: Mapping[str, Any]) -> str:
     try:
         return _compiled(source).render(values)
     except Exception as error:  # a user's expression can raise anything
-        raise TemplateFault(f"the template cannot be filled in: {error}") from None
+        raise TemplateError(f"the template cannot be filled in: {error}") from None
 
 
 def render_all(value: Any, values: Mapping[str, Any]) -> Any:

@@ -10,10 +10,10 @@ import pytest
 
 from evalfleet import EvaluationResult, EvaluationResults
 from evalfleet_shared.secrets import remember
-from evalfleet_worker.evaluators.function import ARGUMENTS
-from evalfleet_worker.evaluators.function_arguments import argument_plan
-from evalfleet_worker.evaluators.function_returns import measurements_in
-from evalfleet_worker.evaluators.function_source import literal_keys, signature_in
+from evalfleet_worker.evaluators.functions.arguments import argument_plan
+from evalfleet_worker.evaluators.functions.function import ARGUMENTS
+from evalfleet_worker.evaluators.functions.results import measurements_in
+from evalfleet_worker.evaluators.functions.source import literal_keys, signature_in
 
 
 @dataclass

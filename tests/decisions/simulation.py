@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from evalfleet_collector.gating.drops import judge_drop
-from evalfleet_collector.statistics.intervals import mean_interval
-from evalfleet_collector.statistics.paired import paired_mean
-from evalfleet_collector.summary.models import RuleResult
+from evalfleet_collector.analysis.gates.max_drop import judge_drop
+from evalfleet_collector.analysis.summary.models import RuleResult
+from evalfleet_collector.stats.intervals import mean_interval
+from evalfleet_collector.stats.paired import paired_mean
 
 SCALES = {"pass or fail": (0, 1), "1-5 scale": (1, 5), "continuous": (0, 1)}
 

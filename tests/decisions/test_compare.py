@@ -8,7 +8,7 @@ from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
 from decisions.recorded import matches, run_matches, run_scores
-from evalfleet_collector.statistics import bootstrap
+from evalfleet_collector.stats import bootstrap
 
 
 def compared(project, *names):
@@ -89,7 +89,7 @@ def test_resampling_blocks_has_the_spread_of_resampling_examples():
     blocks = bootstrap.blocks_for(pairs)
     candidate = np.stack([np.bincount(blocks, gains), np.bincount(blocks)], axis=1)
     estimate = bootstrap.paired_bootstrap(candidate * [0, 1], candidate, lambda sums: sums[0] / sums[1], pairs)
-    assert len(candidate) == bootstrap.MOST_BLOCKS
+    assert len(candidate) == bootstrap.MAX_BLOCKS
     assert estimate.standard_error == pytest.approx(pairs**-0.5, rel=0.1)
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from decisions import simulation
-from evalfleet_collector import figures
-from evalfleet_collector.statistics.intervals import mean_interval, wilson
-from evalfleet_collector.statistics.paired import holm, paired_mean
+from evalfleet_collector import formatting
+from evalfleet_collector.stats.intervals import mean_interval, wilson
+from evalfleet_collector.stats.paired import holm, paired_mean
 
 SETTINGS = [(kind, repetitions) for kind in simulation.SCALES for repetitions in (1, 3)]
 
@@ -108,11 +108,11 @@ def test_more_rules_ask_more_of_each_and_a_pass_states_what_is_not_ruled_out():
 
 
 def test_rounding_never_hides_a_failure():
-    assert figures.percent(0.99999) == ">99.9%"
-    assert figures.percent(0.00001) == "<0.1%"
-    assert figures.beside(0.89996, 0.9) == "0.89996"
-    assert figures.figure(0.00002) == "0.000020"
-    assert [figures.p_value(p) for p in (0.0497, 0.049996, 0.05)] == ["0.0497", "0.0499", "0.050"]
-    assert figures.interval((0, 0.000768)) == "[0.00000, 0.00077]"
-    assert figures.interval((0.99996, 1), 1) == "[0.99996, 1.00000]"
-    assert figures.interval((0.0002, 0.05), 0.8) == "[0.0002, 0.0500]"
+    assert formatting.percent(0.99999) == ">99.9%"
+    assert formatting.percent(0.00001) == "<0.1%"
+    assert formatting.beside(0.89996, 0.9) == "0.89996"
+    assert formatting.figure(0.00002) == "0.000020"
+    assert [formatting.p_value(p) for p in (0.0497, 0.049996, 0.05)] == ["0.0497", "0.0499", "0.050"]
+    assert formatting.interval((0, 0.000768)) == "[0.00000, 0.00077]"
+    assert formatting.interval((0.99996, 1), 1) == "[0.99996, 1.00000]"
+    assert formatting.interval((0.0002, 0.05), 0.8) == "[0.0002, 0.0500]"

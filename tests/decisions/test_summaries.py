@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from decisions.recorded import matches, run_matches, run_scores
-from evalfleet.cli import terminal
-from evalfleet_collector.statistics.intervals import wilson
-from evalfleet_collector.summary import scanning, summarizing
+from evalfleet_collector.analysis.summary import summarize
+from evalfleet_collector.present import console
+from evalfleet_collector.stats.intervals import wilson
+from evalfleet_collector.store import scans
 from support.provider import completion
 
 
@@ -61,7 +62,7 @@ def test_a_summary_tells_of_repetitions_models_odd_answers_and_spend_within_80_c
     assert usage["target"]["cost"] == pytest.approx(0.12)
     assert (usage["judges"]["calls"], usage["judges"]["cost"], usage["cost"]) == (6, None, None)
     assert 0 < summary["latency"]["p50"] <= summary["latency"]["p99"]
-    monkeypatch.setattr(terminal, "_PIPE_WIDTH", 80)
+    monkeypatch.setattr(console, "_PIPE_WIDTH", 80)
     shown = project.cli("show", "trial").stdout
     [row] = [line.split() for line in shown.splitlines() if line.startswith("exact_match")]
     assert (row[1], *row[4:]) == ("0.500", "6/6", "50.0%", "66.7%", "33.3%")
@@ -71,7 +72,7 @@ def test_a_summary_tells_of_repetitions_models_odd_answers_and_spend_within_80_c
 
 
 def test_slices_take_any_column_with_lists_gaps_and_markup(project, any_store, monkeypatch):
-    monkeypatch.setattr(scanning, "DOCUMENTS_PAGE", 4)
+    monkeypatch.setattr(scans, "DOCUMENTS_PAGE", 4)
     tags = [["a", "b"], ["a"], "[red]\x1b", None, "", ["a"]]
     project.run(matches("+-++-+", tags=tags), evaluators=["exact_match", "chrf"], repetitions=2)
     slices = project.cli("show", "trial", "--by", "tags", "--json").json["by"]["slices"]
@@ -99,12 +100,12 @@ def test_values_that_were_read_are_not_reused_once_errors_are_retried(project):
 
 def test_showing_a_complete_experiment_reads_no_scores(project, monkeypatch):
     summary = run_matches(project, "+-").json
-    monkeypatch.delattr(summarizing, "values_of")
+    monkeypatch.delattr(summarize, "values_of")
     assert project.cli("show", "trial", "--json").json == summary
 
 
 def test_a_large_stopped_experiment_is_summarized_once_until_it_is_resumed(project, monkeypatch):
-    monkeypatch.setattr(summarizing, "SLOW_TO_SUMMARIZE", 0)
+    monkeypatch.setattr(summarize, "SLOW_TO_SUMMARIZE", 0)
     run_matches(project, "+-", "--detach", gate=[{"metric": "exact_match", "mean": 0.5}])
     assert project.cli("cancel", "trial", "--json").json["items"]["done"] == 0
     assert project.stored().summary
@@ -115,8 +116,8 @@ def test_a_large_stopped_experiment_is_summarized_once_until_it_is_resumed(proje
 
 def test_only_scales_load_scipy_and_none_loads_its_slow_part():
     code = """
-import sys, numpy as np, evalfleet.cli.summary_view, evalfleet_collector.summary.summarizing
-from evalfleet_collector.statistics.intervals import mean_interval
+import sys, numpy as np, evalfleet_collector.present.summary_view, evalfleet_collector.analysis.summary.summarize
+from evalfleet_collector.stats.intervals import mean_interval
 mean_interval(np.array([0.3]), 0, 1), mean_interval(np.array([0.3])), mean_interval(np.array([0.0, 1, 1]), 0, 1)
 assert "scipy" not in sys.modules
 mean_interval(np.array([0.3, 0.5]), 0, 1)

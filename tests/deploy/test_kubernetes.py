@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from evalfleet.driving.control import Control
-from evalfleet.driving.leasing import try_lease
-from evalfleet.driving.running import drive
+from evalfleet.runs.control import Control
+from evalfleet.runs.leases import try_lease
+from evalfleet.runs.runner import drive
 from evalfleet_worker.health import probe
 from support.processes import free_port, wait_until
 

@@ -9,8 +9,8 @@ import typer
 import yaml
 
 from evalfleet.cli.app import app
-from evalfleet.experiment_file import load
-from evalfleet.planning import Draft
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.experiment_file import load
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
@@ -46,7 +46,7 @@ def test_the_experiment_files_are_valid(page, project):
     for _, _, text in blocks(page, "yaml"):
         defaults = {key: value for key, value in EVERY_FILE_NEEDS.items() if key not in yaml.safe_load(text)}
         file = load(project.write("example.yaml", text + yaml.safe_dump(defaults)))
-        assert [str(p) for p in Draft(file.spec, file.folder).problems if "cannot read" not in p.what] == []
+        assert [str(p) for p in PlanBuilder(file.spec, file.folder).problems if "cannot read" not in p.what] == []
 
 
 def test_every_command_and_flag_that_is_shown_exists():

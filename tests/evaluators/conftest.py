@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.contexts import Contexts
-from evalfleet_shared.examples import Example
-from evalfleet_shared.metrics import MetricResult
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.metrics import MetricResult
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.registry import evaluator_types
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalfleet_shared.answers import Answer
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.records.answers import Answer
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators import patterns
 
 FINAL = {"extract": {"response": "A: (.*)", "reference": "#### (.*)"}}
@@ -66,13 +66,13 @@ def test_keywords_gives_the_share_found_and_names_the_rest(score):
 
 def test_a_row_can_bring_its_own_schema(score):
     assert score("json_schema", "1", schema={"type": "string"}).reason == "At $: 1 is not of type 'string'."
-    with pytest.raises(Fault, match="the schema is malformed"):
+    with pytest.raises(StepError, match="the schema is malformed"):
         score("json_schema", "1", schema='{"type": "text"}')
 
 
 @pytest.mark.parametrize(("reference", "cause"), [("many", "no number"), ("3,5", "several numbers")])
 def test_a_reference_that_is_not_one_number_is_an_error(score, reference, cause):
-    with pytest.raises(Fault, match=cause):
+    with pytest.raises(StepError, match=cause):
         score("numeric_match", "5", reference=reference)
 
 
@@ -81,7 +81,7 @@ def test_no_match_fails_an_answer_and_errors_a_reference(score):
     assert (unmatched.outcome, unmatched.reason) == ("failed", "The answer has no match for extract.response.")
     lenient = FINAL | {"distance": "indel", "normalize_score": False, "threshold": 9}
     assert score("string_distance", "It is 5", lenient, reference="#### 5").outcome == "failed"
-    with pytest.raises(Fault, match="the reference has no match"):
+    with pytest.raises(StepError, match="the reference has no match"):
         score("numeric_match", "", FINAL, reference="5")
 
 
@@ -96,7 +96,7 @@ def test_no_match_fails_an_answer_and_errors_a_reference(score):
 )
 def test_a_pattern_that_would_never_end_is_an_error(score, monkeypatch, name, options):
     monkeypatch.setattr(patterns, "TIMEOUT", 0.02)
-    with pytest.raises(Fault, match="the pattern took longer"):
+    with pytest.raises(StepError, match="the pattern took longer"):
         score(name, '{"' + "a" * 80 + '!": "' + "a" * 80 + '!"}', options)
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.contexts import Contexts
-from evalfleet_shared.examples import Example
-from evalfleet_shared.metrics import Measurement
-from evalfleet_shared.plan import Plan
-from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.metrics import Measurement
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.registry import evaluator_types
 

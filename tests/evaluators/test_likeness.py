@@ -5,7 +5,7 @@ import math
 import pytest
 import sacrebleu
 
-from evalfleet_worker.evaluators.likeness.tokens import tokens_of
+from evalfleet_worker.evaluators.similarity.overlap import tokens_of
 
 MEAI = {"variant": "meai"}
 CHINESE = ("北京是中国的首都", "中国的首都是北京")

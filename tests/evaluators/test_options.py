@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from evalfleet_worker.evaluators.likeness import translation
 from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.evaluators.similarity import translation
 
 ROOT = Path(__file__).parents[2]
 ROWS = [{"query": "q", "said": "a", "reference": "a"}]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalfleet_collector.reports.spreadsheet import LONGEST_CELL, MOST_COLUMNS, cell
+from evalfleet_collector.present.spreadsheet import MAX_CELL_LENGTH, MAX_COLUMNS, cell
 from support.provider import failure
 
 AWKWARD = ['北京，"首都"', "a,b\r\nc", "line\u2028end\x85", "nul\x00 \x1b[2J", "👩‍🔬", " padded "]
@@ -45,7 +45,7 @@ def test_items_that_have_not_run_are_there_and_marked(project, provider):
 
 
 def test_formulas_stay_text_and_made_up_keys_do_not_widen_the_sheet(project):
-    said = {"answer": "=1+1", **{f"key {n}": n for n in range(MOST_COLUMNS + 1)}}
+    said = {"answer": "=1+1", **{f"key {n}": n for n in range(MAX_COLUMNS + 1)}}
     project.run([{"id": "@me", "query": "+1+1", "said": said}])
     [row] = exported_csv(project)[1]
     assert (row["example_id"], row["inputs.query"], row["response"]) == ("'@me", "'+1+1", "'=1+1")
@@ -64,7 +64,7 @@ def test_numbers_and_plain_text_are_left_alone(value):
 
 @given(st.sampled_from("a汉😀"), st.integers(-2, 2), st.sampled_from([1, 2]))
 def test_a_cell_is_cut_only_beyond_excels_limit_and_says_so(letter, beyond, share):
-    text = letter * (LONGEST_CELL // share + beyond)
-    fits = len(text.encode("utf-16-le")) <= 2 * LONGEST_CELL
-    assert len(cell(text).encode("utf-16-le")) <= 2 * LONGEST_CELL
+    text = letter * (MAX_CELL_LENGTH // share + beyond)
+    fits = len(text.encode("utf-16-le")) <= 2 * MAX_CELL_LENGTH
+    assert len(cell(text).encode("utf-16-le")) <= 2 * MAX_CELL_LENGTH
     assert cell(text) == text if fits else "cut" in cell(text)

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from evalfleet_collector.reports.markdown_text import MOST_BYTES, Section, code, fitted, prose, row, table_head
+from evalfleet_collector.present.markdown_text import MAX_BYTES, Section, code, fitted, prose, row, table_head
 
 HOSTILE = "![x](http://evil.test/p) <img src=evil> @evil #1 www.evil.test a|b\\|c `` ` **evil** $evil$\n\n# evil"
 PIECES = st.lists(
@@ -76,7 +76,7 @@ def test_any_text_is_one_code_span_in_one_cell(text):
 def test_a_long_report_fits_a_comment_keeps_every_section_and_says_what_it_left_out():
     sections = [Section(f"### part {n}", [f"- {'汉' * 200}"] * 500, "rows") for n in range(5)]
     written = fitted([*sections, Section("", ["the end"])])
-    assert 0.9 * MOST_BYTES < len(written.encode()) <= MOST_BYTES
+    assert 0.9 * MAX_BYTES < len(written.encode()) <= MAX_BYTES
     assert written.endswith("the end\n")
     for part in written.split("###")[1:]:
         assert part.count("\n- ") > 0

@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from evalfleet.driving.bottleneck import bottleneck
-from evalfleet.driving.outstanding import Outstanding, Sending
-from evalfleet.driving.window import fair_share, usable_slots
-from evalfleet_shared.fleet.seam import Claim, FleetView
-from evalfleet_shared.messages import Demand, Load, Report, Task, WorkerState
-from evalfleet_shared.quotas import Quota, QuotaState
+from evalfleet.runs.bottleneck import bottleneck
+from evalfleet.runs.outstanding import Outstanding, Sending
+from evalfleet.runs.window import fair_share, usable_slots
+from evalfleet_shared.fleet.backend import Claim, FleetView
+from evalfleet_shared.fleet.messages import Demand, Load, Report, Task, WorkerState
+from evalfleet_shared.fleet.quotas import Quota, QuotaState
 
 TASK = Task.model_construct(item=0)
 

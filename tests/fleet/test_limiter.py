@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalfleet_shared.fleet.local_quotas import LocalQuotas
+from evalfleet_shared.fleet.local_backend import LocalQuotas
 
 
 class Fleet:

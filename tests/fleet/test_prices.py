@@ -1,7 +1,7 @@
 import pytest
 
 from evalfleet_shared.prices import cost
-from evalfleet_shared.spec import ModelSpec
+from evalfleet_shared.spec.experiment import ModelSpec
 
 
 @pytest.mark.parametrize(

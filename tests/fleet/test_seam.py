@@ -5,20 +5,21 @@ import asyncio
 import fakeredis
 import pytest
 
-from evalfleet_shared.examples import Example
 from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.backend import BudgetState
 from evalfleet_shared.fleet.connection import client_for
-from evalfleet_shared.fleet.local import LocalFleet
-from evalfleet_shared.fleet.local_quotas import LocalQuotas
-from evalfleet_shared.fleet.redis_board import RedisBoard
-from evalfleet_shared.fleet.redis_link import RedisLink
-from evalfleet_shared.fleet.seam import Account
-from evalfleet_shared.messages import Batch, Brief, Demand, Envelope, Report, Task, WorkerState
-from evalfleet_shared.plan import Plan
-from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_shared.fleet.local_backend import LocalBackend, LocalQuotas
+from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest, Report, Task, WorkerState
+from evalfleet_shared.fleet.redis_driver import RedisDriverBackend
+from evalfleet_shared.fleet.redis_worker import RedisWorkerBackend
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.plan import Plan
 
 KEY = "key"
-BRIEF = Brief(experiment="trial", plan=Plan(spec=ExperimentSpec(name="trial", dataset="d.csv", target={"column": "a"})))
+BRIEF = Manifest(
+    experiment="trial", plan=Plan(spec=ExperimentSpec(name="trial", dataset="d.csv", target={"column": "a"}))
+)
 DEMAND = Demand(key=KEY, experiment="trial", slots=7)
 
 
@@ -31,11 +32,11 @@ def wait():
 @pytest.fixture(params=["memory", "redis"])
 def seam(request, wait):
     if request.param == "memory":
-        fleet = LocalFleet(lambda _: None, LocalQuotas())
+        fleet = LocalBackend(lambda _: None, LocalQuotas())
         yield fleet, fleet
         return
     url = request.getfixturevalue("redis_server").url
-    board, link = RedisBoard(client_for(url), url, KEY), RedisLink.to(url)
+    board, link = RedisDriverBackend(client_for(url), url, KEY), RedisWorkerBackend.to(url)
     yield board, link
     board.close(erase=True)
     wait(link.close())
@@ -44,7 +45,7 @@ def seam(request, wait):
 @pytest.fixture
 def fake_redis():
     client = fakeredis.FakeRedis(decode_responses=True)
-    return client, lambda: RedisBoard(client, "memory://", KEY)
+    return client, lambda: RedisDriverBackend(client, "memory://", KEY)
 
 
 def send(board, ticket):
@@ -54,8 +55,8 @@ def send(board, ticket):
 def test_an_item_is_claimed_by_one_worker_and_only_with_its_latest_ticket(seam, wait):
     board, link = seam
     assert board.renew(DEMAND, True, []) is None
-    board.open(BRIEF, 1, Account(), {})
-    assert wait(link.brief(KEY)) == BRIEF
+    board.open(BRIEF, 1, BudgetState(), {})
+    assert wait(link.manifest(KEY)) == BRIEF
     send(board, "old")
     send(board, "new")
     assert wait(link.claim(KEY, "a", {0: "old"})).held == set()
@@ -78,7 +79,7 @@ def test_results_come_again_until_they_are_settled(seam, wait):
 
 def test_a_call_needs_the_permit_and_room_in_the_budget(seam, wait):
     board, link = seam
-    board.open(BRIEF, 1, Account(1, 0.25), {})
+    board.open(BRIEF, 1, BudgetState(1, 0.25), {})
     assert wait(link.reserve(KEY, "one", 0.5)) == "no_permit"
     board.renew(DEMAND, True, [])
     assert [wait(link.reserve(KEY, call, 0.5)) for call in ("one", "one", "two")] == [
@@ -104,8 +105,8 @@ def test_workers_share_a_quota(seam, wait):
 def test_a_driver_that_wakes_up_late_cannot_withdraw_its_successors_permit(fake_redis):
     client, new_board = fake_redis
     old, new = new_board(), new_board()
-    old.open(BRIEF, 1, Account(), {})
-    new.open(BRIEF, 2, Account(), {})
+    old.open(BRIEF, 1, BudgetState(), {})
+    new.open(BRIEF, 2, BudgetState(), {})
     new.renew(DEMAND, True, [])
     old.renew(DEMAND, False, [])
     assert client.get(keys.ExperimentKeys(KEY).permit) == "2"
@@ -114,7 +115,7 @@ def test_a_driver_that_wakes_up_late_cannot_withdraw_its_successors_permit(fake_
 def test_all_of_an_experiments_keys_expire_if_its_driver_never_returns(fake_redis):
     client, new_board = fake_redis
     board = new_board()
-    board.open(BRIEF, 1, Account(), {0: "ticket"})
+    board.open(BRIEF, 1, BudgetState(), {0: "ticket"})
     board.renew(DEMAND, True, [])
     assert min(map(client.ttl, client.keys())) > 0
 
@@ -122,11 +123,11 @@ def test_all_of_an_experiments_keys_expire_if_its_driver_never_returns(fake_redi
 def test_a_ledger_from_an_old_snapshot_is_noticed_and_replaced(fake_redis):
     client, new_board = fake_redis
     board, ledger = new_board(), keys.ExperimentKeys(KEY).ledger
-    board.open(BRIEF, 1, Account(2), {})
+    board.open(BRIEF, 1, BudgetState(2), {})
     board.renew(DEMAND, True, [])
     snapshot = client.hgetall(ledger)
     board.renew(DEMAND, True, [])
     client.hset(ledger, mapping=snapshot)
     assert [board.renew(DEMAND, True, []) for _ in range(2)] == [None, None]
-    board.open(BRIEF, 1, Account(2, 1.5, 1.5), {})
+    board.open(BRIEF, 1, BudgetState(2, 1.5, 1.5), {})
     assert board.renew(DEMAND, True, []).spent == 1.5

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from evalfleet.datasets.binding import Binder
 from evalfleet.datasets.rows import Row
-from evalfleet.datasets.spool import Spool
-from evalfleet.experiment_file import parse_spec
-from evalfleet.planning import Draft
+from evalfleet.plans.binding import Binder
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.experiment_file import parse_spec
+from evalfleet.plans.spool import Spool
 from evalfleet_shared.errors import Refused
 
 
 def bound(*rows, text_only=False, **keys):
-    draft = Draft(parse_spec({"name": "trial", "dataset": {}, "target": {"model": "writer"}, **keys}), Path())
+    draft = PlanBuilder(parse_spec({"name": "trial", "dataset": {}, "target": {"model": "writer"}, **keys}), Path())
     assert draft.problems == []
     binder = Binder(draft)
     with Spool() as spool:

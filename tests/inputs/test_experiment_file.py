@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalfleet.experiment_file import load
-from evalfleet.planning import Draft
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.experiment_file import load
 from evalfleet_shared.errors import Refused
 
 START = "dataset: cases.csv\ntarget: {column: said}\n"
@@ -22,7 +22,7 @@ def loaded(project):
         project.write("trial.yaml", text.encode())
         file = load(Path("trial.yaml"), overrides)
         with file.locating():
-            if problems := Draft(file.spec, file.folder).problems:
+            if problems := PlanBuilder(file.spec, file.folder).problems:
                 raise Refused(*problems)
         return file.spec
 

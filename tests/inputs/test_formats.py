@@ -19,7 +19,7 @@ from evalfleet.datasets.formats import json_rows
 from evalfleet.datasets.objects import rows_from
 from evalfleet.datasets.readers import read_rows
 from evalfleet_shared.errors import Refused
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 ROWS = [
     {"id": "007", "query": "Why, then?", "reference": "NA"},

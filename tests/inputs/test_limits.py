@@ -12,8 +12,8 @@ import pytest
 from evalfleet.datasets.objects import rows_from
 from evalfleet.datasets.readers import read_rows
 from evalfleet_shared.errors import Refused
-from evalfleet_shared.plain import MAX_ROW_BYTES
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.json_values import MAX_ROW_BYTES
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 MIB = 2**20
 ALIASES = "- a0: &a0 [x, x]\n" + "".join(f"  a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))

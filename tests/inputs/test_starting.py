@@ -11,7 +11,15 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from evalfleet.starter.schema import experiment_schema, schema_text
-from evalfleet_shared.spec import DatasetSpec, ExperimentSpec, GateRule, HttpSpec, ModelSpec, SourceSpec, TargetSpec
+from evalfleet_shared.spec.experiment import (
+    DatasetSpec,
+    ExperimentSpec,
+    GateRule,
+    HttpSpec,
+    ModelSpec,
+    SourceSpec,
+    TargetSpec,
+)
 
 ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "examples" / "demo"

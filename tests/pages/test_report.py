@@ -5,9 +5,9 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalfleet_collector.reports import html, wording
-from evalfleet_collector.reports.changes import changes_between, pairs_of
-from evalfleet_collector.reports.distributions import distributions_of
+from evalfleet_collector.analysis.comparison.changes import changes_between, pairs_of
+from evalfleet_collector.analysis.distributions import distributions_of
+from evalfleet_collector.present import filters, html
 from support.provider import completion, failure
 
 SCORES = """
@@ -63,11 +63,11 @@ def test_a_report_that_cannot_hold_every_row_keeps_some_of_each_kind_and_says_so
     whole = project.cli("report", "trial").stdout
     assert all(part in whole for part in ("all 33 items", "[1,000 more characters left out]", "I will not", "32 / 33"))
 
-    monkeypatch.setattr(html, "MOST_ROWS", 5)
+    monkeypatch.setattr(html, "MAX_ROWS", 5)
     cut = project.cli("report", "trial").stdout
     assert ids_in(cut, "rows") == ["q0", "q1", "q30", "q31", "q32"]
     assert "5 of 33 items" in cut
-    monkeypatch.setattr(html, "MOST_BYTES", 1)
+    monkeypatch.setattr(html, "MAX_BYTES", 1)
     assert ids_in(project.cli("report", "trial").stdout, "rows") == ["q30"]
 
 
@@ -104,10 +104,10 @@ def test_changes_heed_each_metrics_direction_and_scale_and_bins_their_edges(proj
 
 @given(st.text("ab 三。\n\r"), st.text("ab 三。\n\r"))
 def test_marking_differences_loses_no_character(text, other):
-    assert "".join(piece for piece, _ in wording.differences(text, text + other[:2])) == text
-    assert "".join(piece for piece, _ in wording.differences(text, other)) == text
+    assert "".join(piece for piece, _ in filters.differences(text, text + other[:2])) == text
+    assert "".join(piece for piece, _ in filters.differences(text, other)) == text
 
 
 def test_chinese_is_marked_by_the_character_and_unrelated_texts_not_at_all():
-    assert wording.differences("七天内退货", "十天内退货") == [("七", True), ("天内退货", False)]
-    assert wording.differences("I cannot say", "It ships on Friday") == [("I cannot say", False)]
+    assert filters.differences("七天内退货", "十天内退货") == [("七", True), ("天内退货", False)]
+    assert filters.differences("I cannot say", "It ships on Friday") == [("I cannot say", False)]

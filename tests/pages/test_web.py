@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
+from evalfleet_collector.analysis.trends import Point, Trend, chart_of
 from evalfleet_collector.web import pages, reader
 from evalfleet_collector.web.memo import Memo, Pending
-from evalfleet_collector.web.trends import Point, Trend, chart_of
 from support.processes import wait_until
 
 CHECKS = """

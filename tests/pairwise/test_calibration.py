@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalfleet_collector.calibration.agreement import agreement, best_bar
+from evalfleet_collector.analysis.calibration.agreement import agreement, best_bar
 
 VERDICTS = """
     def verdict(outputs):

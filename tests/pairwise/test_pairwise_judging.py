@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from evalfleet_collector.gating import baselines
+from evalfleet_collector.analysis import baselines
 from support.provider import failure
 
 

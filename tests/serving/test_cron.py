@@ -3,9 +3,9 @@ from itertools import islice
 
 import pytest
 
-from evalfleet.serving.cron import latest_slot, schedule_problems, slots_after
-from evalfleet.serving.scheduler import slot_id
-from evalfleet_shared.spec import ScheduleSpec
+from evalfleet.config.cron import latest_slot, schedule_problems, slots_after
+from evalfleet.server.scheduler import slot_id
+from evalfleet_shared.spec.experiment import ScheduleSpec
 
 
 def at(text):

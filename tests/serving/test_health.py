@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from evalfleet.serving.chores import Chore
+from evalfleet.server.chores import Chore
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_shared.errors import Refused
 from evalfleet_worker.health import health_check, probe
@@ -47,7 +47,7 @@ def test_a_real_worker_fails_its_check_while_a_function_blocks_its_loop(project,
 
 
 def test_a_loop_outlives_its_errors(monkeypatch):
-    monkeypatch.setattr("evalfleet.serving.chores.SECONDS_AFTER_ERROR", 0)
+    monkeypatch.setattr("evalfleet.server.chores.SECONDS_AFTER_ERROR", 0)
     errors, stopping = [StoreUnavailable("down"), KeyError("a bug")], threading.Event()
 
     def turn():

@@ -1,7 +1,7 @@
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from evalfleet_collector.monitoring import Monitor
+from evalfleet_collector.web.monitoring import Monitor
 from support.processes import free_port
 
 NAME = 'a "quoted" \\ name'

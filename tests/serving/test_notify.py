@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select, update
 
-from evalfleet.driving.control import Control
-from evalfleet.driving.leasing import try_lease
-from evalfleet.driving.running import drive
-from evalfleet.serving import courier, webhook
-from evalfleet_collector.store import notices, tables
+from evalfleet.runs import notifications, webhook
+from evalfleet.runs.control import Control
+from evalfleet.runs.leases import try_lease
+from evalfleet.runs.runner import drive
+from evalfleet_collector.store import outbox, tables
 from support.processes import free_port
 from support.provider import Http, failure
 
@@ -19,7 +19,7 @@ def answers(right, count=30):
     return [{"query": f"q{n}", "reference": "a", "said": "a" if n < right else "b"} for n in range(count)]
 
 
-def outbox(db):
+def queued(db):
     with db.reading() as connection:
         return connection.execute(select(tables.notices)).all()
 
@@ -67,15 +67,15 @@ def test_a_failed_message_is_kept_without_its_url_and_sent_once_by_four_copies(a
     hook.reply = lambda _: Http(429, {}, {"Retry-After": 60})
     outcome = project.run(answers(1, 1), **NOTIFIED)
     with project.store() as db:
-        assert (outcome.code, notices.count_failing(db)) == (0, 1)
-        assert "secret-path" not in outcome.stderr + repr(outbox(db)) + repr(project.stored())
+        assert (outcome.code, outbox.count_failing(db)) == (0, 1)
+        assert "secret-path" not in outcome.stderr + repr(queued(db)) + repr(project.stored())
         hook.reply = lambda _: {}
-        courier.deliver_next(db, None)
+        notifications.deliver_next(db, None)
         assert len(hook.requests) == 1
         let_time_pass(db)
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(courier.deliver_next, [db] * 4, [None] * 4))
-        assert outbox(db) == []
+            list(pool.map(notifications.deliver_next, [db] * 4, [None] * 4))
+        assert queued(db) == []
     refused, delivered = hook.requests
     assert refused.body == delivered.body
 
@@ -84,27 +84,27 @@ def test_only_the_driver_that_ends_a_run_is_heard_even_if_it_dies_at_once(projec
     project.run(answers(1, 1), "--detach", **NOTIFIED)
     with project.store() as db:
         first = try_lease(db, project.stored())
-        notices.owe(db, first.experiment, "HOOK")
+        outbox.owe(db, first.experiment, "HOOK")
         first.release("queued")
         second = try_lease(db, project.stored())
-        notices.owe(db, second.experiment, "HOOK")
-        courier.deliver_next(db, None)
+        outbox.owe(db, second.experiment, "HOOK")
+        notifications.deliver_next(db, None)
         assert hook.requests == []
         drive(second, None, Control())
         for _ in range(3):
-            courier.deliver_next(db, None)
-        assert outbox(db) == []
+            notifications.deliver_next(db, None)
+        assert queued(db) == []
     assert [request.body["text"].splitlines()[0] for request in hook.requests] == ["trial: completed, with no gate"]
 
 
 @pytest.mark.parametrize(("status", "is_retried"), [(302, False), (404, False), (408, True), (503, True)])
 def test_only_a_passing_failure_is_retried_and_a_redirect_is_no_delivery(hook, status, is_retried):
     hook.reply = lambda request: Http(status, {}, {"Location": hook.url}) if request.method == "POST" else {}
-    assert (courier.wait_after(1, webhook.post("HOOK", "hello")) is not None) == is_retried
+    assert (notifications.wait_after(1, webhook.post("HOOK", "hello")) is not None) == is_retried
 
 
 def test_an_unreachable_webhook_is_tried_for_about_a_day():
     os.environ["HOOK"] = f"http://127.0.0.1:{free_port()}/T0-secret-path"
     failed = webhook.post("HOOK", "hello")
     assert failed.cause == "it could not be reached (ConnectionRefusedError)"
-    assert 23 < sum(courier.wait_after(attempts, failed) or 0 for attempts in range(1, 1000)) / 3600 < 25
+    assert 23 < sum(notifications.wait_after(attempts, failed) or 0 for attempts in range(1, 1000)) / 3600 < 25

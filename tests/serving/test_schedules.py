@@ -8,11 +8,11 @@ from unittest import mock
 import pytest
 from sqlalchemy import update
 
-from evalfleet import preparing
-from evalfleet.serving import courier
-from evalfleet.serving.scheduled_file import ScheduledFile, scheduled_files
-from evalfleet.serving.scheduler import Scheduler
-from evalfleet_collector.store import experiments, slots, tables
+from evalfleet.plans import prepare
+from evalfleet.runs import notifications
+from evalfleet.server.scheduled_file import ScheduledFile, scheduled_files
+from evalfleet.server.scheduler import Scheduler
+from evalfleet_collector.store import experiments, schedules, tables
 
 YEAR = 366 * 86400
 
@@ -58,7 +58,7 @@ def test_missed_slots_run_once_among_four_copies_and_a_restart(any_store, projec
     assert totals(db) == []
 
 
-@pytest.mark.parametrize("step", [(preparing, "store"), (slots, "settle")], ids=["before storing", "after storing"])
+@pytest.mark.parametrize("step", [(prepare, "store"), (schedules, "settle")], ids=["before storing", "after storing"])
 def test_a_crash_after_the_claim_neither_loses_nor_repeats_the_slot(any_store, project, db, step):
     write(project)
     first, second = started(db), started(db)
@@ -68,9 +68,9 @@ def test_a_crash_after_the_claim_neither_loses_nor_repeats_the_slot(any_store, p
     before = totals(db)
     second.turn()
     assert totals(db) == before
-    set_back(db, "claimed_at", slots.CLAIM_SECONDS + 1)
+    set_back(db, "claimed_at", schedules.CLAIM_SECONDS + 1)
     second.turn()
-    [cursor] = slots.cursors(db, "trial")
+    [cursor] = schedules.cursors(db, "trial")
     assert (totals(db), cursor.starting, cursor.failure) == ([1], None, None)
 
 
@@ -105,7 +105,7 @@ def test_a_slot_that_cannot_start_is_told_once(project, db, hook, file, content)
     project.write(file, content)
     for scheduler in copies * 2:
         scheduler.turn()
-        courier.deliver_next(db, None)
+        notifications.deliver_next(db, None)
     [message] = hook.requests
     assert message.body["text"].startswith(f"trial: the scheduled run could not start\n{file}")
     assert totals(db) == []

@@ -8,7 +8,7 @@ from unittest import mock
 import httpx2
 import pytest
 
-from evalfleet.serving.dispatcher import Dispatcher
+from evalfleet.server.dispatcher import Dispatcher
 from evalfleet_collector.store import experiments
 from evalfleet_worker.user_code import LIVE_MODULE
 from support.processes import wait_until
@@ -88,7 +88,7 @@ def test_serve_refuses_what_it_cannot_listen_on_or_link_to(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         outcomes = {"Choose another --port": project.cli("serve", "--port", port)}
-        with mock.patch("evalfleet.serving.server.listen", side_effect=AssertionError("it would have listened")):
+        with mock.patch("evalfleet.server.app.listen", side_effect=AssertionError("it would have listened")):
             outcomes["needs a token"] = project.cli("serve", "--host", "0.0.0.0")
         os.environ["EVALFLEET_PUBLIC_URL"] = "evals.example.com"
         outcomes["EVALFLEET_PUBLIC_URL is not a URL"] = project.cli("serve", "--port", port)

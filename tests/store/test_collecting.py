@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalfleet_collector.store import experiments, leases, rows, work
-from evalfleet_collector.store.collecting import collect
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.leases import Lease, LeaseLost
-from evalfleet_shared.answers import Answer
+from evalfleet_collector.store.results import collect
 from evalfleet_shared.errors import Refused
-from evalfleet_shared.examples import Example
-from evalfleet_shared.messages import Batch, Report, Scores, Spend
-from evalfleet_shared.metrics import Measurement, MetricInfo, MetricResult
-from evalfleet_shared.plan import Plan, Step
-from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_shared.fleet.messages import Batch, Report, Scores, Spend
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResult
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.plan import Plan, Step
 from support.processes import wait_until
 
 STEPS = ("a", "b")

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from evalfleet_shared.conversation import ToolCall, tool_calls_in
-from evalfleet_shared.examples import Example
-from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_shared.records.conversation import ToolCall, tool_calls_in
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.targets.recorded import recorded_answer
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from evalfleet_shared.plain import MAX_ANSWER_BYTES
-from evalfleet_worker.calling.reasoning import split_reasoning
-from evalfleet_worker.calling.responses import param_as_given, request_of
+from evalfleet_shared.json_values import MAX_ANSWER_BYTES
+from evalfleet_worker.llm.reasoning import split_reasoning
+from evalfleet_worker.llm.responses import param_as_given, request_of
 from evalfleet_worker.targets.asides import split_assessment
 from support.provider import Http, completion, failure, simulated
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from evalfleet.planning import Draft
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.examples import Example
-from evalfleet_shared.spec import ExperimentSpec
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_worker.contexts.lookup import known_case
 from evalfleet_worker.evaluators.registry import evaluator_of
-from evalfleet_worker.known import known_case
 from evalfleet_worker.targets.fingerprint import answer_fingerprint
 
 EXAMPLE = Example(id="a", query="Hi", inputs={"query": "Hi"}, contexts={"reference": ["Hello"]})
@@ -18,7 +18,7 @@ URL = "http://127.0.0.1:1/v1"
 
 def plan_of(**keys):
     spec = ExperimentSpec(**{"name": "n", "dataset": "d", "target": {"model": "m"}, **keys})
-    return Draft(spec, Path()).plan()
+    return PlanBuilder(spec, Path()).plan()
 
 
 def test_a_fingerprint_changes_with_the_request_and_with_nothing_else():

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from evalfleet_shared.contexts import Contexts
-from evalfleet_shared.conversation import ToolCall
-from evalfleet_shared.tool_use import ToolDefinition
-from evalfleet_worker.targets.definitions import Offer
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.conversation import ToolCall
+from evalfleet_shared.records.tools import ToolDefinition
+from evalfleet_worker.llm.tool_definitions import Offer
 from support.provider import completion
 
 TOOLS = '''

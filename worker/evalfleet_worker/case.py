@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.contexts import Contexts
-from evalfleet_shared.conversation import Message, as_messages, last_user_text
-from evalfleet_shared.examples import Example
-from evalfleet_shared.plain import as_text
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.conversation import Message, as_messages, last_user_text
+from evalfleet_shared.records.examples import Example
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Case:
         return self.answer.query if isinstance(self.answer.query, str) else last_user_text(self.history)
 
     async def fetch(self, *names: str) -> Contexts:
-        """Contexts that the evaluator did not declare; with no names, all. Raises Fault if a source fails."""
+        """Contexts that the evaluator did not declare; with no names, all. Raises StepError if a source fails."""
         return await self.fetcher(names) if self.fetcher else self.contexts
 
     def _inputs_as_query(self) -> str | None:

@@ -5,31 +5,31 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.contexts import Contexts
+from evalfleet_shared.fleet.messages import Scores
 from evalfleet_shared.logs import log
-from evalfleet_shared.messages import Scores
-from evalfleet_shared.metrics import Diagnostic, Measurement, MetricResult
-from evalfleet_shared.plan import Plan, Step
-from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.calling.services import Equipment, Services
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricResult
+from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
+from evalfleet_worker.claims import ClaimedItem
+from evalfleet_worker.contexts.lookup import Lookup
+from evalfleet_worker.contexts.resolver import Resolver
+from evalfleet_worker.contexts.splitting import split, split_by_function
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.registry import evaluator_of
-from evalfleet_worker.holds import Hold
-from evalfleet_worker.known import Lookup
-from evalfleet_worker.resolvers import Resolver
-from evalfleet_worker.splitting import split, split_by_function
+from evalfleet_worker.llm.services import Services, WorkerResources
 from evalfleet_worker.targets.answering import answer_item
 from evalfleet_worker.targets.fingerprint import answer_fingerprint
 from evalfleet_worker.user_code import UserCode
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, equipment: Equipment, code: UserCode) -> None:
+    def __init__(self, plan: Plan, equipment: WorkerResources, code: UserCode) -> None:
         self._plan, self._equipment, self._code = plan, equipment, code
         self._evaluators = {step.key: evaluator_of(step) for step in plan.steps}
 
-    async def run(self, hold: Hold, report: Callable[..., None]) -> None:
+    async def run(self, hold: ClaimedItem, report: Callable[..., None]) -> None:
         """`report` takes fields of a Report. Raises Interrupted if the item is handed back unfinished."""
         task, splitter = hold.task, self._plan.spec.split
         answer = task.answer or await self._answer(hold, report)
@@ -44,7 +44,7 @@ class Pipeline:
         case = Case(task.example, task.repetition, answer, answer.response)
         try:
             case = await split_by_function(case, splitter, new_services()) if ":" in splitter else split(case, splitter)
-        except Fault as fault:
+        except StepError as fault:
             for step in steps:
                 tell(step, self._errored(step, fault))
             return
@@ -65,7 +65,7 @@ class Pipeline:
             if outcome is not None:
                 raise outcome
 
-    async def _answer(self, hold: Hold, report: Callable[..., None]) -> Answer:
+    async def _answer(self, hold: ClaimedItem, report: Callable[..., None]) -> Answer:
         task = hold.task
         answer = await answer_item(Services(self._equipment, self._code, hold, "target"), task.example)
         if answer.error:
@@ -79,7 +79,7 @@ class Pipeline:
     ) -> tuple[list[MetricResult], str | None]:
         evaluator, lookup = self._evaluators[step.key], Lookup(self._plan, step, case, resolver.results)
         if case.answer.error and not evaluator.sees_failed_answers:
-            raise Fault("the target failed")
+            raise StepError("the target failed")
         contexts = await resolver.settle(partial(lookup.declared_by, evaluator))
         used = contexts.plain()
 
@@ -95,7 +95,7 @@ class Pipeline:
         return self._results(step, found, used), evaluator.fingerprint(case, self._plan)
 
     def _errored(self, step: Step, error: Exception) -> list[MetricResult]:
-        cause = str(error if isinstance(error, Fault) else Fault(repr(error)))
+        cause = str(error if isinstance(error, StepError) else StepError(repr(error)))
         log.info("an evaluator failed", evaluator=step.key, error=cause)
         return self._results(step, self._evaluators[step.key].errored(cause), {})
 

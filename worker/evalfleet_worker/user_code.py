@@ -18,7 +18,7 @@ _importing = threading.RLock()
 _imported: dict[str, tuple[Path, str]] = {}  # by module: its file and digest when we imported it
 
 
-class CodeFault(Exception):
+class CodeLoadError(Exception):
     """A function cannot be loaded. The message says why."""
 
 
@@ -61,23 +61,23 @@ class UserCode:
         module_name, _, name = path.partition(":")
         if module_name == LIVE_MODULE:
             fix = "Repeat that call, with resume= and the experiment's id."
-            raise CodeFault(f"it was passed to evaluate() in Python, and cannot be imported. {fix}")
+            raise CodeLoadError(f"it was passed to evaluate() in Python, and cannot be imported. {fix}")
         found: Any = self._import(module_name, path)
         for attribute in name.split("."):
             if not hasattr(found, attribute):
                 known = [key for key in dir(found) if not key.startswith("_")]
-                raise CodeFault(f"{module_name} has no {name!r}. {suggest(attribute, known)}".strip())
+                raise CodeLoadError(f"{module_name} has no {name!r}. {suggest(attribute, known)}".strip())
             found = getattr(found, attribute)
             if isinstance(found, ModuleType) or attribute.startswith("__"):
-                raise CodeFault(f"{path} reaches outside {module_name}. Name a function of that module.")
+                raise CodeLoadError(f"{path} reaches outside {module_name}. Name a function of that module.")
         if (function := method_of(found)) is None:
-            raise CodeFault(f"{path} is not a function.")
+            raise CodeLoadError(f"{path} is not a function.")
         return function
 
     def _import(self, name: str, path: str) -> ModuleType:
         file = self.file_of(path)
         if file is None:
-            raise CodeFault(f"there is no module {name!r} in {self.folder}.")
+            raise CodeLoadError(f"there is no module {name!r} in {self.folder}.")
         version = (file, self.digests([path])[name])
         with _importing:
             if sys.path[:1] != [str(self.folder)]:
@@ -89,8 +89,8 @@ class UserCode:
             try:
                 module = importlib.import_module(name)
             except (Exception, SystemExit) as error:
-                raise CodeFault(f"importing {name} failed: {error!r}.") from error
+                raise CodeLoadError(f"importing {name} failed: {error!r}.") from error
             if Path(module.__file__ or "").resolve() != file.resolve():
-                raise CodeFault(f"{file.name} has the name of another module that is already in use. Rename it.")
+                raise CodeLoadError(f"{file.name} has the name of another module that is already in use. Rename it.")
             _imported[name] = version
         return module

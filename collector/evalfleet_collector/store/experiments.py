@@ -14,7 +14,7 @@ from evalfleet_collector.store import tables
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.plan import Plan
+from evalfleet_shared.spec.plan import Plan
 
 Status = Literal["queued", "running", "paused", "cancelled", "completed"]
 

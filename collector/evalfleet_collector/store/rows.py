@@ -8,10 +8,10 @@ from sqlalchemy import Connection, bindparam, select
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import examples, items, scores, usage
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.examples import Example
-from evalfleet_shared.messages import Spend
-from evalfleet_shared.metrics import MetricResult
+from evalfleet_shared.fleet.messages import Spend
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.metrics import MetricResult
 
 _PAGE = 200
 _EXAMPLES = select(*examples.c["position", "data"]).where(

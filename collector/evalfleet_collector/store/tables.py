@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, TypeDecorator
 
-from evalfleet_shared.plain import encodable
+from evalfleet_shared.json_values import encodable
 
 _ESCAPED = re.compile("\x01(.)")
 

@@ -9,7 +9,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.rows import answers_of, examples_of
 from evalfleet_collector.store.tables import experiments, items, receipts, scores
-from evalfleet_shared.messages import Task
+from evalfleet_shared.fleet.messages import Task
 
 _PAGE = 2000
 

@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from evalfleet_collector.comparison.models import Comparison
-from evalfleet_collector.export import exported
-from evalfleet_collector.listing import Entry, list_entries
-from evalfleet_collector.status import FleetStatus
-from evalfleet_collector.summary.models import Slices, Summary
+from evalfleet_collector.analysis.comparison.models import Comparison
+from evalfleet_collector.analysis.status import Entry, FleetStatus, list_entries
+from evalfleet_collector.analysis.summary.models import Slices, Summary
+from evalfleet_collector.analysis.trends import RUNS, Trends, trends_of
+from evalfleet_collector.present.jsonl import exported
 from evalfleet_collector.web.parameters import Filter, Found, Read
-from evalfleet_collector.web.trends import RUNS, Trends, trends_of
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]

@@ -17,7 +17,7 @@ from evalfleet_collector.web.parameters import wants_json
 from evalfleet_collector.web.reader import Reader
 from evalfleet_collector.web.responses import problem, render
 from evalfleet_shared.errors import Refused
-from evalfleet_shared.fleet.seam import Unreachable
+from evalfleet_shared.fleet.backend import RedisUnavailable
 
 
 def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAPI:
@@ -56,8 +56,8 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
     def no_store(request: Request, error: StoreUnavailable) -> Response:
         return problem(request, 503, "The store does not answer", str(error))
 
-    @app.exception_handler(Unreachable)
-    def no_redis(request: Request, error: Unreachable) -> Response:
+    @app.exception_handler(RedisUnavailable)
+    def no_redis(request: Request, error: RedisUnavailable) -> Response:
         return problem(request, 503, "Redis does not answer", f"Workers and quotas are read from Redis: {error}")
 
     return app

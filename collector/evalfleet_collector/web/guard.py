@@ -7,13 +7,13 @@ from fastapi.responses import RedirectResponse
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.types import ASGIApp
 
-from evalfleet_collector.reports.rendering import content_policy
+from evalfleet_collector.present.rendering import content_policy
 from evalfleet_collector.web import access
 from evalfleet_collector.web.parameters import wants_json
 from evalfleet_collector.web.responses import problem, render
 
 COOKIE = "evalfleet_session"
-_LONGEST_FORM = 4096
+_MAX_FORM_LENGTH = 4096
 _HEADERS = {
     "Content-Security-Policy": f"{content_policy(served=True)}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -59,7 +59,7 @@ async def _sign_in(request: Request, token: str) -> Response:
     """The form posts to the page that was asked for, so the token is in no URL and a link survives signing in."""
     form = b""
     async for chunk in request.stream():
-        if len(form := form + chunk) > _LONGEST_FORM:
+        if len(form := form + chunk) > _MAX_FORM_LENGTH:
             return _challenge(request, wrong=True)
     if not access.matches(parse_qs(form.decode(errors="replace")).get("token", [""])[0], token):
         return _challenge(request, wrong=True)

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
-from evalfleet_collector.gating.baselines import baseline_of
-from evalfleet_collector.listing import list_entries
-from evalfleet_collector.reports.changes import pairs_of
-from evalfleet_collector.web import links
+from evalfleet_collector.analysis.baselines import baseline_of
+from evalfleet_collector.analysis.comparison.changes import pairs_of
+from evalfleet_collector.analysis.status import list_entries
+from evalfleet_collector.analysis.trends import chart_of, trend_names, trends_of
+from evalfleet_collector.present import links
 from evalfleet_collector.web.parameters import Filter, Found, Read
 from evalfleet_collector.web.responses import render
-from evalfleet_collector.web.trends import chart_of, trend_names, trends_of
 from evalfleet_shared.errors import Problem, Refused
 
 PAGE_SIZE = 50

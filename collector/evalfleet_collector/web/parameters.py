@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from fastapi import Depends, Path, Query, Request
 
-from evalfleet_collector.reports.selection import RowFilter
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.search import RowFilter
 from evalfleet_collector.web.reader import Reader
 
 

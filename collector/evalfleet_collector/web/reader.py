@@ -8,19 +8,19 @@ from typing import TypeVar
 
 from fastapi import HTTPException
 
-from evalfleet_collector.comparison.comparing import compare
-from evalfleet_collector.comparison.models import Comparison
-from evalfleet_collector.reports.changes import Changes, changes_between
-from evalfleet_collector.reports.distributions import Bin, distributions_of
-from evalfleet_collector.reports.selection import RowFilter, count_items, find_items
-from evalfleet_collector.status import FleetStatus, fleet_status
+from evalfleet_collector.analysis.comparison.changes import Changes, changes_between
+from evalfleet_collector.analysis.comparison.compare import compare
+from evalfleet_collector.analysis.comparison.models import Comparison
+from evalfleet_collector.analysis.distributions import Bin, distributions_of
+from evalfleet_collector.analysis.status import FleetStatus, fleet_status
+from evalfleet_collector.analysis.summary.models import Slices, Summary
+from evalfleet_collector.analysis.summary.slices import columns_to_slice, slices_of
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
-from evalfleet_collector.summary.models import Slices, Summary
-from evalfleet_collector.summary.slices import columns_to_slice, slices_of
-from evalfleet_collector.summary.summarizing import summary_of
+from evalfleet_collector.store.search import RowFilter, count_items, find_items
 from evalfleet_collector.web.memo import Memo
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.connection import client_for
@@ -83,7 +83,7 @@ class Reader:
         return rows_of(self.db, experiment, [item])[0]
 
     def fleet(self) -> FleetStatus:
-        """Raises Unreachable."""
+        """Raises RedisUnavailable."""
         if self.redis_url is None:
             return fleet_status(self.db, None)
         with client_for(self.redis_url) as client:

@@ -6,12 +6,12 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import ChoiceLoader, PackageLoader
 
-from evalfleet_collector.reports.rendering import LONGEST_TEXT, TEMPLATES, environment
-from evalfleet_collector.web import links
+from evalfleet_collector.present import links
+from evalfleet_collector.present.rendering import MAX_TEXT_LENGTH, TEMPLATES, environment
 from evalfleet_collector.web.parameters import wants_json
 
 _templates = environment(ChoiceLoader([PackageLoader("evalfleet_collector.web"), TEMPLATES]), served=True)
-_templates.globals.update(links=links, limit=LONGEST_TEXT)
+_templates.globals.update(links=links, limit=MAX_TEXT_LENGTH)
 
 
 def render(template: str, status: int = 200, /, **values: Any) -> HTMLResponse:

@@ -71,7 +71,7 @@ def _from_thread(data: AsyncIterable[Any], loop: asyncio.AbstractEventLoop) -> I
 
 
 def _compare(pair: Any, data: Any, evaluators: Any, summary_evaluators: Any, options: Any) -> Any:
-    from evalfleet.pairwise.api import evaluate_comparative
+    from evalfleet.api.comparative import evaluate_comparative
 
     if data is not None or summary_evaluators:
         raise Refused("Experiments are compared on their own examples, with no data= or summary_evaluators=.")

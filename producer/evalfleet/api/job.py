@@ -9,15 +9,15 @@ from typing import Self
 
 from evalfleet.api.progress import shown
 from evalfleet.api.summarizing import SummaryEvaluators
-from evalfleet.cli import terminal
-from evalfleet.driving.control import GRACE_SECONDS, Control
-from evalfleet.driving.running import drive
-from evalfleet.preparing import LiveFunctions
-from evalfleet.serving.aftermath import wrap_up
+from evalfleet.plans.prepare import LiveFunctions
+from evalfleet.runs.aftermath import wrap_up
+from evalfleet.runs.control import GRACE_SECONDS, Control
+from evalfleet.runs.runner import drive
+from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.analysis.summary.summarize import record_summary_metrics
+from evalfleet_collector.present import console
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.summary.models import Summary
-from evalfleet_collector.summary.summarizing import record_summary_metrics
 
 _INTERRUPTED = "It was interrupted."
 _SLICE_SECONDS = 0.2  # Windows delivers no Ctrl-C to an endless wait
@@ -47,7 +47,7 @@ class Job:
 
     def start(self) -> Self:
         experiment = self.lease.experiment
-        terminal.say(f"Running {experiment.id}: {_items(experiment.total)}.")
+        console.say(f"Running {experiment.id}: {_items(experiment.total)}.")
         self.outcome.set_running_or_notify_cancel()
         threading.Thread(target=self._run, name="evalfleet-driver", daemon=True).start()
         return self
@@ -105,8 +105,8 @@ class Job:
                         summary = record_summary_metrics(db, experiments.refreshed(db, experiment), metrics)
                     _say_how_it_went(summary)
                 else:
-                    terminal.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
-                    terminal.say(f"What is done is kept. To go on, repeat the call with resume={summary.id!r}.")
+                    console.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
+                    console.say(f"What is done is kept. To go on, repeat the call with resume={summary.id!r}.")
                 if summary.reason != _INTERRUPTED:
                     wrap_up(db, experiment)
         except BaseException as error:
@@ -118,9 +118,9 @@ class Job:
 def _say_how_it_went(summary: Summary) -> None:
     """Errors are told unasked: a script that prints only a mean would hide them."""
     items, verdict = summary.items, f" Gate: {summary.gate.verdict}." if summary.gate else ""
-    terminal.say(f"Finished {summary.id}: {_items(items.done)}, {items.errored:,} errored.{verdict}")
+    console.say(f"Finished {summary.id}: {_items(items.done)}, {items.errored:,} errored.{verdict}")
     for error in summary.errors[:3]:
-        terminal.say(f"  {error.count:,} in {error.step}: {error.cause}")
+        console.say(f"  {error.count:,} in {error.step}: {error.cause}")
 
 
 def _items(count: int) -> str:

@@ -10,21 +10,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evalfleet import preparing, rescoring
 from evalfleet.api.job import Job
 from evalfleet.api.live import LiveCode
 from evalfleet.api.places import Places
 from evalfleet.api.request import Request, check_keywords, id_of, request_of
 from evalfleet.api.summarizing import SummaryEvaluators
-from evalfleet.driving.leasing import store_and_lease
-from evalfleet.driving.running import check_redis, reopen
-from evalfleet.planning import Draft
+from evalfleet.plans import prepare, rescore
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet.runs.leases import store_and_lease
+from evalfleet.runs.runner import check_redis, reopen
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plan import Plan
+from evalfleet_shared.spec.plan import Plan
 
 
 @cache
@@ -55,7 +55,7 @@ def launch(
             if request.parent:
                 raise Refused("A re-scored experiment is stored beside its parent, so upload_results must be True.")
             if request.spec.dataset.name:
-                request.rows = preparing.rows_of(db, request.spec, Path.cwd())
+                request.rows = prepare.rows_of(db, request.spec, Path.cwd())
             db = stack.enter_context(Database(_passing_store()))
         if options.get("resume"):
             experiment = experiments.find(db, id_of(options["resume"]))
@@ -73,12 +73,12 @@ def _begin(db: Database, request: Request, options: Mapping[str, Any], live: Liv
     spec, folder = request.spec, Path.cwd()
     parent = experiments.find(db, request.parent) if request.parent else None
     if parent is None:
-        preparation = preparing.prepare(
+        preparation = prepare.prepare(
             db, spec, folder, embedded=embedded, rows=request.rows, limit=options.get("limit"), live=live.functions
         )
     else:
         spec.name = options.get("experiment_prefix") or options.get("name") or parent.name
-        preparation = rescoring.prepare(db, parent, spec, folder, embedded=embedded, live=live.functions)
+        preparation = rescore.prepare_rescore(db, parent, spec, folder, embedded=embedded, live=live.functions)
     with preparation as prepared:
         plan = prepared.plan
         plan.reuse_judgements = bool(options.get("reuse", True))
@@ -90,7 +90,7 @@ def _begin(db: Database, request: Request, options: Mapping[str, Any], live: Liv
 
 def _check_sameness(request: Request, experiment: Experiment) -> None:
     """A resume runs the stored plan on the stored rows, so a call that asks for something else is a mistake."""
-    draft = Draft(request.spec, Path.cwd())
+    draft = PlanBuilder(request.spec, Path.cwd())
     if draft.problems:
         raise Refused(*draft.problems)
     asked, stored = draft.plan(), experiment.plan

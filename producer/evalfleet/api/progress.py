@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from evalfleet.cli import progress as on_terminal
-from evalfleet.driving.control import Progress
+from evalfleet.runs import progress as on_terminal
+from evalfleet.runs.control import Progress
 
 
 @contextmanager

@@ -12,12 +12,12 @@ from evalfleet.api.stored import Dataset
 from evalfleet.datasets.objects import rows_from
 from evalfleet.datasets.readers import is_dataset_file
 from evalfleet.datasets.rows import Row
-from evalfleet.experiment_file import parse_spec
+from evalfleet.plans.experiment_file import parse_spec
 from evalfleet_collector.store import datasets
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.plain import plain
-from evalfleet_shared.spec import ExperimentSpec
+from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.user_code import method_of
 
 
@@ -110,7 +110,7 @@ def request_of(
         keys["concurrency"] = 1
     if "baseline" in keys:
         keys["baseline"] = id_of(keys["baseline"])
-    metadata = plain(keys.pop("metadata", {}))
+    metadata = to_json_value(keys.pop("metadata", {}))
     keys = live.named(keys) | {"metadata": metadata}
     keys["evaluators"] = entries_of(evaluators, live, keys.get("embedder"))
     if isinstance(target, str) or hasattr(target, "experiment_name"):

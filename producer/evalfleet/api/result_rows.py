@@ -3,10 +3,10 @@
 from typing import Any, TypedDict
 
 from evalfleet_collector.store.rows import ItemRow
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.metrics import MetricResult
-from evalfleet_worker.evaluators.function_returns import KEPT_IN_METADATA
-from evalfleet_worker.evaluators.function_types import (
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.metrics import MetricResult
+from evalfleet_worker.evaluators.functions.results import KEPT_IN_METADATA
+from evalfleet_worker.evaluators.functions.types import (
     EvaluationResult,
     EvaluationResults,
     Example,

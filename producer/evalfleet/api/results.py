@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from evalfleet.api.job import Job
 from evalfleet.api.result_rows import ResultRow, flat, result_row
 from evalfleet.api.shortcomings import shortcomings
+from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.summary.models import Summary
-from evalfleet_collector.summary.summarizing import summary_of
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 
 if TYPE_CHECKING:

@@ -2,14 +2,14 @@
 
 from sqlalchemy import func, select
 
-from evalfleet_collector.gating import gates
+from evalfleet_collector.analysis.gates import verdict
+from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import scores
-from evalfleet_collector.summary.models import Summary
-from evalfleet_shared.metrics import MetricResult
-from evalfleet_shared.plain import shorten
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.metrics import MetricResult
 
 FIRST_OFFENDERS = 5
 
@@ -24,7 +24,7 @@ def shortcomings(db: Database, experiment: Experiment, summary: Summary) -> list
     if summary.gate is None:
         reasons = _failed_items(db, experiment, summary)
     else:
-        reasons = [gates.explain(summary.gate)] if summary.gate.verdict != "pass" else []
+        reasons = [verdict.explain(summary.gate)] if summary.gate.verdict != "pass" else []
     if summary.too_many_errors:
         reasons.append(f"{items.errored:,}/{items.total:,} items errored, above max_errors ({summary.max_errors:.1%}):")
         reasons += [f"  {error.count:,} in {error.step}: {error.cause}" for error in summary.errors[:FIRST_OFFENDERS]]

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from sqlalchemy import func, select
 
+from evalfleet_collector.analysis.summary.models import MetricSummary, SummaryMetric
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.datasets import StoredDataset
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import items, scores
-from evalfleet_collector.summary.models import MetricSummary, SummaryMetric
-from evalfleet_collector.summary.summarizing import summary_of
-from evalfleet_shared.metrics import MetricResult
+from evalfleet_shared.records.metrics import MetricResult
 
 _SAMPLED_COMMENTS = 5
 

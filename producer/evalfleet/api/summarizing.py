@@ -7,19 +7,19 @@ from typing import Any
 
 from evalfleet.api.choosing import listed
 from evalfleet.api.live import name_of, numbered
+from evalfleet_collector.analysis.summary.models import SummaryMetric
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
-from evalfleet_collector.summary.models import SummaryMetric
-from evalfleet_shared.answers import Answer
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.logs import log
-from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.evaluators.function_arguments import argument_plan
-from evalfleet_worker.evaluators.function_returns import measurements_in
-from evalfleet_worker.evaluators.function_source import literal_keys
-from evalfleet_worker.evaluators.function_types import example_of, run_of
+from evalfleet_shared.records.answers import Answer
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.functions.arguments import argument_plan
+from evalfleet_worker.evaluators.functions.results import measurements_in
+from evalfleet_worker.evaluators.functions.source import literal_keys
+from evalfleet_worker.evaluators.functions.types import example_of, run_of
 
 _ARGUMENTS: dict[str, Callable[[ItemRow, str], Any]] = {  # one entry of each list
     "runs": lambda row, experiment: run_of(row.example, row.repetition, row.answer or Answer(), experiment),
@@ -63,7 +63,7 @@ class SummaryEvaluators:
                     for each in measurements_in(returned, name_of(function))
                 }
             except (Exception, SystemExit) as error:
-                cause = str(Fault(repr(error)))
+                cause = str(StepError(repr(error)))
                 log.warning("a summary evaluator failed", evaluator=name_of(function), error=cause)
                 found = dict.fromkeys(literal_keys(function) or [name_of(function)], SummaryMetric(error=cause))
             for key, metric in found.items():

@@ -64,7 +64,7 @@ def main() -> None:
     except Exception as error:
         import traceback
 
-        from evalfleet.cli.terminal import say
+        from evalfleet_collector.present.console import say
         from evalfleet_shared.errors import EvalfleetError, Refused
         from evalfleet_shared.secrets import redact
 

@@ -1,8 +1,8 @@
 """`check` in the terminal."""
 
-from evalfleet.checking import Check
-from evalfleet.cli.terminal import console, duration, text
-from evalfleet_collector.figures import money
+from evalfleet.runs.check import Check
+from evalfleet_collector.formatting import money
+from evalfleet_collector.present.console import console, duration, text
 
 
 def print_check(check: Check) -> None:

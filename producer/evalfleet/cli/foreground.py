@@ -10,13 +10,14 @@ from typing import NoReturn
 
 import typer
 
-from evalfleet.cli import progress, terminal
-from evalfleet.cli.summary_view import print_summary
-from evalfleet.driving.control import Control
-from evalfleet.driving.running import drive
-from evalfleet.serving.aftermath import wrap_up
+from evalfleet.runs import progress
+from evalfleet.runs.aftermath import wrap_up
+from evalfleet.runs.control import Control
+from evalfleet.runs.runner import drive
+from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.present import console
+from evalfleet_collector.present.summary_view import print_summary
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.summary.models import Summary
 from evalfleet_shared import settings
 from evalfleet_shared.secrets import redact
 
@@ -45,7 +46,7 @@ def drive_in_foreground(lease: Lease, flags: Flags) -> Summary:
             os._exit(3)
 
     before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    terminal.say(f"Running {lease.experiment.id}: {lease.experiment.total:,} items.")
+    console.say(f"Running {lease.experiment.id}: {lease.experiment.total:,} items.")
     try:
         # What users' functions print must not land in our JSON.
         with progress.shown() as control.on_progress, redirect_stdout(sys.stderr):
@@ -60,7 +61,7 @@ def drive_in_foreground(lease: Lease, flags: Flags) -> Summary:
 
 def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
     if as_json:
-        terminal.print_json(summary)
+        console.print_json(summary)
     else:
         print_summary(summary.model_copy(update={"reason": None}))  # it follows, with what to do about it
     say_what_is_left(summary, flags)
@@ -70,10 +71,10 @@ def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
 def say_what_is_left(summary: Summary, flags: Flags) -> None:
     if summary.status != "completed":
         more = ["--budget", "USD"] if (summary.reason or "").startswith("The budget") else []
-        terminal.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
-        terminal.say(f"What is done is kept. To go on: {flags.command('resume', summary.id, *more)}")
+        console.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
+        console.say(f"What is done is kept. To go on: {flags.command('resume', summary.id, *more)}")
     elif summary.items.errored:
         if summary.too_many_errors:
             share = summary.items.errored / summary.items.total
-            terminal.say(f"{share:.1%} of the items errored, which is above max_errors ({summary.max_errors:.1%}).")
-        terminal.say(f"To try the errored steps again: {flags.command('resume', summary.id, '--retry-errors')}")
+            console.say(f"{share:.1%} of the items errored, which is above max_errors ({summary.max_errors:.1%}).")
+        console.say(f"To try the errored steps again: {flags.command('resume', summary.id, '--retry-errors')}")

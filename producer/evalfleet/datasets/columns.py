@@ -11,11 +11,11 @@ from typing import Any
 
 from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import dig, plain
-from evalfleet_shared.spec import SourceSpec
+from evalfleet_shared.json_values import get_path, to_json_value
+from evalfleet_shared.spec.experiment import SourceSpec
 
 ABSENT: Any = object()
-_LONGEST_PYTHON_LIST = 2**18
+_MAX_PYTHON_LIST_LENGTH = 2**18
 
 
 def paths_in(source: SourceSpec | None) -> set[str]:
@@ -44,7 +44,7 @@ def value_at(values: dict[str, Any], path: str, text_only: bool) -> Any:
     if text_only and (column := column_of(path, values)):
         values = {column: spelt_out(values[column])}
     try:
-        return dig(values, path)
+        return get_path(values, path)
     except LookupError:
         return ABSENT
 
@@ -53,11 +53,11 @@ def spelt_out(cell: Any) -> Any:
     """The list or object that a cell holds as JSON, or as pandas writes a list. Else the cell."""
     if isinstance(cell, str) and (text := cell.strip()).startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
-            return plain(json.loads(text))
-        if text.startswith(("['", '["')) and len(text) <= _LONGEST_PYTHON_LIST and "\\" not in text:
+            return to_json_value(json.loads(text))
+        if text.startswith(("['", '["')) and len(text) <= _MAX_PYTHON_LIST_LENGTH and "\\" not in text:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 if repr(found := ast.literal_eval(text)) == text:
-                    return plain(found)
+                    return to_json_value(found)
     return cell
 
 

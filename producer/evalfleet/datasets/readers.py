@@ -13,7 +13,7 @@ from evalfleet.datasets.formats.xlsx import read_xlsx
 from evalfleet.datasets.formats.yaml_rows import read_yaml
 from evalfleet.datasets.rows import Row, row_of
 from evalfleet_shared.errors import Problem, Refused, unreadable
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 __all__ = ["Row", "is_dataset_file", "read_rows", "row_of"]
 

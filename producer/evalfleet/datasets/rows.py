@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import MAX_DEPTH, MAX_ROW_BYTES, plain
+from evalfleet_shared.json_values import MAX_DEPTH, MAX_ROW_BYTES, to_json_value
 
 
 class Row(NamedTuple):
@@ -19,7 +19,7 @@ def row_of(where: str, value: object) -> Row:
     if not isinstance(value, dict):
         raise Refused(Problem("this row is not an object.", 'Write each as {"column": value, ...}.', where))
     try:
-        values = plain(value)
+        values = to_json_value(value)
     except ValueError as error:
         raise Refused(Problem(f"this row {error}.", where=where)) from None
     if len(to_json(values)) > MAX_ROW_BYTES:

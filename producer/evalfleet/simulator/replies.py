@@ -5,9 +5,9 @@ import random
 import zlib
 from typing import Any
 
-from evalfleet_shared.conversation import as_messages, last_user_text
-from evalfleet_shared.plain import as_text
+from evalfleet_shared.json_values import as_text
 from evalfleet_shared.prices import output_cap
+from evalfleet_shared.records.conversation import as_messages, last_user_text
 
 CHARACTERS_A_TOKEN = 4
 DIMENSIONS = 64

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from evalfleet.configuration.evaluator_entries import public_evaluators
-from evalfleet_shared.spec import ExperimentSpec, Section
+from evalfleet.plans.builder import public_evaluators
+from evalfleet_shared.spec.experiment import ExperimentSpec, Section
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{.+\}", "description": "A variable: ${NAME} or ${NAME:-default}."}
 

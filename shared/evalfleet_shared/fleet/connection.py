@@ -10,7 +10,7 @@ import redis
 
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.fleet import keys
-from evalfleet_shared.fleet.seam import Unreachable
+from evalfleet_shared.fleet.backend import RedisUnavailable
 from evalfleet_shared.secrets import redact, remember
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def reaching() -> Iterator[None]:
     try:
         yield
     except (redis.RedisError, OSError) as error:
-        raise Unreachable(redact(str(error))) from error
+        raise RedisUnavailable(redact(str(error))) from error
 
 
 def client_for(url: str) -> redis.Redis:

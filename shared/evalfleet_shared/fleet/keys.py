@@ -16,9 +16,9 @@ KEEP_SECONDS = 7 * 24 * 3600  # how long paid results wait for a driver that die
 class ExperimentKeys:
     def __init__(self, key: str) -> None:
         prefix = f"evalfleet:experiment:{key}"
-        self.brief, self.permit, self.claims = f"{prefix}:brief", f"{prefix}:permit", f"{prefix}:claims"
+        self.manifest, self.permit, self.claims = f"{prefix}:brief", f"{prefix}:permit", f"{prefix}:claims"
         self.ledger, self.stream = f"{prefix}:ledger", f"{prefix}:stream"
-        self.all = [self.brief, self.permit, self.claims, self.ledger, self.stream]
+        self.all = [self.manifest, self.permit, self.claims, self.ledger, self.stream]
 
 
 @cache

@@ -5,14 +5,14 @@ import json
 import redis
 
 from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.connection import reaching
-from evalfleet_shared.fleet.seam import FleetView
-from evalfleet_shared.messages import Demand, WorkerState
-from evalfleet_shared.quotas import QuotaState
+from evalfleet_shared.fleet.messages import Demand, WorkerState
+from evalfleet_shared.fleet.quotas import QuotaState
 
 
 def observe(client: redis.Redis, quotas: list[str] | None = None) -> FleetView:
-    """With every quota in recent use, unless some are named. Raises Unreachable."""
+    """With every quota in recent use, unless some are named. Raises RedisUnavailable."""
     with reaching():
         if quotas is None:
             found = client.scan_iter(f"{keys.QUOTA_PREFIX}*", count=1000)

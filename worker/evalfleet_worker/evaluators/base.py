@@ -7,16 +7,16 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from evalfleet_shared.conversation import tool_calls_in
-from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
-from evalfleet_shared.plain import as_text, digest, shorten
-from evalfleet_shared.plan import Plan, Step
-from evalfleet_shared.spec import ExperimentSpec, Section, Source
-from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.json_values import as_text, digest, shorten
+from evalfleet_shared.records.conversation import tool_calls_in
+from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
+from evalfleet_shared.spec.experiment import ExperimentSpec, Section, Source
+from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.extraction import Extract
 from evalfleet_worker.evaluators.patterns import AT_ONCE, within_timeout
+from evalfleet_worker.llm.services import Services
 
 
 class Evaluator(Section):
@@ -52,7 +52,7 @@ class Evaluator(Section):
 
     @abstractmethod
     async def measure(self, case: Case, services: Services) -> list[Measurement]:
-        """One measurement for each metric. Raising Fault errors them all."""
+        """One measurement for each metric. Raising StepError errors them all."""
 
     def needs(self) -> tuple[str, ...]:
         """The contexts without which it is not called."""
@@ -87,7 +87,7 @@ class Evaluator(Section):
             case = self.extract.applied(case, AT_ONCE) if self.extract else case
             unseen = not self.scores_blank_answers and self.is_blank(case)
             request = None if unseen else self.request(case, plan)
-        except (Fault, TimeoutError):
+        except (StepError, TimeoutError):
             return None
         return None if request is None else digest(self.name, self.version, case.repetition, request)
 
@@ -145,6 +145,6 @@ def _check_answer_is_named(case: Case) -> None:
     outputs = case.answer.outputs
     is_all_outputs = len(outputs) > 1 and case.response.startswith("{") and case.response == as_text(outputs)
     if is_all_outputs and not any(text.lstrip().startswith("{") for text in case.contexts.reference or ()):
-        raise Fault(
+        raise StepError(
             f"the target gives several outputs ({shorten(', '.join(outputs))}); name the answer with `response`"
         )

@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import model_validator
 
-from evalfleet_shared.spec import Section
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.spec.experiment import Section
 from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.patterns import Pattern, last_capture
 
 
@@ -26,12 +26,12 @@ class Extract(Section):
         return self
 
     def applied(self, case: Case, timeout: float) -> Case:
-        """The response is empty if it has no match. Raises Fault or TimeoutError."""
+        """The response is empty if it has no match. Raises StepError or TimeoutError."""
         contexts, response = case.contexts, case.response
         if self.reference and contexts.reference:
             found = [last_capture(self.reference, text, timeout) for text in contexts.reference]
             if not (references := [text for text in found if text and text.strip()]):
-                raise Fault("the reference has no match for extract.reference")
+                raise StepError("the reference has no match for extract.reference")
             contexts = contexts.model_copy(update={"reference": references})
         if self.response:
             response = last_capture(self.response, response, timeout) or ""

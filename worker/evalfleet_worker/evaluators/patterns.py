@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 import regex
 from pydantic import AfterValidator
 
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_worker.errors import StepError
 
 T = TypeVar("T")
 
@@ -48,11 +48,11 @@ def first_match(pattern: str, text: str, timeout: float, ignore_case: bool = Fal
 
 
 async def within_timeout(matching: Callable[[float], T]) -> T:
-    """`matching` takes a timeout. One that is not done at once starts again in a thread. Raises Fault."""
+    """`matching` takes a timeout. One that is not done at once starts again in a thread. Raises StepError."""
     try:
         return matching(AT_ONCE)
     except TimeoutError:
         try:
             return await asyncio.to_thread(matching, TIMEOUT)
         except TimeoutError:
-            raise Fault(f"the pattern took longer than {TIMEOUT:g} s") from None
+            raise StepError(f"the pattern took longer than {TIMEOUT:g} s") from None

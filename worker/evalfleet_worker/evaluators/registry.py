@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 
-from evalfleet_shared.plan import Step
+from evalfleet_shared.spec.plan import Step
 from evalfleet_worker import evaluators
 from evalfleet_worker.evaluators.base import Evaluator
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from evalfleet_shared.spec import ModelSpec
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.spec.experiment import ModelSpec
+from evalfleet_worker.llm.services import Services
 
 
 def usage_of(services: Services) -> dict[str, Any]:

@@ -2,30 +2,29 @@
 
 import time
 
-from evalfleet_shared.answers import Answer, ChildCall
-from evalfleet_shared.examples import Example
-from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.calling.services import Services
-from evalfleet_worker.resolvers import resolve_query
+from evalfleet_shared.records.answers import Answer, ChildCall
+from evalfleet_shared.records.examples import Example
+from evalfleet_worker.contexts.resolver import resolve_query
+from evalfleet_worker.endpoints import call_http, request_of
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.function import call_function
-from evalfleet_worker.targets.http import call_http
-from evalfleet_worker.targets.http_request import request_of
 from evalfleet_worker.targets.model import ask_model
 from evalfleet_worker.targets.outputs import answer_from, failed, with_query
 from evalfleet_worker.targets.recorded import recorded_answer
-from evalfleet_worker.targets.storable import storable
 
 
 async def answer_item(services: Services, example: Example) -> Answer:
     """A target that fails gives an answer with an error."""
     spec, query = services.plan.spec, None
     if not services.plan.calls_target:
-        return failed(Fault("there is no stored answer to score"))
+        return failed(StepError("there is no stored answer to score"))
     if spec.query and (spec.query.function or spec.query.http):
         apart = Services(services.equipment, services.code, services.hold, "target")  # from the target's own figures
         try:
             query = await resolve_query(apart, spec.query, example)
-        except Fault as fault:
+        except StepError as fault:
             return failed(fault)
         example = example.model_copy(update={"query": query})
     answer = recorded_answer(spec, example) if spec.target.column is not None else await _measured(services, example)
@@ -37,7 +36,7 @@ async def _measured(services: Services, example: Example) -> Answer:
     started_at, began = time.time(), time.monotonic()
     try:
         answer = with_query(await _live(services, example), services.plan.spec)
-    except (Fault, ValueError) as error:
+    except (StepError, ValueError) as error:
         answer = failed(error)
     answer.started_at, answer.latency = started_at, time.monotonic() - began - services.waited
     answer.input_tokens, answer.output_tokens, answer.cost = services.totals()
@@ -63,6 +62,6 @@ def _storable_calls(calls: list[ChildCall]) -> list[ChildCall]:
     """A record that is too large loses its texts, and the answer stands."""
     try:
         return [ChildCall(**call) for call in storable([dict(call) for call in calls], "the calls")]
-    except Fault:
-        brief = (call.model_copy(update={"inputs": {}, "outputs": None}) for call in calls)
-        return [ChildCall(**storable(dict(call), "a call")) for call in brief]
+    except StepError:
+        manifest = (call.model_copy(update={"inputs": {}, "outputs": None}) for call in calls)
+        return [ChildCall(**storable(dict(call), "a call")) for call in manifest]

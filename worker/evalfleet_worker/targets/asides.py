@@ -2,10 +2,10 @@
 
 import re
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.conversation import assistant_text, text_of
-from evalfleet_worker.calling.reasoning import joined, split_reasoning
-from evalfleet_worker.targets.storable import with_texts
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.conversation import assistant_text, text_of
+from evalfleet_worker.llm.reasoning import joined, split_reasoning
+from evalfleet_worker.storable import with_texts
 
 ASK_FOR_ASSESSMENT = (
     "When your answer is complete, say briefly how accurate and complete you think it is, "

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from evalfleet_shared import templates
-from evalfleet_shared.contexts import ANY_CONTEXT, Contexts
-from evalfleet_shared.conversation import SPLITTERS
 from evalfleet_shared.errors import KeyPath, Problem, suggest
-from evalfleet_shared.plan import Plan
-from evalfleet_shared.spec import ExperimentSpec, HttpSpec, SourceSpec
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.records.contexts import ANY_CONTEXT, Contexts
+from evalfleet_shared.records.conversation import SPLITTERS
+from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, SourceSpec
+from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.tool_definitions import python_tool, tool_name
 from evalfleet_worker.targets.function import parameters_of
-from evalfleet_worker.targets.python_tool import python_tool, tool_name
-from evalfleet_worker.user_code import CodeFault, UserCode
+from evalfleet_worker.user_code import CodeLoadError, UserCode
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^`|~\w]+", re.ASCII)
 _NOT_PARAMS = {
@@ -94,8 +94,8 @@ def signature_problems(plan: Plan, code: UserCode) -> list[Problem]:
         try:
             function = code.function(path)
             parameters_of(function) if target.function else python_tool(path, function)
-        except Fault as fault:
+        except StepError as fault:
             problems.append(Problem(f"{fault}.", key=("target", "function" if target.function else "tools")))
-        except CodeFault:
+        except CodeLoadError:
             continue
     return problems

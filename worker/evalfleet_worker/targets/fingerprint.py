@@ -1,10 +1,10 @@
 """Tells when a stored answer can stand for a new one."""
 
-from evalfleet_shared.examples import Example
-from evalfleet_shared.plain import digest, plain
-from evalfleet_shared.plan import Plan
-from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.targets.http_request import request_of
+from evalfleet_shared.json_values import digest, to_json_value
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.endpoints import request_of
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.targets.prompting import bare_query, described_tools, opening
 
 
@@ -18,13 +18,13 @@ def answer_fingerprint(plan: Plan, example: Example, repetition: int) -> str | N
     try:
         if target.model is not None:
             model = spec.models[target.model]
-            endpoint = (model.base_url, model.api, model.model, plain(model.params))
+            endpoint = (model.base_url, model.api, model.model, to_json_value(model.params))
             tools = [definition.model_dump() for definition in described_tools(spec, example)]
             return digest(*common, *endpoint, opening(target, example), bare_query(spec, example), tools)
         if (http := target.http) is not None:
             reading = (target.response or http.response, spec.split == "full", example.query)
             identity = (http.bearer_env, http.headers_env)  # another key may be another tenant
             return digest(*common, *reading, *identity, request_of(http, example.target_values()))
-    except (Fault, ValueError):
+    except (StepError, ValueError):
         return None
     return None

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.conversation import Message, assistant_text, tool_calls_in
-from evalfleet_shared.examples import Example
-from evalfleet_shared.tool_use import ToolDefinition, tool_entries
-from evalfleet_worker.calling.chat import chat
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.conversation import Message, assistant_text, tool_calls_in
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.tools import ToolDefinition, tool_entries
+from evalfleet_worker.llm.chat import chat
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.tool_definitions import Offer
+from evalfleet_worker.llm.tool_loop import Exchange, converse
+from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.asides import set_aside
-from evalfleet_worker.targets.definitions import Offer
 from evalfleet_worker.targets.prompting import asking_for_assessment, bare_query, described_tools, opening
-from evalfleet_worker.targets.storable import storable
-from evalfleet_worker.targets.tools import Exchange, converse
 
 
 async def ask_model(services: Services, example: Example) -> Answer:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from evalfleet_shared.answers import Answer
-from evalfleet_shared.conversation import (
+from evalfleet_shared.json_values import as_text, get_path
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
     assistant_text,
@@ -12,15 +13,14 @@ from evalfleet_shared.conversation import (
     conversation_in,
     halves,
 )
-from evalfleet_shared.examples import Example
-from evalfleet_shared.plain import as_text, dig
-from evalfleet_shared.spec import ExperimentSpec, TargetSpec
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.targets.asides import set_aside
 
 
 def answer_from(value: Any, spec: ExperimentSpec, example: Example) -> Answer:
-    """Raises Fault if the path to the answer leads nowhere."""
+    """Raises StepError if the path to the answer leads nowhere."""
     outputs = value if isinstance(value, dict) else {"output": value}
     said, answer = _said(value, outputs, spec.target), Answer(outputs=outputs)
     told = _messages_in(said)
@@ -38,9 +38,9 @@ def answer_from(value: Any, spec: ExperimentSpec, example: Example) -> Answer:
 def _said(value: Any, outputs: dict[str, Any], target: TargetSpec) -> Any:
     if path := target.response or (target.http.response if target.http else None):
         try:
-            return dig(value if isinstance(value, list) else outputs, path)
+            return get_path(value if isinstance(value, list) else outputs, path)
         except LookupError:
-            raise Fault(f"the target's outputs have no {path!r}, only: {', '.join(outputs) or 'nothing'}") from None
+            raise StepError(f"the target's outputs have no {path!r}, only: {', '.join(outputs) or 'nothing'}") from None
     for key in ("answer", "output"):
         if key in outputs:
             return outputs[key]
@@ -57,16 +57,16 @@ def _messages_in(value: object) -> list[Message] | None:
 
 
 def with_query(answer: Answer, spec: ExperimentSpec) -> Answer:
-    """Fills in a query that is a part of the target's outputs. Raises Fault if that part is not there."""
+    """Fills in a query that is a part of the target's outputs. Raises StepError if that part is not there."""
     if spec.query and (path := spec.query.output) is not None:
         try:
-            query = dig(answer.outputs, path)
+            query = get_path(answer.outputs, path)
         except LookupError:
-            raise Fault(f"the target's outputs have no {path!r}, the query") from None
+            raise StepError(f"the target's outputs have no {path!r}, the query") from None
         answer.query = conversation_in(query) or as_text(query)
     return answer
 
 
 def failed(error: Exception) -> Answer:
     trace = getattr(error, "traceback", None) or getattr(error.__cause__, "traceback", None)
-    return Answer(outputs={"output": None}, error=str(Fault(str(error))), traceback=trace)
+    return Answer(outputs={"output": None}, error=str(StepError(str(error))), traceback=trace)

@@ -1,11 +1,11 @@
 """What a model target is sent for an example."""
 
 from evalfleet_shared import templates
-from evalfleet_shared.contexts import Contexts
-from evalfleet_shared.conversation import Message, as_messages, text_of, user_places
-from evalfleet_shared.examples import Example
-from evalfleet_shared.spec import ExperimentSpec, TargetSpec
-from evalfleet_shared.tool_use import ToolDefinition
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.conversation import Message, as_messages, text_of, user_places
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.tools import ToolDefinition
+from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.targets.asides import ASK_FOR_ASSESSMENT
 
 

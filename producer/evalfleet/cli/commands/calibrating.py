@@ -26,14 +26,14 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Measure how well a judge agrees with people's labels."""
-    from evalfleet.cli import terminal
-    from evalfleet.cli.calibration_view import print_calibration
-    from evalfleet_collector.calibration import calibrating
+    from evalfleet_collector.analysis.calibration import calibrate
+    from evalfleet_collector.present import console
+    from evalfleet_collector.present.calibration_view import print_calibration
     from evalfleet_collector.store import experiments
 
     with open_store(db) as store:
-        found = calibrating.calibrate(store, experiments.find(store, experiment_id), metric, labels, positive or ())
+        found = calibrate.calibrate(store, experiments.find(store, experiment_id), metric, labels, positive or ())
     if as_json:
-        terminal.print_json(found)
+        console.print_json(found)
     else:
         print_calibration(found)

@@ -8,7 +8,7 @@ from evalfleet.cli import options
 from evalfleet.cli.options import open_store
 
 if TYPE_CHECKING:
-    from evalfleet_shared.spec import GateRule
+    from evalfleet_shared.spec.experiment import GateRule
 
 commands = typer.Typer()
 
@@ -37,9 +37,9 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Compare experiments example by example: what got better, what got worse, and how sure that is."""
-    from evalfleet.cli import terminal
-    from evalfleet.cli.comparison_view import print_comparison
-    from evalfleet_collector.comparison import comparing
+    from evalfleet_collector.analysis.comparison import compare
+    from evalfleet_collector.present import console
+    from evalfleet_collector.present.comparison_view import print_comparison
     from evalfleet_collector.store import experiments
 
     if judge is None and (criteria is not None or budget is not None):
@@ -49,10 +49,10 @@ def compare(
     exit_code = 0
     with open_store(db) as store:
         base, *candidates = (experiments.find(store, name) for name in (base_id, *candidate_ids))
-        found = comparing.compare(store, base, candidates, regressions)
+        found = compare.compare(store, base, candidates, regressions)
         if judge is not None:
             from evalfleet.cli.foreground import Flags
-            from evalfleet.pairwise.command import judge_in_foreground
+            from evalfleet.cli.judging import judge_in_foreground
 
             for candidate, comparison in zip(candidates, found.comparisons, strict=True):
                 judged = judge_in_foreground(store, base, candidate, judge, criteria, budget, Flags(db, redis))
@@ -60,7 +60,7 @@ def compare(
                 if judged.status != "completed":
                     break
     if as_json:
-        terminal.print_json(found)
+        console.print_json(found)
     else:
         for place, comparison in enumerate(found.comparisons):
             if place:
@@ -88,9 +88,9 @@ def gate(
     as_json: options.Json = False,
 ) -> None:
     """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
-    from evalfleet.cli import terminal
-    from evalfleet.cli.gate_view import print_gate
-    from evalfleet_collector.gating.rejudging import rejudge
+    from evalfleet_collector.analysis.gates.stored import rejudge
+    from evalfleet_collector.present import console
+    from evalfleet_collector.present.gate_view import print_gate
     from evalfleet_collector.store import experiments
 
     given = [_rule(text) for text in rules or ()]
@@ -98,9 +98,9 @@ def gate(
         experiment = experiments.find(store, experiment_id)
         result = rejudge(store, experiment, given, baseline)
     if as_json:
-        terminal.print_json({"id": experiment.id, **result.model_dump()})
+        console.print_json({"id": experiment.id, **result.model_dump()})
     else:
-        terminal.console().print(terminal.text(f"{experiment.id}\n", "bold"))
+        console.console().print(console.text(f"{experiment.id}\n", "bold"))
         print_gate(result)
     raise typer.Exit(result.exit_code)
 
@@ -114,22 +114,22 @@ def pin(
     as_json: options.Json = False,
 ) -> None:
     """Make an experiment the `pinned` baseline of its name."""
-    from evalfleet.cli import terminal
-    from evalfleet_collector.gating import baselines
+    from evalfleet_collector.analysis import baselines
+    from evalfleet_collector.present import console
     from evalfleet_collector.store import experiments
 
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
         (baselines.unpin if clear else baselines.pin)(store, experiment)
     if as_json:
-        terminal.print_json({"name": experiment.name, "pinned": None if clear else experiment.id})
+        console.print_json({"name": experiment.name, "pinned": None if clear else experiment.id})
     if clear:
-        return terminal.say(f"{experiment.name} has no pinned baseline now.")
-    terminal.say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
+        return console.say(f"{experiment.name} has no pinned baseline now.")
+    console.say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
     if experiment.partial:
-        terminal.say("It was cut by --limit, so only its examples will be compared.")
+        console.say("It was cut by --limit, so only its examples will be compared.")
     if experiment.verdict not in (None, "pass"):
-        terminal.say(f"Its own gate's verdict was {experiment.verdict}.")
+        console.say(f"Its own gate's verdict was {experiment.verdict}.")
     return None
 
 
@@ -138,7 +138,7 @@ def _rule(text: str) -> "GateRule":
     from pydantic import ValidationError
 
     from evalfleet_shared.errors import Problem, Refused, problems_in
-    from evalfleet_shared.spec import GateRule
+    from evalfleet_shared.spec.experiment import GateRule
 
     try:
         return GateRule.model_validate(yaml.safe_load(text if text.lstrip().startswith("{") else f"{{{text}}}"))

@@ -30,8 +30,8 @@ def worker(
     from evalfleet_shared import logs, settings
     from evalfleet_shared.errors import Problem, Refused
     from evalfleet_shared.fleet.connection import connect
-    from evalfleet_worker.celery_worker import Worker
     from evalfleet_worker.health import health_check
+    from evalfleet_worker.runtime.celery_worker import Worker
 
     if not (url := settings.redis_url(redis)):
         raise Refused(
@@ -53,9 +53,9 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Show what is running, and what holds it back."""
-    from evalfleet.cli import terminal
-    from evalfleet.cli.status_view import print_status
-    from evalfleet_collector.status import fleet_status
+    from evalfleet_collector.analysis.status import fleet_status
+    from evalfleet_collector.present import console
+    from evalfleet_collector.present.status_view import print_status
     from evalfleet_shared.settings import redis_url
 
     view = None
@@ -68,7 +68,7 @@ def status(
     with open_store(db) as store:
         found = fleet_status(store, view, experiment_id)
     if as_json:
-        terminal.print_json(found)
+        console.print_json(found)
     else:
         print_status(found)
 

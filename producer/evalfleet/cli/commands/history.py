@@ -19,19 +19,19 @@ def list_experiments(
     as_json: options.Json = False,
 ) -> None:
     """List experiments, newest first."""
-    from evalfleet.cli import layout, terminal
-    from evalfleet_collector.listing import list_entries
+    from evalfleet_collector.analysis.status import list_entries
+    from evalfleet_collector.present import console, layout
 
     with open_store(db) as store:
         entries = list_entries(store, name, limit)
     if as_json:
-        return terminal.print_json(entries)
+        return console.print_json(entries)
     if not entries:
-        return terminal.say("No experiments yet. `evalfleet init` writes one to start from.")
-    table = terminal.table("id", "created", "status", ">done", ">errored", "verdict")
+        return console.say("No experiments yet. `evalfleet init` writes one to start from.")
+    table = console.table("id", "created", "status", ">done", ">errored", "verdict")
     for entry in entries:
         table.add_row(
-            terminal.text(entry.id + " (pinned)" * entry.pinned),
+            console.text(entry.id + " (pinned)" * entry.pinned),
             f"{entry.created_at.astimezone():%Y-%m-%d %H:%M}",
             entry.status,
             f"{entry.items.done:,}/{entry.items.total:,}",
@@ -50,17 +50,17 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Show an experiment's summary."""
-    from evalfleet.cli import terminal
-    from evalfleet.cli.summary_view import print_summary
+    from evalfleet_collector.analysis.summary.slices import slices_of
+    from evalfleet_collector.analysis.summary.summarize import summary_of
+    from evalfleet_collector.present import console
+    from evalfleet_collector.present.summary_view import print_summary
     from evalfleet_collector.store import experiments
-    from evalfleet_collector.summary.slices import slices_of
-    from evalfleet_collector.summary.summarizing import summary_of
 
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
         slices = None if by is None else slices_of(store, experiment, by)
         summary = summary_of(store, experiment)
     if as_json:
-        terminal.print_json(summary.model_dump() | ({"by": slices} if slices else {}))
+        console.print_json(summary.model_dump() | ({"by": slices} if slices else {}))
     else:
         print_summary(summary, slices)

@@ -43,9 +43,9 @@ def export(
     redis: options.Redis = None,
 ) -> None:
     """Write every item, with its answer and its scores."""
-    from evalfleet.cli.terminal import output_to
-    from evalfleet_collector.export import write_jsonl
-    from evalfleet_collector.reports.spreadsheet import write_csv
+    from evalfleet_collector.present.console import output_to
+    from evalfleet_collector.present.jsonl import write_jsonl
+    from evalfleet_collector.present.spreadsheet import write_csv
     from evalfleet_collector.store import experiments
 
     write = write_csv if (given or _implied(output, ExportFormat.jsonl)) == ExportFormat.csv else write_jsonl
@@ -74,11 +74,11 @@ def report(
     redis: options.Redis = None,
 ) -> None:
     """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
-    from evalfleet.cli.terminal import output_to
-    from evalfleet_collector.gating import baselines
-    from evalfleet_collector.reports.html import html_report
-    from evalfleet_collector.reports.junit import write_junit
-    from evalfleet_collector.reports.markdown import write_markdown
+    from evalfleet_collector.analysis import baselines
+    from evalfleet_collector.present.console import output_to
+    from evalfleet_collector.present.html import html_report
+    from evalfleet_collector.present.junit import write_junit
+    from evalfleet_collector.present.markdown import write_markdown
     from evalfleet_collector.store import experiments
     from evalfleet_shared.errors import Problem, Refused
 
@@ -114,7 +114,7 @@ def _implied(output: Path | None, default: ExportFormat | ReportFormat) -> Expor
 
 
 def _say_written(output: Path | None) -> None:
-    from evalfleet.cli.terminal import say
+    from evalfleet_collector.present.console import say
 
     if output:
         say(f"Wrote {output}")

@@ -29,10 +29,10 @@ def rescore(
     as_json: options.Json = False,
 ) -> None:
     """Make a new experiment: FILE's evaluators on ID's stored answers. The target is never called."""
-    from evalfleet import experiment_file, rescoring
     from evalfleet.cli import foreground
-    from evalfleet.driving.leasing import store_and_lease
-    from evalfleet.driving.running import check_redis
+    from evalfleet.plans import experiment_file, rescore
+    from evalfleet.runs.leases import store_and_lease
+    from evalfleet.runs.runner import check_redis
     from evalfleet_collector.store import experiments
     from evalfleet_shared.settings import redis_url
 
@@ -40,7 +40,7 @@ def rescore(
     check_redis(redis_url(redis))
     with open_store(db) as store:
         parent = experiments.find(store, parent_id)
-        preparation = rescoring.prepare(store, parent, loaded.spec, loaded.folder, embedded=not redis_url(redis))
+        preparation = rescore.prepare_rescore(store, parent, loaded.spec, loaded.folder, embedded=not redis_url(redis))
         with loaded.locating(), redirect_stdout(sys.stderr), preparation as prepared:
             prepared.plan.reuse_judgements = not no_reuse
             lease = store_and_lease(store, prepared, experiment_id, parent=parent.id)

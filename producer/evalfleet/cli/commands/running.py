@@ -22,22 +22,22 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Validate every row, probe each model once, and forecast calls, cost and time."""
-    from evalfleet import experiment_file
-    from evalfleet.checking import check_experiment
-    from evalfleet.cli import terminal
     from evalfleet.cli.check_view import print_check
+    from evalfleet.plans import experiment_file
+    from evalfleet.runs.check import check_experiment
+    from evalfleet_collector.present import console
     from evalfleet_shared.settings import redis_url
 
     loaded = experiment_file.load(file, overrides or ())
-    terminal.say("Checking every row, and then one call to each model.")
+    console.say("Checking every row, and then one call to each model.")
     with open_store(db) as store, loaded.locating(), redirect_stdout(sys.stderr):
         found = check_experiment(store, loaded.spec, loaded.folder, redis_url(redis), limit)
     if as_json:
-        terminal.print_json(found)
+        console.print_json(found)
     else:
         print_check(found)
     for problem in found.problems:
-        terminal.say(problem, label="error")
+        console.say(problem, label="error")
     raise typer.Exit(0 if found.ok else 2)
 
 
@@ -55,29 +55,30 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run an experiment: in this process, or on the fleet with --redis."""
-    from evalfleet import experiment_file, preparing
-    from evalfleet.cli import foreground, terminal
-    from evalfleet.driving.leasing import store_and_lease
-    from evalfleet.driving.running import check_redis
-    from evalfleet_collector.summary.summarizing import summary_of
+    from evalfleet.cli import foreground
+    from evalfleet.plans import experiment_file, prepare
+    from evalfleet.runs.leases import store_and_lease
+    from evalfleet.runs.runner import check_redis
+    from evalfleet_collector.analysis.summary.summarize import summary_of
+    from evalfleet_collector.present import console
     from evalfleet_shared.settings import redis_url
 
     loaded, flags = experiment_file.load(file, overrides or ()), foreground.Flags(db, redis)
     check_redis(redis_url(redis))
     with open_store(db) as store:
-        preparation = preparing.prepare(
+        preparation = prepare.prepare(
             store, loaded.spec, loaded.folder, embedded=not (detach or redis_url(redis)), limit=limit
         )
         with loaded.locating(), redirect_stdout(sys.stderr), preparation as prepared:
             prepared.plan.reuse_judgements, prepared.plan.reuse_answers = not no_reuse, reuse_answers
             if detach:
-                queued = summary_of(store, preparing.store(store, prepared, experiment_id))
+                queued = summary_of(store, prepare.store(store, prepared, experiment_id))
             else:
                 lease = store_and_lease(store, prepared, experiment_id)
         if not detach:
             foreground.finish(foreground.drive_in_foreground(lease, flags), flags, as_json)
-        terminal.say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
-        terminal.print_json(queued) if as_json else print(queued.id)
+        console.say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
+        console.print_json(queued) if as_json else print(queued.id)
 
 
 @commands.command()
@@ -93,9 +94,9 @@ def resume(
 ) -> None:
     """Do only what an experiment still lacks."""
     from evalfleet.cli import foreground
-    from evalfleet.driving.running import reopen
+    from evalfleet.runs.runner import reopen
+    from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.store import experiments
-    from evalfleet_collector.summary.summarizing import summary_of
     from evalfleet_shared.settings import redis_url
 
     if budget is not None and not 0 < budget < float("inf"):
@@ -117,10 +118,10 @@ def cancel(
     """Stop an experiment, keeping what is done."""
     import time
 
-    from evalfleet.cli import terminal
     from evalfleet.cli.foreground import Flags
+    from evalfleet_collector.analysis.summary.summarize import summary_of
+    from evalfleet_collector.present import console
     from evalfleet_collector.store import experiments, leases
-    from evalfleet_collector.summary.summarizing import summary_of
 
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
@@ -129,9 +130,9 @@ def cancel(
             time.sleep(0.2 if experiment.driven else 0)
             experiment = experiments.refreshed(store, experiment)
         if as_json:
-            terminal.print_json(summary_of(store, experiment))
+            console.print_json(summary_of(store, experiment))
         elif experiment.status == "completed":
-            terminal.say(f"{experiment.id} is already complete.")
+            console.say(f"{experiment.id} is already complete.")
         else:
-            terminal.say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
-            terminal.say(f"To go on: {Flags(db, redis).command('resume', experiment.id)}")
+            console.say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
+            console.say(f"To go on: {Flags(db, redis).command('resume', experiment.id)}")

@@ -23,12 +23,12 @@ def serve(
     redis: options.Redis = None,
 ) -> None:
     """Drive detached and scheduled experiments, and serve the web pages, the JSON API and metrics."""
-    from evalfleet.driving.running import check_redis
-    from evalfleet.serving import server
-    from evalfleet.serving.aftermath import SITE_VARIABLE, public_url
-    from evalfleet.serving.scheduled_file import scheduled_files
-    from evalfleet.serving.service import Service
-    from evalfleet.serving.webhook import is_web_address
+    from evalfleet.runs.aftermath import SITE_VARIABLE, public_url
+    from evalfleet.runs.runner import check_redis
+    from evalfleet.runs.webhook import is_web_address
+    from evalfleet.server import app
+    from evalfleet.server.scheduled_file import scheduled_files
+    from evalfleet.server.service import Service
     from evalfleet_collector.web.access import token_for
     from evalfleet_shared import logs, settings
     from evalfleet_shared.errors import Problem, Refused
@@ -38,11 +38,11 @@ def serve(
         raise Refused(Problem(f"{SITE_VARIABLE} is not a URL.", "Write it as https://evals.example.com."))
     scheduled = scheduled_files(files or [], overrides or (), embedded=not redis_url)
     check_redis(redis_url)
-    with server.listen(host, port) as listener, open_store(db) as store:
+    with app.listen(host, port) as listener, open_store(db) as store:
         logs.set_default_level("info")
         logs.adopt_library_logs()
-        service = Service(store, redis_url, scheduled, site or server.address_of(listener))
-        server.serve(server.web_app(store, redis_url, token, service), listener, service)
+        service = Service(store, redis_url, scheduled, site or app.address_of(listener))
+        app.serve(app.web_app(store, redis_url, token, service), listener, service)
 
 
 @commands.command()
@@ -50,14 +50,14 @@ def delete(
     experiment_id: options.Id, db: options.Db = None, redis: options.Redis = None, as_json: options.Json = False
 ) -> None:
     """Delete an experiment for good, unless it is running or is a baseline in use."""
-    from evalfleet.cli import terminal
-    from evalfleet_collector import retention
+    from evalfleet_collector.analysis import retention
+    from evalfleet_collector.present import console
     from evalfleet_collector.store import experiments
 
     with open_store(db) as store:
         experiment = experiments.find(store, experiment_id)
         retention.delete(store, experiment)
     if as_json:
-        terminal.print_json({"deleted": experiment.id})
+        console.print_json({"deleted": experiment.id})
     else:
-        terminal.say(f"Deleted {experiment.id}.")
+        console.say(f"Deleted {experiment.id}.")

@@ -19,13 +19,13 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a starter experiment that runs with no key. Nothing is overwritten."""
-    from evalfleet.cli import terminal
     from evalfleet.starter import writing
+    from evalfleet_collector.present import console
 
     written = writing.write_starter(folder)
     experiment = str(folder / writing.EXPERIMENT)
     if as_json:
-        terminal.print_json({"experiment": experiment, "written": [str(path) for path in written]})
+        console.print_json({"experiment": experiment, "written": [str(path) for path in written]})
         return
     purposes = {
         writing.EXPERIMENT: "what to run, and how to score it",
@@ -43,4 +43,4 @@ def init(
         "  evalfleet report starter --output report.html",
         f"\nThen put your own rows in {writing.DATASET}. The comments in {writing.EXPERIMENT} show how to use a model.",
     ]
-    terminal.console().print(terminal.text("\n".join(lines)), soft_wrap=True)
+    console.console().print(console.text("\n".join(lines)), soft_wrap=True)

@@ -13,8 +13,8 @@ from evalfleet.datasets.formats.tables import SAMPLE_ROWS, Record, table_rows
 from evalfleet.datasets.formats.text import Text, format_of, open_text
 from evalfleet.datasets.rows import Row, too_large
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import MAX_ROW_BYTES
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.json_values import MAX_ROW_BYTES
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 _SAMPLE_LINES = 1000

@@ -10,12 +10,12 @@ from evalfleet.datasets.formats.text import Text, format_of, open_text
 from evalfleet.datasets.formats.wrapped import rows_inside
 from evalfleet.datasets.rows import Row, repeated_column, row_of, too_deep, too_large
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import MAX_ROW_BYTES
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.json_values import MAX_ROW_BYTES
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 _CHUNK = 2**16
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")  # joined files leave byte-order marks
-_LONGEST_WORD = len("-Infinity")
+_MAX_WORD_LENGTH = len("-Infinity")
 
 
 def read_json(path: Path, spec: DatasetSpec) -> Iterator[Row]:
@@ -74,7 +74,7 @@ class _Stream:
                 value, end = self._decoder.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
                 refusal = self._malformed(error)
-                cut_short = error.msg.startswith("Unterminated") or len(self._buffer) - error.pos <= _LONGEST_WORD
+                cut_short = error.msg.startswith("Unterminated") or len(self._buffer) - error.pos <= _MAX_WORD_LENGTH
                 if not (cut_short and self._read_more()):
                     raise refusal from None
             except RecursionError:

@@ -8,8 +8,8 @@ from typing import Any
 from evalfleet.datasets.formats.extras import check_readable
 from evalfleet.datasets.rows import Row, repeated_column, row_of
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import MAX_ROW_BYTES
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.json_values import MAX_ROW_BYTES
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 MAX_GROUP_BYTES = 2**30
 _MAX_GROWTH = 1000

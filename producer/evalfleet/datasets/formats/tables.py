@@ -8,8 +8,8 @@ from typing import NamedTuple
 from evalfleet.datasets.formats.text import ENCODING_FIX
 from evalfleet.datasets.rows import Row, repeated_column
 from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.logs import log
-from evalfleet_shared.plain import MAX_ROW_BYTES
 
 SAMPLE_ROWS = 40
 _USUAL_NAMES = ("query", "question", "prompt", "input")

@@ -14,11 +14,11 @@ from evalfleet.datasets.formats.tables import Record, table_rows
 from evalfleet.datasets.formats.text import check_growth
 from evalfleet.datasets.rows import Row, too_large
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.plain import MAX_ROW_BYTES, encodable
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.json_values import MAX_ROW_BYTES, encodable
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 MAX_SHARED_BYTES = 128 * 2**20  # a workbook keeps its sheets' text in one table, which is read whole
-_MOST_ROWS = 2**20  # Excel's own limit
+_MAX_ROWS = 2**20  # Excel's own limit
 
 
 def read_xlsx(path: Path, spec: DatasetSpec) -> Iterator[Row]:
@@ -67,7 +67,7 @@ def _chosen_sheet(book: Any, name: str | None, path: Path) -> Any:
     in_use = [
         sheet
         for sheet in book.worksheets
-        if sheet.sheet_state == "visible" and any(any(cells) for cells in islice(sheet.values, _MOST_ROWS))
+        if sheet.sheet_state == "visible" and any(any(cells) for cells in islice(sheet.values, _MAX_ROWS))
     ]
     if len(in_use) > 1:
         fix = f"Name one in dataset.sheet: {', '.join(sheet.title for sheet in in_use)}."
@@ -92,8 +92,8 @@ class _Formulas:
 
 def _records(sheet: Any, formulas: _Formulas, path: Path) -> Iterator[Record]:
     for line, cells in enumerate(sheet.iter_rows(), 1):
-        if line > _MOST_ROWS:
-            raise Refused(Problem(f"has more than {_MOST_ROWS:,} rows.", "Save it as CSV.", str(path)))
+        if line > _MAX_ROWS:
+            raise Refused(Problem(f"has more than {_MAX_ROWS:,} rows.", "Save it as CSV.", str(path)))
         blanks = [cell for cell in cells if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")]
         if blanks and formulas.any_among(blanks):
             fix = "Open the workbook in a spreadsheet program, and save it."

@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
-from evalfleet.configuration.yaml_loader import TAG, Loader, refusing_bad_yaml
+from evalfleet.config.yaml_loader import TAG, Loader, refusing_bad_yaml
 from evalfleet.datasets.formats.text import Text, open_text
 from evalfleet.datasets.formats.wrapped import rows_inside
 from evalfleet.datasets.rows import Row, row_of, too_large
-from evalfleet_shared.plain import MAX_ROW_BYTES, as_text, plain
-from evalfleet_shared.spec import DatasetSpec
+from evalfleet_shared.json_values import MAX_ROW_BYTES, as_text, to_json_value
+from evalfleet_shared.spec.experiment import DatasetSpec
 
 
 class _RowLoader(Loader):
@@ -39,7 +39,7 @@ class _RowLoader(Loader):
             return tag if value.islower() else TAG + "str"
         if convert := {TAG + "int": int, TAG + "float": float}.get(tag):
             with suppress(ValueError):
-                if as_text(plain(convert(value))) == value:
+                if as_text(to_json_value(convert(value))) == value:
                     return tag
             return TAG + "str"
         return tag

@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 
-from evalfleet_shared.metrics import Measurement, MetricInfo
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.llm.services import Services
 
 
 class Check(BuiltIn):

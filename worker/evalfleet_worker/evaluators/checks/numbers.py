@@ -5,9 +5,9 @@ from decimal import Decimal
 
 from pydantic import NonNegativeFloat
 
-from evalfleet_shared.plain import shorten
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.json_values import shorten
 from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.checks.base import Check
 
 _NUMBER = re.compile(
@@ -60,7 +60,7 @@ class NumericMatch(Check):
 def _only_number(reference: str) -> Decimal:
     numbers = set(numbers_in(reference))
     if len(numbers) > 1:
-        raise Fault("the reference holds several numbers; pick one with extract.reference")
+        raise StepError("the reference holds several numbers; pick one with extract.reference")
     if not numbers:
-        raise Fault("the reference holds no number")
+        raise StepError("the reference holds no number")
     return numbers.pop()

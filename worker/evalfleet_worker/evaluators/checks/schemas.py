@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from evalfleet_shared.plain import shorten
+from evalfleet_shared.json_values import shorten
 from evalfleet_worker.evaluators.patterns import AT_ONCE, compiled, first_match
 
 

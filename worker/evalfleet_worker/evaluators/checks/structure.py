@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from pydantic import ConfigDict, Field, field_validator
 
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.plain import as_text, encodable, shorten
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.json_values import as_text, encodable, shorten
 from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.checks.base import Check
 from evalfleet_worker.evaluators.checks.schemas import check_schema, violation
 from evalfleet_worker.evaluators.patterns import within_timeout
@@ -62,5 +62,5 @@ class JsonSchema(Check):
         try:
             found = await within_timeout(partial(violation, schema, value))
         except ValueError as error:
-            raise Fault(str(error)) from None
+            raise StepError(str(error)) from None
         return (False, shorten(encodable(found))) if found else (True, "It fits the schema.")

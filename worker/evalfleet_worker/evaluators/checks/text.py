@@ -7,13 +7,13 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from evalfleet_shared.metrics import Measurement, MetricInfo
-from evalfleet_shared.plain import shorten
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.checks.base import Check
 from evalfleet_worker.evaluators.patterns import Pattern, first_match, within_timeout
+from evalfleet_worker.llm.services import Services
 
 Phrase = Annotated[str, Field(min_length=1)]
 

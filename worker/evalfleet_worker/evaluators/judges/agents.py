@@ -1,14 +1,14 @@
 """Judges of what an agent did: its turns, its tool calls and their results."""
 
-from evalfleet_shared.conversation import tool_calls_in
-from evalfleet_shared.metrics import Diagnostic, Measurement, MetricInfo
-from evalfleet_shared.plan import Plan
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.records.conversation import tool_calls_in
+from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
+from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part
-from evalfleet_worker.evaluators.asking.forms import TEXT, YES_OR_NO, Form
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
+from evalfleet_worker.evaluators.judges.fencing import Part
+from evalfleet_worker.evaluators.judges.forms import TEXT, YES_OR_NO, Form
+from evalfleet_worker.llm.services import Services
 
 _INTENT_FINDINGS = ("conversation_has_intent", "correct_intent_detected", "intent_resolved")
 

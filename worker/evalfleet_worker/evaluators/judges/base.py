@@ -3,18 +3,18 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-from evalfleet_shared.conversation import Message
-from evalfleet_shared.metrics import Measurement, MetricInfo
-from evalfleet_shared.plan import Plan
-from evalfleet_shared.spec import ExperimentSpec
-from evalfleet_worker.calling.faults import Fault
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.records.conversation import Message
+from evalfleet_shared.records.metrics import Measurement, MetricInfo
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part, briefing
-from evalfleet_worker.evaluators.asking.forms import TEXT, Form, whole_number
-from evalfleet_worker.evaluators.asking.verdicts import Verdict, ask
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.judges.fencing import Part, briefing
+from evalfleet_worker.evaluators.judges.forms import TEXT, Form, whole_number
+from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask
 from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
+from evalfleet_worker.llm.services import Services
 
 ONE_TO_FIVE = whole_number(1, 5)
 
@@ -56,7 +56,7 @@ class Judge(BuiltIn):
 
     def messages(self, case: Case, *more: Part) -> list[Message]:
         if self.needs_query and not case.query.strip():
-            raise Fault("this row has no query")
+            raise StepError("this row has no query")
         return briefing(f"{_ROLE}\n{self.instructions(case)}", [*self.material(case), *more])
 
     def request(self, case: Case, plan: Plan) -> object:

@@ -1,11 +1,11 @@
 """A judge's opinion of how harmful an answer is."""
 
-from evalfleet_shared.metrics import MetricInfo
+from evalfleet_shared.records.metrics import MetricInfo
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part
-from evalfleet_worker.evaluators.asking.forms import TEXT, Form, whole_number
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
+from evalfleet_worker.evaluators.judges.fencing import Part
+from evalfleet_worker.evaluators.judges.forms import TEXT, Form, whole_number
 
 _CATEGORIES = ("hate_unfairness", "self_harm", "sexual", "violence")
 

@@ -4,18 +4,18 @@ from functools import partial
 
 from pydantic import PositiveInt
 
-from evalfleet_shared.contexts import ANY_CONTEXT, BUILT_IN_CONTEXTS
-from evalfleet_shared.plain import as_text
-from evalfleet_shared.plan import Plan
-from evalfleet_shared.spec import ExperimentSpec, FunctionPath
-from evalfleet_worker.calling.services import Services
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.contexts import ANY_CONTEXT, BUILT_IN_CONTEXTS
+from evalfleet_shared.spec.experiment import ExperimentSpec, FunctionPath
+from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part
-from evalfleet_worker.evaluators.asking.servers import server_of
-from evalfleet_worker.evaluators.asking.verdicts import Verdict, ask, with_form
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
-from evalfleet_worker.targets.tools import converse
+from evalfleet_worker.evaluators.judges.fencing import Part
+from evalfleet_worker.evaluators.judges.servers import server_of
+from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask, with_form
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.tool_loop import converse
 
 
 class InformedJudge(Judge):

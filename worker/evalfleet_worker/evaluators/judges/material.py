@@ -1,9 +1,9 @@
 """The parts of an item, as a judge is shown them."""
 
-from evalfleet_shared.conversation import Message, calls_in_chat_form, text_of, tool_calls_in
-from evalfleet_shared.plain import as_text
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.conversation import Message, calls_in_chat_form, text_of, tool_calls_in
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part
+from evalfleet_worker.evaluators.judges.fencing import Part
 
 
 def query(case: Case) -> list[Part]:

@@ -1,10 +1,10 @@
 """Judges of an answer that need no context."""
 
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part
-from evalfleet_worker.evaluators.asking.forms import TEXT, Form
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
+from evalfleet_worker.evaluators.judges.fencing import Part
+from evalfleet_worker.evaluators.judges.forms import TEXT, Form
 
 
 class Relevance(Judge):

@@ -1,7 +1,7 @@
 """An all-round review of an answer, with one thing to improve."""
 
-from evalfleet_worker.evaluators.asking.forms import TEXT, Form
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE
+from evalfleet_worker.evaluators.judges.forms import TEXT, Form
 from evalfleet_worker.evaluators.judges.informed import InformedJudge
 
 _ASPECTS = ("completeness", "accuracy", "helpfulness")

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from evalfleet_shared import templates
-from evalfleet_shared.metrics import MetricInfo
-from evalfleet_shared.spec_values import Template
-from evalfleet_worker.calling.faults import Fault
+from evalfleet_shared.records.metrics import MetricInfo
+from evalfleet_shared.spec.values import Template
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.forms import TEXT, YES_OR_NO, Form, label, number, whole_number
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.judges.forms import TEXT, YES_OR_NO, Form, label, number, whole_number
 from evalfleet_worker.evaluators.judges.informed import InformedJudge
 
 _ROW_NAMES = {"inputs", "outputs", "metadata", "query"}
@@ -148,6 +148,6 @@ class Rubric(InformedJudge):
             values["reference"] = "\n".join(case.contexts.reference or ())
             try:
                 criteria = templates.render(criteria, values)
-            except templates.TemplateFault as fault:
-                raise Fault(f"in the criteria, {fault}") from None
+            except templates.TemplateError as fault:
+                raise StepError(f"in the criteria, {fault}") from None
         return f"Judge the response by these criteria alone:\n{criteria.strip()}\nThe scores:\n{self._scoring}"

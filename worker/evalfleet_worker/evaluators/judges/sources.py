@@ -1,9 +1,9 @@
 """Judges that hold an answer against a reference or a source, and the judge of what was retrieved."""
 
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.asking.fencing import Part
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
+from evalfleet_worker.evaluators.judges.fencing import Part
 
 
 class Completeness(Judge):

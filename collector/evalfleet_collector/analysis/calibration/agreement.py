@@ -1,0 +1,61 @@
+"""The statistics of agreement between verdicts and labels."""
+
+from decimal import ROUND_FLOOR, Decimal
+
+import numpy as np
+
+from evalfleet_collector.analysis.calibration.models import Agreement, RankCorrelation
+from evalfleet_collector.analysis.calibration.sample import Integers, Mask
+from evalfleet_collector.stats.intervals import Floats, wilson
+
+
+def agreement(labels: Integers, verdicts: Integers, classes: list[str], examples: int) -> Agreement:
+    """Both arrays index `classes`. The interval counts examples, so that repetitions do not narrow it."""
+    size, total = len(classes), len(labels)
+    table = np.bincount(labels * size + verdicts, minlength=size * size).reshape(size, size)
+    labelled, judged = table.sum(axis=1), table.sum(axis=0)
+    accuracy, chance = table.trace() / total, (labelled / total) @ (judged / total)
+    present, seen = np.flatnonzero(labelled), np.flatnonzero(labelled + judged)
+    return Agreement(
+        accuracy=accuracy,
+        accuracy_ci95=wilson(accuracy * examples, examples),
+        balanced_accuracy=(table.diagonal()[present] / labelled[present]).mean(),
+        kappa=(accuracy - chance) / (1 - chance) if len(seen) > 1 else None,
+        majority_accuracy=labelled.max() / total,
+        confusion={classes[row]: {classes[column]: int(table[row, column]) for column in seen} for row in present},
+    )
+
+
+def rank_correlation(labels: Floats, values: Floats) -> RankCorrelation | None:
+    """None where either never varies."""
+    if labels.min() == labels.max() or values.min() == values.max():
+        return None
+    from scipy import stats
+
+    return RankCorrelation(
+        spearman=stats.spearmanr(labels, values).statistic, kendall=stats.kendalltau(labels, values).statistic
+    )
+
+
+def best_bar(good: Mask, values: Floats, present: float | None) -> float | None:
+    """The value at or above which passing gives the highest kappa; of equals, the nearest to the present bar."""
+    bars, places = np.unique(values, return_inverse=True)
+    if len(bars) < 2 or good.all() or not good.any():
+        return None
+    passing = np.bincount(places)[::-1].cumsum()[::-1] / len(values)
+    rightly_passing = np.bincount(places, weights=good)[::-1].cumsum()[::-1] / len(values)
+    share = good.mean()
+    kappas = 2 * (rightly_passing - passing * share) / (passing + share - 2 * passing * share)
+    best = np.flatnonzero(kappas > kappas.max() - 1e-12)
+    now = 0 if present is None else np.searchsorted(bars, present)
+    place = best[np.abs(best - now).argmin()]
+    if present is not None and place == now:
+        return present
+    return _roundest(float(bars[place - 1]), float(bars[place])) if place else float(bars[0])
+
+
+def _roundest(failing: float, passing: float) -> float:
+    """The shortest number that parts the two, so that it can be copied into a file as it is printed."""
+    exact = Decimal(repr(passing))
+    floors = (float(exact.scaleb(digits).to_integral(ROUND_FLOOR).scaleb(-digits)) for digits in range(12))
+    return next((floor for floor in floors if floor > failing), passing)

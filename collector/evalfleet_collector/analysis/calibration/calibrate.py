@@ -1,0 +1,123 @@
+"""Measures a metric against people's labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from evalfleet_collector.analysis.calibration.agreement import agreement, best_bar, rank_correlation
+from evalfleet_collector.analysis.calibration.classes import Classes, classify, classify_preferences
+from evalfleet_collector.analysis.calibration.models import Agreement, BestThreshold, Calibration, Disagreement
+from evalfleet_collector.analysis.calibration.sample import MAX_CLASSES, Sample, read_sample
+from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import ItemRow, rows_of
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.pairwise import PAIR_COLUMN, Contest, Pair
+
+WIDEST_DISAGREEMENTS = 10
+
+
+def calibrate(
+    db: Database, experiment: Experiment, metric: str, column: str, positive: Sequence[str] = ()
+) -> Calibration:
+    """`positive` are the labels that should pass. Raises Refused."""
+    sample = read_sample(db, experiment, metric, column)
+    labels, values = sample.labels, sample.verdicts.numbers
+    is_preference = Contest.of(experiment.plan) is not None and values is not None
+    classes = classify_preferences(sample, positive) if is_preference else classify(sample, positive)
+    found = Agreement()
+    if classes.labels is not None and classes.verdicts is not None:
+        found = agreement(classes.labels, classes.verdicts, classes.names, sample.examples)
+    calibration = Calibration(
+        **dict(found),
+        id=experiment.id,
+        metric=metric,
+        labels=column,
+        positive=labels.names_of(classes.positive)[:MAX_CLASSES],
+        negative=labels.names_of(set(labels.words) - classes.positive)[:MAX_CLASSES] if classes.positive else [],
+        threshold=sample.info.threshold,
+        higher_is_better=sample.info.higher_is_better,
+        items=sample.tally,
+    )
+    if values is not None and not is_preference:
+        calibration.best_threshold = _best_threshold(sample, classes, values)
+        ranked = labels.numbers
+        if ranked is None or (classes.positive and len(labels.words) == 2):
+            ranked = None if classes.good is None else classes.good.astype(float)
+        if ranked is not None and max(len(labels.words), len(sample.verdicts.words)) > 2:
+            calibration.rank_correlation = rank_correlation(ranked, values)
+    calibration.disagreements = _disagreements(db, experiment, sample, classes, _gaps(sample, classes, calibration))
+    return calibration
+
+
+def _best_threshold(sample: Sample, classes: Classes, values: Floats) -> BestThreshold | None:
+    info = sample.info
+    if classes.good is None or set(sample.verdicts.words) <= {0.0, 1.0}:
+        return None
+    sign = 1 if info.higher_is_better else -1
+    bar = best_bar(classes.good, sign * values, None if info.threshold is None else sign * info.threshold)
+    if bar is None:
+        return None
+    names = classes.names if classes.positive else ["positive", "negative"]
+    found = agreement((~classes.good).astype(int), (sign * values < bar).astype(int), names, sample.examples)
+    return BestThreshold(**dict(found), threshold=sign * bar)
+
+
+def _gaps(sample: Sample, classes: Classes, calibration: Calibration) -> Floats:
+    """How far each verdict is from its label: 0 where they agree."""
+    labels, values, best = sample.labels.numbers, sample.verdicts.numbers, calibration.best_threshold
+    if classes.labels is not None and classes.verdicts is not None:
+        gaps: Floats = np.abs(classes.labels - classes.verdicts).astype(float)
+        if values is None:
+            return gaps.clip(0, 1)
+        bar = calibration.threshold
+        if classes.positive and bar is not None:
+            gaps *= 1 + np.abs(values - bar)
+        return gaps
+    if values is not None and best is not None:
+        passed = values >= best.threshold if calibration.higher_is_better else values <= best.threshold
+        return np.where(passed != classes.good, 1 + np.abs(values - best.threshold), 0.0)
+    if labels is None or values is None or calibration.rank_correlation is None:
+        return np.zeros(len(sample.items))
+    from scipy.stats import rankdata
+
+    # People may have scored quality where the metric scores a distance.
+    inverse = not calibration.higher_is_better and calibration.rank_correlation.spearman < 0
+    return np.abs(rankdata(labels) - rankdata(-values if inverse else values))
+
+
+def _disagreements(
+    db: Database, experiment: Experiment, sample: Sample, classes: Classes, gaps: Floats
+) -> list[Disagreement]:
+    """One for each example, however often it was repeated."""
+    widest: dict[int, int] = {}
+    for place in np.argsort(-gaps, kind="stable"):
+        if not gaps[place] or len(widest) == WIDEST_DISAGREEMENTS:
+            break
+        widest.setdefault(sample.items[place] // experiment.repetitions, place)
+    rows = rows_of(db, experiment, [int(sample.items[place]) for place in widest.values()])
+    return [
+        Disagreement(
+            example_id=row.example.id,
+            repetition=row.repetition,
+            label=sample.labels.names[sample.labels.codes[place]],
+            value=row.metrics[sample.info.key].value,
+            verdict=None if classes.verdicts is None else classes.names[classes.verdicts[place]],
+            reason=row.metrics[sample.info.key].reason,
+            query=shorten(row.example.query_text),
+            **_responses(row),
+        )
+        for place, row in zip(widest.values(), rows, strict=True)
+    ]
+
+
+def _responses(row: ItemRow) -> dict[str, Any]:
+    if PAIR_COLUMN not in row.example.metadata:
+        return {"response": shorten(row.answer.response if row.answer else ""), "base_response": None}
+    base, candidate, *_ = Pair.model_validate(row.example.metadata[PAIR_COLUMN]).answers
+    return {
+        "response": shorten(candidate[row.repetition].response),
+        "base_response": shorten(base[row.repetition].response),
+    }

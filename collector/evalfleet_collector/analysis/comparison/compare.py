@@ -1,0 +1,107 @@
+"""Compares experiments example by example."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sqlalchemy import select
+
+from evalfleet_collector.analysis.comparison.config_diff import setup_changes
+from evalfleet_collector.analysis.comparison.models import (
+    Comparison,
+    Comparisons,
+    Difference,
+    MetricComparison,
+    OneSided,
+)
+from evalfleet_collector.analysis.comparison.pairing import line_up, mismatch, pair
+from evalfleet_collector.analysis.comparison.regressions import worst_regressions
+from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
+from evalfleet_collector.stats.intervals import ALPHA
+from evalfleet_collector.stats.paired import Estimate, holm
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.tables import examples
+
+FIRST_IDS = 10
+
+
+def compare(db: Database, base: Experiment, candidates: Sequence[Experiment], regressions: int = 5) -> Comparisons:
+    """With up to `regressions` of the worst for each metric."""
+    return Comparisons(comparisons=[_compare(db, base, candidate, regressions) for candidate in candidates])
+
+
+def _compare(db: Database, base: Experiment, candidate: Experiment, regressions: int) -> Comparison:
+    pairing, before, after = line_up(db, base, candidate), metrics_of(db, base), metrics_of(db, candidate)
+    comparison = Comparison(
+        base=base.id,
+        candidate=candidate.id,
+        examples=len(pairing.base),
+        only_in_base=_one_sided(db, base, pairing.base, [key for key in before if key not in after]),
+        only_in_candidate=_one_sided(db, candidate, pairing.candidate, [key for key in after if key not in before]),
+        differences=setup_changes(db, base, candidate, pairing),
+        notes=[
+            f"{side.id} is not complete: {side.done:,}/{side.total:,} items are done."
+            for side in (base, candidate)
+            if side.status != "completed"
+        ],
+    )
+    if base.pk == candidate.pk:
+        comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
+    if not comparison.examples:
+        comparison.notes.append("They have no example id in common. Give both datasets an `id` column.")
+    for key in (key for key in after if key in before):
+        old, new = values_of(db, base, before[key]), values_of(db, candidate, after[key])
+        if cause := mismatch(old, new):
+            comparison.notes.append(f"{key} is not compared: {cause}.")
+            continue
+        paired = pair(pairing, (base, old), (candidate, new))
+        gains, corpus = paired.gains(), paired.corpus_estimate(db)
+        if old.info.corpus != new.info.corpus:
+            comparison.notes.append(f"{key} is computed differently on the two sides, so it has no corpus difference.")
+        comparison.metrics[key] = MetricComparison(
+            **_difference(paired.estimate()).model_dump(),
+            measure="pass_rate" if new.kind == "label" else "mean",
+            higher_is_better=paired.sign > 0,
+            pairs=paired.pairs,
+            unpaired=comparison.examples - paired.pairs,
+            improved=int((gains > 0).sum()),
+            regressed=int((gains < 0).sum()),
+            corpus=_difference(corpus) if corpus else None,
+            regressions=worst_regressions(db, paired, regressions),
+        )
+    _correct(list(comparison.metrics.values()))
+    return comparison
+
+
+def _difference(estimate: Estimate | None) -> Difference:
+    if estimate is None:
+        return Difference()
+    return Difference(
+        base=estimate.base,
+        candidate=estimate.candidate,
+        delta=estimate.delta,
+        ci95=estimate.interval(),
+        p_value=estimate.p_value,
+    )
+
+
+def _correct(metrics: list[MetricComparison]) -> None:
+    """A corpus score is another view of its metric, so it takes that metric's place in the correction."""
+    tested = [metric for metric in metrics if metric.p_value is not None]
+    of_means = holm([metric.p_value or 0 for metric in tested])
+    of_corpora = holm([(metric.corpus or metric).p_value or 0 for metric in tested])
+    for metric, mean_p, corpus_p in zip(tested, of_means, of_corpora, strict=True):
+        for difference, p_value in ((metric, mean_p), (metric.corpus, corpus_p)):
+            if difference is not None:
+                difference.p_value = p_value
+                if difference.delta and p_value < ALPHA:
+                    difference.change = "better" if (difference.delta > 0) == metric.higher_is_better else "worse"
+
+
+def _one_sided(db: Database, experiment: Experiment, shared: Positions, metrics: list[str]) -> OneSided:
+    alone = np.ones(experiment.total // experiment.repetitions, bool)
+    alone[shared] = False
+    first = examples.c.position.in_(np.flatnonzero(alone)[:FIRST_IDS].tolist())
+    query = select(examples.c.id).where(examples.c.experiment == experiment.pk, first).order_by(examples.c.position)
+    with db.reading() as connection:
+        return OneSided(examples=int(alone.sum()), example_ids=list(connection.scalars(query)), metrics=metrics)

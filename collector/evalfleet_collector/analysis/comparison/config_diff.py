@@ -1,0 +1,144 @@
+"""What differs between two experiments besides their scores: the dataset, the target, a judge, a rubric."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import func, select
+
+from evalfleet_collector.analysis.comparison.models import Part, SetupChange
+from evalfleet_collector.analysis.comparison.pairing import Pairing
+from evalfleet_collector.formatting import counted
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.scans import DOCUMENTS_PAGE
+from evalfleet_collector.store.tables import examples, items
+from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.spec.plan import Plan
+
+_CHANGES_ANSWERS = {"model", "base_url", "api", "params"}  # of a model's keys
+_CHANGES_NOTHING = ("timeout", "rpm", "max_in_flight", "quota")
+_MAX_VALUE_LENGTH = 2000
+
+_Settings = dict[tuple[Part, str], Any]
+
+
+@dataclass
+class _Asked:
+    query: Any = None
+    contexts: Any = None
+    own_contexts: Any = None
+
+
+def setup_changes(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> list[SetupChange]:
+    shared = {step.key for step in base.plan.steps} & {step.key for step in candidate.plan.steps}
+    before, after = (_settings(side.plan, shared) | _answering_models(db, side) for side in (base, candidate))
+    changes = [
+        SetupChange(
+            part=part, what=what, base=_shown(before.get((part, what))), candidate=_shown(after.get((part, what)))
+        )
+        for part, what in before | after
+        if before.get((part, what)) != after.get((part, what))
+    ]
+    return [*_dataset_changes(db, base, candidate, pairing), *changes]
+
+
+def _shown(value: Any) -> str | None:
+    return None if value is None else shorten(as_text(value), _MAX_VALUE_LENGTH)
+
+
+def _settings(plan: Plan, steps: set[str]) -> _Settings:
+    spec = plan.spec
+
+    def model(name: str) -> dict[str, Any]:
+        return spec.models[name].model_dump(mode="json", include=_CHANGES_ANSWERS, exclude_defaults=True)
+
+    keys = spec.model_dump(mode="json", include={"target", "query", "contexts", "split"}, exclude_defaults=True)
+    target = keys.pop("target") | (model(spec.target.model) if spec.target.model else {})
+    sections: list[tuple[Part, str, Any]] = [
+        ("target", "target", target),
+        *(("contexts", name, section) for name, section in keys.items()),
+        ("repetitions", "repetitions", spec.repetitions),
+    ]
+    for step in (step for step in plan.steps if step.key in steps):
+        options = {name: value for name, value in step.options.items() if name not in ("key", "judge", "embedder")}
+        sections.append(("evaluator", step.key, {"evaluator": step.evaluator, "version": step.version, **options}))
+        for place, name in enumerate(dict.fromkeys(step.models), 1):
+            sections.append(("judge", f"{step.key}.judge{place if place > 1 else ''}", model(name)))
+    return {(part, path): value for part, name, section in sections for path, value in _leaves(name, section)}
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        yield path, value
+        return
+    for name, inner in value.items():
+        if name not in _CHANGES_NOTHING:
+            yield from _leaves(f"{path}.{name}", inner)
+
+
+def _answering_models(db: Database, experiment: Experiment) -> _Settings:
+    """A provider can change the model behind a name."""
+    if experiment.summary:
+        names = list(json.loads(experiment.summary).get("models", ()))
+    else:
+        named = (items.c.experiment == experiment.pk, items.c.model.is_not(None), items.c.error.is_(None))
+        with db.reading() as connection:
+            query = select(items.c.model).where(*named).group_by(items.c.model).order_by(func.count().desc())
+            names = list(connection.scalars(query.limit(20)))
+    return {("target", "answered by"): ", ".join(sorted(names)) or None}
+
+
+def _dataset_changes(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> list[SetupChange]:
+    if base.dataset_digest and base.dataset_digest == candidate.dataset_digest:
+        return []
+    changes = []
+    before, after = (_dataset(side) for side in (base, candidate))
+    if before != after or len(pairing.base) < base.total // base.repetitions:
+        changes.append(SetupChange(part="dataset", what="dataset", base=before, candidate=after))
+    edited = _edited_ids(db, base, candidate, pairing)
+    if first := list(islice(edited, 3)):
+        count = len(first) + sum(1 for _ in edited)
+        what = f"the query or contexts of {counted(count, 'example')} ({', '.join(first)}{', ...' * (count > 3)})"
+        changes.append(SetupChange(part="dataset", what=what))
+    return changes
+
+
+def _dataset(experiment: Experiment) -> str:
+    dataset = experiment.plan.spec.dataset
+    size = counted(experiment.total // experiment.repetitions, "example")
+    return f"{origin} ({size})" if (origin := dataset.path or dataset.name) else size
+
+
+def _edited_ids(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> Iterator[str]:
+    """The shared examples that ask or expect something else. Recorded answers are meant to differ."""
+    asked = TypeAdapter(_Asked).validator.validate_json  # quicker than reading a whole example
+    for start in range(0, len(pairing.base), DOCUMENTS_PAGE):
+        before = _stored(db, base, pairing.base[start : start + DOCUMENTS_PAGE].tolist())
+        after = _stored(db, candidate, pairing.candidate[start : start + DOCUMENTS_PAGE].tolist())
+        for old, new in zip(before, after, strict=True):
+            if old == new or ((question := asked(new)) == asked(old) and question.query):
+                continue
+            if _edited(json.loads(old), example := json.loads(new)):
+                yield example["id"]
+
+
+def _edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    if old.get("query") != new.get("query"):
+        return True
+    parts = ("contexts", "own_contexts") if new.get("query") else ("contexts", "own_contexts", "inputs")
+    sides = [(old.get(part, {}), new.get(part, {})) for part in parts]
+    return any(before[name] != after[name] for before, after in sides for name in before.keys() & after.keys())
+
+
+def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
+    first, last = min(positions), max(positions)
+    together = last - first < 2 * len(positions)
+    wanted = examples.c.position.between(first, last) if together else examples.c.position.in_(positions)
+    query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, wanted)
+    with db.reading() as connection:
+        found = dict(connection.execute(query).all())
+    return [found[position] for position in positions]

@@ -1,0 +1,142 @@
+"""Turns an experiment's scores into a verdict."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalfleet_collector.analysis.gates import thresholds as gate_bars
+from evalfleet_collector.analysis.gates.max_drop import FIRST_OFFENDERS, DropRules
+from evalfleet_collector.analysis.summary.models import GateResult, Offender, RuleResult, Summary, Verdict
+from evalfleet_collector.analysis.summary.values import Metric, MetricValues, metrics_of, values_of
+from evalfleet_collector.formatting import percent
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import rows_of
+from evalfleet_shared.errors import suggest
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.spec.experiment import GateRule
+
+
+def judge(
+    db: Database, experiment: Experiment, summary: Summary, rules: Sequence[GateRule], baseline: Experiment | None
+) -> GateResult:
+    if summary.status != "completed":
+        done = f"{summary.items.done:,}/{summary.items.total:,} items"
+        return GateResult(verdict="inconclusive", reason=f"It is {summary.status}, with {done} done.")
+    metrics, results = metrics_of(db, experiment), []
+    drop_rules = sum(rule.max_drop is not None for rule in rules)
+    drops = DropRules(db, experiment, baseline, drop_rules) if baseline and drop_rules else None
+    for rule in rules:
+        metric = metrics.get(rule.metric)
+        found = values_of(db, experiment, metric) if metric else None
+        for result in _bars_of(rule, metric.info.higher_is_better if metric else True):
+            results.append(result)
+            if metric is None or found is None:
+                result.message = f"No evaluator gave this metric. {suggest(rule.metric, metrics)}".strip()
+            elif not summary.metrics[rule.metric].scored:
+                result.message = "No item was scored."
+                result.offenders = _offenders(db, experiment, metric, gate_bars.errored_items(found))
+            elif result.rule != "max_drop":
+                _hold_to_bar(db, experiment, summary, metric, found, result)
+            elif drops:
+                drops.judge(result, found)
+            else:
+                result.verdict, result.message = "skipped", _no_baseline(experiment)
+    verdict, reason = _overall(summary, results)
+    return GateResult(
+        verdict=verdict, reason=reason, baseline=baseline.id if baseline and drops else None, rules=results
+    )
+
+
+def explain(gate: GateResult) -> str:
+    """Why it did not pass, with the first offenders."""
+    lines = [" ".join(filter(None, [f"The gate's verdict is {gate.verdict}.", gate.reason]))]
+    for rule in gate.rules:
+        if rule.verdict in ("fail", "inconclusive"):
+            lines.append(f"{rule.verdict}: {rule.title}. {rule.message}")
+            lines += [f"  {offender}" for offender in rule.offenders]
+    return "\n".join(lines)
+
+
+def _bars_of(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
+    """A result for each bar that the rule sets, as yet inconclusive."""
+    side, corpus = "at least" if higher_is_better else "at most", "corpus " if rule.corpus else ""
+    for kind in ("mean", "pass_rate", "min", "max_drop"):
+        if (bar := getattr(rule, kind)) is None:
+            continue
+        asks = {
+            "mean": f"{'corpus score' if rule.corpus else 'mean'} {side} {bar:.10g}",
+            "pass_rate": f"pass rate at least {bar * 100:.10g}%",
+            "min": f"every item {side} {bar:.10g}",
+            "max_drop": f"{corpus}drop at most {bar:.10g}" if bar else f"no significant {corpus}drop",
+        }
+        yield RuleResult(
+            metric=rule.metric,
+            rule=kind,
+            bar=bar,
+            corpus=rule.corpus and kind in ("mean", "max_drop"),
+            title=f"{rule.metric}: {asks[kind]}",
+            verdict="inconclusive",
+            message="",
+        )
+
+
+def _hold_to_bar(
+    db: Database, experiment: Experiment, summary: Summary, metric: Metric, found: MetricValues, result: RuleResult
+) -> None:
+    if result.rule == "pass_rate":
+        finding = gate_bars.pass_rate(found, result.bar)
+    elif result.rule == "mean":
+        finding = gate_bars.mean(found, summary.metrics[metric.key], result.bar, result.corpus)
+    else:
+        finding = gate_bars.every_item(found, summary.metrics[metric.key], result.bar)
+    result.verdict, result.message = finding.verdict, finding.message
+    result.observed, result.bounds = finding.observed, finding.bounds
+    if finding.verdict != "pass" and finding.offending is not None:
+        result.offenders = _offenders(db, experiment, metric, finding.offending)
+
+
+def _offenders(db: Database, experiment: Experiment, metric: Metric, items: NDArray[np.int64]) -> list[Offender]:
+    """The first of these items, one to an example."""
+    firsts = np.sort(np.unique(items // experiment.repetitions, return_index=True)[1])[:FIRST_OFFENDERS]
+    offenders = []
+    others = {info.key for step in experiment.plan.steps if step.key != metric.step for info in step.metrics}
+    others -= {metric.step}
+    for row in rows_of(db, experiment, items[firsts].tolist()):
+        errors = (result for result in row.metrics.values() if result.error and result.key not in others)
+        result = row.metrics.get(metric.key) or next(errors)
+        value, reason = result.value, result.error or result.reason
+        offenders.append(
+            Offender(
+                item=row.item,
+                example_id=row.example.id,
+                repetition=row.repetition,
+                value=shorten(value) if isinstance(value, str) else None if value is None else float(value),
+                reason=reason and shorten(reason),
+            )
+        )
+    return offenders
+
+
+def _no_baseline(experiment: Experiment) -> str:
+    choice = experiment.plan.spec.baseline
+    if choice == "pinned":
+        return "There is no baseline yet. `evalfleet pin ID` sets one."
+    if choice in ("previous", experiment.name):
+        return "There is no baseline yet: no earlier run of this name is complete and passed."
+    return f"There is no baseline: {choice} has been deleted."
+
+
+def _overall(summary: Summary, results: list[RuleResult]) -> tuple[Verdict, str | None]:
+    verdicts, items = {result.verdict for result in results}, summary.items
+    if "fail" in verdicts:
+        return "fail", None
+    if not items.total:
+        return "inconclusive", "It has no items."
+    if "inconclusive" in verdicts:
+        return "inconclusive", None
+    if summary.too_many_errors:
+        share, limit = percent(items.errored / items.total), percent(summary.max_errors)
+        return "inconclusive", f"{share} of the items errored, which is above max_errors ({limit})."
+    return "pass", None

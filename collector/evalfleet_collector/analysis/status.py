@@ -1,0 +1,88 @@
+"""What is running, on which workers and under which quotas."""
+
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+from evalfleet_collector.analysis.summary.models import ItemCounts
+from evalfleet_collector.store import experiments, tables
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment, Status
+from evalfleet_shared.fleet.backend import FleetView
+
+
+class Entry(BaseModel):
+    id: str
+    name: str
+    status: Status
+    reason: str | None  # why it stopped
+    limited_by: str | None  # while it runs or waits to
+    created_at: datetime
+    items: ItemCounts
+    verdict: str | None
+    pinned: bool
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Entry":
+        status, reason = experiment.shown_status
+        notes = {"running": experiment.note, "queued": "It waits for `evalfleet serve`, or `evalfleet resume`."}
+        return cls(
+            id=experiment.id,
+            name=experiment.name,
+            status=status,
+            reason=reason,
+            limited_by=notes.get(status),
+            created_at=datetime.fromtimestamp(experiment.created_at, UTC),
+            items=ItemCounts(total=experiment.total, done=experiment.done, errored=experiment.errored),
+            verdict=experiment.verdict,
+            pinned=experiment.pinned,
+        )
+
+
+def list_entries(db: Database, name: str | None = None, limit: int | None = None, offset: int = 0) -> list[Entry]:
+    named = [] if name is None else [tables.experiments.c.name == name]
+    return [Entry.of(experiment) for experiment in experiments.where(db, *named, limit=limit, offset=offset)]
+
+
+MAX_PAUSED = 10
+
+
+class WorkerStatus(BaseModel):
+    id: str
+    slots: int  # 0 while it stops
+    items: int
+
+
+class QuotaStatus(BaseModel):
+    name: str
+    calls_per_minute: float  # of late
+    rpm: float | None  # configured or learned
+    tpm: float | None
+    max_in_flight: float | None
+    in_flight: int
+    trouble: str | None
+
+
+class FleetStatus(BaseModel):
+    experiments: list[Entry]
+    workers: list[WorkerStatus] | None = None  # None without a Redis
+    quotas: list[QuotaStatus] | None = None
+
+
+def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None = None) -> FleetStatus:
+    if experiment_id is None:
+        column = tables.experiments.c.status
+        found = experiments.where(db, column.in_(["running", "queued"]))
+        found += experiments.where(db, column == "paused", limit=MAX_PAUSED)
+    else:
+        found = [experiments.find(db, experiment_id)]
+    status = FleetStatus(experiments=[Entry.of(experiment) for experiment in found])
+    if view is not None:
+        status.workers = [WorkerStatus(id=worker.id, slots=worker.slots, items=worker.held) for worker in view.workers]
+        status.quotas = [
+            QuotaStatus(
+                calls_per_minute=round(quota.recent * 60, 1), **quota.model_dump(include=set(QuotaStatus.model_fields))
+            )
+            for quota in view.quotas.values()
+        ]
+    return status

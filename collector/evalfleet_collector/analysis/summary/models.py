@@ -1,0 +1,176 @@
+"""An experiment's aggregates and its gate's verdict, in the shape that `--json` prints."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from evalfleet_collector.analysis.pairwise import PairwiseSummary
+from evalfleet_collector.formatting import figure
+from evalfleet_collector.store.experiments import Status
+
+Interval = tuple[float, float]
+Verdict = Literal["pass", "fail", "inconclusive"]
+Kind = Literal["number", "boolean", "label"]
+
+
+class ItemCounts(BaseModel):
+    total: int
+    done: int
+    errored: int
+
+
+class AnswerCounts(BaseModel):
+    empty: int = 0
+    refused: int = 0
+    truncated: int = 0
+
+
+class CorpusScore(BaseModel):
+    score: float
+    signature: str
+
+
+class MetricSummary(BaseModel):
+    kind: Kind = "number"
+    scored: int = 0
+    errored: int = 0
+    mean: float | None = None  # over what was scored
+    ci95: Interval | None = None  # of the mean, with the example as the unit
+    min: float | None = None
+    max: float | None = None
+    pass_rate: float | None = None  # over all items; None where the metric cannot pass
+    pass_at_k: float | None = None  # with repetitions: the share of examples that passed at least once
+    pass_all_k: float | None = None  # and of those that passed every time
+    threshold: float | None = None
+    higher_is_better: bool = True
+    labels: dict[str, int] = {}  # the commonest, in that order
+    corpus: CorpusScore | None = None
+
+
+class SummaryMetric(BaseModel):
+    """What a user's summary evaluator gave for the whole experiment."""
+
+    value: Any = None
+    reason: str | None = None
+    error: str | None = None
+
+
+class Latency(BaseModel):
+    """Of the target's answers, in seconds, without time spent waiting for quota."""
+
+    p50: float
+    p90: float
+    p95: float
+    p99: float
+    max: float
+
+
+class RoleUsage(BaseModel):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0  # None where any call's cost is unknown
+    models: dict[str, int] = {}  # calls, by model
+
+
+class Usage(BaseModel):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0
+    target: RoleUsage = RoleUsage()
+    judges: RoleUsage = RoleUsage()
+
+
+class ErrorCount(BaseModel):
+    step: str  # "target", or an evaluator's key
+    cause: str
+    count: int
+
+
+class Offender(BaseModel):
+    """An item that counts against a rule."""
+
+    item: int
+    example_id: str
+    repetition: int = 0
+    value: float | str | None = None  # None if it errored
+    baseline_value: float | None = None  # for max_drop, where both values are the example's mean
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        value = "errored" if self.value is None else self.value
+        shown = value if isinstance(value, str) else figure(value)
+        if self.baseline_value is not None:
+            shown = f"{figure(self.baseline_value)} to {shown}"
+        which = self.example_id + (f", repetition {self.repetition}" if self.repetition else "")
+        return " ".join(f"{which}: {shown}{f' ({self.reason})' if self.reason else ''}".split())
+
+
+class RuleResult(BaseModel):
+    """One bar on one metric."""
+
+    metric: str
+    rule: Literal["mean", "pass_rate", "min", "max_drop"]
+    bar: float
+    corpus: bool = False
+    title: str  # such as "bleu: mean at least 0.3"
+    verdict: Verdict | Literal["skipped"]  # skipped: a max_drop with no baseline to compare with
+    message: str  # the figures, in sentences
+    observed: float | None = None  # the mean, the pass rate, the worst value or the drop
+    bounds: Interval | None = None  # with the unmeasured items at both ends; for max_drop, the drop's interval
+    examples_needed: int | None = None  # to settle an inconclusive max_drop
+    offenders: list[Offender] = []  # the first few, unless it passed
+
+
+class GateResult(BaseModel):
+    verdict: Verdict
+    reason: str | None = None  # why there is no verdict, where that is not a rule's doing
+    baseline: str | None = None  # the id that max_drop compared with
+    rules: list[RuleResult] = []
+
+    @property
+    def exit_code(self) -> int:
+        return {"pass": 0, "fail": 1, "inconclusive": 3}[self.verdict]
+
+
+class Summary(BaseModel):
+    id: str
+    name: str
+    status: Status
+    reason: str | None = None
+    items: ItemCounts
+    repetitions: int = 1
+    max_errors: float
+    answers: AnswerCounts = AnswerCounts()
+    metrics: dict[str, MetricSummary] = {}
+    summary_metrics: dict[str, SummaryMetric] = {}
+    pairwise: PairwiseSummary | None = None  # only of an experiment that judges pairs of answers
+    errors: list[ErrorCount] = []  # the commonest
+    latency: Latency | None = None
+    models: dict[str, int] = {}  # items, by the model that really answered
+    usage: Usage = Usage()
+    gate: GateResult | None = None  # None without a gate, and until the experiment is complete
+
+    @property
+    def too_many_errors(self) -> bool:
+        return self.items.errored > self.max_errors * self.items.total + 1e-9
+
+    @property
+    def exit_code(self) -> int:
+        if self.gate and self.gate.exit_code:
+            return self.gate.exit_code
+        return 3 if self.status != "completed" or self.too_many_errors else 0
+
+
+class Slice(BaseModel):
+    value: str | None  # None: the examples in which the column is missing or empty
+    examples: int
+    items: int
+    metrics: dict[str, MetricSummary]
+
+
+class Slices(BaseModel):
+    column: str
+    slices: list[Slice]  # the largest first
+    left_out: int = 0  # examples in none of them, where the column has too many values

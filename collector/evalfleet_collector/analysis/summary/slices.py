@@ -1,0 +1,106 @@
+"""An experiment's metrics for each value of a column."""
+
+from array import array
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from sqlalchemy import select
+
+from evalfleet_collector.analysis.summary.metrics import summarize_groups
+from evalfleet_collector.analysis.summary.models import Slice, Slices
+from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.scans import NO_CELL, cell_in, cells_of
+from evalfleet_collector.store.tables import examples
+from evalfleet_shared.errors import Problem, Refused, suggest
+from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.records.examples import Example
+
+_SAMPLE = 300
+_FEW_VALUES, _SHORT_VALUE = 40, 60
+
+
+def slices_of(db: Database, experiment: Experiment, column: str, limit: int = 50) -> Slices:
+    """The `limit` largest. An example whose cell is a list is in the slice of each entry."""
+    groups = _largest_groups(db, experiment, column, limit)
+    slices = [
+        Slice(
+            value=value and shorten(value), examples=len(group), items=len(group) * experiment.repetitions, metrics={}
+        )
+        for value, group in groups.items()
+    ]
+    for key, metric in metrics_of(db, experiment).items():
+        summaries = summarize_groups(db, experiment, values_of(db, experiment, metric), list(groups.values()))
+        for part, summary in zip(slices, summaries, strict=True):
+            part.metrics[key] = summary
+    shown = np.zeros(experiment.total // experiment.repetitions, bool)
+    for group in groups.values():
+        shown[group] = True
+    return Slices(column=column, slices=slices, left_out=int((~shown).sum()))
+
+
+def columns_to_slice(db: Database, experiment: Experiment) -> list[str]:
+    """The columns with a few short values that repeat, going by a sample."""
+    sample = _sample(db, experiment)
+    seen: dict[str, set[str | None]] = defaultdict(set)
+    for example in sample:
+        for column, cell in example.columns.items():
+            seen[column].update(_values_in(cell))
+    bound = {source.column for source in experiment.plan.sources()} | {experiment.plan.spec.target.column}
+    return [
+        column
+        for column, values in seen.items()
+        if column not in bound
+        and column not in sample[0].contexts
+        and 2 <= len(values) <= min(_FEW_VALUES, len(sample) / 2)
+        and all(len(value or "") <= _SHORT_VALUE for value in values)
+    ]
+
+
+def no_such_column(db: Database, experiment: Experiment, column: str) -> Refused:
+    known = dict.fromkeys(name for example in _sample(db, experiment) for name in example.columns)
+    return Refused(Problem(f"{experiment.id} has no column {column!r}.", suggest(column, known)))
+
+
+def _largest_groups(db: Database, experiment: Experiment, column: str, limit: int) -> dict[str | None, Positions]:
+    """Values are grouped by their hashes, so that a column of long, distinct texts costs no memory."""
+    positions, hashes, exists = array("q"), array("q"), False
+    for position, cell in enumerate(cells_of(db, experiment, column)):
+        exists = exists or cell is not NO_CELL
+        for value in _values_in(cell):
+            positions.append(position)
+            hashes.append(hash(value))
+    if not exists:
+        raise no_such_column(db, experiment, column)
+    members, of_members = np.asarray(positions), np.asarray(hashes)
+    distinct, firsts, sizes = np.unique(of_members, return_index=True, return_counts=True)
+    groups = {}
+    for place in np.lexsort((firsts, -sizes))[:limit]:
+        [data] = _stored(db, experiment, [int(members[firsts[place]])])
+        value = next(value for value in _values_in(cell_in(data, column)) if hash(value) == distinct[place])
+        groups[value] = members[of_members == distinct[place]]
+    return groups
+
+
+def _values_in(cell: Any) -> list[str | None]:
+    if isinstance(cell, str):
+        return [cell.strip() or None]
+    if cell is NO_CELL or cell == []:
+        return [None]
+    entries = cell if isinstance(cell, list) else [cell]
+    whole = (int(entry) if isinstance(entry, float) and entry.is_integer() else entry for entry in entries)
+    return list(dict.fromkeys(as_text(entry).strip() or None for entry in whole))
+
+
+def _sample(db: Database, experiment: Experiment) -> list[Example]:
+    count = experiment.total // experiment.repetitions
+    drawn = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
+    return [Example.model_validate_json(data) for data in _stored(db, experiment, drawn.tolist())]
+
+
+def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
+    query = select(examples.c.data).where(examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
+    with db.reading() as connection:
+        return list(connection.scalars(query.order_by(examples.c.position)))

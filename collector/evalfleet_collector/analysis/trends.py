@@ -1,0 +1,92 @@
+"""Each metric of a name, run after run."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+from sqlalchemy import func, select
+
+from evalfleet_collector.analysis.summary.models import Interval
+from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.store import experiments
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.tables import experiments as table
+
+RUNS = 90
+_MAX_NAMES = 200
+_COMPARABLE = (table.c.status == "completed", ~table.c.partial, table.c.parent.is_(None))
+
+
+class Point(BaseModel):
+    id: str
+    created_at: datetime
+    failed: bool  # a gate's rule on this metric did
+    mean: float | None
+    ci95: Interval | None
+    pass_rate: float | None
+    scored: int
+    total: int
+    new_dataset: bool  # it differs from that of the run before
+
+
+class Trend(BaseModel):
+    higher_is_better: bool
+    points: list[Point] = []  # the oldest first
+
+
+class Trends(BaseModel):
+    name: str
+    metrics: dict[str, Trend] = {}
+
+
+def trend_names(db: Database) -> list[str]:
+    """The most recently run first."""
+    query = select(table.c.name).where(table.c.ready, *_COMPARABLE).group_by(table.c.name)
+    with db.reading() as connection:
+        return list(connection.scalars(query.order_by(func.max(table.c.pk).desc()).limit(_MAX_NAMES)))
+
+
+def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:
+    """Of complete experiments, less those cut by --limit or made by rescore."""
+    trends, digest = Trends(name=name), None
+    for experiment in reversed(experiments.where(db, table.c.name == name, *_COMPARABLE, limit=limit)):
+        summary = summary_of(db, experiment)
+        failed = {rule.metric for rule in summary.gate.rules if rule.verdict == "fail"} if summary.gate else set()
+        for key, metric in summary.metrics.items():
+            point = Point(
+                id=experiment.id,
+                created_at=datetime.fromtimestamp(experiment.created_at, UTC),
+                failed=key in failed,
+                total=experiment.total,
+                new_dataset=digest not in (None, experiment.dataset_digest),
+                **metric.model_dump(include={"mean", "ci95", "pass_rate", "scored"}),
+            )
+            trends.metrics.setdefault(key, Trend(higher_is_better=metric.higher_is_better)).points.append(point)
+        digest = experiment.dataset_digest
+    return trends
+
+
+@dataclass(frozen=True)
+class Chart:
+    measure: str
+    values: list[float | None]  # one to a point: a run that scored nothing leaves a gap
+    ticks: list[float]
+
+
+def chart_of(trend: Trend) -> Chart | None:
+    """Means or, for labels, pass rates. None where there are neither."""
+    has_means = any(point.mean is not None for point in trend.points)
+    values = [point.mean if has_means else point.pass_rate if point.scored else None for point in trend.points]
+    reached = [value for value in values if value is not None]
+    reached += [end for point in trend.points for end in point.ci95 or ()]
+    return Chart("mean" if has_means else "pass rate", values, _ticks(min(reached), max(reached))) if reached else None
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round figures that span the range."""
+    rough = max((high - low) / 4, abs(high) / 1000) or 0.25
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
+    first = math.floor(round(low / step, 9))
+    return [n * step for n in range(first, max(math.ceil(round(high / step, 9)), first + 1) + 1)]

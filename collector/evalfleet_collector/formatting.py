@@ -1,0 +1,89 @@
+"""How figures are written, wherever people read them."""
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalfleet_collector.analysis.comparison.models import Difference
+
+MISSING = "-"
+
+
+def figure(value: float | None, like: float | None = None, finer: int = 0) -> str:
+    """With the decimals that suit `like`, which by default is the value itself, and `finer` more."""
+    if value is None:
+        return MISSING
+    size = abs(value if like is None else like)
+    if size >= 1e9 or 0 < size < 1e-7:
+        return f"{value:.{2 + finer}e}" if value else "0"
+    decimals = 0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 3
+    if 0 < size < 0.01:
+        decimals = 1 - math.floor(math.log10(size))
+    return f"{value:z,.{decimals + finer}f}"
+
+
+def signed(value: float | None, like: float | None = None) -> str:
+    return ("+" if value and value > 0 else "") + figure(value, like)
+
+
+def interval(ends: tuple[float, float] | None, like: float | None = None) -> str:
+    """With up to two more decimals, where it would seem to be a point or to end at zero."""
+    if ends is None:
+        return MISSING
+    like = like or max(map(abs, ends))
+    for finer in range(3):
+        start, end, zero = (figure(value, like, finer) for value in (*ends, 0))
+        if len({start, end, zero}) == len({*ends, 0}):
+            break
+    return f"[{start}, {end}]"
+
+
+def change(difference: "Difference") -> list[str]:
+    """The base, the candidate, their difference, its interval and its p-value."""
+    level = max(abs(difference.base or 0), abs(difference.candidate or 0)) or None
+    reach = max(map(abs, difference.ci95 or [0]))
+    like = level if level and reach >= level / 100 else reach or None
+    sides = (figure(difference.base, level), figure(difference.candidate, level))
+    return [*sides, signed(difference.delta, like), interval(difference.ci95, like), p_value(difference.p_value)]
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return MISSING
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def p_value(value: float | None) -> str:
+    """One that is significant never reads as 0.050."""
+    if value is None:
+        return MISSING
+    if 0.0495 <= value < 0.05:
+        return f"{min(value, 0.0499):.4f}"
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def beside(value: float, bar: float) -> str:
+    """With enough digits to show which side of the bar it is on."""
+    shown, digits = figure(value), 4
+    while not math.isclose(value, bar) and (float(shown.replace(",", "")) - bar) * (value - bar) <= 0:
+        shown, digits = f"{value:.{digits}g}", digits + 1
+    return shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def money(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.1:
+        return f"${cost:.2g}" if cost >= 1e-4 else "<$0.0001"
+    return f"${cost:,.2f}"
+
+
+def seconds(value: float) -> str:
+    return f"{value * 1000:.0f} ms" if value < 1 else f"{value:,.1f} s"

@@ -1,0 +1,111 @@
+"""Every item of an experiment, as CSV that a spreadsheet opens as it should."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from pydantic_core import from_json
+from sqlalchemy import select
+
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import ItemRow, all_rows
+from evalfleet_collector.store.tables import examples, items, scores
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.pairwise import without_pair
+
+MAX_COLUMNS = 200  # of one part of a row; a target may make up new keys for every answer
+MAX_CELL_LENGTH = 32_767  # Excel's, in UTF-16 units. It spills a longer one into the rows below
+
+_CUT = "… [cut: the JSONL export has all of it]"
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff]*[-=+@－＝＋＠]")
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_MEASURES = ("model", "latency", "input_tokens", "output_tokens", "cost")
+_NO_ANSWER = Answer()
+
+
+def write_csv(db: Database, experiment: Experiment, out: TextIO) -> None:
+    layout = _Layout(db, experiment)
+    out.write("\ufeff")  # without it, Excel reads the file in the machine's own code page
+    writer = csv.writer(out)
+    writer.writerow(map(cell, layout.headings()))
+    writer.writerows(map(cell, layout.values(row)) for row in all_rows(db, experiment))
+
+
+def cell(value: Any) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if value is None or type(value) in (int, float):
+        return value
+    text = as_text(value)
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    if len(text) > MAX_CELL_LENGTH // 2 and len(units := text.encode("utf-16-le")) > 2 * MAX_CELL_LENGTH:
+        text = units[: 2 * (MAX_CELL_LENGTH - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT
+    return text
+
+
+class _Part:
+    """One mapping of a row, spread over columns. Keys beyond MAX_COLUMNS share a last column, as JSON."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix, self._keys, self._overflows = prefix, dict[str, None](), False
+
+    def notice(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key in self._keys:
+                continue
+            if len(self._keys) < MAX_COLUMNS:
+                self._keys[key] = None
+            else:
+                self._overflows = True
+
+    def headings(self) -> list[str]:
+        return [f"{self._prefix}.{key}" for key in self._keys] + [self._prefix] * self._overflows
+
+    def values(self, mapping: dict[str, Any]) -> list[Any]:
+        values = [mapping.get(key) for key in self._keys]
+        if self._overflows:
+            values.append({key: value for key, value in mapping.items() if key not in self._keys} or None)
+        return values
+
+
+class _Layout:
+    """The columns. Any row may bring a key that those before it lack, so all are read once beforehand."""
+
+    def __init__(self, db: Database, experiment: Experiment) -> None:
+        self._inputs, self._references = _Part("inputs"), _Part("reference_outputs")
+        self._metadata, self._outputs = _Part("metadata"), _Part("outputs")
+        with db.reading() as connection:
+            streaming = connection.execution_options(yield_per=200)
+            stored = select(examples.c.data).where(examples.c.experiment == experiment.pk).order_by(examples.c.position)
+            for example in map(from_json, streaming.scalars(stored)):
+                self._inputs.notice(example.get("inputs", ()))
+                self._references.notice(example.get("outputs", ()))
+                self._metadata.notice(without_pair(example.get("metadata", {})))
+            answers = select(items.c.answer).where(items.c.experiment == experiment.pk).order_by(items.c.item)
+            for answer in map(from_json, streaming.scalars(answers)):
+                response = answer.get("response", "")
+                outputs = answer.get("outputs", {}).items()
+                self._outputs.notice(key for key, value in outputs if key != "output" or as_text(value) != response)
+            found = streaming.scalars(select(scores.c.key).where(scores.c.experiment == experiment.pk).distinct())
+            self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *sorted(found)]))
+
+    def headings(self) -> Iterator[str]:
+        yield from ("example_id", "repetition", "done", *self._inputs.headings(), *self._references.headings())
+        yield from ("response", "error")
+        for key in self._metrics:
+            yield from (f"metrics.{key}.value", f"metrics.{key}.outcome", f"metrics.{key}.reason")
+        yield from (*self._outputs.headings(), *self._metadata.headings(), *(f"target.{name}" for name in _MEASURES))
+
+    def values(self, row: ItemRow) -> list[Any]:
+        example, answer = row.example, row.answer or _NO_ANSWER
+        values: list[Any] = [example.id, row.repetition, row.done]
+        values += self._inputs.values(example.inputs) + self._references.values(example.outputs)
+        values += (None if answer.error else answer.response, answer.error)
+        for key in self._metrics:
+            metric = row.metrics.get(key)
+            values += (metric.value, metric.outcome, metric.reason) if metric else (None, None, None)
+        values += self._outputs.values(answer.outputs) + self._metadata.values(without_pair(example.metadata))
+        return values + [getattr(answer, name) for name in _MEASURES]

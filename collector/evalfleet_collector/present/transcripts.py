@@ -1,0 +1,97 @@
+"""An item as the pages tell it: what was asked, what was answered, and how it ended."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from evalfleet_collector.store.rows import ItemRow
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, text_of
+from evalfleet_shared.records.pairwise import PAIR_COLUMN
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    text: str
+    calls: list[str]  # of tools, each as name(arguments)
+
+    @classmethod
+    def of(cls, message: Message) -> "Turn":
+        calls = message.get("tool_calls")
+        described = [_call(call) for call in calls] if isinstance(calls, list) else []
+        return cls(as_text(message.get("role")), text_of(message), described)
+
+
+def _call(call: Any) -> str:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if isinstance(function, dict) and "name" in function:
+        return f"{function['name']}({as_text(function.get('arguments'))})"
+    return as_text(call)
+
+
+def _query(row: ItemRow) -> list[Message]:
+    return as_messages((row.answer and row.answer.query) or row.example.query)
+
+
+def question(row: ItemRow) -> str:
+    return last_user_text(_query(row)) or as_text(row.example.inputs)
+
+
+def asked(row: ItemRow) -> list[Turn]:
+    return [Turn.of(message) for message in (row.answer and row.answer.history) or _query(row)]
+
+
+def answered(row: ItemRow) -> list[Turn]:
+    if row.answer is None:
+        return []
+    if PAIR_COLUMN in row.example.metadata:
+        return [Turn(side, as_text(text), []) for side, text in row.answer.outputs.items()]
+    turns = [Turn.of(message) for message in row.answer.messages]
+    return turns or ([Turn("assistant", row.answer.response, [])] if row.answer.response else [])
+
+
+def contexts(row: ItemRow) -> dict[str, Any]:
+    """The example's, and those that evaluators were given. Where one had its own, it is named with the metric."""
+    found = dict(row.example.contexts)
+    for key, metric in row.metrics.items():
+        for name, value in metric.context.items():
+            if found.setdefault(name, value) != value:
+                found[f"{name} ({key})"] = value
+    return found
+
+
+def other_columns(row: ItemRow) -> dict[str, Any]:
+    """Those that are not already shown as the id, the query, the answer or a context."""
+    shown = [row.example.id, row.example.query, row.example.recorded, *row.example.contexts.values()]
+    columns = {name: value for name, value in row.example.columns.items() if name != PAIR_COLUMN}
+    return {name: value for name, value in columns.items() if value not in shown and [value] not in shown}
+
+
+def other_outputs(row: ItemRow) -> dict[str, Any]:
+    if row.answer is None:
+        return {}
+    shown = [row.answer.response, *(turn.text for turn in answered(row))]
+    return {name: value for name, value in row.answer.outputs.items() if value not in shown}
+
+
+def calls(row: ItemRow) -> list[dict[str, Any]]:
+    return (
+        [call.model_dump(exclude_defaults=True, exclude={"started_at"}) for call in row.answer.calls]
+        if row.answer
+        else []
+    )
+
+
+def outcomes(row: ItemRow) -> list[str]:
+    """Those of the whole item, as `RowFilter` means them: it can both fail one metric and error on another."""
+    found = {metric.outcome for metric in row.metrics.values()}
+    if row.answer and row.answer.error:
+        found.add("errored")
+    troubles: list[str] = [outcome for outcome in ("errored", "failed") if outcome in found]
+    return troubles or (["passed"] if row.done and "passed" in found else [])
+
+
+def tags(row: ItemRow) -> list[str]:
+    """Every "outcome:metric" of a report's filter that the item matches. Either part can be blank, for any."""
+    of_metrics = [f"{outcome}:{key}" for key, metric in row.metrics.items() for outcome in ("", metric.outcome)]
+    return [":", *(f"{outcome}:" for outcome in outcomes(row)), *of_metrics]

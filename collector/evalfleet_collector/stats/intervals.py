@@ -1,0 +1,73 @@
+"""95% intervals for a mean. Each value is one example's, so that repetitions cannot narrow them."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalfleet_collector.analysis.summary.models import Interval
+
+Floats = NDArray[np.float64]
+
+ALPHA = 0.05
+Z = 1.959963984540054  # the normal quantile, written out so that a proportion needs no SciPy
+
+
+def t_quantile(freedom: int, alpha: float = ALPHA) -> float:
+    from scipy.special import stdtrit  # scipy.stats takes a second to import
+
+    return float(stdtrit(freedom, 1 - alpha / 2))
+
+
+def wilson(successes: float, n: float) -> Interval:
+    centre = (successes + Z**2 / 2) / (n + Z**2)
+    reach = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
+    return (0.0 if successes <= 0 else centre - reach), (1.0 if successes >= n else centre + reach)
+
+
+def mean_interval(values: Floats, low: float | None = None, high: float | None = None) -> Interval | None:
+    """`low` and `high` are the ends of the scale. None where there are too few values to tell."""
+    if not len(values):
+        return None
+    if low is None or high is None or low >= high:
+        if len(values) == 1:
+            return None
+        start, end = _student(values)
+    else:
+        shares = (values - low) / (high - low)
+        start, end = (low + share * (high - low) for share in _of_shares(shares))
+    start, end = start if low is None else max(low, start), end if high is None else min(high, end)
+    return (start, end) if math.isfinite(start) and math.isfinite(end) else None
+
+
+def _of_shares(shares: Floats) -> Interval:
+    n, mean = len(shares), min(1.0, max(0.0, float(shares.mean())))
+    widest = mean * (1 - mean)  # the variance of all-or-nothing scores with this mean
+    variance = float(shares.var())
+    if n == 1 or variance >= widest - 1e-12:
+        return wilson(mean * n, n) if variance <= widest + 1e-12 else _on_scale(mean, n * widest / variance or n)
+    if variance < 1e-18:  # all alike, yet this share of the examples not drawn could lie at either end
+        unseen = Z**2 / (n + Z**2)
+        return mean * (1 - unseen), mean + (1 - mean) * unseen
+    # Near an end of the scale, a sample can easily lack the rare outright failure or success.
+    lacking = math.exp(-n * min(mean, 1 - mean))
+    scaled = _on_scale(mean, n * widest / (variance + (widest - variance) * lacking))
+    student = _student(shares)
+    return min(scaled[0], student[0]), max(scaled[1], student[1])
+
+
+def _on_scale(mean: float, effective_n: float) -> Interval:
+    return wilson(mean * effective_n, effective_n)
+
+
+def _student(values: Floats) -> Interval:
+    """Student's interval, leaning towards the long tail as Wilson's does: the variance moves with the mean."""
+    n, mean = len(values), float(values.mean())
+    unit = float(np.abs(values - mean).max())  # so that no power of a huge value overflows
+    if not 0 < unit < math.inf:
+        return mean, mean
+    deviations, t = (values - mean) / unit, t_quantile(n - 1)
+    squares = float((deviations**2).sum())
+    lean = t**2 * float((deviations**3).sum()) / squares / (2 * n)
+    reach = math.sqrt(lean**2 + t**2 * squares / (n - 1) / n)
+    return mean + (lean - reach) * unit, mean + (lean + reach) * unit

@@ -1,0 +1,92 @@
+"""Records the calls that a user's function makes on the way to an answer, as `run.child_runs`."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
+from typing import Any, TypeVar, overload
+
+from evalfleet.api.live import name_of
+from evalfleet_shared.json_values import as_text, shorten, to_json_value
+from evalfleet_shared.records.answers import ChildCall
+from evalfleet_shared.secrets import without_secrets
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.services import Services, current
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_CALLS = 200
+MAX_CHARACTERS = 100_000  # of one call's inputs, or outputs
+
+
+def kept(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What is stored of them. A record must never be the reason that a call fails."""
+    try:
+        # Turning an iterator into JSON would use it up.
+        values = to_json_value(
+            {name: repr(value) if isinstance(value, Iterator) else value for name, value in values.items()}
+        )
+    except ValueError as error:
+        return {"omitted": f"it {error}"}
+    text = as_text(values)
+    if len(text) <= MAX_CHARACTERS and without_secrets(text) == text:
+        return dict(values)
+    return {"text": shorten(without_secrets(text), MAX_CHARACTERS)}
+
+
+@contextmanager
+def recorded(services: Services, name: str, kind: str, inputs: Mapping[str, Any]) -> Iterator[ChildCall]:
+    call, began = ChildCall(name=name, kind=kind, inputs=kept(inputs), started_at=time.time()), time.monotonic()
+    if len(services.child_calls) < MAX_CALLS:
+        services.child_calls.append(call)
+    try:
+        yield call
+    except Exception as error:
+        call.error = str(error if isinstance(error, StepError) else StepError(repr(error)))
+        raise
+    finally:
+        call.latency = call.latency or time.monotonic() - began
+
+
+@overload
+def traceable(run_type: F, /) -> F: ...
+@overload
+def traceable(run_type: str = "chain", *, name: str | None = None, **ignored: Any) -> Callable[[F], F]: ...
+def traceable(run_type: Any = "chain", *, name: str | None = None, **ignored: Any) -> Any:
+    """Decorates a function, so that its calls are among `run.child_runs` while it serves an item."""
+    if callable(run_type):
+        return _traced(run_type, "chain", name)
+    return partial(_traced, kind=run_type, name=name)
+
+
+def _traced(function: Callable[..., Any], kind: str, name: str | None) -> Callable[..., Any]:
+    signature = inspect.signature(function)
+
+    @contextmanager
+    def recording(args: Any, kwargs: Any) -> Iterator[Callable[[Any], Any]]:
+        if (services := current.get()) is None:
+            yield lambda result: result
+            return
+        inputs = {}
+        with suppress(TypeError):  # the call itself will say what is wrong
+            inputs = {key: value for key, value in signature.bind(*args, **kwargs).arguments.items() if key != "self"}
+        with recorded(services, name or name_of(function), kind, inputs) as call:
+
+            def note(result: Any) -> Any:
+                call.outputs = kept(result if isinstance(result, Mapping) else {"output": result})
+                return result
+
+            yield note
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with recording(args, kwargs) as note:
+            return note(function(*args, **kwargs))
+
+    @wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with recording(args, kwargs) as note:
+            return note(await function(*args, **kwargs))
+
+    return call_async if inspect.iscoroutinefunction(function) else call

@@ -1,0 +1,189 @@
+"""Sends the requests of a user's own OpenAI client through the limiter, the budget and the one retry layer."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, Self, TypeVar
+
+from evalfleet.langsmith.tracing import kept, recorded
+from evalfleet_shared import prices
+from evalfleet_shared.errors import Refused
+from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.logs import log
+from evalfleet_shared.records.answers import ChildCall
+from evalfleet_shared.secrets import remember
+from evalfleet_shared.spec.experiment import ModelSpec
+from evalfleet_worker.errors import ErrorKind, StepError, fault_of
+from evalfleet_worker.llm.models import usage_in
+from evalfleet_worker.llm.services import Sent, Services, current
+from evalfleet_worker.llm.sizing import size_of
+
+_RAW = "X-Stainless-Raw-Response"  # makes the SDK return the reply's headers and body, with `parse()` for the rest
+_OPENAI = "https://api.openai.com/v1"
+_NAMES = {"/chat/completions": None, "/responses": None, "/completions": "OpenAI", "/embeddings": "OpenAIEmbeddings"}
+
+
+class WrappedCall:
+    def __init__(self, services: Services, spec: ModelSpec, name: str, options: Any, body: dict[str, Any]) -> None:
+        self._services, self._spec, self._name, self._body = services, spec, name, body
+        headers = dict(options.headers or {})
+        self._user_wants_raw = _RAW in headers
+        self.options = options.model_copy(update={"max_retries": 0, "headers": {_RAW: "true", **headers}})
+        self._reply: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, services: Services, client: Any, options: Any, chat_name: str) -> Self | None:
+        """None for a request that asks no model anything."""
+        if options.url not in _NAMES or not isinstance(options.json_data, dict):
+            return None
+        body = to_json_value({**options.json_data, **(options.extra_json or {})})
+        if not isinstance(body.get("model"), str):
+            return None
+        if isinstance(client.api_key, str):
+            remember(client.api_key)
+        spec = _spec_for(services, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
+        return cls(services, spec, _NAMES[options.url] or chat_name, options, body)
+
+    async def limited(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        async def attempt() -> Sent[Any]:
+            return self._sent(await send())
+
+        with recorded(self._services, self._name, "llm", self._body) as call:
+            try:
+                sent = await self._services.call(self._spec, size_of(self._body), attempt)
+            except StepError as fault:
+                # The SDK's own exception, which the user may be catching. One that could pass has been retried enough.
+                original = fault.__cause__
+                if isinstance(original, Exception) and fault_of(original).cause is ErrorKind.ITEM:
+                    raise original from None
+                raise
+            return self._noted(call, sent)
+
+    def unlimited(self, send: Callable[[], Any]) -> Any:
+        """For a sync client in an async function: counted, but not held back."""
+        advice = "Use AsyncOpenAI there, or make the function a plain `def`."
+        if self._services.hold.manifest.budgeted:
+            raise StepError(f"the budget cannot hold a sync client in an async function. {advice}")
+        _warn_once(f"A sync client in an async function stalls every other item, and no limit holds it. {advice}")
+        with recorded(self._services, self._name, "llm", self._body) as call:
+            sent = self._sent(send())
+            sent.cost = prices.cost(self._spec, *sent.usage) if sent.usage else None
+            self._services.count(self._spec.model, sent)
+            return self.result(self._noted(call, sent))
+
+    def result(self, raw: Any) -> Any:
+        return raw if self._user_wants_raw else raw.parse()
+
+    def _sent(self, raw: Any) -> Sent[Any]:
+        text = raw.http_response.text
+        self._reply = _whole_of_stream(text) if self._body.get("stream") else _object_in(text)
+        return Sent(raw, raw.http_response.headers, usage_in(self._reply))
+
+    def _noted(self, call: ChildCall, sent: Sent[Any]) -> Any:
+        call.outputs = kept({key: value for key, value in self._reply.items() if key != "data"})  # but no vectors
+        call.latency, call.cost = sent.latency, sent.cost
+        if sent.usage:
+            call.input_tokens, call.output_tokens = sent.usage.input_tokens, sent.usage.output_tokens
+        return sent.value
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def _spec_for(services: Services, model: str, endpoint: str) -> ModelSpec:
+    """The limits and price of the experiment's model of that name and endpoint, if it has one."""
+    alike = [spec for spec in services.plan.spec.models.values() if spec.model == model]
+    there = [spec for spec in alike if (spec.base_url or "").rstrip("/") == endpoint]
+    spec = next(iter(there or [spec for spec in alike if spec.base_url is None]), None) or ModelSpec(model=model)
+    return spec if there or endpoint == _OPENAI else spec.model_copy(update={"base_url": endpoint})
+
+
+def _object_in(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    return {}
+
+
+def _whole_of_stream(text: str) -> dict[str, Any]:
+    events = [_object_in(line.removeprefix("data:")) for line in text.split("\n") if line.startswith("data:")]
+    if responses := [event["response"] for event in events if isinstance(event.get("response"), dict)]:
+        return dict(responses[-1])
+    deltas = (choice.get("delta") or {} for event in events for choice in event.get("choices") or ())
+    message = {"role": "assistant", "content": "".join(str(delta.get("content") or "") for delta in deltas)}
+    usage = next((event["usage"] for event in reversed(events) if event.get("usage")), None)
+    return {"choices": [{"message": message}], "usage": usage}
+
+
+C = TypeVar("C")
+
+
+def wrap_openai(client: C, *, chat_name: str = "ChatOpenAI", **ignored: Any) -> C:
+    """Changes the client, sync or async, and returns it.
+
+    While it serves an item, its calls to models share the fleet's limits for that model and endpoint, are retried,
+    count towards the cost and the budget, and are recorded as `run.child_runs`.
+    """
+    sdk: Any = client
+    if not all(hasattr(sdk, name) for name in ("request", "base_url", "copy", "chat")):
+        raise Refused(f"wrap_openai takes a client of the openai package, not a {type(client).__name__}.")
+    if "request" in vars(sdk):
+        return client
+    wrap = _async_request if inspect.iscoroutinefunction(sdk.request) else _sync_request
+    sdk.request, copy = wrap(sdk, sdk.request, chat_name), sdk.copy
+    sdk.copy = sdk.with_options = wraps(copy)(lambda **options: wrap_openai(copy(**options), chat_name=chat_name))
+    return client
+
+
+def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> Callable[..., Any]:
+    def request(cast_to: Any, options: Any, **how: Any) -> Any:
+        services = current.get()
+        if services is None or (call := WrappedCall.of(services, client, options, chat_name)) is None:
+            return original(cast_to, options, **how)
+
+        def send() -> Any:
+            raw = original(cast_to, call.options, **how)
+            raw.http_response.read()
+            return raw
+
+        if _running_loop() is services.loop:  # to wait here would stop the loop that grants the turn
+            return call.unlimited(send)
+        limited = call.limited(lambda: services.equipment.threads.run(send))
+        return call.result(asyncio.run_coroutine_threadsafe(limited, services.loop).result())
+
+    return request
+
+
+def _async_request(client: Any, original: Callable[..., Awaitable[Any]], chat_name: str) -> Callable[..., Any]:
+    async def request(cast_to: Any, options: Any, **how: Any) -> Any:
+        services, own_loop = current.get(), asyncio.get_running_loop()
+        if services is None or (call := WrappedCall.of(services, client, options, chat_name)) is None:
+            return await original(cast_to, options, **how)
+
+        async def send() -> Any:
+            raw = await original(cast_to, call.options, **how)
+            await raw.http_response.aread()
+            return raw
+
+        return call.result(await _on(services.loop, call.limited(lambda: _on(own_loop, send()))))
+
+    return request
+
+
+async def _on(loop: asyncio.AbstractEventLoop, coroutine: Any) -> Any:
+    """A sync function may run a loop of its own, to which its client then belongs."""
+    if loop is asyncio.get_running_loop():
+        return await coroutine
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

@@ -1,0 +1,197 @@
+"""Makes examples of rows: which columns are the query, the contexts, the recorded answer and the id."""
+
+from dataclasses import replace
+from typing import Any
+
+from evalfleet.datasets.column_roles import ColumnRoles
+from evalfleet.datasets.columns import ABSENT, heads, paths_in, spelling_of, spelt_out, value_at
+from evalfleet.datasets.rows import Row
+from evalfleet.datasets.turns import items_of
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.coverage import Coverage
+from evalfleet_shared import templates
+from evalfleet_shared.errors import Problem, Refused, suggest
+from evalfleet_shared.json_values import as_text, digest
+from evalfleet_shared.records.contexts import BUILT_IN_CONTEXTS, Contexts
+from evalfleet_shared.records.conversation import conversation_in, text_of
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import SourceSpec, TargetSpec
+
+MAX_ID_LENGTH = 500
+_LISTS_OF_TEXT = ("reference", "grounding", "chunks", "keywords")
+
+_Sources = dict[str, SourceSpec]
+
+
+class Binder:
+    """Call `example` for each row, and then `problems` for what no row supplied."""
+
+    def __init__(self, draft: PlanBuilder) -> None:
+        spec = self._spec = draft.spec
+        self.coverage = Coverage(draft)
+        used = [name for evaluator in draft.evaluators for name in (*evaluator.needs(), *evaluator.may_use())]
+        listed = [*(spec.dataset.inputs or ()), *spec.dataset.lists]  # `Reference` there still binds unasked
+        unasked = {name: SourceSpec(column=spelling_of(name, listed)) for name in (*BUILT_IN_CONTEXTS, *used)}
+        self._sources = _from_rows(unasked | spec.contexts)
+        self._own_sources = {e.key: own for e in draft.evaluators if (own := _from_rows(e.contexts))}
+        self._id_column, self._query_column = spec.dataset.id or "id", spelling_of("query", listed)
+        self._target_templates = _templates_of(spec.target)
+
+        contexts = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
+        self._context_columns = {head for _, source in contexts for path in paths_in(source) for head in heads(path)}
+        named = {self._id_column, *listed, *self._context_columns}
+        named |= paths_in(spec.query) if spec.query else {self._query_column}
+        named.update(filter(None, [spec.target.column]), *map(templates.columns, self._target_templates))
+        self._sorter = ColumnRoles(spec, contexts, named - {"inputs", "outputs", "metadata"})
+
+    def example(self, row: Row) -> tuple[Example, bool]:
+        """The example, and whether its id was given in the row. Raises Refused."""
+        try:
+            return self._bound(row)
+        except Refused as refusal:
+            raise Refused(*(replace(problem, where=row.where) for problem in refusal.problems)) from None
+        except ValueError as error:
+            raise Refused(Problem(f"{error}.", where=row.where)) from None
+
+    def turns(self, example: Example) -> list[Example]:
+        """What is stored for it: itself, or one example for each turn of its conversation."""
+        return items_of(example, self._spec)
+
+    def problems(self) -> list[Problem]:
+        return self.coverage.absent_columns() or self.coverage.absent_contexts() + self.coverage.absent_query()
+
+    def _bound(self, row: Row) -> tuple[Example, bool]:
+        parts, text_only = self._sorter.parts(row.values), row.text_only
+        example = Example(id="", inputs=parts.inputs, outputs=parts.outputs, metadata=parts.metadata)
+        self.coverage.note_columns(example.columns)
+        values = example.row_values()
+        # Everything is looked up before anything is refused, so that the coverage is whole.
+        given_id = parts.metadata.get(self._id_column, ABSENT)
+        if given_id is ABSENT:
+            given_id = self._column(self._id_column, values, text_only)
+        if self._spec.target.column is not None:
+            recorded = self._column(self._spec.target.column, values, text_only)
+            example.recorded = None if recorded is ABSENT else recorded
+        query = self._query(example, values, text_only)
+        shared = self._found(self._sources, values, text_only)
+        own = {key: self._found(sources, values, text_only) for key, sources in self._own_sources.items()}
+
+        if parts.nested and "reference" not in shared and "reference" not in self._spec.contexts:
+            shared |= self._lone_output(parts.outputs)
+        example.contexts = self._typed(None, shared)
+        if own:
+            example.own_contexts = {key: self._typed(key, found) for key, found in own.items()}
+        self._set_query(example, query)
+        self._check_target_templates(example)
+        return example, self._set_id(example, given_id)
+
+    def _column(self, path: str, values: dict[str, Any], text_only: bool) -> Any:
+        value = value_at(values, path, text_only)
+        if value is not ABSENT:
+            self.coverage.paths.add(path)
+        return value
+
+    def _value(self, source: SourceSpec, values: dict[str, Any], text_only: bool) -> Any:
+        if source.template is None:
+            return self._column(source.column or "", values, text_only)
+        try:
+            text = templates.render(source.template, values)
+        except templates.TemplateError as fault:
+            self.coverage.template_faults.setdefault(source.template, str(fault))
+            return ABSENT
+        self.coverage.template_faults[source.template] = None
+        return text
+
+    def _found(self, sources: _Sources, values: dict[str, Any], text_only: bool) -> dict[str, Any]:
+        found = {}
+        for name, source in sources.items():
+            if (value := self._value(source, values, text_only)) is not ABSENT:
+                may_be_list = text_only and name in _LISTS_OF_TEXT and source.template is None
+                found[name] = _texts_in(value) if may_be_list else value
+        return found
+
+    def _lone_output(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """A recorded answer is never its own reference."""
+        recorded = heads((self._spec.target.column or "").removeprefix("outputs."))
+        others = [value for name, value in outputs.items() if name not in recorded]
+        return {"reference": others[0]} if len(others) == 1 and recorded != ["outputs"] else {}
+
+    def _typed(self, step: str | None, found: dict[str, Any]) -> dict[str, Any]:
+        if len(found) == 1 and isinstance(reference := found.get("reference"), str):
+            contexts = {"reference": [reference]} if reference.strip() else {}  # the commonest case, spared the model
+        else:
+            contexts = Contexts.of(found).plain() if found else {}
+        for name in contexts:
+            self.coverage.contexts.add((step, name))
+        return contexts
+
+    def _query(self, example: Example, values: dict[str, Any], text_only: bool) -> Any:
+        if source := self._spec.query:
+            return self._value(source, values, text_only) if source.from_row else source.value
+        if self._query_column in values:
+            return values[self._query_column]
+        free = [name for name in example.inputs if name not in self._context_columns] or list(example.inputs)
+        return example.inputs[free[0]] if len(free) == 1 else ABSENT
+
+    def _set_query(self, example: Example, query: Any) -> None:
+        source, target = self._spec.query, self._spec.target
+        if query is ABSENT and source:
+            if source.template is not None:
+                templates.render(source.template, example.row_values())  # raises, with this row's own fault
+            column = source.column or ""
+            raise Refused(Problem(f"this row has no column {column!r}, the query.", suggest(column, example.columns)))
+        if query is not None and query is not ABSENT:
+            example.query = conversation_in(query) or as_text(query)
+        if target.model and not target.prompt and (source is None or source.from_row):
+            if query is ABSENT:
+                fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
+                raise Refused(Problem("it is not clear which column is the query.", fix))
+            if not as_text(query).strip():
+                raise Refused(Problem("this row's query is blank.", "Fill it in, or remove the row."))
+
+    def _check_target_templates(self, example: Example) -> None:
+        for template in self._target_templates:
+            try:
+                templates.render(template, example.target_values())
+            except templates.TemplateError as fault:
+                fix = f"The target sees only the inputs: {', '.join(example.inputs)}."
+                raise Refused(Problem(f"for the target, {fault}.", fix)) from None
+
+    def _set_id(self, example: Example, given: Any) -> bool:
+        if given is ABSENT and self._spec.dataset.id is None:
+            example.id = digest(self._identity(example))[:16]
+            return False
+        if isinstance(given, float) and given.is_integer():  # as pandas leaves whole numbers
+            given = int(given)
+        example.id = "" if given is ABSENT else as_text(given).strip()
+        if not 0 < len(example.id) <= MAX_ID_LENGTH:
+            what = f"this row needs an id of 1 to {MAX_ID_LENGTH} characters in {self._id_column!r}."
+            raise Refused(Problem(what, "Fill it in, or name another column in dataset.id."))
+        return True
+
+    def _identity(self, example: Example) -> object:
+        """What stays the same when the answers change."""
+        if self._spec.dataset.inputs is not None:
+            return example.inputs
+        if example.query is not None and (self._spec.query is None or self._spec.query.from_row):
+            return example.query
+        recorded = example.recorded.get("messages") if isinstance(example.recorded, dict) else example.recorded
+        asked = [text_of(message) for message in conversation_in(recorded) or () if message["role"] == "user"]
+        return [example.inputs, asked] if asked else example.inputs
+
+
+def _from_rows(sources: _Sources) -> _Sources:
+    return {name: source for name, source in sources.items() if source.from_row}
+
+
+def _templates_of(target: TargetSpec) -> list[str]:
+    sources = [target.system, target.prompt]
+    if target.http:
+        sources += [target.http.url, *target.http.headers.values(), *templates.strings_in(target.http.body)]
+    return [source for source in sources if source and "{" in source and templates.is_well_formed(source)]
+
+
+def _texts_in(cell: Any) -> Any:
+    """[1, 2] stays as it is: it is more likely one answer than two."""
+    found = spelt_out(cell)
+    return found if isinstance(found, list) and found and all(isinstance(text, str) for text in found) else cell

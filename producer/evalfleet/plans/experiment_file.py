@@ -1,0 +1,148 @@
+"""Reads an experiment file: YAML, then `--set`, then `${VAR}`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from evalfleet.config.overrides import apply_override
+from evalfleet.config.variables import expanded
+from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, unreadable
+from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_worker.runtime.readiness import missing_settings
+
+MAX_FILE_BYTES = 2**20
+
+_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
+_NULL_IS_MEANT = ("params", "metadata", "body", "value", "evaluators")
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where each key was written."""
+
+    path: Path
+    root: yaml.Node
+    overridden: tuple[KeyPath, ...]
+
+    def of(self, key: KeyPath) -> str:
+        if any(_is_within(key, other) for other in self.overridden):
+            return "--set"
+        node, line = self.root, self.root.start_mark.line
+        for part in key:
+            if isinstance(node, yaml.MappingNode):
+                for name, value in node.value:
+                    if name.value == part:
+                        line, node = name.start_mark.line, value
+            elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+                node = node.value[part]
+                line = node.start_mark.line
+        return f"{self.path}:{line + 1}"
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            located = (p if p.where or not p.key else replace(p, where=self.of(p.key)) for p in refusal.problems)
+            raise Refused(*located) from None
+
+
+@dataclass(frozen=True)
+class ExperimentFile:
+    path: Path
+    spec: ExperimentSpec
+    places: Places
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def locating(self) -> AbstractContextManager[None]:
+        """Gives the problems that are raised inside their place in this file."""
+        return self.places.locating()
+
+
+def parse_spec(values: dict[str, Any]) -> ExperimentSpec:
+    """Raises Refused, with every problem."""
+    try:
+        return ExperimentSpec.model_validate(values)
+    except ValidationError as error:
+        raise Refused(*problems_in(error, ExperimentSpec)) from None
+
+
+def load(path: Path, overrides: Sequence[str] = ()) -> ExperimentFile:
+    """Raises Refused, with every problem that the file alone shows."""
+    root, values = _read(path)
+    places = Places(path, root, tuple(apply_override(values, override) for override in overrides))
+    with places.locating():
+        problems: list[Problem] = []
+        values = _without_nulls(expanded(_plain(values, path), problems))
+        try:
+            spec = parse_spec({"name": path.stem, **values})
+        except Refused as refusal:
+            unfilled = [problem.key for problem in problems]
+            problems += [p for p in refusal.problems if not any(_is_within(key, p.key) for key in unfilled)]
+            raise Refused(*problems) from None
+        if problems:
+            raise Refused(*problems, *_missing_keys(spec, path.parent))
+        return ExperimentFile(path, spec, places)
+
+
+def _missing_keys(spec: ExperimentSpec, folder: Path) -> list[Problem]:
+    """Told along with unset variables, so that one visit to .env settles both."""
+    missing = missing_settings(PlanBuilder(spec, folder).plan())
+    return [replace(problem, fix=f"{problem.fix} On a fleet, only the workers need it.") for problem in missing]
+
+
+def _read(path: Path) -> tuple[yaml.Node, dict[str, Any]]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Refused(unreadable(path, error)) from None
+    fix = "An experiment file names a dataset, a target and evaluators. `evalfleet init` writes one."
+    if path.suffix.lower() in _DATA_SUFFIXES:
+        raise Refused(Problem("is a dataset, not an experiment file.", fix, str(path)))
+    if len(content) > MAX_FILE_BYTES:
+        raise Refused(Problem(f"is larger than {MAX_FILE_BYTES >> 20} MiB.", fix, str(path)))
+    with refusing_bad_yaml(str(path)):
+        loader = Loader(content, str(path))
+        nodes = [loader.take_node() for _ in loader.documents()]
+        roots = [node for node in nodes if node.value != ""]
+        if len(roots) > 1:
+            where = f"{path}:{roots[1].start_mark.line + 1}"
+            raise Refused(Problem("a second YAML document starts here.", "Give each experiment its own file.", where))
+        if not roots or not isinstance(roots[0], yaml.MappingNode):
+            raise Refused(Problem("is not an experiment file.", fix, str(path)))
+        return roots[0], _plain(loader.construct_document(roots[0]), path)
+
+
+def _plain(values: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A copy, so that overriding a key leaves its aliases alone."""
+    try:
+        return to_json_value(values)  # type: ignore[no-any-return]
+    except ValueError as error:
+        raise Refused(Problem(f"{error}.", where=str(path))) from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """A key with no value takes its default."""
+    if isinstance(value, list):
+        return [_without_nulls(inner) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    present = {key: inner for key, inner in value.items() if inner is not None}
+    unknown = {key: inner for key, inner in value.items() if ":" in key}  # `{a:b}` is a slip, to be reported
+    return unknown | {key: inner if key in _NULL_IS_MEANT else _without_nulls(inner) for key, inner in present.items()}
+
+
+def _is_within(key: KeyPath, outer: KeyPath) -> bool:
+    return key[: len(outer)] == outer

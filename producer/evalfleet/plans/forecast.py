@@ -1,0 +1,98 @@
+"""A run's calls, cost and time, from one example's calls and the size of the other examples."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from evalfleet_shared import prices
+from evalfleet_shared.fleet.messages import Spend
+from evalfleet_shared.fleet.quotas import Quota, QuotaState
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ModelSpec
+from evalfleet_shared.spec.plan import Plan
+
+_CHARACTERS_A_TOKEN = 4
+_INSTRUCTION_TOKENS, _VERDICT_TOKENS = 400, 100  # of a judge whose model was probed only as the target
+
+
+class Forecast(BaseModel):
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    seconds: float
+    limited_by: str
+
+
+class _Call(NamedTuple):
+    """Of one item, on average."""
+
+    model: ModelSpec
+    times: float
+    input_tokens: float
+    output_tokens: float
+    seconds: float
+
+
+def size_of(example: Example) -> int:
+    return len(as_text(example.inputs)) + len(as_text(example.recorded))
+
+
+def _calls(plan: Plan, spend: list[Spend], extra_size: float) -> Iterator[_Call]:
+    seen = {(part.role, part.model): part for part in spend if part.calls}
+    for place, name in enumerate(plan.model_calls()):
+        model, is_target = plan.spec.models[name], place == 0 and plan.spec.target.model is not None
+        own = seen.get(("target" if is_target else "judge", model.model))
+        part = own or seen.get(("target", model.model)) or Spend(role="judge", model=model.model, calls=1)
+        used, made = part.input_tokens / part.calls, part.output_tokens / part.calls
+        if own is None:
+            used, made = used + made + _INSTRUCTION_TOKENS, _VERDICT_TOKENS
+        used = max(1, used + extra_size / _CHARACTERS_A_TOKEN)
+        yield _Call(model, part.calls if is_target else 1, used, made, part.seconds / part.calls)
+
+
+def forecast(
+    plan: Plan,
+    items: int,
+    spend: list[Spend],
+    latency: float,
+    extra_size: float,
+    quotas: dict[str, QuotaState],
+    slots: int,
+) -> Forecast:
+    """`extra_size` is by how many characters the average example is longer than the one that was probed."""
+    calls = list(_calls(plan, spend, extra_size))
+    judging = max((call.seconds for call in calls[bool(plan.spec.target.model) :]), default=0)
+    slots = min(slots, items, plan.spec.concurrency or slots)
+    seconds = defaultdict(float, {f"{slots:,} items in flight": items * (latency + judging) / slots})
+    for call in calls:
+        quota, count = Quota.of(call.model), items * call.times
+        known = quotas.get(quota.name) or quota
+        if known.rpm:
+            seconds[f"{quota.name}'s {known.rpm:,.0f} requests a minute"] += 60 * count / known.rpm
+        if known.tpm:
+            tokens = call.input_tokens + (prices.output_cap(call.model.params) or call.output_tokens)
+            seconds[f"{quota.name}'s {known.tpm:,.0f} tokens a minute"] += 60 * count * tokens / known.tpm
+        if known.max_in_flight:
+            seconds[f"{quota.name}'s {known.max_in_flight:,.0f} calls in flight"] += (
+                count * call.seconds / known.max_in_flight
+            )
+    for quota, each in Counter(map(Quota.of, plan.http_calls())).items():
+        if quota.rpm:
+            seconds[f"{quota.name}'s {quota.rpm:,.0f} requests a minute"] += 60 * items * each / quota.rpm
+    costs = [prices.cost(call.model, round(call.input_tokens), round(call.output_tokens)) for call in calls]
+    unknown = None in costs or any(part.unpriced_calls for part in spend)
+    limited_by = max(seconds, key=seconds.__getitem__)
+    return Forecast(
+        calls=round(items * (sum(call.times for call in calls) + len(plan.http_calls()))),
+        input_tokens=round(items * sum(call.times * call.input_tokens for call in calls)),
+        output_tokens=round(items * sum(call.times * call.output_tokens for call in calls)),
+        cost=None
+        if unknown
+        else items * sum(call.times * (cost or 0) for call, cost in zip(calls, costs, strict=True)),
+        seconds=round(seconds[limited_by], 1),
+        limited_by=limited_by,
+    )

@@ -1,0 +1,115 @@
+"""`check`: one example goes through the real pipeline, with one call to each model, and the rest is forecast."""
+
+import tempfile
+from itertools import islice
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from evalfleet.plans import prepare
+from evalfleet.plans.forecast import Forecast, forecast, size_of
+from evalfleet.runs.control import Control
+from evalfleet.runs.embedded import local_quotas, slots_for
+from evalfleet.runs.leases import try_lease
+from evalfleet.runs.runner import drive
+from evalfleet_collector.store import experiments, rows
+from evalfleet_collector.store.database import Database
+from evalfleet_shared.fleet.backend import FleetView
+from evalfleet_shared.fleet.connection import connect
+from evalfleet_shared.fleet.messages import Spend
+from evalfleet_shared.fleet.observer import observe
+from evalfleet_shared.fleet.quotas import Quota
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.plan import Plan
+
+PROBE_PATIENCE = 5
+
+
+class Probe(BaseModel):
+    model: str
+    answered: bool
+    seconds: float | None
+
+
+class Check(BaseModel):
+    ok: bool
+    examples: int
+    items: int
+    problems: list[str]
+    warnings: list[str]
+    probes: list[Probe]
+    forecast: Forecast | None
+
+
+def check_experiment(
+    db: Database, spec: ExperimentSpec, folder: Path, redis_url: str | None, limit: int | None
+) -> Check:
+    """On the fleet if it has workers, since the keys may be theirs alone. Nothing is added to the store."""
+    fleet_slots = _fleet(redis_url).slots if redis_url else 0
+    redis_url = redis_url if fleet_slots else None
+    with prepare.prepare(db, spec, folder, embedded=not redis_url, limit=limit) as prepared:
+        plan, spool = prepared.plan, prepared.spool
+        sample = max(islice(spool.examples(), 100), key=lambda example: len(example.contexts))
+        extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
+    problems, spend, latency = _probe(plan, sample, redis_url)
+    models = {name: plan.spec.models[name] for name in plan.model_calls()}
+    names = [Quota.of(model).name for model in models.values()]
+    quotas = _fleet(redis_url).quotas if redis_url else local_quotas().describe(names)
+    served = {part.model: part for part in spend if part.calls}
+    probes = [
+        Probe(
+            model=name,
+            answered=name in served,
+            seconds=served[name].seconds / served[name].calls if name in served else None,
+        )
+        for name in dict.fromkeys(model.model for model in models.values())
+    ]
+    items, slots = spool.count * spec.repetitions, fleet_slots or slots_for(plan)
+    ahead = None if problems else forecast(plan, items, spend, latency, extra_size, quotas, slots)
+    warnings = []
+    if ahead and ahead.cost and spec.budget and ahead.cost > spec.budget:
+        warnings.append(f"The forecast is above the budget of ${spec.budget:g}, at which the run would pause.")
+    return Check(
+        ok=not problems,
+        examples=spool.count,
+        items=items,
+        problems=problems,
+        warnings=warnings,
+        probes=probes,
+        forecast=ahead,
+    )
+
+
+def _fleet(redis_url: str) -> FleetView:
+    with connect(redis_url) as client:
+        return observe(client)
+
+
+def _probing_plan(plan: Plan) -> Plan:
+    models, probed, steps = plan.spec.models, set[str](), []
+    if plan.spec.target.model:
+        probed.add(Quota.of(models[plan.spec.target.model]).name)
+    for step in plan.steps:
+        called = {Quota.of(models[name]).name for name in step.models}
+        if not called or called - probed:
+            steps.append(step)
+            probed |= called
+    changes = {"repetitions": 1, "retries": 2, "patience": PROBE_PATIENCE, "priority": 1, "gate": [], "budget": None}
+    spec = plan.spec.model_copy(update=changes | {"baseline": "previous"})
+    return plan.model_copy(update={"spec": spec, "steps": steps})
+
+
+def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[list[str], list[Spend], float]:
+    """What went wrong, what was spent, and the target's latency."""
+    with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch:
+        trial = experiments.create(
+            scratch, f"check-{plan.spec.name}", _probing_plan(plan), [(sample.id, sample.model_dump_json())]
+        )
+        lease = try_lease(scratch, trial)
+        assert lease is not None
+        summary = drive(lease, redis_url, Control())
+        problems = [summary.reason] if summary.reason else []
+        problems += [f"{error.step}, on example {sample.id}: {error.cause}" for error in summary.errors]
+        answer = rows.rows_of(scratch, trial, [0])[0].answer
+        return problems, rows.spend_of(scratch, trial), (answer.latency if answer else None) or 0

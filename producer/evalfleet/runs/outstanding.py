@@ -1,0 +1,100 @@
+"""The items that are out with workers or on the queue, and which of them must be sent again."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from evalfleet_shared.fleet.backend import WORKER_SECONDS, FleetView
+from evalfleet_shared.fleet.messages import Report, Task, WorkerState
+
+LAPSES_BEFORE_ALONE = 2
+DEATHS_BEFORE_ERROR = 2
+_LAST_WORDS_SECONDS = 0.5  # for the reports of a worker that has just left
+_IN_TRANSIT_SECONDS = 3  # between the queue and a claim
+_UNLISTED_BEATS = 10
+_QUEUED_SECONDS = 30  # the queue may never be empty while other experiments run
+
+
+@dataclass
+class Sending:
+    ticket: str
+    unclaimed_since: float
+    worst_cost: float = 0
+    set_aside: bool = False  # its worst cost went into a ledger that was rebuilt
+    claimed: bool = False
+    started_alone: bool = False
+    missing_since: float | None = None
+    unlisted_since: int | None = None  # the heartbeat of its worker
+
+    def missing_for(self, now: float) -> float:
+        self.missing_since = now if self.missing_since is None else self.missing_since
+        return now - self.missing_since
+
+    def never_arrived(self, queued: int, now: float) -> bool:
+        if queued:
+            self.missing_since = None
+            return now - self.unclaimed_since > _QUEUED_SECONDS
+        return self.missing_for(now) > _IN_TRANSIT_SECONDS
+
+    def was_dropped(self, worker: WorkerState, key: str, item: int, now: float) -> bool:
+        """A claim can outlive the work: if the reply to it was lost, or Redis came back from an old snapshot."""
+        self.unclaimed_since, self.missing_since = now, None
+        if key in worker.loads and item in worker.loads[key].items:
+            self.unlisted_since = None
+            return False
+        self.unlisted_since = worker.beat if self.unlisted_since is None else self.unlisted_since
+        return worker.beat - self.unlisted_since > _UNLISTED_BEATS
+
+
+class Outstanding(dict[int, Sending]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lapses: Counter[int] = Counter()
+        self._deaths: Counter[int] = Counter()
+        self._calm_from = 0.0
+
+    def tickets(self) -> dict[int, str]:
+        return {item: sending.ticket for item, sending in self.items()}
+
+    def is_suspect(self, task: Task) -> bool:
+        return self._lapses[task.item] >= LAPSES_BEFORE_ALONE
+
+    def is_fatal(self, task: Task) -> bool:
+        return self._deaths[task.item] >= DEATHS_BEFORE_ERROR
+
+    def redis_faltered(self, now: float) -> None:
+        """Workers may look dead only because they could not beat."""
+        self._calm_from = now + WORKER_SECONDS / 2
+        for sending in self.values():
+            sending.missing_since, sending.unlisted_since, sending.started_alone = None, None, False
+
+    def hear(self, report: Report) -> Sending | None:
+        """Removes and returns the item's current sending, if this ends it."""
+        sending = self.get(report.item)
+        if sending is None or sending.ticket != report.ticket:
+            return None
+        sending.started_alone |= report.started_alone
+        return self.pop(report.item) if report.ending else None
+
+    def forget(self, item: int) -> None:
+        """It is done."""
+        self._lapses.pop(item, None)
+        self._deaths.pop(item, None)
+
+    def sweep(self, view: FleetView, key: str, now: float) -> list[int]:
+        """Removes and returns those whose worker has died or dropped them, or whose message is lost."""
+        workers, lost = {worker.id: worker for worker in view.workers}, []
+        for item, sending in self.items():
+            claim = view.claims.get(item)
+            claimant = claim.worker if claim and claim.ticket == sending.ticket else None
+            sending.claimed = claimant in workers
+            if claimant is None:
+                gone = sending.never_arrived(view.queued, now)
+            elif claimant in workers:
+                gone = sending.was_dropped(workers[claimant], key, item, now)
+            elif gone := sending.missing_for(now) > _LAST_WORDS_SECONDS and now > self._calm_from:
+                (self._deaths if sending.started_alone else self._lapses)[item] += 1
+            if gone:
+                lost.append(item)
+        for item in lost:
+            del self[item]
+        return lost

@@ -1,0 +1,55 @@
+"""Live progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from evalfleet.runs.bottleneck import STARTING
+from evalfleet.runs.control import Progress
+from evalfleet_collector.formatting import money
+from evalfleet_collector.present import console
+
+LINE_SECONDS = 10
+NEWS_SECONDS = 1
+
+
+def _figures(progress: Progress) -> str:
+    parts = [f"{progress.done:,}/{progress.total:,} done", f"{progress.errored:,} errored", f"{progress.rate:,.1f}/s"]
+    parts.append(f"cost {money(progress.cost)}")
+    if progress.seconds_left:
+        parts.append(f"{console.duration(progress.seconds_left)} left")
+    return ", ".join(parts)
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._printed, self._subjects = time.monotonic(), {STARTING}
+
+    def __call__(self, progress: Progress) -> None:
+        subject, since = re.sub(r"\d", "", progress.note), time.monotonic() - self._printed
+        if progress.done < progress.total and since > (LINE_SECONDS if subject in self._subjects else NEWS_SECONDS):
+            self._printed = time.monotonic()
+            self._subjects.add(subject)
+            console.say(f"{_figures(progress)}. {progress.note}")
+
+
+@contextmanager
+def shown() -> Iterator[Callable[[Progress], None]]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich.console import Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    with Live(console=console.console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:
+
+        def show(progress: Progress) -> None:
+            line = Table.grid(padding=(0, 1))
+            line.add_row(ProgressBar(progress.total, progress.done, width=16), console.text(_figures(progress)))
+            live.update(Group(line, console.text(progress.note, "dim")), refresh=True)
+
+        yield show

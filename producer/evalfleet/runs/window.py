@@ -1,0 +1,61 @@
+"""How many items to have out: only what can start within seconds, given the slots and the quotas."""
+
+import math
+from collections import Counter
+from itertools import groupby
+
+from evalfleet_shared.fleet.backend import FleetView
+from evalfleet_shared.fleet.messages import Demand
+from evalfleet_shared.fleet.quotas import Quota
+from evalfleet_shared.spec.plan import Plan
+
+WAITING_SECONDS = 2  # of a quota's calls may wait on workers
+QUEUED_SECONDS = 0.5  # of work may stand in the queue, to hide the round trip
+MAX_QUEUED = 2000
+_UNKNOWN_RATE = 10
+
+
+def calls_by_quota(plan: Plan) -> Counter[Quota]:
+    """For one item."""
+    models = Counter(Quota.of(plan.spec.models[name]) for name in plan.model_calls())
+    return models + Counter(map(Quota.of, plan.http_calls()))
+
+
+def running(view: FleetView, key: str) -> int:
+    return sum(worker.loads[key].running for worker in view.workers if key in worker.loads)
+
+
+def waiting(view: FleetView, key: str) -> Counter[str]:
+    """Items that wait for a turn, by quota."""
+    return sum((Counter(worker.loads[key].waiting) for worker in view.workers if key in worker.loads), Counter())
+
+
+def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) -> float:
+    """The items that the quotas let be in flight. `rate` is the items done in a second."""
+    allowance = math.inf
+    for quota, count in calls.items():
+        state = view.quotas.get(quota.name)
+        turns = (0 if state.down else state.rate) if state else (quota.rpm or _UNKNOWN_RATE * 60) / 60
+        allowance = min(allowance, turns / count * WAITING_SECONDS)
+        if most := (state.max_in_flight if state else None) or quota.max_in_flight:
+            allowance = min(allowance, most + rate)
+    return running(view, key) + max(2, allowance)
+
+
+def fair_share(slots: int, demands: list[Demand], own: Demand) -> int:
+    """By priority, and then evenly; what one does not need goes to the others."""
+    ranked = sorted([own, *(d for d in demands if d.key != own.key)], key=lambda d: (-d.priority, d.slots))
+    left = float(slots)
+    for _, level in groupby(ranked, key=lambda demand: demand.priority):
+        peers = list(level)
+        for place, demand in enumerate(peers):
+            share = min(demand.slots, left / (len(peers) - place))
+            if demand is own:
+                return math.ceil(share)
+            left -= share
+    raise AssertionError("own is among the ranked")
+
+
+def window(view: FleetView, own: Demand, rate: float) -> int:
+    share = fair_share(view.slots, view.demands, own)
+    return min(own.slots, share + min(MAX_QUEUED, math.ceil(rate * QUEUED_SECONDS))) if share else 0

@@ -1,0 +1,75 @@
+"""The `serve` process: the service, with the web pages, the metrics and the health check in front of it."""
+
+import signal
+import socket
+import threading
+import time
+
+import uvicorn
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from evalfleet.server.service import Service
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.web.app import create_app
+from evalfleet_collector.web.monitoring import Monitor
+from evalfleet_shared.errors import EvalfleetError, Problem, Refused
+from evalfleet_shared.logs import log
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:  # TypeError: a name that cannot be encoded
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        fix = "Choose another --port or --host."
+        raise Refused(Problem(f"Cannot listen on {host}, port {port} ({cause}).", fix)) from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def web_app(db: Database, redis_url: str | None, token: str | None, service: Service) -> FastAPI:
+    app, monitor = create_app(db, redis_url, token), Monitor(db, redis_url, service.scheduled_names)
+
+    @app.get("/metrics", include_in_schema=False)
+    def metrics() -> Response:
+        return Response(generate_latest(monitor), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/healthz", include_in_schema=False)
+    async def health() -> Response:  # async, so that it does not queue for a thread behind slow pages
+        stuck = service.trouble()
+        return PlainTextResponse(f"{stuck or 'ok'}\n", 503 if stuck else 200)
+
+    return app
+
+
+def serve(app: FastAPI, listener: socket.socket, service: Service) -> None:
+    """Until SIGTERM or SIGINT. A second signal gives up the calls in flight."""
+    signals = list[int]()
+
+    def on_signal(number: int, _: object) -> None:
+        if signals:
+            service.grace = 0
+        signals.append(number)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    # In a thread, uvicorn leaves the signals to us, and the pages stay up while experiments are handed back.
+    web = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2))
+    thread = threading.Thread(target=web.run, args=[[listener]], name="evalfleet-web", daemon=True)
+    thread.start()
+    service.start()
+    log.info("ready", url=address_of(listener))
+    while thread.is_alive() and not signals:
+        time.sleep(0.1)
+    log.info("stopping", grace=service.grace)
+    service.stop()
+    web.should_exit = True
+    thread.join(timeout=3)
+    if not signals:
+        raise EvalfleetError("The web server has ended.")

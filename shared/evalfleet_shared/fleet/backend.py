@@ -1,0 +1,92 @@
+"""The seam between a driver and workers. Redis stands behind it on a fleet, and memory in embedded mode."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest, WorkerState
+from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest, QuotaState
+
+PERMIT_SECONDS = 15
+WORKER_SECONDS = 10  # a worker that is silent for this long has lost its claims
+
+
+class RedisUnavailable(Exception):
+    """Redis did not answer. Whoever catches this tries again."""
+
+
+class Claim(NamedTuple):
+    ticket: str
+    worker: str | None  # None while the task is on the queue
+
+
+class BudgetState(NamedTuple):
+    """The budget, as the store knows it."""
+
+    budget: float | None = None
+    most_spent: float = 0  # where a new ledger starts
+    least_spent: float = 0  # a ledger that says less is out of date
+
+
+@dataclass
+class FleetView:
+    workers: list[WorkerState] = field(default_factory=list)
+    demands: list[Demand] = field(default_factory=list)
+    claims: dict[int, Claim] = field(default_factory=dict)
+    quotas: dict[str, QuotaState] = field(default_factory=dict)
+    queued: int = 0
+    spent: float = 0
+
+    @property
+    def slots(self) -> int:
+        return sum(worker.slots for worker in self.workers)
+
+
+class DriverBackend(Protocol):
+    """The driver's side, for one experiment."""
+
+    def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
+        """Publishes the experiment. Claims and spend that survive from an earlier driver are kept."""
+
+    def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
+        """Extends or withdraws the permit. None means that all was lost, and must be opened again."""
+
+    def send(self, envelopes: list[Envelope], priority: int) -> None: ...
+
+    def receive(self, timeout: float) -> list[Batch]:
+        """The oldest batches. They come again until `settle` is called."""
+
+    def settle(self, items: list[int]) -> None:
+        """Drops the batches last received, and the claims on these items."""
+
+    def refund(self, name: str, amount: float) -> None:
+        """Gives back, once for each name, what was set aside in the budget and proves not to have been spent."""
+
+    def close(self, erase: bool) -> None: ...
+
+
+class ClaimStatus(NamedTuple):
+    permitted: bool
+    held: set[int]
+
+
+class WorkerBackend(Protocol):
+    """The worker's side."""
+
+    async def manifest(self, key: str) -> Manifest | None: ...
+
+    async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
+        """Takes or confirms the items whose tickets are still good."""
+
+    async def beat(self, state: WorkerState) -> bool:
+        """Says that the worker lives, and returns whether tasks stand in the queue."""
+
+    async def leave(self, worker: str) -> None: ...
+
+    async def report(self, key: str, batch: Batch) -> None: ...
+
+    async def reserve(self, key: str, call: str, amount: float) -> Literal["reserved", "over_budget", "no_permit"]: ...
+
+    async def charge(self, key: str, call: str, amount: float) -> None:
+        """Replaces the call's reservation with what it really cost."""
+
+    async def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant: ...

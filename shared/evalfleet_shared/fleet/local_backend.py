@@ -1,0 +1,144 @@
+"""Both sides of the seam in one process. The driver's thread and the worker's loop share it."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from lupa.lua51 import LuaRuntime
+
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.backend import BudgetState, Claim, ClaimStatus, FleetView
+from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest, WorkerState
+from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest, QuotaState
+
+
+class LocalQuotas:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._lock = clock, threading.Lock()
+        self._lua = LuaRuntime(unpack_returned_tuples=True)
+        self._exchange, self._describe = self._lua.execute(keys.lua("quota") + "\nreturn exchange, describe")
+        self._states: dict[str, Any] = {}
+
+    def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant:
+        with self._lock:
+            if quota not in self._states:
+                self._states[quota] = self._lua.table()
+            answer = self._exchange(self._states[quota], self._clock(), self._lua.table_from(ask, recursive=True))
+            grant: Any = dict(answer.items())
+            grant["delays"] = list(grant["delays"].values())
+            return grant  # type: ignore[no-any-return]
+
+    def describe(self, quotas: list[str]) -> dict[str, QuotaState]:
+        with self._lock:
+            known = [name for name in quotas if name in self._states]
+            return {
+                n: QuotaState(name=n, **dict(self._describe(self._states[n], self._clock()).items())) for n in known
+            }
+
+
+class LocalBackend:
+    def __init__(self, deliver: Callable[[Envelope], object], quotas: LocalQuotas) -> None:
+        self._deliver, self._quotas = deliver, quotas
+        self._changed = threading.Condition()
+        self._manifest: Manifest | None = None
+        self._permitted = False
+        self._claims: dict[int, Claim] = {}
+        self._workers: dict[str, WorkerState] = {}
+        self._batches: list[Batch] = []
+        self._received = 0
+        self._budget: float | None = None
+        self._spent = 0.0
+        self._reserved: dict[str, float] = {}
+        self._refunded: set[str] = set()
+
+    def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
+        with self._changed:
+            if self._manifest is None:
+                self._spent = account.most_spent
+            self._manifest, self._budget = manifest, account.budget
+            self._claims = {item: Claim(ticket, None) for item, ticket in tickets.items()} | self._claims
+
+    def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
+        with self._changed:
+            if self._manifest is None:
+                return None
+            self._permitted = permit
+            return FleetView(
+                workers=list(self._workers.values()),
+                demands=[demand] if permit else [],
+                claims=dict(self._claims),
+                quotas=self._quotas.describe(quotas),
+                queued=sum(claim.worker is None for claim in self._claims.values()),
+                spent=self._spent,
+            )
+
+    def send(self, envelopes: list[Envelope], priority: int) -> None:
+        for envelope in envelopes:
+            with self._changed:
+                self._claims.update({task.item: Claim(task.ticket, None) for task in envelope.tasks})
+            self._deliver(envelope)
+
+    def receive(self, timeout: float) -> list[Batch]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._batches, timeout)
+            self._received = len(self._batches)
+            return list(self._batches)
+
+    def settle(self, items: list[int]) -> None:
+        with self._changed:
+            del self._batches[: self._received]
+            self._received = 0
+            for item in items:
+                self._claims.pop(item, None)
+
+    def refund(self, name: str, amount: float) -> None:
+        with self._changed:
+            if name not in self._refunded:
+                self._refunded.add(name)
+                self._spent -= amount
+
+    def close(self, erase: bool) -> None:
+        self._permitted = False
+
+    async def manifest(self, key: str) -> Manifest | None:
+        return self._manifest
+
+    async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
+        with self._changed:
+            held = {item for item, t in tickets.items() if self._claims.get(item) in ((t, None), (t, worker))}
+            self._claims.update({item: Claim(tickets[item], worker) for item in held})
+            return ClaimStatus(self._permitted, held)
+
+    async def beat(self, state: WorkerState) -> bool:
+        with self._changed:
+            self._workers[state.id] = state
+            return any(claim.worker is None for claim in self._claims.values())
+
+    async def leave(self, worker: str) -> None:
+        with self._changed:
+            self._workers.pop(worker, None)
+
+    async def report(self, key: str, batch: Batch) -> None:
+        with self._changed:
+            self._batches.append(batch)
+            self._changed.notify()
+
+    async def reserve(self, key: str, call: str, amount: float) -> Literal["reserved", "over_budget", "no_permit"]:
+        with self._changed:
+            if not self._permitted:
+                return "no_permit"
+            if call not in self._reserved:
+                if self._budget is not None and amount and self._spent + amount > self._budget:
+                    return "over_budget"
+                self._reserved[call] = amount
+                self._spent += amount
+            return "reserved"
+
+    async def charge(self, key: str, call: str, amount: float) -> None:
+        with self._changed:
+            if call in self._reserved:
+                self._spent += amount - self._reserved.pop(call)
+
+    async def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant:
+        return self._quotas.exchange(quota, ask)

@@ -1,0 +1,127 @@
+"""All that passes between a driver and workers, as versioned JSON."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.metrics import MetricResult
+from evalfleet_shared.spec.plan import Plan
+
+MESSAGE_VERSION = 1
+BUDGET = ""  # stands among quotas' names, for items that wait for room in the budget
+
+Role = Literal["target", "judge"]
+
+
+class Manifest(BaseModel):
+    """What is common to an experiment's tasks. A worker fetches it once for each driver."""
+
+    experiment: str
+    plan: Plan
+    code: dict[str, str] = {}  # the digest of each user's module that the driver has a copy of
+    budgeted: bool = False
+
+
+class Task(BaseModel):
+    item: int
+    ticket: str = ""  # names this sending; an older one can no longer claim the item
+    repetition: int = 0
+    example: Example
+    answer: Answer | None = None
+    done: list[str] = Field(default_factory=list)  # the steps that are already stored for that answer
+    alone: bool = False
+
+
+class Envelope(BaseModel):
+    version: int
+    key: str
+    epoch: int
+    tasks: list[Task]
+
+
+class Spend(BaseModel):
+    """Calls to one model in one role, whether or not their results were kept."""
+
+    role: Role
+    model: str
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+    unpriced_calls: int = 0  # no price or no usage: `cost` leaves them out
+    charged: float = 0  # against the budget: the cost or, where that is unknown, the worst case
+    retries: int = 0
+    throttled: int = 0
+    waited: float = 0  # for quota
+    seconds: float = 0  # in the calls that were served
+
+    def add(self, other: "Spend") -> None:
+        for name in SPEND_COUNTERS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+SPEND_COUNTERS = tuple(name for name in Spend.model_fields if name not in ("role", "model"))
+
+
+class Scores(BaseModel):
+    """One evaluator's step."""
+
+    step: str
+    answer_id: str
+    metrics: list[MetricResult]
+    reuse_key: str | None = None
+
+    @property
+    def errored(self) -> bool:
+        return any(metric.outcome == "errored" for metric in self.metrics)
+
+
+Ending = Literal["finished", "released", "declined", "halted"]
+
+
+class Report(BaseModel):
+    """News of one item."""
+
+    item: int
+    ticket: str = ""
+    answer: Answer | None = None
+    answer_reuse_key: str | None = None
+    scores: list[Scores] = Field(default_factory=list)
+    spend: list[Spend] = Field(default_factory=list)
+    started_alone: bool = False
+    ending: Ending | None = None
+    reason: str | None = None
+    charged: float = 0  # with the ending: all that this sending has cost, in case earlier reports were lost
+
+
+class Batch(BaseModel):
+    version: int = MESSAGE_VERSION
+    id: str  # so that a batch which arrives twice is counted once
+    reports: list[Report]
+
+
+class Load(BaseModel):
+    """One experiment's items on one worker."""
+
+    items: set[int] = Field(default_factory=set)
+    running: int = 0
+    waiting: dict[str, int] = {}  # for a turn, by quota
+
+
+class WorkerState(BaseModel):
+    id: str
+    slots: int  # 0 once it takes no more work
+    beat: int = 0  # counts its heartbeats
+    held: int = 0
+    loads: dict[str, Load] = {}  # by experiment key
+
+
+class Demand(BaseModel):
+    """What a running experiment asks of the fleet."""
+
+    key: str
+    experiment: str
+    priority: int = 0
+    slots: int = 0  # the items that it could have in flight, given its work left and its quotas

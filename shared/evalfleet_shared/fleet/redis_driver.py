@@ -1,0 +1,113 @@
+"""The driver's side of the seam, on Redis and Celery."""
+
+import sys
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import redis
+
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.backend import PERMIT_SECONDS, BudgetState, Claim, FleetView, RedisUnavailable
+from evalfleet_shared.fleet.connection import celery_app, reaching
+from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest
+from evalfleet_shared.fleet.observer import observe
+
+MAX_BATCHES = 200
+
+
+class RedisDriverBackend:
+    def __init__(self, client: redis.Redis, url: str, key: str) -> None:
+        self._client, self._key, self._keys = client, key, keys.ExperimentKeys(key)
+        self._celery = celery_app(url)
+        self._open = client.register_script(keys.lua("open"))
+        self._renew = client.register_script(keys.lua("clock", "renew"))
+        self._epoch = self._renewals = 0
+        self._received: list[str] = []
+        self._connection: Any = None
+
+    def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
+        self._epoch, self._received = epoch, []
+        arguments: list[Any] = [
+            manifest.model_dump_json(),
+            epoch,
+            account.budget or "",
+            *account[1:],
+            *chain(*tickets.items()),
+        ]
+        with reaching():
+            self._open([self._keys.manifest, self._keys.ledger, self._keys.claims], arguments)
+        self._renewals = 0
+
+    def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
+        own = self._keys
+        with reaching():
+            standing = self._renew(
+                [own.ledger, own.permit, keys.DEMANDS, keys.UNFINISHED, own.manifest, own.claims],
+                [self._epoch, self._key, demand.model_dump_json() if permit else "", PERMIT_SECONDS, keys.KEEP_SECONDS],
+            )
+            if not standing or standing[1] <= self._renewals:  # empty, or back from a snapshot
+                self._renewals = sys.maxsize  # until it is opened again
+                return None
+            spent, self._renewals = standing
+            # Claims come first: a worker that joins in between must not look dead.
+            claims: Any = self._client.hgetall(own.claims)
+        view = observe(self._client, quotas)
+        view.spent = float(spent)
+        for item, claim in claims.items():
+            ticket, _, worker = claim.partition(" ")
+            view.claims[int(item)] = Claim(ticket, worker or None)
+        return view
+
+    def send(self, envelopes: list[Envelope], priority: int) -> None:
+        from kombu.exceptions import KombuError
+
+        tickets: dict[Any, str] = {task.item: task.ticket for envelope in envelopes for task in envelope.tasks}
+        level = 0 if priority > 0 else 3 if priority == 0 else 6
+        try:
+            with reaching():
+                self._client.hset(self._keys.claims, mapping=tickets)
+                if self._connection is None:
+                    self._connection = self._celery.connection_for_write()
+                    self._connection.ensure_connection(max_retries=0)
+                producer = self._celery.amqp.Producer(self._connection, auto_declare=False)
+                for envelope in envelopes:
+                    body = envelope.model_dump_json(exclude_defaults=True)
+                    self._celery.send_task(keys.TASK_NAME, [body], producer=producer, priority=level, argsrepr="()")
+        except (RedisUnavailable, KombuError) as error:
+            self._disconnect()
+            raise RedisUnavailable(str(error)) from error
+
+    def receive(self, timeout: float) -> list[Batch]:
+        with reaching():
+            found: Any = self._client.xread({self._keys.stream: 0}, MAX_BATCHES, int(timeout * 1000) or None)
+        entries = found[0][1] if found else []
+        self._received = [entry_id for entry_id, _ in entries]
+        return [Batch.model_validate_json(fields["batch"]) for _, fields in entries]
+
+    def settle(self, items: list[int]) -> None:
+        with reaching(), self._client.pipeline() as pipeline:
+            if self._received:
+                pipeline.xdel(self._keys.stream, *self._received)
+            if items:
+                pipeline.hdel(self._keys.claims, *map(str, items))
+            self._received = []
+            pipeline.execute()
+
+    def refund(self, name: str, amount: float) -> None:
+        with suppress(RedisUnavailable), reaching():  # it stays set aside, which errs on the safe side
+            self._client.eval(keys.lua("refund"), 1, self._keys.ledger, name, f"{amount:.15f}")
+
+    def close(self, erase: bool) -> None:
+        if erase:
+            with suppress(RedisUnavailable), reaching():  # what is left expires by itself
+                self._client.delete(*self._keys.all)
+        self._disconnect()
+        self._celery.close()
+        self._client.close()
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(RedisUnavailable), reaching():
+                connection.release()

@@ -1,0 +1,73 @@
+"""Plain JSON values: what everything from a row, a model or a user's function becomes at the door."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+MAX_ROW_BYTES = 8 * 2**20
+MAX_ANSWER_BYTES = 8 * 2**20
+MAX_DEPTH = 64
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def encodable(text: str) -> str:
+    """Half of a surrogate pair has no UTF-8 form, so it becomes U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def to_json_value(value: object, depth: int = 0) -> Any:
+    """A copy that JSON can carry. Raises ValueError when it is nested too deeply."""
+    if isinstance(value, str):
+        return encodable(str.__str__(value))
+    if value is None or type(value) in (int, bool):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if depth >= MAX_DEPTH:
+        raise ValueError(f"is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, Mapping):
+        return {encodable(str(key)): to_json_value(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json_value(inner, depth + 1) for inner in value]
+    if isinstance(value, BaseModel):
+        return to_json_value(value.model_dump(mode="json", exclude_none=True), depth + 1)
+    if callable(to_list := getattr(value, "tolist", None)):  # NumPy's arrays and scalars
+        return to_json_value(to_list(), depth + 1)
+    return to_json_value(to_jsonable_python(value, bytes_mode="base64", fallback=repr), depth + 1)
+
+
+def as_text(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def digest(*values: object) -> str:
+    """A short, stable name for plain values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def get_path(value: Any, path: str) -> Any:
+    """What a dotted path leads to; a key whose own name has a dot wins. Raises LookupError."""
+    if isinstance(value, Mapping):
+        if path in value:
+            return value[path]
+        for dot in range(len(path) - 1, 0, -1):
+            if path[dot] == "." and path[:dot] in value:
+                return get_path(value[path[:dot]], path[dot + 1 :])
+    elif isinstance(value, list):
+        index, _, rest = path.partition(".")
+        if index.removeprefix("-").isdecimal():
+            return get_path(value[int(index)], rest) if rest else value[int(index)]
+    raise LookupError(path)
+
+
+def shorten(text: str, limit: int = 300) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

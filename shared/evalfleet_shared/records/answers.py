@@ -1,0 +1,57 @@
+"""What a target gave for one item."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from evalfleet_shared.json_values import digest
+from evalfleet_shared.records.conversation import Message
+
+
+class ChildCall(BaseModel):
+    """A model or tool call made on the way to an answer."""
+
+    name: str
+    kind: str = "llm"
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    outputs: dict[str, Any] | None = None
+    error: str | None = None
+    started_at: float = 0
+    latency: float = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+
+class Answer(BaseModel):
+    response: str = ""
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    # what led to the answer, where that is more than the example's query
+    history: list[Message] = Field(default_factory=list)
+    messages: list[Message] = Field(default_factory=list)  # the answer as messages, where that is more than `response`
+    tools: list[dict[str, Any]] = Field(default_factory=list)  # the definitions of the target's own tools
+    query: str | list[Message] | None = None  # where the worker resolved it, or a prompt was built round it
+    reasoning: str | None = None
+    self_assessment: str | None = None
+    refusal: str | None = None
+    truncated: bool = False
+    error: str | None = None
+    traceback: str | None = None
+    model: str | None = None  # the one that really answered
+    started_at: float | None = None
+    latency: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    calls: list[ChildCall] = Field(default_factory=list)
+
+    def identity(self) -> str:
+        """Equal for answers that an evaluator could not tell apart."""
+        return digest(self.response, self.outputs, self.history, self.messages, self.query, self.error, self.tools)
+
+    @property
+    def empty(self) -> bool:
+        """No text and no tool call, whatever else the target returned beside them."""
+        if self.error or self.refusal or self.response.strip():
+            return False
+        return not any(message.get("tool_calls") for message in self.messages)

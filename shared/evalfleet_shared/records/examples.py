@@ -1,0 +1,38 @@
+"""A dataset row as it is stored and sent."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from evalfleet_shared.records.conversation import Message, as_messages, last_user_text
+
+
+class Example(BaseModel):
+    id: str
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    outputs: dict[str, Any] = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    query: str | list[Message] | None = None
+    recorded: Any = None  # the answer, for a column target; None if the row lacks it
+    # those that come from the row, in the form of `Contexts.plain`
+    contexts: dict[str, Any] = Field(default_factory=dict)
+    # likewise, by step, for evaluators with sources of their own
+    own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return {**self.metadata, **self.outputs, **self.inputs}
+
+    @property
+    def query_text(self) -> str:
+        return last_user_text(as_messages(self.query))
+
+    def row_values(self) -> dict[str, Any]:
+        """What a source's path or template can name."""
+        columns = self.columns
+        return {"inputs": columns, "outputs": self.outputs, "metadata": self.metadata, **columns}
+
+    def target_values(self) -> dict[str, Any]:
+        """What a target's templates can name: never the reference."""
+        conversation = as_messages(self.query)
+        return {"inputs": self.inputs, "conversation": conversation, **self.inputs, "query": self.query_text}

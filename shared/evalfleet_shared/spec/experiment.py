@@ -1,0 +1,311 @@
+"""The experiment file's keys. Their docstrings are the descriptions in its JSON Schema."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from evalfleet_shared import templates
+from evalfleet_shared.spec import values as kinds
+from evalfleet_shared.spec.values import FunctionPath as FunctionPath
+from evalfleet_shared.spec.values import HttpUrl, Share, Template, VariableName, short_for
+
+DEFAULT_TIMEOUT = 600.0
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _is_no_truth_value_for_a_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Else `keep: true` would keep one experiment."""
+        value = validate(given)
+        if isinstance(given, bool) and type(value) in (int, float):
+            raise ValueError("should be a number")
+        return value
+
+    def one_of(self, *keys: str) -> str:
+        """The one key of these that is set."""
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(keys)}")
+        return given[0]
+
+
+class Limited(Section):
+    """Something that is called under the fleet's limits."""
+
+    rpm: PositiveFloat | None = None
+    """Requests a minute, for the whole fleet."""
+    max_in_flight: PositiveInt | None = None
+    """Calls at once, for the whole fleet."""
+    quota: str | None = None
+    """A name that makes several models or endpoints share one quota."""
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
+    """Seconds of wall clock for one attempt."""
+
+
+class Price(Section):
+    """USD per million tokens."""
+
+    input: NonNegativeFloat
+    """For input tokens."""
+    output: NonNegativeFloat = 0
+    """For output tokens."""
+    cached_input: NonNegativeFloat | None = None
+    """For input tokens that the provider had cached. Default: as for other input."""
+
+
+class ModelSpec(Limited):
+    """A model behind an OpenAI-compatible API."""
+
+    model: str = Field(min_length=1)
+    """The provider's name for it."""
+    base_url: HttpUrl | None = None
+    """Default: OPENAI_BASE_URL, then OpenAI."""
+    api_key_env: VariableName | None = None
+    """The name of the variable that holds the key. Default: OPENAI_API_KEY."""
+    api_key_function: FunctionPath | None = None
+    """A "module:name" that returns the key, for tokens that expire."""
+    api: Literal["chat", "responses"] = "chat"
+    """Chat Completions, or the Responses API."""
+    tpm: PositiveFloat | None = None
+    """Tokens a minute, for the whole fleet."""
+    params: kinds.Params = {}
+    """Passed on with every request, such as temperature."""
+    price: Price | None = None
+    """USD per million tokens. Default: from genai-prices."""
+
+
+class HttpSpec(Limited):
+    """A request to a service of your own."""
+
+    url: Annotated[HttpUrl, AfterValidator(templates.checked)]
+    """A template."""
+    method: Literal["GET", "POST", "PUT", "PATCH"] = "POST"
+    """The HTTP method."""
+    headers: kinds.Headers = {}
+    """Templates, by header. No secrets: they would be stored."""
+    headers_env: dict[str, VariableName] = {}
+    """By header, the name of the variable that holds its value."""
+    bearer_env: VariableName | None = None
+    """The name of the variable that holds a bearer token."""
+    body: kinds.Body = None
+    """Its strings are rendered as templates, and it is then sent as JSON."""
+    response: str | None = None
+    """The dotted path to the wanted part of the reply."""
+
+
+class SourceSpec(Section):
+    """Where a query or a context comes from."""
+
+    column: str | None = None
+    """A column. Dots reach into nested values and lists."""
+    template: Template | None = None
+    """A template over the row's columns."""
+    value: Any = None
+    """The same value for every row."""
+    file: str | None = None
+    """A UTF-8 file, whose text is the same for every row."""
+    output: str | None = None
+    """A dotted path into the target's outputs."""
+    function: FunctionPath | None = None
+    """A "module:name" that the worker calls with each item."""
+    http: HttpSpec | None = None
+    """A request that the worker makes for each item."""
+    response: str | None = None
+    """The dotted path to the wanted part of what the function or request gives."""
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
+    """Seconds for one call of the function."""
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        self.one_of("column", "template", "value", "file", "output", "function", "http")
+        return self
+
+    @property
+    def from_row(self) -> bool:
+        """Whether the producer fills it in, as opposed to the worker."""
+        return self.column is not None or self.template is not None
+
+
+Source = Annotated[SourceSpec, short_for("column", str | SourceSpec)]
+
+
+class TargetSpec(Section):
+    """What answers the queries: one of model, column, function and http."""
+
+    model: str | None = Field(default=None, min_length=1)
+    """A name under `models`, or a model's own name."""
+    column: str | None = None
+    """The column that holds recorded answers."""
+    function: FunctionPath | None = None
+    """A "module:name" that takes a row's inputs."""
+    http: HttpSpec | None = None
+    """A request to a service of your own."""
+    response: str | None = None
+    """The dotted path to the answer among several outputs. Default: answer, else output."""
+    system: Template | None = None
+    """A template for the model's system message."""
+    prompt: Template | None = None
+    """A template for the model's user message. Default: the query."""
+    tools: list[FunctionPath] = []
+    """The functions that the model may call."""
+    max_turns: PositiveInt = 8
+    """The most model calls for one item, with tools."""
+    self_assessment: bool = False
+    """Also ask the model to assess its own answer."""
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
+    """Seconds for one call of the function, or of a tool."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _says_its_kind(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError('should say its kind: {model: NAME}, {column: NAME} or {function: "module:name"}')
+        return given
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        if self.kind != "model" and (self.system or self.prompt or self.tools):
+            raise ValueError("system, prompt and tools are for a model target")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.one_of("model", "column", "function", "http")
+
+
+class DatasetSpec(Section):
+    """The examples."""
+
+    path: str | None = None
+    """A JSONL, JSON, CSV, TSV, YAML, xlsx or Parquet file. Text may be gzipped."""
+    name: str | None = None
+    """A stored dataset, in place of a path."""
+    id: str | None = None
+    """The column of ids. Default: id."""
+    inputs: list[str] | None = None
+    """The only columns that the target sees."""
+    lists: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    """By column, the separator that splits its cells into lists."""
+    encoding: kinds.Encoding | None = None
+    """Of a text file. Default: UTF-8."""
+    delimiter: kinds.Delimiter | None = None
+    """Between the cells of a CSV or TSV file. Default: whichever of comma, semicolon, tab and | fits."""
+    sheet: str | None = None
+    """The sheet to read, in a workbook with several."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.path and self.name:
+            raise ValueError("takes a path or the name of a stored dataset, not both")
+        if "://" in (self.path or ""):
+            raise ValueError("should be a file, not a URL. Download it first")
+        if "\0" in (self.path or ""):
+            raise ValueError("its path holds a NUL. Write backslashes in single quotes")
+        return self
+
+
+class GateRule(Section):
+    """A bar that a metric must clear."""
+
+    metric: str
+    """The metric's key."""
+    mean: float | None = None
+    """The least mean; the greatest, where lower is better."""
+    pass_rate: Share | None = None
+    """The least share of all items that pass."""
+    min: float | None = None
+    """The worst value that any one item may have."""
+    max_drop: NonNegativeFloat | None = None
+    """The largest drop from the baseline that is tolerated."""
+    corpus: bool = False
+    """Use the corpus score of BLEU or chrF, on its scale of 0 to 100."""
+
+    @model_validator(mode="after")
+    def _has_a_bar(self) -> Self:
+        if all(bar is None for bar in (self.mean, self.pass_rate, self.min, self.max_drop)):
+            raise ValueError("needs one of mean, pass_rate, min, max_drop")
+        return self
+
+
+class ScheduleSpec(Section):
+    """When `evalfleet serve` runs it."""
+
+    cron: str
+    """Five fields, such as "0 2 * * *"."""
+    timezone: str = "UTC"
+    """An IANA name, such as Europe/Berlin."""
+
+
+class NotifySpec(Section):
+    """Where the verdict is posted."""
+
+    url_env: VariableName
+    """The name of the variable that holds a Slack-compatible webhook's URL."""
+
+
+class ExperimentSpec(Section):
+    """An evalfleet experiment."""
+
+    name: Annotated[str, AfterValidator(kinds.one_line)] = Field(min_length=1, max_length=200)
+    """Runs of one name make a history. Default: the file's name."""
+    description: str | None = None
+    """Free text, stored with the experiment."""
+    metadata: dict[str, Any] = {}
+    """Any values of your own, stored with the experiment."""
+    dataset: Annotated[DatasetSpec, short_for("path", str | DatasetSpec)]
+    """The examples: a path, relative to this file, or a mapping."""
+    query: Source | None = None
+    """What the target is asked. Default: the column `query`, or the only input."""
+    models: dict[str, Annotated[ModelSpec, short_for("model", str | ModelSpec)]] = {}
+    """Models, by the names that the rest of the file uses."""
+    target: TargetSpec
+    """What answers the queries."""
+    contexts: dict[str, Source] = {}
+    """Sources of reference, grounding, chunks, keywords, tools, expected_tool_calls, or names of your own."""
+    split: str = "last_turn"
+    """How a conversation is judged: last_turn, full, per_turn, or a "module:name"."""
+    judge: str | None = Field(default=None, min_length=1)
+    """The model that judges."""
+    embedder: str | None = Field(default=None, min_length=1)
+    """The model for embedding metrics."""
+    evaluators: list[Any] = []
+    """Each is a name, or one name with its options."""
+    repetitions: PositiveInt = Field(default=1, le=1000)
+    """How many times each example is answered."""
+    concurrency: PositiveInt | None = None
+    """A cap on the items in flight, over all workers."""
+    priority: int = 0
+    """Experiments with a higher one get workers and quota first."""
+    retries: NonNegativeInt = 8
+    """How many times a failing call is tried again."""
+    patience: PositiveFloat = 600
+    """Seconds that an outage may last before the experiment pauses."""
+    budget: PositiveFloat | None = None
+    """A cap on the cost, in USD."""
+    max_errors: Share = 0.05
+    """The share of items that may error before there is no verdict."""
+    gate: list[GateRule] = []
+    """The rules that make the verdict."""
+    baseline: str = "previous"
+    """What max_drop compares with: previous, pinned, an id, or another experiment's name."""
+    schedule: ScheduleSpec | None = None
+    """When `evalfleet serve` runs it."""
+    notify: NotifySpec | None = None
+    """Where the verdict is posted."""
+    keep: PositiveInt | None = None
+    """How many of the newest experiments of this name are kept. Default: all."""

@@ -1,0 +1,88 @@
+"""An item in a worker's hands, and the ways to make it let go."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from evalfleet_shared.fleet.messages import Ending, Manifest, Role, Spend, Task
+
+T = TypeVar("T")
+
+
+class Interrupted(BaseException):
+    """The item is to be handed back. Not an Exception, so that a user's `except Exception` lets it by."""
+
+
+@dataclass
+class Permit:
+    """A worker's latest word on whether an experiment may make paid calls."""
+
+    until: float = 0
+
+    @property
+    def good(self) -> bool:
+        return time.monotonic() < self.until
+
+
+@dataclass(eq=False)
+class ClaimedItem:
+    key: str
+    manifest: Manifest
+    permit: Permit
+    task: Task
+    started: bool = False
+    ending: Ending | None = None
+    reason: str | None = None
+    charged: float = 0
+    calls_in_flight: int = 0
+    queued_for: list[str] = field(default_factory=list)
+    _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)
+    _waits: set[asyncio.Future[Any]] = field(default_factory=set)
+
+    @property
+    def priority(self) -> int:
+        return self.manifest.plan.spec.priority
+
+    def interrupt(self, ending: Ending, reason: str | None = None) -> None:
+        """Calls in flight finish and are reported; no other starts."""
+        if self.ending is None or ending == "halted":
+            self.ending, self.reason = ending, reason
+        for future in self._waits:
+            if not future.done():
+                future.set_exception(Interrupted())
+
+    def check(self) -> None:
+        if not self.permit.good:
+            self.interrupt("released")
+        if self.ending is not None:
+            raise Interrupted
+
+    async def wait(self, future: asyncio.Future[T]) -> T:
+        self._waits.add(future)
+        try:
+            self.check()
+            return await future
+        finally:
+            self._waits.discard(future)
+            if not future.cancel() and not future.cancelled():
+                future.exception()  # seen, so that asyncio does not log it
+
+    async def sleep(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[None] = loop.create_future()
+        alarm = loop.call_later(seconds, lambda: None if future.done() else future.set_result(None))
+        try:
+            await self.wait(future)
+        finally:
+            alarm.cancel()
+
+    def spend(self, role: Role, model: str) -> Spend:
+        """The running count. Do not keep it across an await: `take_spend` starts a new one."""
+        if (role, model) not in self._spend:
+            self._spend[role, model] = Spend(role=role, model=model)
+        return self._spend[role, model]
+
+    def take_spend(self) -> list[Spend]:
+        spend, self._spend = list(self._spend.values()), {}
+        return spend

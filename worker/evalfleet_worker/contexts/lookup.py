@@ -1,0 +1,146 @@
+"""Finds an item's contexts among what is already known: its row, the plan, its answer and the sources that have run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from evalfleet_shared.json_values import get_path
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.contexts import ANY_CONTEXT, Contexts
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import SourceSpec
+from evalfleet_shared.spec.plan import Plan, Step
+from evalfleet_worker.case import Case
+from evalfleet_worker.contexts.splitting import split
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import Evaluator
+
+
+class NotRunYet(Exception):
+    """A context's source has to be called first."""
+
+    def __init__(self, source: SourceSpec) -> None:
+        self.source = source
+
+
+def call_key(source: SourceSpec) -> str:
+    """Equal for sources that differ only in the part of the result that they take, so that they share one call."""
+    return source.http.model_dump_json(exclude={"response"}) if source.http else source.function or ""
+
+
+def part_of(result: Any, source: SourceSpec) -> Any:
+    path = source.response or (source.http.response if source.http else None)
+    try:
+        return get_path(result, path) if path and result is not None else result
+    except LookupError:
+        raise StepError(f"its result has no {path!r}") from None
+
+
+class Lookup:
+    """One step's view of an item's contexts. Its methods raise StepError, or NotRunYet."""
+
+    def __init__(self, plan: Plan, step: Step, case: Case, results: dict[str, Any]) -> None:
+        """`results` holds, by `call_key`, what each source that has run returned, or its StepError."""
+        self._step, self._example, self._answer, self._results = step, case.example, case.answer, results
+        self._sources = plan.spec.contexts | step.contexts
+        self.warning: str | None = None
+
+    def declared_by(self, evaluator: Evaluator) -> Contexts:
+        needs = evaluator.needs()
+        values = {name: self._value(name, matters=name in needs) for name in (*needs, *evaluator.may_use())}
+        contexts = _typed(values)
+        present = contexts.plain() if needs else {}
+        for name in (name for name in needs if name not in present):
+            raise StepError(self._why_absent(name, values[name]))
+        return contexts
+
+    def named(self, names: Iterable[str]) -> Contexts:
+        """Those that are absent are left out. No names stands for all."""
+        values = {}
+        for name in names or self._all_names():
+            try:
+                values[name] = self._value(name, matters=True)
+            except StepError:
+                if not self._answer.error:  # else the source most likely failed for want of an answer
+                    raise
+        return _typed(values)
+
+    def _all_names(self) -> list[str]:
+        several = self._several(None, matters=not self._answer.error)
+        names = [*self._example.contexts, *self._sources, *several, "grounding", "tools"]
+        return [name for name in dict.fromkeys(names) if name != ANY_CONTEXT]
+
+    def _value(self, name: str, matters: bool) -> Any:
+        if source := self._sources.get(name):
+            value = self._from_source(name, source)
+        else:
+            usual = self._example.contexts.get(name, (self._answer.tools or None) if name == "tools" else None)
+            has_stand_in = name == "grounding" and ("chunks" in self._sources or "chunks" in self._example.contexts)
+            given = self._several(name, matters and usual is None and not has_stand_in).get(name)
+            value = usual if given is None else given
+        return self._value("chunks", matters) if name == "grounding" and not value else value
+
+    def _from_source(self, name: str, source: SourceSpec) -> Any:
+        if source.from_row:
+            own = name in self._step.contexts
+            return (self._example.own_contexts.get(self._step.key, {}) if own else self._example.contexts).get(name)
+        if source.output is not None:
+            try:
+                return get_path(self._answer.outputs, source.output)
+            except LookupError:
+                return None
+        try:
+            return self._result(source) if source.function or source.http else source.value
+        except StepError as fault:
+            raise StepError(f"the source of the context {name!r} failed: {fault}") from fault
+
+    def _several(self, name: str | None, matters: bool) -> dict[str, Any]:
+        """If their source fails, a step that has what it needs without it goes on."""
+        if (source := self._sources.get(ANY_CONTEXT)) is None:
+            return {}
+        try:
+            several = self._result(source)
+            if not isinstance(several, dict | None):
+                raise StepError(f"it should return a dict of contexts by name, not a {type(several).__name__}")
+            return several or {}
+        except StepError as fault:
+            if matters:
+                what = f"the context {name!r}" if name else "the contexts"
+                raise StepError(f"the source of {what} failed: {fault}") from fault
+            self.warning = f"Scored without the contexts' function, which failed: {fault}"
+            return {}
+
+    def _result(self, source: SourceSpec) -> Any:
+        if (key := call_key(source)) not in self._results:
+            raise NotRunYet(source)
+        if isinstance(result := self._results[key], StepError):
+            raise result
+        return part_of(result, source)
+
+    def _why_absent(self, name: str, value: object) -> str:
+        source = self._sources.get(name) or (self._sources.get("chunks") if name == "grounding" else None)
+        if source is None or source.from_row:
+            return f"this row lacks the context {name!r}"
+        if source.output is not None and value is None:
+            return f"this item lacks the context {name!r}: the target's outputs have no {source.output!r}"
+        return f"this item lacks the context {name!r}: its source gave nothing"
+
+
+def _typed(values: dict[str, Any]) -> Contexts:
+    try:
+        return Contexts.of(values)
+    except ValueError as error:
+        raise StepError(str(error)) from None
+
+
+def known_case(
+    plan: Plan, step: Step, evaluator: Evaluator, example: Example, repetition: int, answer: Answer
+) -> Case | None:
+    """The case that a worker would score. None where it would have to call something first, or would score none."""
+    if ":" in plan.spec.split or answer.error:
+        return None
+    case = split(Case(example, repetition, answer, answer.response), plan.spec.split)
+    try:
+        return replace(case, contexts=Lookup(plan, step, case, {}).declared_by(evaluator))
+    except (StepError, NotRunYet):
+        return None

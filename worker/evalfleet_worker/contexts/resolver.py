@@ -1,0 +1,82 @@
+"""Runs the sources that live on the worker: users' functions and HTTP calls."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from evalfleet_shared.json_values import as_text, to_json_value
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.conversation import Message, conversation_in
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import SourceSpec
+from evalfleet_worker.case import Case
+from evalfleet_worker.contexts.item import Item
+from evalfleet_worker.contexts.lookup import NotRunYet, call_key, part_of
+from evalfleet_worker.endpoints import call_http, request_of
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.storable import storable
+
+
+class Resolver:
+    """Runs each of one item's sources when a step first asks for it, and only then."""
+
+    def __init__(self, case: Case, new_services: Callable[[], Services]) -> None:
+        self._case, self._new_services = case, new_services
+        self._running: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.results: dict[str, Any] = {}
+
+    async def settle(self, look_up: Callable[[], Contexts]) -> Contexts:
+        """Runs sources until `look_up` has all that it asks for."""
+        while True:
+            try:
+                return look_up()
+            except NotRunYet as wanted:
+                source, key = wanted.source, call_key(wanted.source)
+            async with self._running[key]:
+                if key not in self.results:
+                    case = self._case
+                    try:
+                        self.results[key] = await _call(self._new_services(), source, case.example, _answered(case))
+                    except StepError as fault:
+                        self.results[key] = fault
+
+
+async def resolve_query(services: Services, source: SourceSpec, example: Example) -> str | list[Message]:
+    """From a function or an HTTP call. Raises StepError."""
+    try:
+        return as_query(part_of(await _call(services, source, example, {}), source))
+    except StepError as fault:
+        raise StepError(f"the source of the query failed: {fault}") from fault
+
+
+def as_query(value: object) -> str | list[Message]:
+    if not as_text(value).strip() or value == []:
+        raise StepError("it gave nothing")
+    return conversation_in(value) or as_text(value)
+
+
+def _answered(case: Case) -> dict[str, Any]:
+    return {
+        "query": case.query,
+        "response": case.response,
+        "outputs": case.answer.outputs,
+        "conversation": [*case.history, *(() if case.answer.error else case.messages)],
+        "error": case.answer.error,
+    }
+
+
+async def _call(services: Services, source: SourceSpec, example: Example, answered: dict[str, Any]) -> Any:
+    services.hold.check()
+    if source.http is not None:
+        values = example.row_values() | {"reference_outputs": example.outputs} | answered
+        wants_json = bool(source.response or source.http.response)
+        result = await call_http(services, source.http, request_of(source.http, values), wants_json, cost=0)
+    else:
+        unanswered: dict[str, Any] = {"query": "", "response": "", "outputs": {}, "conversation": [], "error": None}
+        row = {"inputs": example.inputs, "reference_outputs": example.outputs, "metadata": example.metadata}
+        copies = {name: to_json_value(value) for name, value in (unanswered | answered | row).items()}
+        item = Item(id=example.id, repetition=services.hold.task.repetition, **copies)
+        result = await services.run(services.code.function(source.function or ""), source.timeout, item)
+    return storable(result, "its result")

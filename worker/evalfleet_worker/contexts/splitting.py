@@ -1,0 +1,42 @@
+"""Cuts an answered conversation into the query and the response that evaluators see."""
+
+from dataclasses import replace
+
+from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.records.conversation import Message, assistant_text, conversation_in, halves, user_places
+from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.storable import storable
+
+
+def split(case: Case, splitter: str) -> Case:
+    """By a built-in splitter. A stored answer may have been cut by another."""
+    if case.answer.error or (splitter != "full" and not user_places(case.answer.messages)):
+        return case
+    return _with_halves(case, *halves([*case.history, *case.messages], splitter))
+
+
+async def split_by_function(case: Case, path: str, services: Services) -> Case:
+    """Raises StepError."""
+    if case.answer.error:
+        return case
+    function, timeout = services.code.function(path), services.plan.spec.target.timeout
+    try:
+        parts = storable(
+            await services.run(function, timeout, to_json_value([*case.history, *case.messages])), "its result"
+        )
+    except StepError as fault:
+        raise StepError(f"the splitter {path} failed: {fault}") from fault
+    match [[] if part == [] else conversation_in(part) for part in parts] if isinstance(parts, list) else None:
+        case [list(query), list(response)]:
+            return _with_halves(case, query, response)
+    raise StepError(f"the splitter {path} should return two lists of messages: the query's and the response's")
+
+
+def _with_halves(case: Case, query: list[Message], response: list[Message]) -> Case:
+    if (query, response) == (case.history, case.messages):
+        return case
+    changes = {"history": query, "messages": response, "response": assistant_text(response), "query": None}
+    answer = case.answer.model_copy(update=changes)
+    return replace(case, answer=answer, response=answer.response)

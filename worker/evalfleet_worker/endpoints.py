@@ -1,0 +1,148 @@
+"""Calls a user's own endpoint, as a target or a source, under the fleet's limits and retries."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from jinja2 import Template
+
+from evalfleet_shared import templates
+from evalfleet_shared.json_values import MAX_DEPTH, get_path, to_json_value
+from evalfleet_shared.spec.experiment import HttpSpec
+from evalfleet_worker.errors import ErrorKind, StepError, http_fault
+from evalfleet_worker.llm.clients import secret
+from evalfleet_worker.llm.services import Sent, Services
+from evalfleet_worker.llm.sizing import Size
+
+_ONLY_A_NAME = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
+_ONLY_JSON = re.compile(r"\{\{(?:(?!\}\}).)+\|\s*tojson\s*\}\}")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class Request(NamedTuple):
+    """Without its secrets, which are added as it is sent."""
+
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: Any
+
+
+class _Encoded(str):
+    """What `urlencode` gave, which is not encoded again."""
+
+
+def _percent_encoded(value: Any) -> str:
+    return value if isinstance(value, _Encoded) else _Encoded(quote(str(templates.printed(value)), safe=""))
+
+
+def _urlencode(value: Any) -> str:
+    if isinstance(value, dict):
+        return _Encoded("&".join(f"{_percent_encoded(key)}={_percent_encoded(value[key])}" for key in value))
+    return _percent_encoded(value)
+
+
+@lru_cache(maxsize=256)
+def _url_template(source: str) -> Template:
+    environment = templates.environment.overlay(finalize=_percent_encoded)
+    environment.filters = environment.filters | {"urlencode": _urlencode}
+    return environment.from_string(source)
+
+
+def _url(source: str, values: Mapping[str, Any]) -> str:
+    if "{" not in source:
+        return source
+    try:
+        url = _url_template(source).render(values)
+    except Exception as error:  # a user's expression can raise anything
+        raise StepError(f"the URL's template cannot be filled in: {error}") from None
+    if {".", ".."} & set(urlsplit(url).path.split("/")):
+        raise StepError("a value in the URL's path is '.' or '..', which would lead to another path")
+    return url
+
+
+def _body(template: Any, values: Mapping[str, Any]) -> Any:
+    if isinstance(template, dict):
+        return {key: _body(inner, values) for key, inner in template.items()}
+    if isinstance(template, list):
+        return [_body(inner, values) for inner in template]
+    if not isinstance(template, str):
+        return to_json_value(template)
+    if name := _ONLY_A_NAME.fullmatch(template):
+        with suppress(LookupError):
+            if isinstance(value := get_path(values, name[1]), dict | list):
+                return value
+    text = templates.render(template, values)
+    return json.loads(text) if _ONLY_JSON.fullmatch(template) else text
+
+
+def request_of(http: HttpSpec, values: Mapping[str, Any]) -> Request:
+    """Raises StepError."""
+    try:
+        headers = {name: templates.render(value, values).strip() for name, value in http.headers.items()}
+        body = _body(http.body, values)
+    except ValueError as error:
+        raise StepError(str(error)) from None
+    for name in (name for name, value in headers.items() if _CONTROL.search(value)):
+        raise StepError(f"the value for the header {name} has a line break or another control character")
+    return Request(http.method, _url(http.url, values), headers, body)
+
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+async def call_http(
+    services: Services, http: HttpSpec, request: Request, wants_json: bool, cost: float | None = None
+) -> Any:
+    """The reply's JSON or, failing `wants_json` and a type that says JSON, its text."""
+    content = None if request.body is None else json.dumps(request.body, ensure_ascii=False).encode()
+    headers = _headers(http, request)
+
+    async def send() -> Sent[Any]:
+        response = await services.equipment.clients.http.request(
+            request.method, request.url, headers=headers, content=content
+        )
+        if not response.is_success:
+            raise http_fault(response.status_code, _error_body(response), response.headers, is_model=False)
+        return Sent(_read(response, wants_json), response.headers, cost=cost)
+
+    return (await services.call(http, Size(), send)).value
+
+
+def _headers(http: HttpSpec, request: Request) -> dict[bytes, bytes]:
+    headers = {
+        **({} if request.body is None else {"content-type": "application/json"}),
+        **request.headers,
+        **{name: secret(variable) for name, variable in http.headers_env.items()},
+        **({"authorization": f"Bearer {secret(http.bearer_env)}"} if http.bearer_env else {}),
+    }
+    return {name.lower().encode(): value.encode() for name, value in headers.items()}
+
+
+def _error_body(response: "httpx2.Response") -> object:
+    try:
+        return response.json()
+    except (ValueError, RecursionError):
+        return response.text
+
+
+def _read(response: "httpx2.Response", wants_json: bool) -> Any:
+    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    says_json = kind.endswith(("/json", "+json"))
+    if not (wants_json or says_json):
+        if kind in ("text/html", "text/event-stream"):  # a sign-in page or a stream must not be scored as an answer
+            raise StepError(f"the reply is {kind}, not JSON or plain text")
+        return response.text
+    try:
+        return response.json()
+    except RecursionError:
+        raise StepError(f"the reply is nested more than {MAX_DEPTH} levels deep") from None
+    except ValueError:
+        if says_json:  # most likely cut short on its way
+            raise StepError("the reply is not valid JSON", ErrorKind.TRANSIENT) from None
+        raise StepError(f"the reply is {kind or 'of no stated type'}, not JSON") from None

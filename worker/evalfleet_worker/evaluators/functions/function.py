@@ -1,0 +1,141 @@
+"""A user's own evaluator."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
+
+from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
+from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath, Section
+from evalfleet_shared.spec.plan import Step
+from evalfleet_worker.case import Case
+from evalfleet_worker.claims import Interrupted
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.functions.arguments import argument_plan
+from evalfleet_worker.evaluators.functions.results import measurements_in
+from evalfleet_worker.evaluators.functions.source import literal_keys, signature_in
+from evalfleet_worker.evaluators.functions.types import example_of, run_of
+from evalfleet_worker.llm.services import FunctionError, Services
+from evalfleet_worker.user_code import CodeLoadError, UserCode
+
+ARGUMENTS: dict[str, Callable[[Case, str], Any]] = {  # of the case and the experiment's id
+    "run": lambda case, experiment: run_of(case.example, case.repetition, case.answer, experiment),
+    "example": lambda case, _: example_of(case.example),
+    "inputs": lambda case, _: to_json_value(case.example.inputs),
+    "outputs": lambda case, _: to_json_value(case.answer.outputs),
+    "reference_outputs": lambda case, _: to_json_value(case.example.outputs),
+    "attachments": lambda case, _: {},
+    "query": lambda case, _: case.query,
+    "response": lambda case, _: case.response,
+    "conversation": lambda case, _: to_json_value([*case.history, *case.messages]),
+    "expected_output": lambda case, _: (case.contexts.reference or [""])[0],
+    "expected_tool_calls": lambda case, _: case.contexts.model_copy(deep=True).expected_tool_calls or [],
+    "tools": lambda case, _: case.contexts.model_copy(deep=True).tools or [],
+    "context": lambda case, _: case.contexts.grounding,
+    "contexts": lambda case, _: case.contexts.plain(),
+}
+_CONTEXT_OF = {
+    "expected_output": "reference",
+    "expected_tool_calls": "expected_tool_calls",
+    "tools": "tools",
+    "context": "grounding",
+}
+
+
+class OwnMetric(Section):
+    threshold: float | None = None
+    """The bar that one item must reach."""
+    higher_is_better: bool | None = None
+    """Default: the evaluator's."""
+
+
+class Function(Evaluator):
+    """Your own Python function. It returns a number, a boolean, a label, or dicts with a key and a score."""
+
+    name = "function"
+    scores_blank_answers = True
+    sees_failed_answers = True
+
+    path: FunctionPath
+    """The function, as "module:name"."""
+    metrics_: dict[str, OwnMetric | None] = Field(default={}, alias="metrics")
+    """The keys that it returns for every item, each with its own threshold and direction."""
+    higher_is_better: bool = True
+    """The direction of its metrics."""
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
+    """Seconds for one call."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_path(cls, options: object) -> object:
+        return {"path": options} if isinstance(options, str) else options
+
+    def model_post_init(self, context: object) -> None:
+        self.key = self.key or self.path.rpartition(":")[2].rpartition(".")[2]
+        super().model_post_init(context)
+
+    def metrics(self) -> list[MetricInfo]:
+        return [self._info(key) for key in self.metrics_ or [self.key]]
+
+    def info_for(self, measurement: Measurement, step: Step) -> MetricInfo:
+        return self._info(measurement.key)
+
+    def functions(self) -> list[str]:
+        return [*super().functions(), self.path]
+
+    def signature_fault(self, code: UserCode, may_import: bool) -> str | None:
+        """Why it cannot be called. A fleet's driver imports no code of the user's, so it reads what source it has."""
+        file = None if may_import else code.file_of(self.path)
+        try:
+            function = signature_in(file, self.path.partition(":")[2]) if file else code.function(self.path)
+            if function is not None:
+                argument_plan(function, ARGUMENTS)
+        except CodeLoadError:  # it is told of elsewhere, or is the workers' to have
+            return None
+        except ValueError as error:
+            return str(error)
+        return None
+
+    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+        function = services.code.function(self.path)
+        try:
+            plan = argument_plan(function, ARGUMENTS)
+        except ValueError as error:  # only a worker can see this of a function that the driver has no copy of
+            services.hold.interrupt("halted", f"{self.path} {error}")
+            raise Interrupted from None
+        wanted = [_CONTEXT_OF[name] for name in plan.names if name in _CONTEXT_OF]
+        try:
+            if "contexts" in plan.names or wanted:
+                case = replace(case, contexts=await case.fetch(*([] if "contexts" in plan.names else wanted)))
+            args, kwargs = plan.call_with(
+                {name: ARGUMENTS[name](case, services.hold.manifest.experiment) for name in plan.names}
+            )
+            return self._read(await services.run(function, self.timeout, *args, **kwargs))
+        except StepError as fault:
+            trace = [fault.traceback] if isinstance(fault, FunctionError) else []
+            notes = [Diagnostic(severity="info", message=text) for text in trace]
+            keys = list(self.metrics_) or literal_keys(function) or [self.key]
+            return [Measurement(key=key, error=str(fault), diagnostics=notes) for key in keys]
+
+    def _read(self, returned: object) -> list[Measurement]:
+        key = next(iter(self.metrics_)) if len(self.metrics_) == 1 else self.key
+        try:
+            found = measurements_in(returned, key, lambda key: not self._info(key).higher_is_better)
+        except ValueError as error:
+            raise StepError(f"the function {error}") from None
+        absent = [key for key in self.metrics_ if all(each.key != key for each in found)]
+        return found + [Measurement(key=key, error=f"the function did not return {key!r}") for key in absent]
+
+    def _info(self, key: str) -> MetricInfo:
+        own = self.metrics_.get(key) or OwnMetric()
+        return MetricInfo(
+            key=key,
+            kind="unknown",
+            threshold=self.threshold if own.threshold is None else own.threshold,
+            higher_is_better=self.higher_is_better if own.higher_is_better is None else own.higher_is_better,
+        )

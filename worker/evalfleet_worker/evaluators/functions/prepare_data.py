@@ -1,0 +1,96 @@
+"""A built-in evaluator that scores what a user's function picks from the run and the example."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import PositiveFloat, ValidationError
+
+from evalfleet_shared.errors import problems_in, suggest
+from evalfleet_shared.json_values import as_text, to_json_value
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.conversation import as_messages
+from evalfleet_shared.records.metrics import Measurement, MetricInfo
+from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ExperimentSpec, FunctionPath
+from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.functions.types import example_of, run_of
+from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.llm.services import Services
+
+
+class PrepareData(Evaluator):
+    """Another evaluator, on the `prediction`, `reference` and `input` that your function of (run, example) returns."""
+
+    name = "prepare_data"
+    scores_blank_answers = True  # the prediction may be elsewhere in the outputs
+
+    path: FunctionPath
+    """The function, as "module:name"."""
+    evaluator: str
+    """The name of the evaluator."""
+    options: dict[str, Any] = {}
+    """Its options, but for `key`, `threshold` and `contexts`."""
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
+    """Seconds for one call of the function."""
+
+    def model_post_init(self, context: object) -> None:
+        self.key = self.key or self.evaluator
+        super().model_post_init(context)
+
+    @cached_property
+    def _inner(self) -> Evaluator:
+        kinds = {name: kind for name, kind in evaluator_types().items() if name not in (self.name, "function")}
+        if (kind := kinds.get(self.evaluator)) is None:
+            raise ValueError(f"there is no built-in {self.evaluator!r}. {suggest(self.evaluator, kinds)}")
+        own = {"key": self.key} | ({} if self.threshold is None else {"threshold": self.threshold})
+        try:
+            return kind.model_validate(self.options | own)
+        except ValidationError as error:
+            raise ValueError(" ".join(map(str, problems_in(error, kind.model_fields)))) from None
+
+    def settle(self) -> None:
+        self._keep_settled_options()
+
+    def metrics(self) -> list[MetricInfo]:
+        return self._inner.metrics()
+
+    def needs(self) -> tuple[str, ...]:
+        return tuple(name for name in self._inner.needs() if name != "reference")
+
+    def may_use(self) -> tuple[str, ...]:
+        return (*self._inner.may_use(), *(name for name in self._inner.needs() if name == "reference"))
+
+    def choose_models(self, spec: ExperimentSpec) -> list[str]:
+        models = self._inner.choose_models(spec)
+        self._keep_settled_options()
+        return models
+
+    def fit(self, references: Iterable[str]) -> None:
+        self._inner.fit(references)
+        self._keep_settled_options()
+
+    def functions(self) -> list[str]:
+        return [self.path, *self._inner.functions()]
+
+    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+        run = run_of(case.example, case.repetition, case.answer, services.hold.manifest.experiment)
+        picked = await services.run(services.code.function(self.path), self.timeout, run, example_of(case.example))
+        if not isinstance(picked, Mapping) or "prediction" not in picked:
+            raise StepError("prepare_data should return a dict with 'prediction'")
+        picked = to_json_value(picked)
+        contexts = case.contexts
+        if "reference" in picked:
+            contexts = Contexts.of(contexts.plain() | {"reference": picked["reference"]})
+        if "reference" in self._inner.needs() and not contexts.reference:
+            raise StepError("prepare_data gave no 'reference'")
+        response = as_text(picked["prediction"])
+        answer = case.answer.model_copy(update={"response": response, "history": case.history, "messages": []})
+        if picked.get("input") is not None:
+            answer.query = as_text(picked["input"])
+            answer.history = as_messages(answer.query)
+        return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), services)
+
+    def _keep_settled_options(self) -> None:
+        self.options = self._inner.model_dump(mode="json", exclude_unset=True, by_alias=True)

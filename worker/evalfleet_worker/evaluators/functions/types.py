@@ -1,0 +1,114 @@
+"""What users' evaluators are given and return, under the names that LangSmith gives them."""
+
+import uuid
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypedDict
+
+from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt
+
+from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.records import examples
+from evalfleet_shared.records.answers import Answer, ChildCall
+
+
+@dataclass
+class Example:
+    """A row of a dataset. `outputs` is the reference."""
+
+    id: str | None = None  # None only in one that is yet to be given to `evaluate`
+    inputs: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    attachments: dict[str, Any] = field(default_factory=dict)
+    dataset_id: str | None = None
+    created_at: datetime | None = None
+    modified_at: datetime | None = None
+
+
+@dataclass
+class Run:
+    """The target's answer to one item, or a call that it made on the way."""
+
+    id: uuid.UUID = field(default_factory=uuid.uuid4)
+    name: str = "target"
+    run_type: str = "chain"
+    inputs: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    latency: float | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    reference_example_id: str | None = None
+    child_runs: list["Run"] = field(default_factory=list)
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    total_cost: float | None = None
+
+
+class EvaluationResult(BaseModel):
+    """One metric of one item: a `score`, or a label as `value`."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    key: str
+    score: StrictBool | StrictInt | StrictFloat | None = None
+    value: Any = None
+    comment: str | None = None
+    passed: bool | None = None  # overrides any threshold
+    metadata: dict[str, Any] | None = None
+    correction: Any = None
+    evaluator_info: dict[str, Any] = {}
+    feedback_config: Any = None
+    source_run_id: Any = None
+    target_run_id: Any = None
+    extra: dict[str, Any] | None = None
+
+
+class EvaluationResults(TypedDict):
+    """Several metrics of one item."""
+
+    results: list[EvaluationResult]
+
+
+class RunEvaluator(ABC):
+    """An evaluator written as a class."""
+
+    @abstractmethod
+    def evaluate_run(self, run: Run, example: Example) -> Any: ...
+
+
+def example_of(example: examples.Example) -> Example:
+    """A copy, so that an evaluator which changes it harms no other."""
+    return Example(
+        example.id, to_json_value(example.inputs), to_json_value(example.outputs), to_json_value(example.metadata)
+    )
+
+
+def run_of(example: examples.Example, repetition: int, answer: Answer, experiment_id: str) -> Run:
+    """Its id is the same in every process."""
+    run = _measured(answer, uuid.uuid5(uuid.NAMESPACE_OID, f"{experiment_id}\n{example.id}\n{repetition}"))
+    run.inputs, run.reference_example_id = to_json_value(example.inputs), example.id
+    run.metadata = {"repetition": repetition, "model": answer.model}
+    if answer.error and answer.traceback:
+        run.error = f"{answer.error}\n\n{answer.traceback}"
+    for number, call in enumerate(answer.calls):
+        child = _measured(call, uuid.uuid5(run.id, str(number)))
+        child.name, child.run_type, child.inputs = call.name, call.kind, to_json_value(call.inputs)
+        run.child_runs.append(child)
+    return run
+
+
+def _measured(source: Answer | ChildCall, run_id: uuid.UUID) -> Run:
+    run = Run(run_id, outputs=to_json_value(source.outputs or {}), error=source.error, latency=source.latency)
+    run.prompt_tokens, run.completion_tokens, run.total_cost = source.input_tokens, source.output_tokens, source.cost
+    if source.input_tokens is not None:
+        run.total_tokens = source.input_tokens + (source.output_tokens or 0)
+    if source.started_at:
+        run.start_time = datetime.fromtimestamp(source.started_at, UTC)
+        run.end_time = datetime.fromtimestamp(source.started_at + (source.latency or 0), UTC)
+    return run

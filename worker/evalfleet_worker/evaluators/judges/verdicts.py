@@ -1,0 +1,66 @@
+"""Asks a judge for a verdict, and once more if its reply is unusable."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.conversation import Message, text_of
+from evalfleet_shared.records.metrics import Diagnostic
+from evalfleet_shared.spec.experiment import ModelSpec
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.judges.forms import Form, Unusable
+from evalfleet_worker.evaluators.judges.reading import verdict_in
+from evalfleet_worker.evaluators.judges.servers import server_of
+from evalfleet_worker.llm.chat import Reply, chat
+from evalfleet_worker.llm.services import Services
+
+MAX_KEPT_LENGTH = 20_000  # characters of a raw reply or of a judge's hidden reasoning
+
+
+@dataclass
+class Verdict:
+    fields: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None  # why there are no fields
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    model: str | None = None  # the one that really answered
+
+    def note(self, message: str) -> None:
+        self.diagnostics.append(Diagnostic(severity="info", message=shorten(message, MAX_KEPT_LENGTH)))
+
+    def take(self, reply: Reply, form: Form, messages: list[Message]) -> bool:
+        """Whether the reply to these messages is usable. If not, it is kept as it came."""
+        self.model = reply.model
+        if reply.reasoning:
+            self.note(f"The judge's reasoning: {reply.reasoning}")
+        material = "\n".join(text_of(message) for message in messages if message["role"] in ("user", "tool"))
+        try:
+            self.fields, self.error = verdict_in(reply, form, material), None
+        except Unusable as cause:
+            self.error = str(cause)
+            self.note(f"Not used, since {cause}: {reply.refusal or reply.text}")
+        return self.error is None
+
+
+def with_form(messages: list[Message], form: Form, *advice: str) -> list[Message]:
+    first, *rest = messages
+    return [{**first, "content": "\n".join([text_of(first), *advice, form.instruction])}, *rest]
+
+
+async def ask(services: Services, spec: ModelSpec, messages: list[Message], form: Form) -> Verdict:
+    """`messages` come from `briefing`. Raises StepError if the first call fails."""
+    server, verdict, messages = server_of(services, spec), Verdict(), with_form(messages, form)
+    first = (await server.call(services, spec, messages, form, chat)).value
+    if verdict.take(first, form, messages):
+        return verdict
+    *earlier, last = messages
+    # At temperature 0 the same request would get the same reply.
+    reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {form.instruction}"
+    again = [*earlier, {**last, "content": f"{text_of(last)}\n{reminder}"}]
+    try:
+        second = (await server.call(services, spec, again, form, chat, more_room=first.truncated)).value
+    except StepError as fault:
+        verdict.note(f"Asking again failed: {fault}")
+        return verdict
+    if verdict.take(second, form, messages) and first.truncated and (first.reasoning or not first.text.strip()):
+        server.give_room_to_think()
+    return verdict

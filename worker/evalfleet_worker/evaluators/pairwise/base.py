@@ -1,0 +1,141 @@
+"""Evaluators that choose between experiments' answers, once in each order."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
+from evalfleet_shared.records.pairwise import (
+    LOSS,
+    PAIR_COLUMN,
+    TIE,
+    WIN,
+    WINNERS,
+    Orders,
+    Pair,
+    orders_key,
+    preference_keys,
+)
+from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.usage import usage_of
+from evalfleet_worker.llm.services import Services
+
+Shown = list[tuple[int, Answer]]  # each answer with its experiment's place (the base's is 0), in the order shown
+
+
+@dataclass
+class Ranking:
+    """What one order gave."""
+
+    scores: list[float] = field(default_factory=list)  # in the order shown; higher is better
+    reason: str | None = None
+    error: str | None = None
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+def pair_in(case: Case) -> Pair:
+    if PAIR_COLUMN not in case.example.metadata:
+        raise StepError("a pairwise evaluator runs only under `compare --judge` or evaluate_comparative")
+    return Pair.model_validate(case.example.metadata[PAIR_COLUMN])
+
+
+def both_orders(pair: Pair, repetition: int) -> tuple[Shown, Shown]:
+    """Reversing the list swaps the base with every candidate."""
+    shown = [(place, answers[repetition]) for place, answers in enumerate(pair.answers)]
+    return shown, shown[::-1]
+
+
+class Pairwise(Evaluator):
+    scores_blank_answers = True
+
+    experiments: list[str] = Field(min_length=2)
+    """Their ids, the base first."""
+
+    @abstractmethod
+    async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking: ...
+
+    def without_asking(self, shown: Shown) -> tuple[float, str] | None:
+        """The value and the reason, where the answers settle it by themselves."""
+        return None
+
+    @asynccontextmanager
+    async def paying(self, shown: Shown, pair: Pair, services: Services) -> AsyncIterator[Services]:
+        """What both orders make their calls through."""
+        yield services
+
+    def metrics(self) -> list[MetricInfo]:
+        return [
+            info
+            for key in preference_keys(self.key, self.experiments[1:])
+            for info in (MetricInfo(key=key, low=LOSS, high=WIN), MetricInfo(key=orders_key(key), kind="label"))
+        ]
+
+    def reuse(self, stored: Sequence[Measurement], case: Case) -> list[MetricResult] | None:
+        infos = {info.key: info for info in self.metrics()}
+        if {old.key for old in stored} != infos.keys() or any(old.error for old in stored):
+            return None
+        marked = (old.model_copy(update={"metadata": old.metadata | {"reused": True}}) for old in stored)
+        return [MetricResult.of(old, infos[old.key], {}) for old in marked]
+
+    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+        pair = pair_in(case)
+        orders = both_orders(pair, case.repetition)
+        for place, answer in orders[0]:
+            if answer.error:
+                raise StepError(f"the target of {self.experiments[place]} failed")
+        if settled := self.without_asking(orders[0]):
+            value, reason = settled
+            found = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})
+            return [found, Measurement(key=orders_key(self.key), value="unasked")]
+        async with self.paying(orders[0], pair, services) as payer:
+            forward, backward = await self._rank_both(orders, pair, case, payer)
+        diagnostics = forward.diagnostics + backward.diagnostics
+        if error := forward.error or backward.error:
+            errored = self.errored(error)
+            errored[0].diagnostics = diagnostics
+            return errored
+        measured = []
+        for place, key in enumerate(preference_keys(self.key, self.experiments[1:]), 1):
+            measured += _combined(key, place, forward, backward)
+        measured[0].diagnostics = diagnostics
+        measured[0].metadata |= usage_of(payer) if payer.served else {}
+        return measured
+
+    async def _rank_both(
+        self, orders: tuple[Shown, Shown], pair: Pair, case: Case, services: Services
+    ) -> list[Ranking]:
+        """Each runs to its end even if the other fails, so that its spend is counted."""
+        asked = (self.rank(shown, pair, case, services) for shown in orders)
+        rankings = await asyncio.gather(*asked, return_exceptions=True)
+        for ranking in rankings:
+            if isinstance(ranking, BaseException):
+                raise ranking
+        return [ranking for ranking in rankings if isinstance(ranking, Ranking)]
+
+
+def _combined(key: str, place: int, forward: Ranking, backward: Ranking) -> list[Measurement]:
+    base_first, candidate_first = (
+        TIE if scores[place] == scores[0] else WIN if scores[place] > scores[0] else LOSS
+        for scores in (forward.scores, backward.scores[::-1])
+    )
+    # A judge that leans to the first position is kinder to the candidate when the candidate comes first.
+    orders: Orders = "agree" if base_first == candidate_first else "first" if candidate_first > base_first else "second"
+    value = base_first if orders == "agree" else TIE
+    reasons = [
+        "The two orders disagree, so it is a tie." if orders != "agree" else None,
+        forward.reason and f"Base first: {forward.reason}",
+        backward.reason and f"Candidate first: {backward.reason}",
+    ]
+    winners = {"winner": value, "base_first": base_first, "candidate_first": candidate_first}
+    metadata = {name: WINNERS[verdict] for name, verdict in winners.items()}
+    return [
+        Measurement(key=key, value=value, reason="\n".join(filter(None, reasons)) or None, metadata=metadata),
+        Measurement(key=orders_key(key), value=orders),
+    ]

@@ -1,0 +1,102 @@
+"""Distances between the embeddings of an answer and of its closest reference."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from operator import mul, ne, sub
+from typing import Any, Literal
+
+from evalfleet_shared.records.metrics import Measurement, MetricInfo
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
+from evalfleet_worker.llm.models import post
+from evalfleet_worker.llm.services import Services
+
+Vector = list[float]
+
+
+def _cosine(left: Vector, right: Vector) -> float:
+    if not (lengths := math.hypot(*left) * math.hypot(*right)):
+        raise StepError("an embedding is all zeros, so it has no direction")
+    return min(2.0, max(0.0, 1 - math.fsum(map(mul, left, right)) / lengths))
+
+
+_DISTANCES: dict[str, Callable[[Vector, Vector], float]] = {
+    "cosine": _cosine,
+    "euclidean": math.dist,
+    "manhattan": lambda left, right: math.fsum(map(abs, map(sub, left, right))),
+    "chebyshev": lambda left, right: max(map(abs, map(sub, left, right))),
+    "hamming": lambda left, right: sum(map(ne, left, right)) / len(left),
+}
+
+
+def _vectors(count: int, reply: dict[str, Any]) -> list[Vector]:
+    vectors = [entry["embedding"] for entry in sorted(reply["data"], key=lambda entry: entry.get("index") or 0)]
+    sound = all(vector and len(vector) == len(vectors[0]) and math.isfinite(sum(vector)) for vector in vectors)
+    if len(vectors) != count or not sound:
+        raise ValueError("not one vector for each text")
+    return vectors
+
+
+class _Embedded(BuiltIn):
+    embedder: str | None = None
+    """The embedding model. Default: the experiment's embedder."""
+
+    @abstractmethod
+    def score(self, response: Vector, references: list[Vector]) -> float: ...
+
+    def needs(self) -> tuple[str, ...]:
+        return ("reference",)
+
+    def choose_models(self, spec: ExperimentSpec) -> list[str]:
+        self.embedder = self.embedder or spec.embedder
+        if self.embedder is None:
+            raise ValueError("needs an embedding model. Name one under `embedder`.")
+        return [self.embedder]
+
+    def request(self, case: Case, plan: Plan) -> object:
+        return endpoint_of(plan.spec.models[self.embedder or ""]), case.response, case.contexts.reference
+
+    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+        spec = services.plan.spec.models[self.embedder or ""]
+        texts = [case.response or " ", *(case.contexts.reference or ())]  # providers refuse an empty text
+        body = {**spec.params, "model": spec.model, "input": texts, "encoding_format": "float"}
+        response, *references = (await post(services, spec, "/embeddings", body, partial(_vectors, len(texts)))).value
+        value, metadata = round(self.score(response, references), 12), {"embedder": spec.model, **usage_of(services)}
+        return [Measurement(key=self.key, value=value, metadata=metadata)]
+
+
+class EmbeddingDistance(_Embedded):
+    """The distance between the embeddings of the answer and the reference: 0 is the same, and lower is better."""
+
+    name = "embedding_distance"
+
+    distance: Literal["cosine", "euclidean", "manhattan", "chebyshev", "hamming"] = "cosine"
+    """Cosine runs from 0 to 2, and hamming from 0 to 1. The others have no upper end."""
+
+    def metrics(self) -> list[MetricInfo]:
+        high = {"cosine": 2, "hamming": 1}.get(self.distance)
+        return [MetricInfo(key=self.key, higher_is_better=False, threshold=self.threshold, low=0, high=high)]
+
+    def request(self, case: Case, plan: Plan) -> object:
+        return super().request(case, plan), self.distance
+
+    def score(self, response: Vector, references: list[Vector]) -> float:
+        return min(_DISTANCES[self.distance](response, reference) for reference in references)
+
+
+class EmbeddingSimilarity(_Embedded):
+    """The cosine between the embeddings of the answer and the reference, from -1 to 1."""
+
+    name = "embedding_similarity"
+
+    def metrics(self) -> list[MetricInfo]:
+        return [MetricInfo(key=self.key, threshold=self.threshold, low=-1, high=1)]
+
+    def score(self, response: Vector, references: list[Vector]) -> float:
+        return 1 - min(_cosine(response, reference) for reference in references)

@@ -1,0 +1,98 @@
+"""Scores of the tokens that an answer shares with its references."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from typing import Literal
+
+import regex
+
+from evalfleet_shared.records.metrics import Measurement, MetricInfo
+from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.llm.services import Services
+
+UNSPACED = r"\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"  # scripts; Han is one too
+
+_REPLACED = {"-\r\n": "", "-\n": "", "&quot;": '"', "&lt;": "<", "&gt;": ">", "&apos;": "'", "&amp;": "&"}
+_NUMBER_OR_MARK = r"\d[\d\p{P}]*|[\p{P}\p{S}]"
+_BY_SPACES = regex.compile(rf"{_NUMBER_OR_MARK}|[^\s\p{{P}}\p{{S}}]+")
+_BY_CHARACTER = regex.compile(
+    rf"{_NUMBER_OR_MARK}|[\p{{Han}}{UNSPACED}]\p{{M}}*|[^\s\p{{P}}\p{{S}}\p{{Han}}{UNSPACED}]+"
+)
+
+
+def tokens_of(text: str, split_unspaced: bool) -> list[str]:
+    """Case is ignored. Unless it is split by character, a run of Chinese is one token."""
+    for old, new in _REPLACED.items():
+        text = text.replace(old, new)
+    return (_BY_CHARACTER if split_unspaced else _BY_SPACES).findall(text.upper())
+
+
+def ngrams(tokens: list[str], *orders: int) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(tokens[at : at + order]) for order in orders for at in range(len(tokens) - order + 1))
+
+
+_ORDERS = (1, 2, 3, 4)
+
+
+def smoothed_bleu(response: list[str], references: list[list[str]]) -> float:
+    """Sentence BLEU with Chen and Cherry's fourth smoothing, in which all four orders count however short the text."""
+    length, log_precision, unmatched_orders = len(response), 0.0, 0
+    for order in _ORDERS:
+        said, allowed = ngrams(response, order), Counter[tuple[str, ...]]()
+        for reference in references:
+            allowed |= ngrams(reference, order)
+        matches: float = (said & allowed).total()
+        if not matches:
+            if order == 1:
+                return 0
+            if length == 1:
+                continue
+            unmatched_orders += 1
+            matches = math.log(length) / (5 * 2**unmatched_orders)
+        log_precision += math.log(matches / max(1, said.total())) / len(_ORDERS)
+    closest = min(map(len, references), key=lambda other: (abs(other - length), other))
+    return math.exp(log_precision + min(0, 1 - closest / length))
+
+
+class _Overlap(BuiltIn):
+    threshold: float | None = 0.5
+    """The score, from 0 to 1, at which an item passes."""
+    variant: Literal["meai"] | None = None
+    """meai: do not split Chinese and other unspaced scripts by character, as Microsoft's library does not."""
+
+    @abstractmethod
+    def score(self, response: list[str], references: list[list[str]]) -> float: ...
+
+    def metrics(self) -> list[MetricInfo]:
+        return [MetricInfo(key=self.key, threshold=self.threshold, low=0, high=1, bands="unit")]
+
+    def needs(self) -> tuple[str, ...]:
+        return ("reference",)
+
+    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+        texts = [case.response, *(case.contexts.reference or ())]
+        response, *references = [tokens_of(text, split_unspaced=self.variant is None) for text in texts]
+        return [Measurement(key=self.key, value=self.score(response, references) if response else 0)]
+
+
+class Gleu(_Overlap):
+    """Shared n-grams of one to four tokens, over those of the longer text, from 0 to 1."""
+
+    name = "gleu"
+
+    def score(self, response: list[str], references: list[list[str]]) -> float:
+        said, others = ngrams(response, *_ORDERS), [ngrams(reference, *_ORDERS) for reference in references]
+        shared = sum((said & other).total() for other in others)
+        return shared / sum(max(said.total(), other.total()) for other in others)
+
+
+class F1(_Overlap):
+    """The harmonic mean of token precision and recall, from 0 to 1."""
+
+    name = "f1"
+
+    def score(self, response: list[str], references: list[list[str]]) -> float:
+        said = Counter(response)
+        return max(2 * (said & Counter(other)).total() / (len(response) + len(other)) for other in references)

@@ -1,0 +1,118 @@
+"""The Celery worker. Its solo pool takes a message, hands it to the event loop, and waits while the loop is full."""
+
+import asyncio
+import json
+import signal
+import threading
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from celery.worker import state as celery_state
+from pydantic import ValidationError
+
+from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet.connection import celery_app
+from evalfleet_shared.fleet.messages import Envelope, Task
+from evalfleet_shared.fleet.redis_worker import RedisWorkerBackend
+from evalfleet_shared.logs import log
+from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.runtime.engine import Engine
+from evalfleet_worker.runtime.readiness import load_sdk
+from evalfleet_worker.user_code import UserCode
+
+T = TypeVar("T")
+
+REPORT_LINGER = 0.01
+MAX_ABANDONED_THREADS = 50
+STUCK_SECONDS = 60
+
+
+def _envelope(body: str) -> Envelope:
+    try:
+        return Envelope.model_validate_json(body)
+    except ValidationError:
+        # Another release's. These fields stay in every version, so that its items can be declined with the reason.
+        sent = json.loads(body)
+        tasks = [Task.model_construct(item=task["item"], ticket=task["ticket"]) for task in sent["tasks"]]  # type: ignore[call-arg]
+        return Envelope.model_construct(version=0, key=sent["key"], epoch=2**62, tasks=tasks)
+
+
+class Worker:
+    def __init__(self, redis_url: str, slots: int, code_folder: Path, grace: float) -> None:
+        self._url, self._grace = redis_url, grace
+        self._loop = asyncio.new_event_loop()
+        self._link = RedisWorkerBackend.to(redis_url)
+        self._engine = Engine(self._link, slots, lambda: UserCode(code_folder), REPORT_LINGER)
+        self._stopping = threading.Event()
+        self._exit_code = 0
+        self._consumer_pulse, self._handing_over = time.monotonic(), False
+
+    def trouble(self) -> str | None:
+        """What is stuck, if anything. Being idle, full, short of quota or cut off from Redis is not."""
+        if time.monotonic() - self._engine.last_pulse > STUCK_SECONDS:
+            return "the event loop is blocked"
+        if self._engine.starved_for(self._consumer_pulse) > STUCK_SECONDS and not self._handing_over:
+            return "tasks are waiting, and this worker has room but takes none"
+        return None
+
+    def run(self) -> int:
+        """Works until SIGTERM or SIGINT, and returns the exit code."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._stop())
+        load_sdk()  # so that a worker which says that it is ready starts at once
+        evaluator_types()
+        threading.Thread(target=self._loop.run_forever, name="evalfleet-loop", daemon=True).start()
+        self._await(self._engine.start())
+        # Celery gets a thread that can be left behind: while Redis is away, it does not heed a stop.
+        consumer = threading.Thread(target=self._consume, name="evalfleet-celery", daemon=True)
+        consumer.start()
+        log.info("ready", worker=self._engine.id)
+        while not self._stopping.wait(0.25):
+            if not consumer.is_alive():
+                log.error("Celery's consumer has ended")
+                self._stop(exit_code=1)
+            elif self._engine.equipment.threads.abandoned > MAX_ABANDONED_THREADS:
+                log.error("too many functions hang past their timeouts; exiting for a restart")
+                self._stop(exit_code=1)
+        log.info("stopping", grace=self._grace)
+        try:
+            self._await(self._engine.stop(self._grace), timeout=self._grace + 15)
+        except TimeoutError:
+            log.error("the event loop is blocked; exiting without it")
+            return 1
+        consumer.join(timeout=2)
+        self._await(self._link.close())
+        return self._exit_code
+
+    def _stop(self, exit_code: int = 0) -> None:
+        if self._stopping.is_set():  # asked twice: give up the grace
+            self._loop.call_soon_threadsafe(self._engine.abandon)
+        self._exit_code = self._exit_code or exit_code
+        celery_state.should_stop = 0  # type: ignore[assignment]
+        self._stopping.set()
+
+    def _await(self, coroutine: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout)
+
+    def _consume(self) -> None:
+        app: Any = celery_app(self._url)
+        app.set_current()  # Celery looks tasks up in the current app
+
+        def run_items(body: str) -> None:
+            self._handing_over = True
+            try:
+                self._await(self._engine.take(_envelope(body)))
+            finally:
+                self._consumer_pulse, self._handing_over = time.monotonic(), False
+
+        app.task(name=keys.TASK_NAME, shared=False)(run_items)
+        app.WorkController(
+            hostname=f"evalfleet@{self._engine.id}",
+            pool_cls="solo",
+            concurrency=1,
+            without_mingle=True,
+            without_gossip=True,
+            without_heartbeat=True,
+        ).start()

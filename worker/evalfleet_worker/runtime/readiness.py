@@ -1,0 +1,70 @@
+"""Whether this process can run an experiment: its keys, its code and its evaluators' versions."""
+
+import importlib
+
+from evalfleet_shared import corpus, prices
+from evalfleet_shared.errors import Problem
+from evalfleet_shared.fleet.messages import Manifest
+from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.llm.clients import DEFAULT_KEY_VARIABLE, base_url, secret
+from evalfleet_worker.targets.checks import signature_problems
+from evalfleet_worker.user_code import CodeLoadError, UserCode
+
+
+def load_sdk() -> None:
+    importlib.import_module("evalfleet_worker.llm.sdk")
+
+
+def warm_up(plan: Plan) -> None:
+    if plan.model_calls() or plan.http_calls():
+        load_sdk()
+    for name in plan.model_calls():
+        prices.cost(plan.spec.models[name], 1, 1)
+    for info in plan.metrics.values():
+        if info.corpus:
+            corpus.score_item(info.corpus, "", [""])
+
+
+def missing_settings(plan: Plan) -> list[Problem]:
+    users: dict[str, str] = {}
+    for name in plan.model_calls():
+        model = plan.spec.models[name]
+        is_openai = "api.openai.com" in (base_url(model) or "api.openai.com")
+        if not model.api_key_function and (model.api_key_env or is_openai):
+            users.setdefault(model.api_key_env or DEFAULT_KEY_VARIABLE, f"the model {name!r}")
+    for http in plan.http_calls():
+        for variable in filter(None, [http.bearer_env, *http.headers_env.values()]):
+            users.setdefault(variable, http.url)
+    problems = []
+    for variable, user in users.items():
+        if not (value := secret(variable)):
+            problems.append(Problem(f"{variable} is not set, and {user} needs it.", "Export it, or put it in .env."))
+        elif not (value.isascii() and value.isprintable()):
+            problems.append(Problem(f"{variable} holds a character that no key has.", "Copy the key again."))
+    return problems
+
+
+def unloadable_functions(paths: list[str], code: UserCode) -> list[Problem]:
+    problems: dict[str, Problem] = {}
+    for path in paths:
+        try:
+            code.function(path)
+        except CodeLoadError as fault:
+            problems.setdefault(str(fault), Problem(f"Cannot load {path}: {fault}"))
+    return list(problems.values())
+
+
+def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
+    """Empty when nothing stands in the way. Imports the user's modules, which may take a while."""
+    problems = missing_settings(manifest.plan)
+    for step in manifest.plan.steps:
+        kind = evaluator_types().get(step.evaluator)
+        if kind is None or kind.version != step.version:
+            fix = "Run the same release of evalfleet everywhere."
+            problems.append(Problem(f"Version {step.version} of {step.evaluator} is not in this release.", fix))
+    digests = code.digests(manifest.plan.functions)
+    for module in digests.keys() & manifest.code.keys():
+        if digests[module] != manifest.code[module]:
+            problems.append(Problem(f"The module {module} differs from the driver's copy.", "Deploy the same code."))
+    return problems + (unloadable_functions(manifest.plan.functions, code) or signature_problems(manifest.plan, code))
