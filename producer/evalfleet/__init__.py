@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evalfleet import evaluators, wrappers
-    from evalfleet.api.client import Client
     from evalfleet.api.comparative import evaluate_comparative
-    from evalfleet.api.evaluating import aevaluate, evaluate
+    from evalfleet.api.evaluate import aevaluate, evaluate
     from evalfleet.api.results import ExperimentResults, GateNotPassed
+    from evalfleet.client import Client
     from evalfleet.evaluators import LangChainStringEvaluator
     from evalfleet.schemas import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
     from evalfleet.wrappers import traceable
@@ -38,12 +38,12 @@ __all__ = [
 
 # Imported when they are first used, since every command imports this package.
 _HOMES = {
-    "Client": "evalfleet.api.client",
+    "Client": "evalfleet.client",
     "Item": "evalfleet_worker.contexts.item",
     "LangChainStringEvaluator": "evalfleet.evaluators",
     "evaluate_comparative": "evalfleet.api.comparative",
     "traceable": "evalfleet.wrappers",
-    **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluating"),
+    **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluate"),
     **dict.fromkeys(("ExperimentResults", "GateNotPassed"), "evalfleet.api.results"),
     **dict.fromkeys(("EvalfleetError", "Refused"), "evalfleet_shared.errors"),
     **dict.fromkeys(("EvaluationResult", "EvaluationResults", "Example", "Run", "RunEvaluator"), "evalfleet.schemas"),

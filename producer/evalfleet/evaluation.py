@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from evalfleet.api.comparative import evaluate_comparative
-from evalfleet.api.evaluating import aevaluate, evaluate
+from evalfleet.api.evaluate import aevaluate, evaluate
 from evalfleet.evaluators import LangChainStringEvaluator
 from evalfleet.schemas import EvaluationResult, EvaluationResults, RunEvaluator
 

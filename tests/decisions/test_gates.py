@@ -88,7 +88,11 @@ def test_previous_is_the_latest_whole_run_that_passed(project):
     assert project.cli("rescore", "good", "trial.yaml").code == 0
     for _ in range(2):
         gate = run_matches(project, "+++" + "-" * 9, gate=NO_DROP).json["gate"]
-        assert (gate["verdict"], gate["baseline"], project.stored().baseline_id) == ("fail", "good", "good")
+        assert (gate["verdict"], gate["baseline"], project.stored().baseline_pk) == (
+            "fail",
+            "good",
+            project.stored("good").pk,
+        )
     assert (gate["rules"][0]["observed"], gate["rules"][0]["offenders"][0]["example_id"]) == (0.75, "e3")
     with project.store() as db:
         assert baselines.baselines_in_use(db) == {"good"}

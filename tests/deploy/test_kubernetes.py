@@ -7,7 +7,8 @@ import yaml
 
 from evalfleet.runs.control import Control
 from evalfleet.runs.leases import try_lease
-from evalfleet.runs.runner import drive
+from evalfleet.runs.runner import Runner
+from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_worker.health import probe
 from support.processes import free_port, wait_until
 
@@ -40,7 +41,7 @@ def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project
     with project.store() as db, redis_server.client() as redis, ThreadPoolExecutor() as pool:
 
         def start(name):
-            return pool.submit(drive, try_lease(db, project.stored(name)), redis_server.url, controls[name])
+            return pool.submit(Runner(db, redis_server.url).drive, try_lease(db, project.stored(name)), controls[name])
 
         def reads(length):
             return wait_until(lambda: redis.llen(TRIGGER["listName"]) == length, timeout=30)
@@ -51,7 +52,7 @@ def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project
             assert reads(40)  # with no worker: this is what scales from zero
             capped = start("capped")
             assert reads(45)  # of its 500 items, two seconds' worth of its quota
-            controls["capped"].stop("paused", None)
+            controls["capped"].stop(Stop(StopReason.CANCELLED))
             assert capped.result().status == "paused"
             assert reads(40)
             project.start(*ARGUMENTS, "--health-port", port, "--redis", redis_server.url)
@@ -63,4 +64,4 @@ def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project
         finally:
             slow.set()
             for control in controls.values():
-                control.stop("cancelled", None, grace=0)
+                control.stop(Stop(StopReason.CANCELLED), grace=0)

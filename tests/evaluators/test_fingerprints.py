@@ -7,7 +7,7 @@ from evalfleet_shared.records.contexts import Contexts
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import Measurement
 from evalfleet_shared.spec.experiment import ExperimentSpec
-from evalfleet_shared.spec.plan import Plan
+from evalfleet_shared.spec.plan import LiveAnswers, Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.registry import evaluator_types
 
@@ -22,7 +22,7 @@ def fingerprint(name="rubric", options=None, model=None, **case):
     required = {"criteria": "Kind."} if name == "rubric" else {}
     evaluator = evaluator_types()[name].model_validate(required | (options or {}))
     evaluator.choose_models(spec)
-    return evaluator.fingerprint(case_of(**case), Plan(spec=spec))
+    return evaluator.fingerprint(case_of(**case), Plan(answers=LiveAnswers(), spec=spec))
 
 
 @pytest.mark.parametrize("name", ["rubric", "completeness", "embedding_distance", "embedding_similarity"])

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from evalfleet.runs.bottleneck import bottleneck
-from evalfleet.runs.outstanding import Outstanding, Sending
+from evalfleet.runs.outstanding import Delivery, Outstanding
 from evalfleet.runs.window import fair_share, usable_slots
 from evalfleet_shared.fleet.backend import Claim, FleetView
 from evalfleet_shared.fleet.messages import Demand, Load, Report, Task, WorkerState
@@ -58,8 +58,8 @@ def test_the_bottleneck_is_named(view, wanted, sentence):
 
 
 def lose_to_a_dead_worker(out, now, alone=False):
-    out[0] = Sending("t", now)
-    out.hear(Report(item=0, ticket="t", started_alone=alone))
+    out[0] = Delivery("t", now)
+    out.apply(Report(item=0, ticket="t", started_alone=alone))
     view = FleetView(claims={0: Claim("t", "dead")})
     return out.sweep(view, "own", now) + out.sweep(view, "own", now + 1)
 
@@ -67,7 +67,7 @@ def lose_to_a_dead_worker(out, now, alone=False):
 @pytest.mark.parametrize(("held", "taken_back"), [({0}, []), (set(), [0])])
 def test_an_item_is_taken_from_a_live_worker_only_if_its_heartbeats_keep_leaving_it_out(held, taken_back):
     out, view = Outstanding(), fleet()
-    out[0], view.claims, view.workers[0].loads["own"].items = Sending("t", 0), {0: Claim("t", "w")}, held
+    out[0], view.claims, view.workers[0].loads["own"].items = Delivery("t", 0), {0: Claim("t", "w")}, held
     assert out.sweep(view, "own", 1) + out.sweep(view, "own", 600) == []
     view.workers[0].beat = 20
     assert out.sweep(view, "own", 6000) == taken_back
@@ -75,7 +75,7 @@ def test_an_item_is_taken_from_a_live_worker_only_if_its_heartbeats_keep_leaving
 
 def test_an_unclaimed_item_is_sent_again_once_the_queue_is_empty():
     out = Outstanding()
-    out[0] = Sending("t", 0)
+    out[0] = Delivery("t", 0)
     assert (
         out.sweep(FleetView(queued=1), "own", 1)
         + out.sweep(FleetView(queued=1), "own", 10)
@@ -98,5 +98,5 @@ def test_only_deaths_while_it_runs_alone_can_error_an_item():
 
 def test_workers_are_not_taken_for_dead_just_after_redis_comes_back():
     out = Outstanding()
-    out.redis_faltered(10)
+    out.allow_for_outage(10)
     assert lose_to_a_dead_worker(out, 10) == []

@@ -14,11 +14,12 @@ from evalfleet_shared.fleet.redis_driver import RedisDriverBackend
 from evalfleet_shared.fleet.redis_worker import RedisWorkerBackend
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
-from evalfleet_shared.spec.plan import Plan
+from evalfleet_shared.spec.plan import LiveAnswers, Plan
 
 KEY = "key"
 BRIEF = Manifest(
-    experiment="trial", plan=Plan(spec=ExperimentSpec(name="trial", dataset="d.csv", target={"column": "a"}))
+    experiment="trial",
+    plan=Plan(answers=LiveAnswers(), spec=ExperimentSpec(name="trial", dataset="d.csv", target={"column": "a"})),
 )
 DEMAND = Demand(key=KEY, experiment="trial", slots=7)
 

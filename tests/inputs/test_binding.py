@@ -5,19 +5,21 @@ from pathlib import Path
 import pytest
 
 from evalfleet.datasets.rows import Row
+from evalfleet.datasets.spool import Spool
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet.plans.experiment_file import parse_spec
-from evalfleet.plans.spool import Spool
 from evalfleet_shared.errors import Refused
+from evalfleet_shared.spec.experiment import EvaluationSpec
 
 
 def bound(*rows, text_only=False, **keys):
-    draft = PlanBuilder(parse_spec({"name": "trial", "dataset": {}, "target": {"model": "writer"}, **keys}), Path())
-    assert draft.problems == []
-    binder = Binder(draft)
+    builder = PlanBuilder(
+        EvaluationSpec.parse({"name": "trial", "dataset": {}, "target": {"model": "writer"}, **keys}), Path()
+    )
+    assert builder.problems == []
+    binder = Binder(builder)
     with Spool() as spool:
-        spool.fill((Row(f"cases:{n}", row, text_only) for n, row in enumerate(rows, 1)), binder)
+        spool.fill(binder.bind(Row(f"cases:{n}", row, text_only) for n, row in enumerate(rows, 1)))
         if problems := binder.problems():
             raise Refused(*problems)
         return list(spool.examples())

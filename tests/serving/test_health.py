@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from evalfleet.server.chores import Chore
+from evalfleet.server.service import BackgroundLoop
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_shared.errors import Refused
 from evalfleet_worker.health import health_check, probe
@@ -11,9 +11,9 @@ from support.processes import free_port, wait_until
 
 def test_the_probe_fails_while_a_loop_is_stuck_and_when_nothing_answers():
     port, stopping, freed = free_port(), threading.Event(), threading.Event()
-    chore = Chore("the dispatcher", freed.wait, patience=0.8, stopping=stopping)
-    with health_check(chore.trouble, port):
-        chore.start()
+    loop = BackgroundLoop("the dispatcher", freed.wait, patience=0.8, stopping=stopping)
+    with health_check(loop.trouble, port):
+        loop.start()
         assert wait_until(lambda: probe(port)).startswith("503: the dispatcher has been stuck")
         freed.set()
         wait_until(lambda: probe(port) is None)
@@ -47,7 +47,7 @@ def test_a_real_worker_fails_its_check_while_a_function_blocks_its_loop(project,
 
 
 def test_a_loop_outlives_its_errors(monkeypatch):
-    monkeypatch.setattr("evalfleet.server.chores.SECONDS_AFTER_ERROR", 0)
+    monkeypatch.setattr("evalfleet.server.service.SECONDS_AFTER_ERROR", 0)
     errors, stopping = [StoreUnavailable("down"), KeyError("a bug")], threading.Event()
 
     def turn():
@@ -55,7 +55,7 @@ def test_a_loop_outlives_its_errors(monkeypatch):
             raise errors.pop()
         stopping.set()
 
-    Chore("the notifier", turn, patience=60, stopping=stopping).run()
+    BackgroundLoop("the notifier", turn, patience=60, stopping=stopping).run()
     assert errors == []
 
 

@@ -7,8 +7,9 @@ from sqlalchemy import select, update
 from evalfleet.runs import notifications, webhook
 from evalfleet.runs.control import Control
 from evalfleet.runs.leases import try_lease
-from evalfleet.runs.runner import drive
+from evalfleet.runs.runner import Runner
 from evalfleet_collector.store import outbox, tables
+from evalfleet_shared.records.stops import Stop, StopReason
 from support.processes import free_port
 from support.provider import Http, failure
 
@@ -85,12 +86,12 @@ def test_only_the_driver_that_ends_a_run_is_heard_even_if_it_dies_at_once(projec
     with project.store() as db:
         first = try_lease(db, project.stored())
         outbox.owe(db, first.experiment, "HOOK")
-        first.release("queued")
+        first.stop(Stop(StopReason.HANDED_BACK))
         second = try_lease(db, project.stored())
         outbox.owe(db, second.experiment, "HOOK")
         notifications.deliver_next(db, None)
         assert hook.requests == []
-        drive(second, None, Control())
+        Runner(db).drive(second, Control())
         for _ in range(3):
             notifications.deliver_next(db, None)
         assert queued(db) == []

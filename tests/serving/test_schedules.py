@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 from sqlalchemy import update
 
-from evalfleet.plans import prepare
 from evalfleet.runs import notifications
+from evalfleet.runs.runner import Runner
 from evalfleet.server.scheduled_file import ScheduledFile, scheduled_files
 from evalfleet.server.scheduler import Scheduler
 from evalfleet_collector.store import experiments, schedules, tables
@@ -30,7 +30,7 @@ def db(project):
 
 
 def started(db):
-    scheduler = Scheduler(db, ScheduledFile(Path("trial.yaml")), embedded=True)
+    scheduler = Scheduler(Runner(db), ScheduledFile(Path("trial.yaml")))
     scheduler.turn()
     return scheduler
 
@@ -58,7 +58,9 @@ def test_missed_slots_run_once_among_four_copies_and_a_restart(any_store, projec
     assert totals(db) == []
 
 
-@pytest.mark.parametrize("step", [(prepare, "store"), (schedules, "settle")], ids=["before storing", "after storing"])
+@pytest.mark.parametrize(
+    "step", [(experiments, "create"), (schedules, "settle")], ids=["before storing", "after storing"]
+)
 def test_a_crash_after_the_claim_neither_loses_nor_repeats_the_slot(any_store, project, db, step):
     write(project)
     first, second = started(db), started(db)
@@ -114,7 +116,7 @@ def test_a_slot_that_cannot_start_is_told_once(project, db, hook, file, content)
 def test_a_file_without_a_schedule_is_warned_of_and_runs_once_it_has_one(project, db, capsys):
     [file] = scheduled_files([Path(project.experiment([], notify={"url_env": "UNSET_HOOK"}))], (), embedded=True)
     assert "has no `schedule`" in capsys.readouterr().err
-    scheduler = Scheduler(db, file, embedded=True)
+    scheduler = Scheduler(Runner(db), file)
     scheduler.turn()
     write(project)
     scheduler.turn()

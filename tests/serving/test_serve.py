@@ -8,7 +8,8 @@ from unittest import mock
 import httpx2
 import pytest
 
-from evalfleet.server.dispatcher import Dispatcher
+from evalfleet.runs.runner import Runner
+from evalfleet.server.supervisor import Supervisor
 from evalfleet_collector.store import experiments
 from evalfleet_worker.user_code import LIVE_MODULE
 from support.processes import wait_until
@@ -19,9 +20,9 @@ ROWS = [{"query": f"q{n}", "reference": "a", "said": "a"} for n in range(20)]
 
 def drive_all(project):
     with project.store() as db:
-        dispatcher = Dispatcher(db, None)
-        dispatcher.turn()
-        wait_until(lambda: dispatcher.idle)
+        supervisor = Supervisor(Runner(db, has_notifier=True))
+        supervisor.turn()
+        wait_until(lambda: supervisor.idle)
 
 
 def abandon(project, name, **values):

@@ -15,12 +15,14 @@ from evalfleet_shared.fleet.messages import Batch, Report, Scores, Spend
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResult
+from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_shared.spec.experiment import ExperimentSpec
-from evalfleet_shared.spec.plan import Plan, Step
+from evalfleet_shared.spec.plan import LiveAnswers, Plan, Step
 from support.processes import wait_until
 
 STEPS = ("a", "b")
 PLAN = Plan(
+    answers=LiveAnswers(),
     spec=ExperimentSpec(name="trial", dataset="rows.jsonl", target={"column": "said"}),
     steps=[Step(key=key, evaluator="exact_match", metrics=[MetricInfo(key=key)]) for key in STEPS],
 )
@@ -143,7 +145,7 @@ def test_cancel_asks_a_live_driver_and_stops_a_paused_experiment_outright(db):
     assert not lease.renew()
     leases.cancel(db, lease.experiment)
     assert lease.renew()
-    lease.release("paused")
+    lease.stop(Stop(StopReason.INTERRUPTED))
     leases.cancel(db, lease.experiment)
     assert experiments.refreshed(db, lease.experiment).status == "cancelled"
 
@@ -152,7 +154,7 @@ def test_an_experiment_is_removed_whole_but_not_while_it_runs(db):
     lease = leased(db)
     with pytest.raises(Refused, match="is running"):
         experiments.remove(db, lease.experiment)
-    lease.release("paused")
+    lease.stop(Stop(StopReason.INTERRUPTED))
     experiments.remove(db, lease.experiment)
     assert experiments.where(db) == []
     assert experiments.create(db, lease.experiment.id, PLAN, []).id == lease.experiment.id

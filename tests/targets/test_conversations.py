@@ -8,7 +8,7 @@ from evalfleet_shared.records.conversation import ToolCall, tool_calls_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.case import Case
-from evalfleet_worker.targets.recorded import recorded_answer
+from evalfleet_worker.targets.registry import configured_target
 
 
 def user(text):
@@ -80,7 +80,7 @@ def test_a_missing_recorded_answer_is_an_error_and_a_blank_one_scores_worst(proj
 def case_of(recorded, **target):
     spec = ExperimentSpec(name="n", dataset="d", target={"column": "said", **target})
     example = Example(id="a", query="Oslo", recorded=recorded)
-    answer = recorded_answer(spec, example)
+    answer = configured_target(spec).known_answer(example)
     return Case(example, 0, answer, answer.response)
 
 

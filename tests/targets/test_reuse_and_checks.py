@@ -10,15 +10,19 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.contexts.lookup import known_case
 from evalfleet_worker.evaluators.registry import evaluator_of
-from evalfleet_worker.targets.fingerprint import answer_fingerprint
+from evalfleet_worker.targets.registry import configured_target
 
 EXAMPLE = Example(id="a", query="Hi", inputs={"query": "Hi"}, contexts={"reference": ["Hello"]})
 URL = "http://127.0.0.1:1/v1"
 
 
+def answer_key(plan, example, repetition):
+    return configured_target(plan.spec).reuse_key(example, repetition)
+
+
 def plan_of(**keys):
     spec = ExperimentSpec(**{"name": "n", "dataset": "d", "target": {"model": "m"}, **keys})
-    return PlanBuilder(spec, Path()).plan()
+    return PlanBuilder(spec, Path()).build()
 
 
 def test_a_fingerprint_changes_with_the_request_and_with_nothing_else():
@@ -33,10 +37,10 @@ def test_a_fingerprint_changes_with_the_request_and_with_nothing_else():
         plan_of(target={"http": {"url": URL, "body": "{{ query }}"}}),
         plan_of(target={"http": {"url": URL, "body": "{{ query }}"}, "response": "text"}),
     ]
-    prints = [answer_fingerprint(plan, EXAMPLE, repetition) for plan in plans for repetition in (0, 1)]
+    prints = [answer_key(plan, EXAMPLE, repetition) for plan in plans for repetition in (0, 1)]
     assert len(set(prints) - {None}) == len(prints)
     same = plan_of(name="other", models={"m": {"model": "m", "rpm": 5}}, evaluators=["exact_match"])
-    assert answer_fingerprint(same, EXAMPLE.model_copy(update={"id": "b"}), 0) == prints[0]
+    assert answer_key(same, EXAMPLE.model_copy(update={"id": "b"}), 0) == prints[0]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +48,7 @@ def test_a_fingerprint_changes_with_the_request_and_with_nothing_else():
     [{"target": {"function": "a:b"}}, {"target": {"model": "m", "tools": ["a:b"]}}, {"query": {"function": "a:b"}}],
 )
 def test_an_answer_that_users_code_has_a_part_in_has_no_fingerprint(keys):
-    assert answer_fingerprint(plan_of(**keys), EXAMPLE, 0) is None
+    assert answer_key(plan_of(**keys), EXAMPLE, 0) is None
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 from jinja2 import Template
 
 from evalfleet_shared import templates
+from evalfleet_shared.errors import KeyPath, Problem
 from evalfleet_shared.json_values import MAX_DEPTH, get_path, to_json_value
 from evalfleet_shared.spec.experiment import HttpSpec
 from evalfleet_worker.errors import ErrorKind, StepError, http_fault
@@ -20,6 +21,7 @@ from evalfleet_worker.llm.sizing import Size
 
 _ONLY_A_NAME = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 _ONLY_JSON = re.compile(r"\{\{(?:(?!\}\}).)+\|\s*tojson\s*\}\}")
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^`|~\w]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -146,3 +148,18 @@ def _read(response: "httpx2.Response", wants_json: bool) -> Any:
         if says_json:  # most likely cut short on its way
             raise StepError("the reply is not valid JSON", ErrorKind.TRANSIENT) from None
         raise StepError(f"the reply is {kind or 'of no stated type'}, not JSON") from None
+
+
+def http_problems(http: HttpSpec, place: KeyPath) -> Iterator[Problem]:
+    if "{" in urlsplit(http.url).netloc:
+        fix = "Put values in its path or its query only, after a / or a ?. For the host, use ${VARIABLE}."
+        yield Problem("a row may not choose the host.", fix, key=(*place, "url"))
+    for key, names in (("headers", http.headers), ("headers_env", http.headers_env)):
+        for name in (name for name in names if not _HEADER_NAME.fullmatch(name)):
+            yield Problem(f"{name!r} cannot be the name of a header.", key=(*place, key))
+    for key, part in (("headers", http.headers), ("body", http.body)):
+        try:
+            for source in templates.strings_in(part):
+                templates.checked(source)
+        except ValueError as error:
+            yield Problem(f"{error}.", key=(*place, key))

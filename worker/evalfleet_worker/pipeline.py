@@ -14,19 +14,20 @@ from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.contexts.lookup import Lookup
-from evalfleet_worker.contexts.resolver import Resolver
+from evalfleet_worker.contexts.resolver import Resolver, resolve_query
 from evalfleet_worker.contexts.splitting import split, split_by_function
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.registry import evaluator_of
 from evalfleet_worker.llm.services import Services, WorkerResources
-from evalfleet_worker.targets.answering import answer_item
-from evalfleet_worker.targets.fingerprint import answer_fingerprint
+from evalfleet_worker.targets.outputs import failed
+from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import UserCode
 
 
 class Pipeline:
     def __init__(self, plan: Plan, equipment: WorkerResources, code: UserCode) -> None:
         self._plan, self._equipment, self._code = plan, equipment, code
+        self._target = target_of(plan.spec, plan.answers)
         self._evaluators = {step.key: evaluator_of(step) for step in plan.steps}
 
     async def run(self, hold: ClaimedItem, report: Callable[..., None]) -> None:
@@ -66,11 +67,21 @@ class Pipeline:
                 raise outcome
 
     async def _answer(self, hold: ClaimedItem, report: Callable[..., None]) -> Answer:
-        task = hold.task
-        answer = await answer_item(Services(self._equipment, self._code, hold, "target"), task.example)
+        example, source, query = hold.task.example, self._plan.spec.query, None
+        # Fetching the query has services of its own, so that it is not in the target's latency or cost.
+        new_services = partial(Services, self._equipment, self._code, hold, "target")
+        try:
+            if source and source.is_fetched:
+                query = await resolve_query(new_services(), source, example)
+                example = example.model_copy(update={"query": query})
+        except StepError as error:
+            answer = failed(error)
+        else:
+            answer = await self._target.answer(example, new_services())
+            answer.query = answer.query or query
         if answer.error:
             log.info("the target failed", error=answer.error)
-        reuse_key = None if answer.error else answer_fingerprint(self._plan, task.example, task.repetition)
+        reuse_key = None if answer.error else self._target.reuse_key(example, hold.task.repetition)
         report(answer=answer, answer_reuse_key=reuse_key)
         return answer
 

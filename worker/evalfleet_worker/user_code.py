@@ -4,7 +4,9 @@ import hashlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +15,7 @@ from evalfleet_shared.errors import suggest
 
 LIVE_MODULE = "<python>"  # stands for the module of a function that exists only in the caller's process
 
+LiveFunctions = Mapping[str, Callable[..., Any]]  # passed in Python; by the "module:name" that stands for each
 _METHODS = ("evaluate_run", "invoke")  # of an evaluator written as a class, and of a LangChain runnable
 _importing = threading.RLock()
 _imported: dict[str, tuple[Path, str]] = {}  # by module: its file and digest when we imported it
@@ -30,8 +33,19 @@ def method_of(given: object) -> Callable[..., Any] | None:
     return next(filter(callable, candidates), None)
 
 
+def name_of(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def numbered(name: str, taken: Container[str]) -> str:
+    """The name, or else the first of name_2, name_3, ... that is free."""
+    return next(each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken)
+
+
 class UserCode:
-    def __init__(self, folder: Path, live: Mapping[str, Callable[..., Any]] | None = None) -> None:
+    def __init__(self, folder: Path, live: LiveFunctions | None = None) -> None:
         self.folder, self._live = folder.resolve(), dict(live or {})
         self._loaded = dict(self._live)
 

@@ -9,15 +9,14 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.records.pairwise import Contest
 
 _WHOLE = (table.c.status == "completed") & ~table.c.partial
-_CAN_BE_PREVIOUS = _WHOLE & table.c.parent.is_(None) & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
+_CAN_BE_PREVIOUS = _WHOLE & (table.c.kind == "evaluation") & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
 
 
 def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
     """The one recorded when it was completed; failing that, what its `baseline` key names now."""
-    if experiment.baseline_id and (recorded := _latest(db, table.c.id == experiment.baseline_id)):
+    if recorded := experiments.by_pk(db, experiment.baseline_pk):
         return recorded
     return resolve(db, experiment.plan.spec.baseline, experiment.name, experiment)
 
@@ -69,7 +68,7 @@ def baselines_in_use(db: Database) -> set[str]:
         return table.c.pk.in_(select(func.max(table.c.pk)).where(table.c.ready, *conditions).group_by(table.c.name))
 
     used: list[Experiment | None] = [*experiments.where(db, table.c.pinned | newest_of_each_name(_CAN_BE_PREVIOUS))]
-    for newest in experiments.where(db, newest_of_each_name(table.c.parent.is_(None))):
+    for newest in experiments.where(db, newest_of_each_name(table.c.kind == "evaluation")):
         used.append(resolve(db, newest.plan.spec.baseline, newest.name))
     for unfinished in experiments.where(db, table.c.status.in_(("queued", "running", "paused"))):
         used.append(baseline_of(db, unfinished))
@@ -96,7 +95,7 @@ def unpin(db: Database, experiment: Experiment) -> None:
 
 def _unfit(baseline: Experiment) -> list[Problem]:
     """A pairwise experiment has none of the metrics, so every `max_drop` would be skipped, and pass."""
-    if Contest.of(baseline.plan) is None:
+    if baseline.kind != "pairwise":
         return []
     return [Problem(f"{baseline.id} holds pairwise judgements, not answers.", "Name one of those that it compares.")]
 

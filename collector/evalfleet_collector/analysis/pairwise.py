@@ -8,7 +8,8 @@ from sqlalchemy import Connection, func, select
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import scores
-from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, Contest, orders_key, preference_keys
+from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, orders_key, preference_keys
+from evalfleet_shared.spec.plan import PairedAnswers
 
 
 class Preference(BaseModel):
@@ -42,16 +43,16 @@ class PairwiseSummary(BaseModel):
 
 def pairwise_of(db: Database, experiment: Experiment) -> PairwiseSummary | None:
     """None for an ordinary experiment."""
-    if (contest := Contest.of(experiment.plan)) is None:
+    if not isinstance(paired := experiment.plan.answers, PairedAnswers):
         return None
     with db.reading() as connection:
         preferences = {
             key: _preference(connection, experiment, key, candidate)
             for step in experiment.plan.steps
-            for key, candidate in preference_keys(step.key, contest.candidates).items()
+            for key, candidate in preference_keys(step.key, paired.candidates).items()
         }
     return PairwiseSummary(
-        id=experiment.id, base=contest.base, pairs=experiment.total, left_out=contest.left_out, preferences=preferences
+        id=experiment.id, base=paired.base, pairs=experiment.total, left_out=paired.left_out, preferences=preferences
     )
 
 

@@ -45,7 +45,7 @@ def delete(db: Database, experiment: Experiment) -> None:
 
 
 def _measured_against(db: Database, baseline: Experiment) -> Experiment | None:
-    newest = select(func.max(table.c.pk)).where(table.c.ready, table.c.parent.is_(None)).group_by(table.c.name)
+    newest = select(func.max(table.c.pk)).where(table.c.ready, (table.c.kind == "evaluation")).group_by(table.c.name)
     current = table.c.pk.in_(newest) | table.c.status.in_(["queued", "running", "paused"])
     for other in experiments.where(db, current, table.c.pk != baseline.pk):
         own, next_runs = baselines.baseline_of(db, other), baselines.resolve(db, other.plan.spec.baseline, other.name)

@@ -7,8 +7,9 @@ from pydantic import BaseModel
 from evalfleet_collector.analysis.summary.models import ItemCounts
 from evalfleet_collector.store import experiments, tables
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment, Status
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import FleetView
+from evalfleet_shared.records.stops import Status
 
 
 class Entry(BaseModel):

@@ -15,7 +15,7 @@ from evalfleet_collector.store.tables import experiments as table
 
 RUNS = 90
 _MAX_NAMES = 200
-_COMPARABLE = (table.c.status == "completed", ~table.c.partial, table.c.parent.is_(None))
+_COMPARABLE = (table.c.status == "completed", ~table.c.partial, (table.c.kind == "evaluation"))
 
 
 class Point(BaseModel):

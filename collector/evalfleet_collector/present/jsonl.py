@@ -7,7 +7,6 @@ from pydantic_core import to_json
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
-from evalfleet_shared.records.pairwise import without_pair
 
 _METRIC_FIELDS = (
     "value",
@@ -31,7 +30,7 @@ def exported(row: ItemRow) -> dict[str, Any]:
         "done": row.done,
         "inputs": row.example.inputs,
         "reference_outputs": row.example.outputs,
-        "metadata": without_pair(row.example.metadata),
+        "metadata": row.example.metadata,
         "outputs": answer.outputs if answer else None,
         "response": answer.response if answer and not answer.error else None,
         "error": answer.error if answer else None,

@@ -14,7 +14,6 @@ from evalfleet_collector.store.rows import ItemRow, all_rows
 from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.pairwise import without_pair
 
 MAX_COLUMNS = 200  # of one part of a row; a target may make up new keys for every answer
 MAX_CELL_LENGTH = 32_767  # Excel's, in UTF-16 units. It spills a longer one into the rows below
@@ -83,7 +82,7 @@ class _Layout:
             for example in map(from_json, streaming.scalars(stored)):
                 self._inputs.notice(example.get("inputs", ()))
                 self._references.notice(example.get("outputs", ()))
-                self._metadata.notice(without_pair(example.get("metadata", {})))
+                self._metadata.notice(example.get("metadata", {}))
             answers = select(items.c.answer).where(items.c.experiment == experiment.pk).order_by(items.c.item)
             for answer in map(from_json, streaming.scalars(answers)):
                 response = answer.get("response", "")
@@ -107,5 +106,5 @@ class _Layout:
         for key in self._metrics:
             metric = row.metrics.get(key)
             values += (metric.value, metric.outcome, metric.reason) if metric else (None, None, None)
-        values += self._outputs.values(answer.outputs) + self._metadata.values(without_pair(example.metadata))
+        values += self._outputs.values(answer.outputs) + self._metadata.values(example.metadata)
         return values + [getattr(answer, name) for name in _MEASURES]

@@ -6,7 +6,6 @@ from typing import Any
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, text_of
-from evalfleet_shared.records.pairwise import PAIR_COLUMN
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def asked(row: ItemRow) -> list[Turn]:
 def answered(row: ItemRow) -> list[Turn]:
     if row.answer is None:
         return []
-    if PAIR_COLUMN in row.example.metadata:
+    if row.example.pair:
         return [Turn(side, as_text(text), []) for side, text in row.answer.outputs.items()]
     turns = [Turn.of(message) for message in row.answer.messages]
     return turns or ([Turn("assistant", row.answer.response, [])] if row.answer.response else [])
@@ -63,8 +62,7 @@ def contexts(row: ItemRow) -> dict[str, Any]:
 def other_columns(row: ItemRow) -> dict[str, Any]:
     """Those that are not already shown as the id, the query, the answer or a context."""
     shown = [row.example.id, row.example.query, row.example.recorded, *row.example.contexts.values()]
-    columns = {name: value for name, value in row.example.columns.items() if name != PAIR_COLUMN}
-    return {name: value for name, value in columns.items() if value not in shown and [value] not in shown}
+    return {name: value for name, value in row.example.columns.items() if value not in shown and [value] not in shown}
 
 
 def other_outputs(row: ItemRow) -> dict[str, Any]:

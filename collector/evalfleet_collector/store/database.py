@@ -28,7 +28,7 @@ from evalfleet_shared.secrets import redact, remember
 if TYPE_CHECKING:
     from alembic.config import Config
 
-REVISION = "0001"
+REVISION = "0002"
 _BUSY_SECONDS = 60
 _SCHEMA_LOCK = 0x6576616C
 _URL_FIX = "Write it as sqlite:///path/to/file.db or postgresql://user:password@host/database."

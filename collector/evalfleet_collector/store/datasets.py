@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
@@ -18,30 +19,31 @@ _PAGE = 200
 
 
 @dataclass(frozen=True)
-class StoredDataset:
+class Dataset:
     id: str
     name: str
     description: str | None
-    created_at: float
-    size: int
+    created_at: datetime
+    example_count: int
 
 
-def where(db: Database, *conditions: ColumnElement[bool], limit: int | None = None) -> list[StoredDataset]:
+def where(db: Database, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Dataset]:
     """Newest first."""
     size = select(func.count()).where(dataset_rows.c.dataset == datasets.c.id).scalar_subquery()
-    query = select(datasets, size.label("size")).where(*conditions).order_by(datasets.c.created_at.desc())
+    query = select(datasets, size.label("example_count")).where(*conditions).order_by(datasets.c.created_at.desc())
     with db.reading() as connection:
-        return [StoredDataset(**row._asdict()) for row in connection.execute(query.limit(limit))]
+        found = connection.execute(query.limit(limit)).mappings()
+        return [Dataset(**{**row, "created_at": datetime.fromtimestamp(row["created_at"], UTC)}) for row in found]
 
 
-def lookup(db: Database, name_or_id: str) -> StoredDataset | None:
+def lookup(db: Database, name_or_id: str) -> Dataset | None:
     found = where(db, datasets.c.name == name_or_id)
     if not found and name_or_id.isascii() and name_or_id.isprintable():
         found = where(db, datasets.c.id == name_or_id)
     return found[0] if found else None
 
 
-def find(db: Database, name_or_id: str) -> StoredDataset:
+def find(db: Database, name_or_id: str) -> Dataset:
     if found := lookup(db, name_or_id):
         return found
     fix = suggest(name_or_id, [dataset.name for dataset in where(db, limit=40)])
@@ -49,7 +51,7 @@ def find(db: Database, name_or_id: str) -> StoredDataset:
     raise Refused(Problem(f"there is no stored dataset {name_or_id!r}.", fix or empty, key=("dataset",)))
 
 
-def create(db: Database, name: str, description: str | None = None) -> StoredDataset:
+def create(db: Database, name: str, description: str | None = None) -> Dataset:
     if not (0 < len(name.strip()) <= 200 and name.isprintable()):
         raise Refused("A dataset's name is one line of 1 to 200 characters.")
     row = {"id": str(uuid.uuid4()), "name": name, "description": description, "created_at": db.now}
@@ -61,7 +63,7 @@ def create(db: Database, name: str, description: str | None = None) -> StoredDat
     return find(db, name)
 
 
-def append(db: Database, dataset: StoredDataset, rows: Iterable[dict[str, Any]]) -> list[str]:
+def append(db: Database, dataset: Dataset, rows: Iterable[dict[str, Any]]) -> list[str]:
     """All or nothing. Returns the rows' ids; those that it makes are the same for a dataset that is built again."""
     own, ids, remaining = dataset_rows.c.dataset == dataset.id, [], iter(rows)
     with db.writing() as connection:
@@ -84,10 +86,10 @@ def append(db: Database, dataset: StoredDataset, rows: Iterable[dict[str, Any]])
     return ids
 
 
-def rows_of(db: Database, dataset: StoredDataset) -> Iterator[dict[str, Any]]:
+def rows_of(db: Database, dataset: Dataset) -> Iterator[dict[str, Any]]:
     """Those that it had when it was found, in order."""
-    for start in range(0, dataset.size, _PAGE):
-        page = dataset_rows.c.position.between(start, min(start + _PAGE, dataset.size) - 1)
+    for start in range(0, dataset.example_count, _PAGE):
+        page = dataset_rows.c.position.between(start, min(start + _PAGE, dataset.example_count) - 1)
         query = select(dataset_rows.c.data).where(dataset_rows.c.dataset == dataset.id, page)
         with db.reading() as connection:
             found = connection.scalars(query.order_by(dataset_rows.c.position)).all()
@@ -96,7 +98,7 @@ def rows_of(db: Database, dataset: StoredDataset) -> Iterator[dict[str, Any]]:
         yield from map(json.loads, found)
 
 
-def remove(db: Database, dataset: StoredDataset) -> None:
+def remove(db: Database, dataset: Dataset) -> None:
     with db.writing() as connection:
         connection.execute(delete(datasets).where(datasets.c.id == dataset.id))
         connection.execute(delete(dataset_rows).where(dataset_rows.c.dataset == dataset.id))

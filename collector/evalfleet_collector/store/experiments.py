@@ -1,11 +1,11 @@
 """Experiments as the store records them."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
@@ -14,9 +14,8 @@ from evalfleet_collector.store import tables
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.spec.plan import Plan
-
-Status = Literal["queued", "running", "paused", "cancelled", "completed"]
+from evalfleet_shared.records.stops import Status, Stop, StopReason
+from evalfleet_shared.spec.plan import ExperimentKind, Plan
 
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
 _STALE_SECONDS = 60
@@ -31,8 +30,10 @@ class Experiment:
     name: str
     key: str  # its name in Redis
     ready: bool  # false while its dataset is being stored, or it is being deleted
+    kind: ExperimentKind
     status: Status
-    reason: str | None  # why it stopped
+    stop_reason: StopReason | None
+    reason: str | None  # the stop's message
     note: str | None  # what limits it, while it runs
     plan_json: str
     dataset_digest: str
@@ -50,8 +51,8 @@ class Experiment:
     pinned: bool
     budget: float | None
     at_risk: float  # what may have been spent beyond what is recorded
-    parent: str | None  # the id of the one that it re-scores
-    baseline_id: str | None
+    parent_pk: int | None  # of the one whose answers it rescores
+    baseline_pk: int | None  # recorded when it is completed
     verdict: str | None
     summary: str | None  # cached once it is complete
     now: float
@@ -71,8 +72,10 @@ class Experiment:
     @property
     def shown_status(self) -> tuple[Status, str | None]:
         """With the reason. One that nobody drives is not running, whatever its row says."""
-        abandoned = self.status == "running" and not self.driven
-        return ("paused", "Its driver died.") if abandoned else (self.status, self.reason)
+        if self.status == "running" and not self.driven:
+            stop = Stop(StopReason.DRIVER_DIED)
+            return stop.status, stop.message
+        return self.status, self.reason
 
 
 def where(
@@ -90,10 +93,23 @@ def undriven(db: Database) -> ColumnElement[bool]:
     return table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
 
 
+def by_pk(db: Database, pk: int | None) -> Experiment | None:
+    return None if pk is None else next(iter(where(db, table.c.pk == pk)), None)
+
+
+def by_id(db: Database, experiment_id: str) -> Experiment | None:
+    return next(iter(where(db, table.c.id == experiment_id)), None)
+
+
+def queued_or_running(db: Database, name: str | None = None, excluding: Collection[int] = ()) -> list[Experiment]:
+    """`excluding` holds primary keys."""
+    named = [] if name is None else [table.c.name == name]
+    return where(db, table.c.status.in_(["queued", "running"]), table.c.pk.not_in(excluding), *named)
+
+
 def lookup(db: Database, id_or_name: str) -> Experiment | None:
     """A name stands for its latest experiment."""
-    found = where(db, table.c.id == id_or_name) or where(db, table.c.name == id_or_name, limit=1)
-    return found[0] if found else None
+    return by_id(db, id_or_name) or next(iter(where(db, table.c.name == id_or_name, limit=1)), None)
 
 
 def find(db: Database, id_or_name: str) -> Experiment:
@@ -106,8 +122,8 @@ def find(db: Database, id_or_name: str) -> Experiment:
 
 
 def refreshed(db: Database, experiment: Experiment) -> Experiment:
-    if found := where(db, table.c.pk == experiment.pk):
-        return found[0]
+    if found := by_pk(db, experiment.pk):
+        return found
     raise Refused(f"{experiment.id} has been deleted.")
 
 
@@ -128,6 +144,7 @@ def create(
         **dict.fromkeys(("total", "done", "errored", "lease_epoch", "at_risk"), 0),
         **dict.fromkeys(("ready", "cancel_requested", "partial", "pinned"), False),
         "name": plan.spec.name,
+        "kind": plan.answers.experiment_kind,
         "status": "queued",
         "plan": plan.model_dump_json(),
         "budget": plan.spec.budget,

@@ -11,9 +11,10 @@ from sqlalchemy.sql.dml import ReturningUpdate
 
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment, Status
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import EvalfleetError
+from evalfleet_shared.records.stops import Stop, StopReason
 
 LEASE_SECONDS = 15
 FROZEN_SECONDS = 10
@@ -52,7 +53,7 @@ class Lease:
             lease_until=db.now + LEASE_SECONDS,
             started_at=func.coalesce(table.c.started_at, db.now),
             status="running",
-            **dict.fromkeys(("reason", "note", "finished_at", "summary", "verdict")),
+            **dict.fromkeys(("stop_reason", "reason", "note", "finished_at", "summary", "verdict")),
         )
         return cls(db, experiments.refreshed(db, seen)) if taken else None
 
@@ -86,16 +87,33 @@ class Lease:
             raise LeaseLost(f"Another driver has taken over {self.experiment.id}.")
         return bool(row[0])
 
-    def release(self, status: Status, reason: str | None = None, **values: Any) -> None:
+    def stop(self, stop: Stop) -> None:
+        """Releases the lease, and leaves the experiment resumable."""
+        self._release(status=stop.status, stop_reason=stop.reason, reason=stop.message)
+
+    def complete(self, summary: str, verdict: str | None, baseline: Experiment | None) -> None:
+        """Releases the lease of an experiment whose items are all done."""
+        baseline_pk = baseline.pk if baseline else None
+        self._release(
+            status="completed", summary=summary, verdict=verdict, baseline_pk=baseline_pk, finished_at=self.db.now
+        )
+
+    def _release(self, **values: Any) -> None:
         cleared = dict.fromkeys(("lease_owner", "lease_until", "note")) | {"cancel_requested": False}
         with self.db.writing() as connection:
-            self._change(connection, self._own_row.values(status=status, reason=reason, **cleared, **values))
+            self._change(connection, self._own_row.values(**cleared, **values))
+
+
+def held_from_the_start(db: Database, owner: str) -> dict[str, Any]:
+    """The columns of a new experiment whose creator holds its lease, so that `serve` cannot take it first."""
+    lease = {"lease_epoch": 1, "lease_owner": owner, "lease_until": db.now + LEASE_SECONDS}
+    return {"status": "running", "started_at": db.now, **lease}
 
 
 def cancel(db: Database, experiment: Experiment) -> None:
     """Asks its driver to stop, or stops it outright if it has none."""
     unfinished = table.c.status != "completed"
-    stopped = {"status": "cancelled", "lease_epoch": table.c.lease_epoch + 1, "cancel_requested": False}
-    cleared = dict.fromkeys(("reason", "note", "lease_owner", "lease_until"))
+    stopped = {"status": "cancelled", "stop_reason": StopReason.CANCELLED, "lease_epoch": table.c.lease_epoch + 1}
+    cleared = dict.fromkeys(("reason", "note", "lease_owner", "lease_until")) | {"cancel_requested": False}
     if not experiments.change(db, experiment, unfinished, experiments.undriven(db), **stopped, **cleared):
         experiments.change(db, experiment, unfinished, cancel_requested=True)

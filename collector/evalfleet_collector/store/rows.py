@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import examples, items, scores, usage
+from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
@@ -69,6 +70,59 @@ def all_rows(db: Database, experiment: Experiment) -> Iterator[ItemRow]:
     """Every item in the dataset's order, those that have not been run included."""
     for start in range(0, experiment.total, _PAGE):
         yield from rows_of(db, experiment, range(start, min(start + _PAGE, experiment.total)))
+
+
+def all_examples(db: Database, experiment: Experiment) -> Iterator[Example]:
+    """In the dataset's order. Raises Refused if the experiment is deleted meanwhile."""
+    for start in range(0, experiment.total // experiment.repetitions, _PAGE):
+        page = (examples.c.experiment == experiment.pk, examples.c.position.between(start, start + _PAGE - 1))
+        with db.reading() as connection:
+            stored = connection.scalars(select(examples.c.data).where(*page).order_by(examples.c.position)).all()
+        if not stored:
+            raise Refused(f"{experiment.id} has been deleted.")
+        yield from map(Example.model_validate_json, stored)
+
+
+def shared_examples(db: Database, sides: Sequence[Experiment], repetitions: int) -> Iterator[list[list[ItemRow]]]:
+    """For each example id that every side has, in the first side's order: its first repetitions on each side."""
+    base, size = sides[0], max(1, _PAGE // repetitions)
+    located = select(*examples.c["id", "position"])
+    for start in range(0, base.total // base.repetitions, size):
+        page = (examples.c.experiment == base.pk, examples.c.position.between(start, start + size - 1))
+        with db.reading() as connection:
+            positions: list[dict[str, int]] = [
+                dict(connection.execute(located.where(*page).order_by(examples.c.position)).all())
+            ]
+            for side in sides[1:]:
+                same_ids = located.where(examples.c.experiment == side.pk, examples.c.id.in_(positions[0]))
+                positions.append(dict(connection.execute(same_ids).all()))
+        shared = [id for id in positions[0] if all(id in by_id for by_id in positions)]
+        rows = [
+            rows_of(db, side, [by_id[id] * side.repetitions + n for id in shared for n in range(repetitions)])
+            for side, by_id in zip(sides, positions, strict=True)
+        ]
+        for first in range(0, len(shared) * repetitions, repetitions):
+            yield [of_side[first : first + repetitions] for of_side in rows]
+
+
+def count_distinct_examples(db: Database, sides: Sequence[Experiment]) -> int:
+    query = select(func.count(examples.c.id.distinct())).where(examples.c.experiment.in_([side.pk for side in sides]))
+    with db.reading() as connection:
+        return connection.execute(query).scalar_one()
+
+
+def stored_answers(db: Database, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Answer]:
+    """By item, for those of these items that have one."""
+    with db.reading() as connection:
+        return {number: answer for number, _, answer in answers_of(connection, experiment, numbers)}
+
+
+def count_answers(db: Database, experiment: Experiment) -> tuple[int, int]:
+    """How many items have an answer, and how many of those answers are errors."""
+    query = select(func.count(), func.count(items.c.error)).where(items.c.experiment == experiment.pk)
+    with db.reading() as connection:
+        answered, failed = connection.execute(query).one()
+    return answered, failed
 
 
 def spend_of(db: Database, experiment: Experiment) -> list[Spend]:

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, TypeDecorator
+from sqlalchemy import BigInteger, Boolean, Column, Double, Enum, Index, Integer, MetaData, Table, Text, TypeDecorator
 
 from evalfleet_shared.json_values import encodable
+from evalfleet_shared.records.stops import StopReason
 
 _ESCAPED = re.compile("\x01(.)")
 
@@ -41,8 +42,13 @@ experiments = Table(
     Column("name", AnyText, nullable=False, index=True),
     _required("key", Text),
     _required("ready", Boolean),
+    Column("kind", Text, nullable=False, server_default="evaluation"),
     _required("status", Text),
-    Column("reason", AnyText),
+    Column(
+        "stop_reason",
+        Enum(StopReason, native_enum=False, length=40, values_callable=lambda reasons: list(map(str, reasons))),
+    ),
+    Column("reason", AnyText),  # the stop's message
     Column("note", AnyText),
     _required("plan", Text),
     _required("dataset_digest", Text),
@@ -55,8 +61,9 @@ experiments = Table(
     *(_required(name, Boolean) for name in ("cancel_requested", "partial", "pinned")),
     Column("budget", Double),
     _required("at_risk", Double),
-    Column("parent", AnyText),
-    Column("baseline_id", AnyText),
+    # A key is never used again, so one that matches no row means that the experiment was deleted.
+    Column("parent_pk", Integer),
+    Column("baseline_pk", Integer),
     Column("verdict", Text),
     Column("summary", Text),
     sqlite_autoincrement=True,

@@ -81,7 +81,7 @@ class Monitor(Collector):
     def _add_store(self, samples: _Samples) -> None:
         for experiment in experiments.where(self._db, table.c.status.in_(["queued", "running"]) | _newest_of_names()):
             self._add_progress(samples, experiment)
-        whole = (table.c.status == "completed", ~table.c.partial, table.c.parent.is_(None))
+        whole = (table.c.status == "completed", ~table.c.partial, (table.c.kind == "evaluation"))
         for experiment in experiments.where(self._db, _newest_of_names(*whole)):
             self._add_scores(samples, experiment)
         for cursor in schedules.cursors(self._db, *self._scheduled()):

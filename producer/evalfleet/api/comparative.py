@@ -2,37 +2,33 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
-from evalfleet.api.job import Job
-from evalfleet.api.live import LiveCode, name_of
-from evalfleet.api.places import Places
-from evalfleet.api.request import id_of
-from evalfleet.plans.pairwise import judge_entry, start_pairwise
-from evalfleet.runs.runner import check_redis, reopen
+from evalfleet.api.arguments import id_of
+from evalfleet.api.job import Job, background_loop
+from evalfleet.api.live import LiveCode
+from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
+from evalfleet.runs.connections import Connections
+from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.pairwise import Preference
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import experiments
 from evalfleet_collector.store import experiments as stored
-from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.rows import ItemRow, all_rows
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.records.pairwise import PAIR_COLUMN, Contest, Pair
 from evalfleet_worker.evaluators.functions.arguments import argument_plan
 from evalfleet_worker.evaluators.functions.source import literal_keys
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
 from evalfleet_worker.evaluators.pairwise.function import ARGUMENTS, BY_POSITION
+from evalfleet_worker.user_code import name_of
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of one pair, over both orders."""
+    """One judge's verdict on one pair, over both orders."""
 
     key: str
     scores: dict[UUID, float]  # by run: 1 for the winner and 0 for the loser, or 0.5 each; empty if it errored
@@ -46,7 +42,7 @@ class ComparativeResults:
 
     summary: Summary = field(repr=False)
     experiments: list[str]  # the ids of those compared, the base first
-    _places: Places = field(repr=False)
+    _connections: Connections = field(repr=False)
 
     @property
     def experiment_name(self) -> str:
@@ -62,12 +58,12 @@ class ComparativeResults:
         return self.summary.items.total
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        with self._places.store() as db:
-            yield from map(self._judged, all_rows(db, experiments.find(db, self.summary.id)))
+        with self._connections.store() as db:
+            yield from map(self._judged, all_rows(db, stored.find(db, self.summary.id)))
 
     def _judged(self, row: ItemRow) -> dict[str, Any]:
         example = example_of(row.example)
-        answers = Pair.model_validate(example.metadata.pop(PAIR_COLUMN)).answers
+        answers = row.example.pair.answers if row.example.pair else []
         runs = [
             run_of(row.example, row.repetition, given[row.repetition], experiment_id)
             for given, experiment_id in zip(answers, self.experiments, strict=True)
@@ -112,22 +108,20 @@ def evaluate_comparative(
     run. `judge` names a model to ask as well, or instead.
     """
     _check(experiments, evaluators, options)
-    places = Places.of(options.get("client"), options.get("db_url"), options.get("redis_url"))
-    live = LiveCode(on_fleet=bool(places.redis_url))
-    check_redis(places.redis_url)
-    with places.store() as db:
+    connections = Connections.of(options.get("client"), options.get("db_url"), options.get("redis_url"))
+    live = LiveCode(on_fleet=bool(connections.redis_url))
+    with connections.store() as db:
         sides = [stored.find(db, id_of(experiment)) for experiment in experiments]
         keys = _keys(sides, evaluators or (), options, live)
+        runner = Runner(db, connections.redis_url, live.functions, background_loop())
         if options.get("resume"):
             begun = stored.find(db, id_of(options["resume"]))
-            lease = _reopened(db, begun, sides, keys, bool(options.get("retry_errors")), places, live)
-            if lease is None:
-                return ComparativeResults(summary_of(db, begun), [side.id for side in sides], places)
+            _check_matches(begun, sides, keys)
+            lease = runner.resume(begun, bool(options.get("retry_errors")), keys["budget"])
         else:
-            folder = live.code_dir or Path(sides[1].plan.code_dir)
-            lease = start_pairwise(db, sides, keys, folder, embedded=not places.redis_url, live=live.functions)
-    summary = Job(lease, places.redis_url, live.functions).start().wait()
-    return ComparativeResults(summary, [side.id for side in sides], places)
+            lease = runner.start(PairwiseRequest.of(sides, keys, live.code_dir))
+        summary = Job(runner, lease).start().wait() if lease else summary_of(db, begun)
+    return ComparativeResults(summary, [side.id for side in sides], connections)
 
 
 def _check(experiments: object, evaluators: object, options: Mapping[str, Any]) -> None:
@@ -172,19 +166,7 @@ def _function_entry(sides: list[Experiment], evaluator: object, live: LiveCode) 
     return {"pairwise_function": {"key": key, "path": path, "experiments": [side.id for side in sides]}}
 
 
-def _reopened(
-    db: Database,
-    begun: Experiment,
-    sides: list[Experiment],
-    keys: dict[str, Any],
-    retry_errors: bool,
-    places: Places,
-    live: LiveCode,
-) -> Lease | None:
-    """None where nothing is left to do."""
-    if Contest.of(begun.plan) is None or begun.plan.spec.evaluators != keys["evaluators"]:
-        what = f"{begun.id} does not judge {' and '.join(side.id for side in sides)} with these evaluators."
-        raise Refused(Problem(what, "Repeat the call that began it, or leave out resume= to begin afresh."))
-    if begun.status == "completed" and not (retry_errors and begun.errored):
-        return None
-    return reopen(db, begun, places.redis_url, retry_errors, keys["budget"], live.functions)
+def _check_matches(experiment: Experiment, sides: list[Experiment], keys: dict[str, Any]) -> None:
+    if experiment.kind != "pairwise" or experiment.plan.spec.evaluators != keys["evaluators"]:
+        what = f"{experiment.id} does not judge {' and '.join(side.id for side in sides)} with these evaluators."
+        raise Refused(Problem(what, "Repeat the call that began it, or leave out resume= to start a new one."))

@@ -3,25 +3,12 @@
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Container, Mapping
-from functools import partial
-from itertools import chain, count
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_worker.user_code import LIVE_MODULE, method_of
-
-
-def name_of(function: object) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
-def numbered(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of name_2, name_3, ... that is free."""
-    return next(each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken)
+from evalfleet_worker.user_code import LIVE_MODULE, method_of, name_of, numbered
 
 
 class LiveCode:

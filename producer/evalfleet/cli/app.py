@@ -7,17 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evalfleet.cli.commands import (
-    calibrating,
-    deciding,
-    fleet,
-    history,
-    reporting,
-    rescoring,
-    running,
-    serving,
-    starting,
-)
+from evalfleet.cli.commands import analysis, export, fleet, history, init, run, serve
 
 app = typer.Typer(
     help="LLM evaluations that use the whole quota, lose nothing and end in an honest verdict.",
@@ -28,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for group in (starting, running, rescoring, history, deciding, calibrating, reporting, fleet, serving):
+for group in (init, run, history, analysis, export, fleet, serve):
     app.add_typer(group.commands)
 
 

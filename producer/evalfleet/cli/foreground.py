@@ -4,21 +4,24 @@ import os
 import shlex
 import signal
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import typer
 
+from evalfleet.cli.options import open_store
 from evalfleet.runs import progress
-from evalfleet.runs.aftermath import wrap_up
 from evalfleet.runs.control import Control
-from evalfleet.runs.runner import drive
+from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.present import console
 from evalfleet_collector.present.summary_view import print_summary
+from evalfleet_collector.store import experiments
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared import settings
+from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_shared.secrets import redact
 
 
@@ -29,6 +32,12 @@ class Flags:
     db: str | None
     redis: str | None
 
+    @contextmanager
+    def runner(self) -> Iterator[Runner]:
+        """What users' code prints meanwhile goes to standard error, so that it cannot land in our JSON."""
+        with open_store(self.db) as store, redirect_stdout(sys.stderr):
+            yield Runner(store, settings.redis_url(self.redis))
+
     def command(self, *words: str) -> str:
         flags = [
             word for flag, url in (("--db", self.db), ("--redis", self.redis)) if url for word in (flag, redact(url))
@@ -36,41 +45,46 @@ class Flags:
         return shlex.join(["evalfleet", *words, *flags])
 
 
-def drive_in_foreground(lease: Lease, flags: Flags) -> Summary:
+class Outcome(NamedTuple):
+    summary: Summary
+    stop_reason: StopReason | None = None
+
+
+def drive(runner: Runner, lease: Lease) -> Outcome:
+    """Ctrl-C or SIGTERM lets the calls in flight finish, a second abandons them, and a third ends the process."""
     control, signals = Control(), list[int]()
 
     def on_signal(number: int, _: object) -> None:
         signals.append(number)
-        control.stop("paused", "It was interrupted.", control.grace if len(signals) == 1 else 0)
+        control.stop(Stop(StopReason.INTERRUPTED), control.grace if len(signals) == 1 else 0)
         if len(signals) > 2:  # a user's async function may be blocking the loop
             os._exit(3)
 
     before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     console.say(f"Running {lease.experiment.id}: {lease.experiment.total:,} items.")
     try:
-        # What users' functions print must not land in our JSON.
-        with progress.shown() as control.on_progress, redirect_stdout(sys.stderr):
-            summary = drive(lease, settings.redis_url(flags.redis), control)
+        with progress.shown() as control.on_progress:
+            runner.drive(lease, control)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-    if not signals:
-        wrap_up(lease.db, lease.experiment)
-    return summary
+    stop_reason = experiments.refreshed(runner.db, lease.experiment).stop_reason
+    return Outcome(runner.finish(lease), stop_reason)
 
 
-def finish(summary: Summary, flags: Flags, as_json: bool) -> NoReturn:
+def exit_with(outcome: Outcome, flags: Flags, as_json: bool) -> NoReturn:
     if as_json:
-        console.print_json(summary)
+        console.print_json(outcome.summary)
     else:
-        print_summary(summary.model_copy(update={"reason": None}))  # it follows, with what to do about it
-    say_what_is_left(summary, flags)
-    raise typer.Exit(summary.exit_code)
+        print_summary(outcome.summary.model_copy(update={"reason": None}))  # it follows, with what to do about it
+    suggest_next_step(outcome, flags)
+    raise typer.Exit(outcome.summary.exit_code)
 
 
-def say_what_is_left(summary: Summary, flags: Flags) -> None:
+def suggest_next_step(outcome: Outcome, flags: Flags) -> None:
+    summary = outcome.summary
     if summary.status != "completed":
-        more = ["--budget", "USD"] if (summary.reason or "").startswith("The budget") else []
+        more = ["--budget", "USD"] if outcome.stop_reason is StopReason.BUDGET else []
         console.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
         console.say(f"What is done is kept. To go on: {flags.command('resume', summary.id, *more)}")
     elif summary.items.errored:

@@ -35,3 +35,8 @@ def open_store(url: str | None) -> "Database":
     from evalfleet_shared.settings import db_url
 
     return Database(db_url(url))
+
+
+def check_budget(budget: float | None) -> None:
+    if budget is not None and not 0 < budget < float("inf"):
+        raise typer.BadParameter("it must be above 0.", param_hint="--budget")

@@ -1,4 +1,4 @@
-"""Sorts a row's columns into inputs, which the target sees, and outputs and metadata, which it does not."""
+"""Assigns a row's columns to inputs, which the target sees, and outputs and metadata, which it does not."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -22,11 +22,17 @@ _INPUTS, _OUTPUTS, _METADATA = range(3)
 
 
 class ColumnRoles:
-    def __init__(self, spec: ExperimentSpec, contexts: list[tuple[str, SourceSpec]], named: Iterable[str]) -> None:
+    def __init__(
+        self,
+        spec: ExperimentSpec,
+        recorded_column: str | None,
+        contexts: list[tuple[str, SourceSpec]],
+        named: Iterable[str],
+    ) -> None:
         """`named` is every column or path that the experiment may use."""
         self._dataset, self._query = spec.dataset, paths_in(spec.query)
         self._secret = {path for name, source in contexts if name in HIDDEN_FROM_TARGET for path in paths_in(source)}
-        self._not_inputs = {spec.dataset.id or "id", *filter(None, [spec.target.column])}
+        self._not_inputs = {spec.dataset.id or "id", *filter(None, [recorded_column])}
         self._columns, self._shape = Renamer(named), Renamer([*_PART_NAMES, "reference_outputs"])
         self._places = lru_cache(maxsize=256)(self._places_of)
         self._may_be_nested = lru_cache(maxsize=256)(lambda names: "inputs" in map(str.lower, map(str.strip, names)))

@@ -2,14 +2,11 @@
 
 from evalfleet_shared.records.conversation import continued, conversation_in, user_places
 from evalfleet_shared.records.examples import Example
-from evalfleet_shared.spec.experiment import ExperimentSpec
 
 
-def items_of(example: Example, spec: ExperimentSpec) -> list[Example]:
+def split_turns(example: Example, is_recorded: bool) -> list[Example]:
     """A recorded turn ends just before the next user message. A live target is asked each turn afresh."""
-    if spec.split != "per_turn":
-        return [example]
-    is_recorded, recorded = spec.target.column is not None, example.recorded
+    recorded = example.recorded
     if not is_recorded:
         whole = conversation_in(example.query)
     elif messages := conversation_in(recorded.get("messages") if isinstance(recorded, dict) else recorded):

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from typing import Any, TypeVar, overload
 
-from evalfleet.api.live import name_of
 from evalfleet_shared.json_values import as_text, shorten, to_json_value
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.secrets import without_secrets
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.services import Services, current
+from evalfleet_worker.user_code import name_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 

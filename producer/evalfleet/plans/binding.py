@@ -1,12 +1,15 @@
 """Makes examples of rows: which columns are the query, the contexts, the recorded answer and the id."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from evalfleet.datasets.column_roles import ColumnRoles
 from evalfleet.datasets.columns import ABSENT, heads, paths_in, spelling_of, spelt_out, value_at
 from evalfleet.datasets.rows import Row
-from evalfleet.datasets.turns import items_of
+from evalfleet.datasets.spool import Entry
+from evalfleet.datasets.turns import split_turns
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.coverage import Coverage
 from evalfleet_shared import templates
@@ -15,53 +18,97 @@ from evalfleet_shared.json_values import as_text, digest
 from evalfleet_shared.records.contexts import BUILT_IN_CONTEXTS, Contexts
 from evalfleet_shared.records.conversation import conversation_in, text_of
 from evalfleet_shared.records.examples import Example
-from evalfleet_shared.spec.experiment import SourceSpec, TargetSpec
+from evalfleet_shared.spec.experiment import SourceSpec
 
 MAX_ID_LENGTH = 500
+MAX_PROBLEMS = 10
+MAX_BAD_ROWS = 1000
 _LISTS_OF_TEXT = ("reference", "grounding", "chunks", "keywords")
 
 _Sources = dict[str, SourceSpec]
 
 
-class Binder:
-    """Call `example` for each row, and then `problems` for what no row supplied."""
+class _StoredRow(NamedTuple):
+    where: str
+    values: dict[str, Any]
+    text_only: bool
+    original: Example
 
-    def __init__(self, draft: PlanBuilder) -> None:
-        spec = self._spec = draft.spec
-        self.coverage = Coverage(draft)
-        used = [name for evaluator in draft.evaluators for name in (*evaluator.needs(), *evaluator.may_use())]
-        listed = [*(spec.dataset.inputs or ()), *spec.dataset.lists]  # `Reference` there still binds unasked
-        unasked = {name: SourceSpec(column=spelling_of(name, listed)) for name in (*BUILT_IN_CONTEXTS, *used)}
-        self._sources = _from_rows(unasked | spec.contexts)
-        self._own_sources = {e.key: own for e in draft.evaluators if (own := _from_rows(e.contexts))}
+
+AnyRow = TypeVar("AnyRow", Row, _StoredRow)
+
+
+class Binder:
+    """Call `bind` or `rebind`, and then `problems` for what no row supplied."""
+
+    def __init__(self, builder: PlanBuilder) -> None:
+        spec = self._spec = builder.spec
+        self._target = builder.target
+        self.coverage = Coverage(builder)
+        used = [name for evaluator in builder.evaluators for name in (*evaluator.needs(), *evaluator.may_use())]
+        listed = [*(spec.dataset.inputs or ()), *spec.dataset.lists]  # `Reference` there is still used automatically
+        automatic = {name: SourceSpec(column=spelling_of(name, listed)) for name in (*BUILT_IN_CONTEXTS, *used)}
+        self._sources = _from_rows(automatic | spec.contexts)
+        self._own_sources = {e.key: own for e in builder.evaluators if (own := _from_rows(e.contexts))}
         self._id_column, self._query_column = spec.dataset.id or "id", spelling_of("query", listed)
-        self._target_templates = _templates_of(spec.target)
+        self._target_templates = [
+            text for text in self._target.templates() if "{" in text and templates.is_well_formed(text)
+        ]
 
         contexts = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
         self._context_columns = {head for _, source in contexts for path in paths_in(source) for head in heads(path)}
         named = {self._id_column, *listed, *self._context_columns}
         named |= paths_in(spec.query) if spec.query else {self._query_column}
-        named.update(filter(None, [spec.target.column]), *map(templates.columns, self._target_templates))
-        self._sorter = ColumnRoles(spec, contexts, named - {"inputs", "outputs", "metadata"})
+        named.update(filter(None, [self._target.column]), *map(templates.columns, self._target_templates))
+        self._roles = ColumnRoles(spec, self._target.column, contexts, named - {"inputs", "outputs", "metadata"})
 
-    def example(self, row: Row) -> tuple[Example, bool]:
-        """The example, and whether its id was given in the row. Raises Refused."""
-        try:
-            return self._bound(row)
-        except Refused as refusal:
-            raise Refused(*(replace(problem, where=row.where) for problem in refusal.problems)) from None
-        except ValueError as error:
-            raise Refused(Problem(f"{error}.", where=row.where)) from None
+    def bind(self, rows: Iterable[Row]) -> Iterator[Entry]:
+        """Raises Refused at the end, naming the first few bad rows."""
+        for row, (example, has_own_id) in self._without_bad_rows(rows):
+            self.coverage.note_query(example)
+            turns = (
+                split_turns(example, self._target.column is not None) if self._spec.split == "per_turn" else [example]
+            )
+            for turn in turns:
+                yield Entry(turn, row.where, has_own_id)
 
-    def turns(self, example: Example) -> list[Example]:
-        """What is stored for it: itself, or one example for each turn of its conversation."""
-        return items_of(example, self._spec)
+    def rebind(self, stored: Iterable[Example], experiment_id: str, text_only: bool) -> Iterator[Entry]:
+        """Binds stored examples' contexts anew, and leaves the rest of each as the target saw it."""
+
+        def row_of(example: Example) -> _StoredRow:
+            values = example.model_dump(include={"id", "inputs", "outputs", "metadata"})
+            if "reference" not in example.columns:  # unless it is bound anew, the reference stays what it was
+                values["reference"] = example.contexts.get("reference")
+            return _StoredRow(f"{experiment_id}: example {example.id}", values, text_only, example)
+
+        for row, (bound, _) in self._without_bad_rows(map(row_of, stored)):
+            row.original.contexts, row.original.own_contexts = bound.contexts, bound.own_contexts
+            self.coverage.note_query(row.original)
+            yield Entry(row.original, row.where, has_own_id=True)
+
+    def _without_bad_rows(self, rows: Iterable[AnyRow]) -> Iterator[tuple[AnyRow, tuple[Example, bool]]]:
+        """Each good row, with its example and whether it gave its own id."""
+        bad, any_good = _BadRows(), False
+        for row in rows:
+            try:
+                yield row, self._bound(row.values, row.text_only)
+                any_good = True
+            except Refused as refusal:
+                bad.add(replace(refusal.problems[0], where=row.where))
+            except ValueError as error:
+                bad.add(Problem(f"{error}.", where=row.where))
+            if bad.are_enough:
+                break
+        if problems := bad.problems():
+            # A misspelt column fails every row, often in some other way. Only the cause is worth reporting.
+            causes = [] if any_good else self.coverage.absent_columns()
+            raise Refused(*(causes or problems))
 
     def problems(self) -> list[Problem]:
         return self.coverage.absent_columns() or self.coverage.absent_contexts() + self.coverage.absent_query()
 
-    def _bound(self, row: Row) -> tuple[Example, bool]:
-        parts, text_only = self._sorter.parts(row.values), row.text_only
+    def _bound(self, cells: dict[str, Any], text_only: bool) -> tuple[Example, bool]:
+        parts = self._roles.parts(cells)
         example = Example(id="", inputs=parts.inputs, outputs=parts.outputs, metadata=parts.metadata)
         self.coverage.note_columns(example.columns)
         values = example.row_values()
@@ -69,8 +116,8 @@ class Binder:
         given_id = parts.metadata.get(self._id_column, ABSENT)
         if given_id is ABSENT:
             given_id = self._column(self._id_column, values, text_only)
-        if self._spec.target.column is not None:
-            recorded = self._column(self._spec.target.column, values, text_only)
+        if self._target.column is not None:
+            recorded = self._column(self._target.column, values, text_only)
             example.recorded = None if recorded is ABSENT else recorded
         query = self._query(example, values, text_only)
         shared = self._found(self._sources, values, text_only)
@@ -96,10 +143,10 @@ class Binder:
             return self._column(source.column or "", values, text_only)
         try:
             text = templates.render(source.template, values)
-        except templates.TemplateError as fault:
-            self.coverage.template_faults.setdefault(source.template, str(fault))
+        except templates.TemplateError as error:
+            self.coverage.template_errors.setdefault(source.template, str(error))
             return ABSENT
-        self.coverage.template_faults[source.template] = None
+        self.coverage.template_errors[source.template] = None
         return text
 
     def _found(self, sources: _Sources, values: dict[str, Any], text_only: bool) -> dict[str, Any]:
@@ -112,7 +159,7 @@ class Binder:
 
     def _lone_output(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """A recorded answer is never its own reference."""
-        recorded = heads((self._spec.target.column or "").removeprefix("outputs."))
+        recorded = heads((self._target.column or "").removeprefix("outputs."))
         others = [value for name, value in outputs.items() if name not in recorded]
         return {"reference": others[0]} if len(others) == 1 and recorded != ["outputs"] else {}
 
@@ -134,15 +181,15 @@ class Binder:
         return example.inputs[free[0]] if len(free) == 1 else ABSENT
 
     def _set_query(self, example: Example, query: Any) -> None:
-        source, target = self._spec.query, self._spec.target
+        source = self._spec.query
         if query is ABSENT and source:
             if source.template is not None:
-                templates.render(source.template, example.row_values())  # raises, with this row's own fault
+                templates.render(source.template, example.row_values())  # raises, with this row's own error
             column = source.column or ""
             raise Refused(Problem(f"this row has no column {column!r}, the query.", suggest(column, example.columns)))
         if query is not None and query is not ABSENT:
             example.query = conversation_in(query) or as_text(query)
-        if target.model and not target.prompt and (source is None or source.from_row):
+        if self._target.needs_query and (source is None or source.from_row):
             if query is ABSENT:
                 fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
                 raise Refused(Problem("it is not clear which column is the query.", fix))
@@ -153,9 +200,9 @@ class Binder:
         for template in self._target_templates:
             try:
                 templates.render(template, example.target_values())
-            except templates.TemplateError as fault:
+            except templates.TemplateError as error:
                 fix = f"The target sees only the inputs: {', '.join(example.inputs)}."
-                raise Refused(Problem(f"for the target, {fault}.", fix)) from None
+                raise Refused(Problem(f"for the target, {error}.", fix)) from None
 
     def _set_id(self, example: Example, given: Any) -> bool:
         if given is ABSENT and self._spec.dataset.id is None:
@@ -184,14 +231,31 @@ def _from_rows(sources: _Sources) -> _Sources:
     return {name: source for name, source in sources.items() if source.from_row}
 
 
-def _templates_of(target: TargetSpec) -> list[str]:
-    sources = [target.system, target.prompt]
-    if target.http:
-        sources += [target.http.url, *target.http.headers.values(), *templates.strings_in(target.http.body)]
-    return [source for source in sources if source and "{" in source and templates.is_well_formed(source)]
-
-
 def _texts_in(cell: Any) -> Any:
     """[1, 2] stays as it is: it is more likely one answer than two."""
     found = spelt_out(cell)
     return found if isinstance(found, list) and found and all(isinstance(text, str) for text in found) else cell
+
+
+class _BadRows:
+    """One problem for each kind of error, however many rows have it."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, Problem] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, problem: Problem) -> None:
+        self._first.setdefault(problem.what, problem)
+        self._counts[problem.what] += 1
+
+    @property
+    def are_enough(self) -> bool:
+        return len(self._first) >= MAX_PROBLEMS or self._counts.total() >= MAX_BAD_ROWS
+
+    def problems(self) -> list[Problem]:
+        return [replace(first, fix=f"{first.fix} {self._others(what)}".strip()) for what, first in self._first.items()]
+
+    def _others(self, what: str) -> str:
+        more = self._counts[what] - 1
+        count = f"at least {more:,}" if self.are_enough else f"{more:,}"
+        return f"The same goes for {count} more." if more else ""

@@ -8,6 +8,7 @@ from evalfleet_shared.records.contexts import ANY_CONTEXT
 from evalfleet_shared.records.conversation import conversation_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
+from evalfleet_shared.spec.plan import LiveAnswers
 from evalfleet_worker.evaluators.base import Evaluator
 
 _MAX_COLUMNS = 1000
@@ -16,13 +17,14 @@ _MAX_COLUMNS = 1000
 class Coverage:
     """The binder notes here what it meets."""
 
-    def __init__(self, draft: PlanBuilder) -> None:
-        self._draft, self._spec = draft, draft.spec
+    def __init__(self, builder: PlanBuilder) -> None:
+        self._builder, self._spec = builder, builder.spec
         self.columns: dict[str, None] = {}
+        self.has_tools = builder.target.has_tools
         self._has_query = False  # or something that can stand for one
         self.paths: set[str | None] = set()
         self.contexts: set[tuple[str | None, str]] = set()  # the step (None for all), and the context's name
-        self.template_faults: dict[str | None, str | None] = {}  # None once the template has been filled in
+        self.template_errors: dict[str | None, str | None] = {}  # None once the template has been filled in
 
     def note_columns(self, columns: dict[str, object]) -> None:
         if len(self.columns) < _MAX_COLUMNS and not columns.keys() <= self.columns.keys():
@@ -42,31 +44,33 @@ class Coverage:
             if column is not None and column not in self.paths and column not in self.columns
         ]
         for key, source in self._sources():
-            if fault := self.template_faults.get(source.template):
-                problems.append(Problem(f"for every row, {fault}.", self._listing(), key=key))
+            if error := self.template_errors.get(source.template):
+                problems.append(Problem(f"for every row, {error}.", self._listing(), key=key))
         return problems
 
     def absent_contexts(self) -> list[Problem]:
         users: dict[str, list[str]] = {}
-        for evaluator in self._draft.evaluators:
+        for evaluator in self._builder.evaluators:
             for name in evaluator.needs():
                 if not self._can_have(evaluator, name):
                     users.setdefault(name, []).append(evaluator.key)
         return [self._absent_context(name, keys) for name, keys in users.items()]
 
     def absent_query(self) -> list[Problem]:
-        keys = [evaluator.key for evaluator in self._draft.evaluators if evaluator.needs_query]
-        if not keys or self._has_query or self._spec.query or self._spec.target.column is None:
+        keys = [evaluator.key for evaluator in self._builder.evaluators if evaluator.needs_query]
+        if not keys or self._has_query or self._spec.query or isinstance(self._builder.answers, LiveAnswers):
             return []
         fix = f"Add a column `query`, or name one with `query:`. {self._listing()}"
-        return [Problem("needs the query, and no row has one.", fix, key=self._draft.places[keys[0]])]
+        return [Problem("needs the query, and no row has one.", fix, key=self._builder.key_paths[keys[0]])]
 
     def _absent_context(self, name: str, keys: list[str]) -> Problem:
         others = f" (as for {', '.join(keys[1:])})" if keys[1:] else ""
         fix = f"Bind it, as in `contexts: {{{name}: COLUMN}}`. {self._listing()}"
         if name in self._spec.contexts or name in self.columns:
             fix = "Its column is blank in every row."
-        return Problem(f"needs the context {name!r}{others}, and no row has it.", fix, key=self._draft.places[keys[0]])
+        return Problem(
+            f"needs the context {name!r}{others}, and no row has it.", fix, key=self._builder.key_paths[keys[0]]
+        )
 
     def _listing(self) -> str:
         return f"The columns are: {', '.join(list(self.columns)[:40])}."
@@ -75,8 +79,8 @@ class Coverage:
         if self._spec.query:
             yield ("query",), self._spec.query
         yield from ((("contexts", name), source) for name, source in self._spec.contexts.items())
-        for evaluator in self._draft.evaluators:
-            place = self._draft.places[evaluator.key]
+        for evaluator in self._builder.evaluators:
+            place = self._builder.key_paths[evaluator.key]
             yield from (((*place, "contexts", name), source) for name, source in evaluator.contexts.items())
 
     def _named_columns(self) -> Iterator[tuple[KeyPath, str | None]]:
@@ -84,12 +88,8 @@ class Coverage:
         yield ("dataset", "id"), dataset.id
         yield from ((("dataset", "inputs"), column) for column in dataset.inputs or ())
         yield from ((("dataset", "lists"), column) for column in dataset.lists)
-        yield ("target", "column"), self._spec.target.column
+        yield ("target", "column"), self._builder.target.column
         yield from ((key, source.column) for key, source in self._sources())
-
-    def _target_has_tools(self) -> bool:
-        model = self._spec.models.get(self._spec.target.model or "")
-        return bool(self._spec.target.tools or (model and model.params.get("tools")))
 
     def _can_have(self, evaluator: Evaluator, name: str) -> bool:
         if own := evaluator.contexts.get(name):
@@ -99,6 +99,6 @@ class Coverage:
             (None, name) in self.contexts
             or (name in shared and not shared[name].from_row)
             or ANY_CONTEXT in shared
-            or (name == "tools" and self._target_has_tools())
+            or (name == "tools" and self.has_tools)
             or (name == "grounding" and self._can_have(evaluator, "chunks"))
         )

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from evalfleet.config.overrides import apply_override
 from evalfleet.config.variables import expanded
 from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, unreadable
+from evalfleet_shared.errors import KeyPath, Problem, Refused, unreadable
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.experiment import EvaluationSpec, ExperimentSpec
+from evalfleet_shared.spec.plan import StoredAnswers
 from evalfleet_worker.runtime.readiness import missing_settings
 
 MAX_FILE_BYTES = 2**20
@@ -25,7 +25,7 @@ _NULL_IS_MEANT = ("params", "metadata", "body", "value", "evaluators")
 
 
 @dataclass(frozen=True)
-class Places:
+class KeyLocations:
     """Where each key was written."""
 
     path: Path
@@ -59,7 +59,7 @@ class Places:
 class ExperimentFile:
     path: Path
     spec: ExperimentSpec
-    places: Places
+    locations: KeyLocations
 
     @property
     def folder(self) -> Path:
@@ -67,38 +67,37 @@ class ExperimentFile:
 
     def locating(self) -> AbstractContextManager[None]:
         """Gives the problems that are raised inside their place in this file."""
-        return self.places.locating()
+        return self.locations.locating()
 
 
-def parse_spec(values: dict[str, Any]) -> ExperimentSpec:
-    """Raises Refused, with every problem."""
-    try:
-        return ExperimentSpec.model_validate(values)
-    except ValidationError as error:
-        raise Refused(*problems_in(error, ExperimentSpec)) from None
+def load(path: Path, overrides: Sequence[str] = (), scoring_only: bool = False) -> ExperimentFile:
+    """Raises Refused, with every problem that the file alone shows.
 
-
-def load(path: Path, overrides: Sequence[str] = ()) -> ExperimentFile:
-    """Raises Refused, with every problem that the file alone shows."""
+    With `scoring_only`, its target and where its dataset is are ignored, and may be left out.
+    """
     root, values = _read(path)
-    places = Places(path, root, tuple(apply_override(values, override) for override in overrides))
-    with places.locating():
+    locations = KeyLocations(path, root, tuple(apply_override(values, override) for override in overrides))
+    if scoring_only:
+        for unused in ("target", "dataset.name", "dataset.path"):
+            apply_override(values, f"{unused}=null")
+    with locations.locating():
         problems: list[Problem] = []
         values = _without_nulls(expanded(_plain(values, path), problems))
         try:
-            spec = parse_spec({"name": path.stem, **values})
+            spec = (ExperimentSpec if scoring_only else EvaluationSpec).parse({"name": path.stem, **values})
         except Refused as refusal:
             unfilled = [problem.key for problem in problems]
             problems += [p for p in refusal.problems if not any(_is_within(key, p.key) for key in unfilled)]
             raise Refused(*problems) from None
         if problems:
             raise Refused(*problems, *_missing_keys(spec, path.parent))
-        return ExperimentFile(path, spec, places)
+        return ExperimentFile(path, spec, locations)
 
 
 def _missing_keys(spec: ExperimentSpec, folder: Path) -> list[Problem]:
-    """Told along with unset variables, so that one visit to .env settles both."""
-    missing = missing_settings(PlanBuilder(spec, folder).plan())
+    """These are reported with unset variables, so that one visit to .env settles both."""
+    answers = None if spec.target else StoredAnswers(parent=spec.name)
+    missing = missing_settings(PlanBuilder(spec, folder, answers).build())
     return [replace(problem, fix=f"{problem.fix} On a fleet, only the workers need it.") for problem in missing]
 
 
@@ -140,7 +139,7 @@ def _without_nulls(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     present = {key: inner for key, inner in value.items() if inner is not None}
-    unknown = {key: inner for key, inner in value.items() if ":" in key}  # `{a:b}` is a slip, to be reported
+    unknown = {key: inner for key, inner in value.items() if ":" in key}  # `{a:b}` is a typo, to be reported
     return unknown | {key: inner if key in _NULL_IS_MEANT else _without_nulls(inner) for key, inner in present.items()}
 
 

@@ -13,6 +13,7 @@ from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.workload import http_calls, model_calls
 
 _CHARACTERS_A_TOKEN = 4
 _INSTRUCTION_TOKENS, _VERDICT_TOKENS = 400, 100  # of a judge whose model was probed only as the target
@@ -43,8 +44,8 @@ def size_of(example: Example) -> int:
 
 def _calls(plan: Plan, spend: list[Spend], extra_size: float) -> Iterator[_Call]:
     seen = {(part.role, part.model): part for part in spend if part.calls}
-    for place, name in enumerate(plan.model_calls()):
-        model, is_target = plan.spec.models[name], place == 0 and plan.spec.target.model is not None
+    for place, name in enumerate(model_calls(plan)):
+        model, is_target = plan.spec.models[name], place == 0 and plan.spec.target_model is not None
         own = seen.get(("target" if is_target else "judge", model.model))
         part = own or seen.get(("target", model.model)) or Spend(role="judge", model=model.model, calls=1)
         used, made = part.input_tokens / part.calls, part.output_tokens / part.calls
@@ -65,7 +66,7 @@ def forecast(
 ) -> Forecast:
     """`extra_size` is by how many characters the average example is longer than the one that was probed."""
     calls = list(_calls(plan, spend, extra_size))
-    judging = max((call.seconds for call in calls[bool(plan.spec.target.model) :]), default=0)
+    judging = max((call.seconds for call in calls[bool(plan.spec.target_model) :]), default=0)
     slots = min(slots, items, plan.spec.concurrency or slots)
     seconds = defaultdict(float, {f"{slots:,} items in flight": items * (latency + judging) / slots})
     for call in calls:
@@ -80,14 +81,14 @@ def forecast(
             seconds[f"{quota.name}'s {known.max_in_flight:,.0f} calls in flight"] += (
                 count * call.seconds / known.max_in_flight
             )
-    for quota, each in Counter(map(Quota.of, plan.http_calls())).items():
+    for quota, each in Counter(map(Quota.of, http_calls(plan))).items():
         if quota.rpm:
             seconds[f"{quota.name}'s {quota.rpm:,.0f} requests a minute"] += 60 * items * each / quota.rpm
     costs = [prices.cost(call.model, round(call.input_tokens), round(call.output_tokens)) for call in calls]
     unknown = None in costs or any(part.unpriced_calls for part in spend)
     limited_by = max(seconds, key=seconds.__getitem__)
     return Forecast(
-        calls=round(items * (sum(call.times for call in calls) + len(plan.http_calls()))),
+        calls=round(items * (sum(call.times for call in calls) + len(http_calls(plan)))),
         input_tokens=round(items * sum(call.times * call.input_tokens for call in calls)),
         output_tokens=round(items * sum(call.times * call.output_tokens for call in calls)),
         cost=None

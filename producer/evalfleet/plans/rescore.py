@@ -1,131 +1,80 @@
-"""Prepares an experiment that scores another's stored answers afresh."""
+"""Derives an experiment that scores another's stored answers with new evaluators."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
 
-from sqlalchemy import func, select
-
-from evalfleet.datasets.rows import Row
-from evalfleet.plans import prepare
+from evalfleet.datasets.spool import Spool
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet.plans.prepare import LiveFunctions, Prepared
+from evalfleet.plans.prepare import Prepared, Request
+from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import examples, items
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.conversation import SPLITTERS
-from evalfleet_shared.records.examples import Example
-from evalfleet_shared.spec.experiment import DatasetSpec, ExperimentSpec, TargetSpec
-from evalfleet_shared.spec.plan import Plan
+from evalfleet_shared.spec.experiment import DatasetSpec
+from evalfleet_shared.spec.plan import Plan, StoredAnswers
+from evalfleet_worker.targets.registry import configured_target
+from evalfleet_worker.workload import model_calls
 
-_PAGE = 200
 _FORMATS_WITHOUT_LISTS = (".csv", ".tsv", ".xlsx")
 
 
-class _Rebinder(Binder):
-    """Binds the contexts anew, and leaves the rest of each example as the target met it."""
+@dataclass(frozen=True, kw_only=True)
+class RescoreRequest(Request):
+    """The spec's dataset, query, target and repetitions give way to the parent's."""
 
-    def __init__(self, draft: PlanBuilder, parent: Experiment, originals: dict[str, Example]) -> None:
-        super().__init__(draft)
-        self._originals = originals
-        self.coverage.paths.add(draft.spec.target.column)
-        if parent.plan.spec.target.tools:
-            self.coverage.contexts.add((None, "tools"))
+    parent: Experiment
 
-    def example(self, row: Row) -> tuple[Example, bool]:
-        original, (bound, _) = self._originals.pop(row.where), super().example(row)
-        original.contexts, original.own_contexts = bound.contexts, bound.own_contexts
-        return original, True
+    def _builder(self, db: Database) -> PlanBuilder:
+        self._check_parent(db)
+        spec, original = self.spec, self.parent.plan.spec
+        if spec.split == "per_turn" and original.split != "per_turn":
+            what = f"per_turn makes items of its own, and {self.parent.id} was not split that way."
+            raise Refused(Problem(what, "Run it again from its dataset.", key=("split",)))
+        inherits_split = "split" not in spec.model_fields_set and original.split in SPLITTERS
+        changes = {
+            "dataset": DatasetSpec(lists=spec.dataset.lists),
+            "repetitions": original.repetitions,
+            "split": original.split if inherits_split else spec.split,
+            **dict.fromkeys(("query", "target", "schedule")),
+        }
+        return PlanBuilder(spec.model_copy(update=changes), self.folder, StoredAnswers(parent=self.parent.id))
 
-    def turns(self, example: Example) -> list[Example]:
-        return [example]
+    def _check_parent(self, db: Database) -> None:
+        parent = self.parent
+        if parent.driven:
+            raise Refused(Problem(f"{parent.id} is still running.", "Let it finish, or cancel it."))
+        if parent.kind == "pairwise":
+            raise Refused(Problem(f"{parent.id} is a comparison.", "Rescore the experiments that it compares."))
+        answered, _ = rows.count_answers(db, parent)
+        if not answered:
+            raise Refused(Problem(f"{parent.id} has no answers to score.", "Resume it first."))
+        if answered < parent.total:
+            log.warning(
+                f"{parent.id} answered only {answered:,} of {parent.total:,} items; the rest will count as errored"
+            )
 
+    def _fill(self, spool: Spool, builder: PlanBuilder, db: Database) -> list[Problem]:
+        original, binder = self.parent.plan.spec, Binder(builder)
+        binder.coverage.has_tools = configured_target(original).has_tools
+        text_only = (original.dataset.path or "").lower().endswith(_FORMATS_WITHOUT_LISTS)
+        spool.fill(binder.rebind(rows.all_examples(db, self.parent), self.parent.id, text_only))
+        spool.partial = self.parent.partial
+        return binder.problems()
 
-@contextmanager
-def prepare_rescore(
-    db: Database,
-    parent: Experiment,
-    spec: ExperimentSpec,
-    folder: Path,
-    *,
-    embedded: bool,
-    live: LiveFunctions | None = None,
-) -> Iterator[Prepared]:
-    """The spec's dataset, query, target and repetitions give way to the parent's. Store it with `parent=`."""
-    _check_parent(db, parent)
-    originals: dict[str, Example] = {}
-    with prepare.prepare(
-        db,
-        _for_binding(spec, parent),
-        folder,
-        embedded=embedded,
-        rows=_rows(db, parent, originals),
-        live=live,
-        binding=lambda draft: _Rebinder(draft, parent, originals),
-    ) as prepared:
-        _credit_the_target(prepared.plan, parent)
-        prepared.partial = parent.partial
-        yield prepared
-
-
-def _check_parent(db: Database, parent: Experiment) -> None:
-    if parent.driven:
-        raise Refused(Problem(f"{parent.id} is still running.", "Let it finish, or cancel it."))
-    if any(step.evaluator.startswith("pairwise_") for step in parent.plan.steps):
-        raise Refused(Problem(f"{parent.id} is a comparison.", "Re-score the experiments that it compares."))
-    with db.reading() as connection:
-        answered = connection.execute(select(func.count()).where(items.c.experiment == parent.pk)).scalar_one()
-    if not answered:
-        raise Refused(Problem(f"{parent.id} has no answers to score.", "Resume it first."))
-    if answered < parent.total:
-        log.warning(f"{parent.id} answered only {answered:,} of {parent.total:,} items; the rest will count as errored")
-
-
-def _for_binding(spec: ExperimentSpec, parent: Experiment) -> ExperimentSpec:
-    """With a target that needs no key, code or column."""
-    was = parent.plan.spec
-    inherits_split = "split" not in spec.model_fields_set and was.split in SPLITTERS
-    if spec.split == "per_turn" and was.split != "per_turn":
-        what = f"per_turn makes items of its own, and {parent.id} was not split so."
-        raise Refused(Problem(what, "Run it afresh.", key=("split",)))
-    changes = {
-        "dataset": DatasetSpec(lists=spec.dataset.lists),
-        "query": None,
-        "target": TargetSpec(column=was.target.column or "stored answer"),
-        "repetitions": was.repetitions,
-        "split": was.split if inherits_split else spec.split,
-        "schedule": None,
-    }
-    return spec.model_copy(update=changes)
-
-
-def _rows(db: Database, parent: Experiment, originals: dict[str, Example]) -> Iterator[Row]:
-    text_only = (parent.plan.spec.dataset.path or "").lower().endswith(_FORMATS_WITHOUT_LISTS)
-    for start in range(0, parent.total // parent.repetitions, _PAGE):
-        page = (examples.c.experiment == parent.pk, examples.c.position.between(start, start + _PAGE - 1))
-        with db.reading() as connection:
-            stored = connection.scalars(select(examples.c.data).where(*page).order_by(examples.c.position)).all()
-        if not stored:
-            raise Refused(f"{parent.id} has been deleted.")
-        for example in map(Example.model_validate_json, stored):
-            values = example.model_dump(include={"id", "inputs", "outputs", "metadata"})
-            if "reference" not in example.columns:  # unless it is bound anew, the reference stays what it was
-                values["reference"] = example.contexts.get("reference")
-            originals[where := f"{parent.id}: example {example.id}"] = example
-            yield Row(where, values, text_only)
-
-
-def _credit_the_target(plan: Plan, parent: Experiment) -> None:
-    """So that reports and comparisons say whose answers these are."""
-    spec, was = plan.spec, parent.plan.spec
-    plan.calls_target = False
-    spec.target = was.target.model_copy()
-    spec.dataset = was.dataset.model_copy(update={"lists": was.dataset.lists | spec.dataset.lists})
-    spec.query = None if was.query and (was.query.function or was.query.http) else was.query
-    if name := was.target.model:
-        if name in plan.model_calls() and spec.models[name] != was.models[name]:  # the name is now a judge's
-            spec.target.model = f"{name} (target)"
-        spec.models[spec.target.model or name] = was.models[name]
+    def _prepared(self, plan: Plan, spool: Spool, db: Database) -> Prepared:
+        """The spec describes the parent's target, so that reports and comparisons say whose answers these are."""
+        spec, original = plan.spec, self.parent.plan.spec
+        target, models = original.target, dict(spec.models)
+        if target and (name := target.model):
+            if name in model_calls(plan) and models[name] != original.models[name]:  # the name is now a judge's
+                target = target.model_copy(update={"model": f"{name} (target)"})
+            models[target.model or name] = original.models[name]
+        changes = {
+            "target": target,
+            "models": models,
+            "dataset": original.dataset.model_copy(update={"lists": original.dataset.lists | spec.dataset.lists}),
+            "query": None if original.query and original.query.is_fetched else original.query,
+        }
+        return Prepared(plan.model_copy(update={"spec": spec.model_copy(update=changes)}), spool, self.parent)

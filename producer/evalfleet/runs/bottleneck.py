@@ -1,11 +1,11 @@
 """One sentence on what limits a running experiment, and so whether more workers would help."""
 
 from evalfleet.runs import window
+from evalfleet.runs.control import STARTING
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.messages import BUDGET, Demand
 from evalfleet_shared.fleet.quotas import QuotaState
 
-STARTING = "Starting."
 NO_WORKER = "No worker is alive, so it waits. Start one with `evalfleet worker`, on the same Redis."
 _NO_HELP = "More workers would not help."
 
@@ -42,7 +42,7 @@ def _limit(view: FleetView, own: Demand, left: int, concurrency: int | None, emb
     for state in view.quotas.values():
         if state.down or state.troubled_for > 5:
             return f"Waiting for the provider of {state.name}, which fails ({state.trouble}). {_NO_HELP}"
-    running, waiting = window.running(view, own.key), window.waiting(view, own.key)
+    running, waiting = view.running(own.key), view.waiting(own.key)
     share = window.fair_share(view.slots, view.demands, own)
     if waiting[BUDGET] > max(running, waiting.total() / 2):
         return f"Limited by the budget, in which each call reserves its worst case. {_NO_HELP}"

@@ -2,16 +2,16 @@
 
 import tempfile
 from itertools import islice
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from evalfleet.plans import prepare
+from evalfleet.datasets.spool import Entry, Spool
 from evalfleet.plans.forecast import Forecast, forecast, size_of
+from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.runs.control import Control
 from evalfleet.runs.embedded import local_quotas, slots_for
-from evalfleet.runs.leases import try_lease
-from evalfleet.runs.runner import drive
+from evalfleet.runs.runner import Runner, id_stem
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.fleet.backend import FleetView
@@ -20,8 +20,8 @@ from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.fleet.observer import observe
 from evalfleet_shared.fleet.quotas import Quota
 from evalfleet_shared.records.examples import Example
-from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.workload import model_calls
 
 PROBE_PATIENCE = 5
 
@@ -42,18 +42,16 @@ class Check(BaseModel):
     forecast: Forecast | None
 
 
-def check_experiment(
-    db: Database, spec: ExperimentSpec, folder: Path, redis_url: str | None, limit: int | None
-) -> Check:
+def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | None) -> Check:
     """On the fleet if it has workers, since the keys may be theirs alone. Nothing is added to the store."""
     fleet_slots = _fleet(redis_url).slots if redis_url else 0
     redis_url = redis_url if fleet_slots else None
-    with prepare.prepare(db, spec, folder, embedded=not redis_url, limit=limit) as prepared:
-        plan, spool = prepared.plan, prepared.spool
+    with request.prepare(db, {}, embedded=not redis_url) as prepared:
+        plan, spool = prepared.plan, prepared.examples
         sample = max(islice(spool.examples(), 100), key=lambda example: len(example.contexts))
         extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
     problems, spend, latency = _probe(plan, sample, redis_url)
-    models = {name: plan.spec.models[name] for name in plan.model_calls()}
+    models = {name: plan.spec.models[name] for name in model_calls(plan)}
     names = [Quota.of(model).name for model in models.values()]
     quotas = _fleet(redis_url).quotas if redis_url else local_quotas().describe(names)
     served = {part.model: part for part in spend if part.calls}
@@ -65,11 +63,11 @@ def check_experiment(
         )
         for name in dict.fromkeys(model.model for model in models.values())
     ]
-    items, slots = spool.count * spec.repetitions, fleet_slots or slots_for(plan)
-    ahead = None if problems else forecast(plan, items, spend, latency, extra_size, quotas, slots)
+    items, slots = spool.count * plan.spec.repetitions, fleet_slots or slots_for(plan)
+    expected = None if problems else forecast(plan, items, spend, latency, extra_size, quotas, slots)
     warnings = []
-    if ahead and ahead.cost and spec.budget and ahead.cost > spec.budget:
-        warnings.append(f"The forecast is above the budget of ${spec.budget:g}, at which the run would pause.")
+    if expected and expected.cost and plan.spec.budget and expected.cost > plan.spec.budget:
+        warnings.append(f"The forecast is above the budget of ${plan.spec.budget:g}, at which the run would pause.")
     return Check(
         ok=not problems,
         examples=spool.count,
@@ -77,7 +75,7 @@ def check_experiment(
         problems=problems,
         warnings=warnings,
         probes=probes,
-        forecast=ahead,
+        forecast=expected,
     )
 
 
@@ -88,8 +86,8 @@ def _fleet(redis_url: str) -> FleetView:
 
 def _probing_plan(plan: Plan) -> Plan:
     models, probed, steps = plan.spec.models, set[str](), []
-    if plan.spec.target.model:
-        probed.add(Quota.of(models[plan.spec.target.model]).name)
+    if target_model := plan.spec.target_model:
+        probed.add(Quota.of(target_model).name)
     for step in plan.steps:
         called = {Quota.of(models[name]).name for name in step.models}
         if not called or called - probed:
@@ -102,13 +100,13 @@ def _probing_plan(plan: Plan) -> Plan:
 
 def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[list[str], list[Spend], float]:
     """What went wrong, what was spent, and the target's latency."""
-    with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch:
-        trial = experiments.create(
-            scratch, f"check-{plan.spec.name}", _probing_plan(plan), [(sample.id, sample.model_dump_json())]
-        )
-        lease = try_lease(scratch, trial)
-        assert lease is not None
-        summary = drive(lease, redis_url, Control())
+    with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch, Spool() as spool:
+        spool.fill([Entry(sample, sample.id, has_own_id=True)])
+        runner = Runner(scratch, redis_url)
+        lease = runner.start_prepared(Prepared(_probing_plan(plan), spool), f"check-{id_stem(plan.spec.name)}")
+        runner.drive(lease, Control())
+        trial = experiments.refreshed(scratch, lease.experiment)
+        summary = summary_of(scratch, trial)
         problems = [summary.reason] if summary.reason else []
         problems += [f"{error.step}, on example {sample.id}: {error.cause}" for error in summary.errors]
         answer = rows.rows_of(scratch, trial, [0])[0].answer

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evalfleet_collector.store.experiments import Status
+from evalfleet_shared.records.stops import Stop
 
 GRACE_SECONDS = 25
+SHORT_GRACE_SECONDS = 5  # where the calls in flight are unlikely to end well
+STARTING = "Starting."
 
 
 @dataclass(frozen=True)
@@ -13,9 +15,9 @@ class Progress:
     total: int
     done: int
     errored: int
-    rate: float  # items a second, of late
+    rate: float  # recent items a second
     cost: float | None
-    note: str  # what limits it
+    note: str  # what limits the run
 
     @property
     def seconds_left(self) -> float | None:
@@ -27,13 +29,11 @@ class Control:
     """Safe to use from another thread, or from a signal handler."""
 
     on_progress: Callable[[Progress], object] = lambda _: None
-    note: str = "Starting."  # what limits it, as the driver last saw
-    status: Status | None = None  # what the experiment is to be left as
-    reason: str | None = None
+    note: str = STARTING  # what limits the run, as the driver last saw
+    requested: Stop | None = None
     grace: float = GRACE_SECONDS  # for the calls in flight
 
-    def stop(self, status: Status, reason: str | None, grace: float = GRACE_SECONDS) -> None:
+    def stop(self, stop: Stop, grace: float = GRACE_SECONDS) -> None:
         """The first reason stands, and the shortest grace."""
         self.grace = min(self.grace, grace)
-        if self.status is None:
-            self.reason, self.status = reason, status
+        self.requested = self.requested or stop

@@ -1,258 +1,150 @@
-"""The one loop that runs an experiment: it sends what can start soon, and stores what comes back."""
+"""The loop that runs an experiment: it polls the fleet, sends what can start soon, and stores what comes back."""
 
 import math
-import secrets
 import time
 
 from evalfleet.runs import window
-from evalfleet.runs.backlog import Backlog
-from evalfleet.runs.bottleneck import STARTING, bottleneck
-from evalfleet.runs.budget import Spending
-from evalfleet.runs.control import Control, Progress
-from evalfleet.runs.outstanding import Outstanding, Sending
-from evalfleet.runs.pace import Pace
-from evalfleet.runs.packing import given_up, grouped
-from evalfleet.runs.stalls import Stalls
+from evalfleet.runs.bottleneck import bottleneck
+from evalfleet.runs.budget import BudgetTracker
+from evalfleet.runs.control import SHORT_GRACE_SECONDS, STARTING, Control, Progress
+from evalfleet.runs.dispatch import Dispatcher
+from evalfleet.runs.state import RunState
+from evalfleet.runs.stop_rules import ErrorRemaining, Pause, stop_rules
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.store.results import collect
-from evalfleet_shared.fleet.backend import DriverBackend, FleetView, RedisUnavailable
-from evalfleet_shared.fleet.messages import MESSAGE_VERSION, Batch, Demand, Envelope, Manifest, Report
-from evalfleet_shared.fleet.quotas import QuotaState
+from evalfleet_shared.fleet.backend import DriverBackend, RedisUnavailable
+from evalfleet_shared.fleet.messages import Demand, Manifest
 from evalfleet_shared.logs import log
+from evalfleet_shared.records.stops import Stop, StopReason
 
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 # Results may gather this long, since a commit costs much the same for one as for a hundred. The longer wait is
 # for when workers have more queued anyway.
 LINGER_SECONDS, LONG_LINGER_SECONDS = 0.04, 0.15
-BRIEF_GRACE = 5
-MAX_TASKS_A_TURN = 2000
-KILLS_ITS_WORKER = "this item killed its worker each time that it ran alone"
+
+
+class Clock:
+    """The driver's only source of time, so that a test can replace it."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
 
 class Driver:
     def __init__(
-        self, lease: Lease, board: DriverBackend, manifest: Manifest, control: Control, embedded: bool
+        self,
+        lease: Lease,
+        backend: DriverBackend,
+        manifest: Manifest,
+        control: Control,
+        embedded: bool,
+        clock: Clock | None = None,
     ) -> None:
-        self._lease, self._board, self._manifest, self._control, self._embedded = (
-            lease,
-            board,
-            manifest,
-            control,
-            embedded,
-        )
-        self._experiment = experiment = experiments.refreshed(lease.db, lease.experiment)
-        self._spec, self._calls = experiment.plan.spec, window.calls_by_quota(experiment.plan)
-        self._done, self._errored = experiment.done, experiment.errored
-        self._backlog, self._out = Backlog(lease.db, experiment), Outstanding()
-        self._spending = Spending(experiment, rows.spend_of(lease.db, experiment))
-        self._pace, self._stalls = Pace(self._done), Stalls(experiment.key, time.monotonic())
-        self._view, self._window = FleetView(), 0
-        self._opened = self._adopted = self._begun = False
-        self._looked = self._collected = -math.inf
-        self._stopping_since: float | None = None
-        self._troubled: tuple[float, float] | None = None  # the first and the latest failure of a spell
+        experiment = experiments.refreshed(lease.db, lease.experiment)
+        budget = BudgetTracker(experiment, rows.spend_of(lease.db, experiment))
+        self._backend, self._control, self._clock = backend, control, clock or Clock()
+        self._state = RunState(experiment, budget, embedded, polled_at=self._clock.now())
+        self._dispatcher = Dispatcher(lease, backend, manifest, self._state)
+        self._rules = stop_rules()
+        self._window = 0
+        self._poll_due = self._collected_at = -math.inf
 
     @property
     def complete(self) -> bool:
-        return self._left == 0
-
-    @property
-    def _left(self) -> int:
-        return self._experiment.total - self._done
+        return self._state.left == 0
 
     def run(self) -> bool:
-        """Until it is complete or stopped. Returns whether all that was out came back. Raises LeaseLost."""
+        """Runs until it is complete or stopped, and returns whether every item came back. Raises LeaseLost."""
         while not self._grace_is_over():
-            stopping = self._stopping_since is not None
             try:
-                if time.monotonic() - self._looked >= LOOK_SECONDS or (stopping and not self._out):
-                    self._look()
-                    if stopping and not self._out:
+                self._follow_stop_rules()
+                if self._is_drained() or self._clock.now() >= self._poll_due:
+                    self._poll()
+                    if self._is_drained():
                         break
-                if not stopping:
-                    self._send()
-                self._collect(timeout=0.02 if stopping or not self._window else LOOK_SECONDS / 2)
-            except (RedisUnavailable, StoreUnavailable) as error:
-                self._wait_out(
-                    f"Waiting for {'Redis' if isinstance(error, RedisUnavailable) else 'the store'}: {error}"
-                )
-        self._record_risk()
-        self._tell()
-        return self._adopted and not self._out
+                if not (self._state.stopping or self._control.requested):
+                    self._dispatcher.send(self._window, self._clock.now())
+                self._collect(timeout=0.02 if self._state.stopping or not self._window else POLL_SECONDS / 2)
+            except RedisUnavailable as error:
+                self._wait_out(Stop(StopReason.REDIS_OUTAGE, cause=error))
+            except StoreUnavailable as error:
+                self._wait_out(Stop(StopReason.STORE_OUTAGE, cause=error))
+        self._dispatcher.record_risk()
+        self._report_progress()
+        return self._dispatcher.adopted and not self._dispatcher.outstanding
+
+    def _is_drained(self) -> bool:
+        return self._state.stopping and not self._dispatcher.outstanding
 
     def _grace_is_over(self) -> bool:
-        if self._stopping_since is None and (self.complete or self._control.status):
-            self._stopping_since, self._looked = time.monotonic(), -math.inf
-            return False
-        grace = BRIEF_GRACE if self.complete else self._control.grace
-        return self._stopping_since is not None and time.monotonic() - self._stopping_since > grace
+        state, now = self._state, self._clock.now()
+        if state.stopping_since is not None:
+            return now - state.stopping_since > (SHORT_GRACE_SECONDS if self.complete else self._control.grace)
+        if self.complete or self._control.requested:
+            state.stopping_since, self._poll_due = now, now  # that poll withdraws the permit
+        return False
 
-    def _wait_out(self, trouble: str) -> None:
-        now = time.monotonic()
-        if self._troubled is None or now - self._troubled[1] > 30:
-            log.warning("waiting out a failure", cause=trouble)
-            self._troubled = (now, now)
-        self._troubled = (self._troubled[0], now)
-        if now - self._troubled[0] > self._spec.patience or self._control.status:
-            self._control.stop("paused", trouble, grace=BRIEF_GRACE)
-        self._out.redis_faltered(now)
-        self._control.note, self._looked = trouble, -math.inf
-        self._tell()
-        time.sleep(LOOK_SECONDS)
+    def _follow_stop_rules(self) -> None:
+        match next(filter(None, (rule(self._state) for rule in self._rules)), None):
+            case Pause(stop, grace):
+                self._control.stop(stop, grace)
+            case ErrorRemaining(cause):
+                self._dispatcher.error_remaining(cause, self._clock.now())
 
-    def _tell(self) -> None:
-        total, cost = self._experiment.total, self._spending.cost
-        self._control.on_progress(Progress(total, self._done, self._errored, self._pace.rate, cost, self._control.note))
+    def _wait_out(self, outage: Stop) -> None:
+        now = self._clock.now()
+        if self._state.record_outage(outage, now):
+            log.warning("waiting out a failure", cause=outage.message)
+        if self._control.requested:
+            self._control.stop(outage, SHORT_GRACE_SECONDS)
+        self._dispatcher.outstanding.allow_for_outage(now)
+        self._control.note, self._poll_due = str(outage.message), now
+        self._report_progress()
+        self._clock.sleep(POLL_SECONDS)
 
-    def _demand(self) -> Demand:
-        experiment = self._experiment
-        usable = window.usable_slots(self._view, experiment.key, self._calls, self._pace.rate)
-        cap = None if self._embedded else self._spec.concurrency  # embedded, it is the number of slots
-        slots = math.ceil(min(self._left, cap or math.inf, usable))
-        return Demand(key=experiment.key, experiment=experiment.id, priority=self._spec.priority, slots=slots)
-
-    def _look(self) -> None:
-        """Renews the permit, and takes stock of the workers, the claims and the quotas."""
-        self._view, now = self._renew(), time.monotonic()
-        if not self._adopted:
-            self._out.update({item: Sending(claim.ticket, now) for item, claim in self._view.claims.items()})
-            while self._collect(timeout=0) > 10:
-                pass
-            self._adopted = True
-        self._spending.see_ledger(self._view.spent)
-        lost = self._out.sweep(self._view, self._experiment.key, now)
-        if self._stopping_since is not None:
-            lost += [item for item, sending in self._out.items() if not sending.claimed]
-        self._take_back(lost)
-        self._pace.mark(self._done)
-        demand = self._demand()
-        self._window, self._looked = window.window(self._view, demand, self._pace.rate), now
-        self._consider_pausing(now)
+    def _poll(self) -> None:
+        """Renews the permit, and reads the workers, the claims and the quotas."""
+        state, dispatcher = self._state, self._dispatcher
+        view = dispatcher.renew(self._clock.now())
+        now = self._clock.now()
+        if not dispatcher.adopted:
+            dispatcher.adopt(view, now)
+        state.record_view(view, now)
+        dispatcher.take_back_lost(now)
+        demand = dispatcher.demand()
+        self._window, self._poll_due = window.window(view, demand, state.throughput.rate), now + POLL_SECONDS
         self._control.note = self._note(demand)
-        self._tell()
+        self._report_progress()
 
-    def _renew(self) -> FleetView:
-        asking = (self._demand(), self._stopping_since is None, list({quota.name for quota in self._calls}))
-        if self._opened:
-            if view := self._board.renew(*asking):
-                return view
-            log.warning("Redis has lost the experiment; rebuilding it from the store")
-            self._out.redis_faltered(time.monotonic())
-            self._record_risk()
-            for sending in self._out.values():
-                sending.set_aside = True
-        account = self._spending.account(ledger_lost=self._opened)
-        self._board.open(self._manifest, self._lease.epoch, account, self._out.tickets())
-        self._opened = True
-        if view := self._board.renew(*asking):
-            return view
-        raise RedisUnavailable("it was emptied again")
-
-    def _take_back(self, items: list[int]) -> None:
-        for item in items:
-            self._out.pop(item, None)
-            self._backlog.put_back(item)
-        if items:
-            log.info("taking back items", count=len(items))
-            self._board.settle(items)
+    def _collect(self, timeout: float) -> None:
+        state, clock, outstanding = self._state, self._clock, len(self._dispatcher.outstanding)
+        if not state.embedded and state.left > self._window > state.view.slots + 10:
+            clock.sleep(max(0, self._collected_at + LONG_LINGER_SECONDS - clock.now()))
+        if not (batches := self._backend.receive(timeout)):
+            return
+        early = self._collected_at + LINGER_SECONDS - clock.now()
+        ended = sum(report.ending is not None for batch in batches for report in batch.reports)
+        if early > 0 and (ended * 4 < outstanding or outstanding - ended > state.view.slots):
+            clock.sleep(early)
+            batches = self._backend.receive(0)
+        self._dispatcher.accept(batches, clock.now())
+        self._collected_at = clock.now()
 
     def _note(self, demand: Demand) -> str:
-        if self._stopping_since is not None and not self.complete:
+        state = self._state
+        if state.stopping and not self.complete:
             return "Stopping: the calls in flight may finish."
-        if self._stalls.declined_by:
-            return f"Declined by {self._stalls.declined_by}"
-        self._begun = self._begun or self._done > self._experiment.done or any(s.claimed for s in self._out.values())
-        if self._window and not self._begun:
+        if state.declines:
+            return str(state.declines.stop.message)
+        if self._window and not self._dispatcher.has_begun:
             return STARTING
-        return bottleneck(self._view, demand, self._left, self._spec.concurrency, self._embedded)
+        return bottleneck(state.view, demand, state.left, state.experiment.plan.spec.concurrency, state.embedded)
 
-    def _consider_pausing(self, now: float) -> None:
-        stalls = self._stalls
-        stalls.see(self._view, now)
-        if stalls.all_decline(now) or (self._embedded and stalls.declined_by):
-            self._control.stop("paused", f"Declined by {stalls.declined_by}")
-        elif stalls.out_of_budget(now):
-            self._control.stop("paused", self._spending.why_it_is_spent(self._view.spent))
-        elif quota := stalls.failing_quota(self._view, self._spec.patience, now):
-            self._lose_patience(quota)
-
-    def _lose_patience(self, quota: QuotaState) -> None:
-        """A few items that always fail look like an outage once they are all that is left, and no resume would end."""
-        reason = f"{quota.name} has failed for {self._spec.patience:g} s: {quota.trouble}"
-        tolerable = self._left + self._errored <= self._spec.max_errors * self._experiment.total
-        if not (self._done and tolerable and self._stopping_since is None):
-            return self._control.stop("paused", reason, grace=BRIEF_GRACE)
-        self._take_back(list(self._out))
-        while tasks := self._backlog.take(MAX_TASKS_A_TURN, ()):
-            self._store([given_up(self._experiment.plan, tasks, reason)])
-        return None
-
-    def _send(self) -> None:
-        room = min(self._window - len(self._out), MAX_TASKS_A_TURN)
-        taken = self._backlog.take(room, self._out) if room > 0 else []
-        if fatal := [task for task in taken if self._out.is_fatal(task)]:
-            taken = [task for task in taken if not self._out.is_fatal(task)]
-            self._store([given_up(self._experiment.plan, fatal, KILLS_ITS_WORKER)])
-        if not taken:
-            return
-        ticket, now = secrets.token_hex(4), time.monotonic()
-        for task in taken:
-            task.ticket, task.alone = ticket, self._out.is_suspect(task)
-            self._out[task.item] = Sending(ticket, now, self._spending.worst_cost(task, self._done))
-        self._record_risk()
-        envelopes = [
-            Envelope(version=MESSAGE_VERSION, key=self._experiment.key, epoch=self._lease.epoch, tasks=tasks)
-            for tasks in grouped(taken, self._view, self._pace.rate, self._embedded)
-        ]
-        self._board.send(envelopes, self._spec.priority)
-
-    def _record_risk(self) -> None:
-        if self._spending.budget is not None and self._adopted:
-            self._lease.renew(at_risk=self._spending.reckon(sum(sending.worst_cost for sending in self._out.values())))
-
-    def _collect(self, timeout: float) -> int:
-        """Returns the number of batches."""
-        well_stocked = not self._embedded and self._left > self._window > self._view.slots + 10
-        if well_stocked and timeout:
-            time.sleep(max(0, self._collected + LONG_LINGER_SECONDS - time.monotonic()))
-        if not (batches := self._board.receive(timeout)):
-            return 0
-        early = self._collected + LINGER_SECONDS - time.monotonic()
-        ended = sum(report.ending is not None for batch in batches for report in batch.reports)
-        if early > 0 and timeout and (ended * 4 < len(self._out) or len(self._out) - ended > self._view.slots):
-            time.sleep(early)
-            batches = self._board.receive(0)
-        done = self._store(batches)
-        self._collected = time.monotonic()
-        reports = [report for batch in batches for report in batch.reports]
-        self._board.settle([report.item for report in reports if self._heed(report, report.item in done)])
-        return len(batches)
-
-    def _store(self, batches: list[Batch]) -> set[int]:
-        collected = collect(self._lease, batches)
-        self._done += collected.newly_done
-        self._errored += collected.newly_errored
-        self._spending.add(collected.spend)
-        for item in collected.done:
-            self._out.forget(item)
-        if collected.advanced:
-            self._stalls.advance(time.monotonic())
-            self._troubled = None
-        return collected.done
-
-    def _heed(self, report: Report, done: bool) -> bool:
-        """Returns whether it ends the item's current sending."""
-        if (sending := self._out.hear(report)) is None:
-            return False
-        if sending.set_aside and sending.worst_cost > report.charged:
-            self._board.refund(f"{report.item}:{report.ticket}", sending.worst_cost - report.charged)
-        if not done:
-            self._backlog.put_back(report.item)
-        if self._adopted:  # an earlier driver's trouble may have been put right since
-            if report.ending == "halted":
-                self._control.stop("paused", report.reason, grace=BRIEF_GRACE)
-            elif report.ending == "declined":
-                self._stalls.hear_decline(report.reason or "a worker", time.monotonic())
-        return True
+    def _report_progress(self) -> None:
+        state, control = self._state, self._control
+        counts = (state.experiment.total, state.done, state.errored)
+        control.on_progress(Progress(*counts, state.throughput.rate, state.budget.cost, control.note))

@@ -10,10 +10,9 @@ from evalfleet_shared.fleet.local_backend import LocalBackend, LocalQuotas
 from evalfleet_shared.fleet.messages import Envelope
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.runtime.engine import Engine
+from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import UserCode
 
-SLOTS = 256
-FUNCTION_SLOTS = 32  # no limiter stands before whatever a user's function calls
 REPORT_LINGER = 0.002
 
 
@@ -24,7 +23,7 @@ def local_quotas() -> LocalQuotas:
 
 
 def slots_for(plan: Plan) -> int:
-    return plan.spec.concurrency or (FUNCTION_SLOTS if plan.spec.target.function else SLOTS)
+    return plan.spec.concurrency or target_of(plan.spec, plan.answers).default_concurrency
 
 
 @contextmanager
@@ -42,7 +41,9 @@ def _own_loop() -> Iterator[asyncio.AbstractEventLoop]:
 
 
 @contextmanager
-def embedded_fleet(plan: Plan, code: UserCode, loop: asyncio.AbstractEventLoop | None = None) -> Iterator[LocalBackend]:
+def embedded_backend(
+    plan: Plan, code: UserCode, loop: asyncio.AbstractEventLoop | None = None
+) -> Iterator[LocalBackend]:
     """`loop` runs in another thread, and is for users' async clients, which are bound to the loop that made them."""
     with ExitStack() as stack:
         running = loop or stack.enter_context(_own_loop())

@@ -6,21 +6,19 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
-from evalfleet.plans import prepare
-from evalfleet.plans.prepare import Prepared
 from evalfleet.runs.control import Control
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.leases import LEASE_SECONDS, Lease, LeaseLost
+from evalfleet_collector.store.leases import Lease, LeaseLost
 from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.records.stops import Stop, StopReason
 
 RENEW_SECONDS = 1
 
 
-def _this_process() -> str:
+def this_process() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
@@ -37,11 +35,11 @@ def _holder_is_dead(experiment: Experiment) -> bool:
 
 
 def try_lease(db: Database, experiment: Experiment) -> Lease | None:
-    return Lease.take(db, experiment, _this_process(), _holder_is_dead(experiment))
+    return Lease.take(db, experiment, this_process(), _holder_is_dead(experiment))
 
 
 def wait_for_lease(db: Database, experiment: Experiment) -> Lease:
-    """Waits out a dead driver's lease. Refuses as soon as the holder shows that it lives."""
+    """Waits out a dead driver's lease. Refuses as soon as the holder shows that it is alive."""
     first = experiment = experiments.refreshed(db, experiment)
     while (lease := try_lease(db, experiment)) is None:
         time.sleep(0.25)
@@ -62,9 +60,9 @@ def renewing(lease: Lease, control: Control) -> Iterator[None]:
             try:
                 with suppress(StoreUnavailable):
                     if lease.renew(note=control.note):
-                        control.stop("cancelled", None)
+                        control.stop(Stop(StopReason.CANCELLED))
             except LeaseLost as error:
-                return control.stop("paused", str(error), grace=0)
+                return control.stop(Stop(StopReason.LEASE_LOST, cause=error), grace=0)
         return None
 
     thread = threading.Thread(target=renew, name="evalfleet-lease", daemon=True)
@@ -74,14 +72,3 @@ def renewing(lease: Lease, control: Control) -> Iterator[None]:
     finally:
         ended.set()
         thread.join()
-
-
-def store_and_lease(db: Database, prepared: Prepared, experiment_id: str | None = None, **values: Any) -> Lease:
-    """In one step, so that `serve` cannot take the experiment first."""
-    held = {
-        "status": "running",
-        "lease_epoch": 1,
-        "lease_owner": _this_process(),
-        "lease_until": db.now + LEASE_SECONDS,
-    }
-    return Lease(db, prepare.store(db, prepared, experiment_id, started_at=db.now, **held, **values))

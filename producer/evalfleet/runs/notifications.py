@@ -1,16 +1,33 @@
 """Delivers the outbox's messages, and tries again for about a day."""
 
+import os
 import time
 from dataclasses import replace
 
 from evalfleet.runs import webhook
 from evalfleet_collector.present import slack
-from evalfleet_collector.store import experiments, outbox, tables
+from evalfleet_collector.store import experiments, outbox
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.outbox import Notification
 from evalfleet_shared.logs import log
 
 MAX_ATTEMPTS = 105
+FOREGROUND_ATTEMPTS = 3
+SITE_VARIABLE = "EVALFLEET_PUBLIC_URL"
+
+
+def public_url() -> str | None:
+    """Where the readers of a message can reach the web pages."""
+    return os.environ.get(SITE_VARIABLE, "").strip().rstrip("/") or None
+
+
+def send_now(db: Database, experiment: Experiment, url_env: str) -> None:
+    """Reports how a run ended, where no `serve` drove it. What cannot be delivered stays in the outbox."""
+    if error := webhook.variable_error(url_env):
+        log.warning("nobody is notified", cause=error)
+    elif notification := outbox.owe(db, experiment, url_env, claimed=True):
+        deliver(db, notification, public_url(), FOREGROUND_ATTEMPTS)
 
 
 def wait_after(attempts: int, failure: webhook.Failure) -> float | None:
@@ -21,31 +38,35 @@ def wait_after(attempts: int, failure: webhook.Failure) -> float | None:
 
 
 def deliver_next(db: Database, site: str | None) -> None:
-    if notice := outbox.claim_next(db):
-        deliver(db, notice, site)
+    if notification := outbox.claim_next(db):
+        deliver(db, notification, site)
 
 
-def deliver(db: Database, notice: Notification, site: str | None, tries: int = 1) -> None:
-    """The caller holds the notice's claim. `site` is where the web pages are, for a link."""
-    if (body := notice.body or _compose(db, notice, site)) is None:
-        return outbox.drop(db, notice)
-    attempts = notice.attempts
-    while failure := webhook.post(notice.url_env, body):
+def deliver(db: Database, notification: Notification, site: str | None, tries: int = 1) -> None:
+    """The caller holds the notification's claim. `site` is where the web pages are, for a link."""
+    if (body := notification.body or _compose(db, notification, site)) is None:
+        return outbox.drop(db, notification)
+    attempts = notification.attempts
+    while failure := webhook.post(notification.url_env, body):
         attempts += 1
         if (wait := wait_after(attempts, failure)) is None:
-            log.error("giving up on a webhook", variable=notice.url_env, cause=failure.cause, message=body)
-            return outbox.drop(db, notice)
+            log.error("giving up on a webhook", variable=notification.url_env, cause=failure.cause, message=body)
+            return outbox.drop(db, notification)
         if attempts >= tries or wait > webhook.TIMEOUT:
-            log.warning("a webhook failed; `serve` will try again", variable=notice.url_env, cause=failure.cause)
-            return outbox.postpone(db, replace(notice, body=body, attempts=attempts), wait)
+            log.warning("a webhook failed; `serve` will try again", variable=notification.url_env, cause=failure.cause)
+            return outbox.postpone(db, replace(notification, body=body, attempts=attempts), wait)
         time.sleep(wait)
-    log.info("notified", variable=notice.url_env)
-    return outbox.drop(db, notice)
+    log.info("notified", variable=notification.url_env)
+    return outbox.drop(db, notification)
 
 
-def _compose(db: Database, notice: Notification, site: str | None) -> str | None:
+def _compose(db: Database, notification: Notification, site: str | None) -> str | None:
     """None if the experiment was cancelled, deleted or handed on: its next driver owes a message of its own."""
-    column = tables.experiments.c
-    ended = column.status.in_(["completed", "paused"]) & (column.lease_epoch == notice.lease_epoch)
-    found = experiments.where(db, column.pk == notice.experiment, ended)
-    return slack.of_ending(db, found[0], site) if found else None
+    experiment = experiments.by_pk(db, notification.experiment)
+    if (
+        experiment
+        and experiment.status in ("completed", "paused")
+        and experiment.lease_epoch == notification.lease_epoch
+    ):
+        return slack.of_ending(db, experiment, site)
+    return None

@@ -8,14 +8,16 @@ from evalfleet_shared.fleet.messages import Report, Task, WorkerState
 
 LAPSES_BEFORE_ALONE = 2
 DEATHS_BEFORE_ERROR = 2
-_LAST_WORDS_SECONDS = 0.5  # for the reports of a worker that has just left
+_FINAL_REPORTS_SECONDS = 0.5  # for the reports of a worker that has just left
 _IN_TRANSIT_SECONDS = 3  # between the queue and a claim
 _UNLISTED_BEATS = 10
 _QUEUED_SECONDS = 30  # the queue may never be empty while other experiments run
 
 
 @dataclass
-class Sending:
+class Delivery:
+    """One sending of an item."""
+
     ticket: str
     unclaimed_since: float
     worst_cost: float = 0
@@ -45,15 +47,15 @@ class Sending:
         return worker.beat - self.unlisted_since > _UNLISTED_BEATS
 
 
-class Outstanding(dict[int, Sending]):
+class Outstanding(dict[int, Delivery]):
     def __init__(self) -> None:
         super().__init__()
         self._lapses: Counter[int] = Counter()
         self._deaths: Counter[int] = Counter()
-        self._calm_from = 0.0
+        self._trusted_from = 0.0
 
     def tickets(self) -> dict[int, str]:
-        return {item: sending.ticket for item, sending in self.items()}
+        return {item: delivery.ticket for item, delivery in self.items()}
 
     def is_suspect(self, task: Task) -> bool:
         return self._lapses[task.item] >= LAPSES_BEFORE_ALONE
@@ -61,38 +63,38 @@ class Outstanding(dict[int, Sending]):
     def is_fatal(self, task: Task) -> bool:
         return self._deaths[task.item] >= DEATHS_BEFORE_ERROR
 
-    def redis_faltered(self, now: float) -> None:
-        """Workers may look dead only because they could not beat."""
-        self._calm_from = now + WORKER_SECONDS / 2
-        for sending in self.values():
-            sending.missing_since, sending.unlisted_since, sending.started_alone = None, None, False
+    def allow_for_outage(self, now: float) -> None:
+        """Workers may look dead only because they could not send heartbeats."""
+        self._trusted_from = now + WORKER_SECONDS / 2
+        for delivery in self.values():
+            delivery.missing_since, delivery.unlisted_since, delivery.started_alone = None, None, False
 
-    def hear(self, report: Report) -> Sending | None:
-        """Removes and returns the item's current sending, if this ends it."""
-        sending = self.get(report.item)
-        if sending is None or sending.ticket != report.ticket:
+    def apply(self, report: Report) -> Delivery | None:
+        """Removes and returns the item's current delivery, if this ends it."""
+        delivery = self.get(report.item)
+        if delivery is None or delivery.ticket != report.ticket:
             return None
-        sending.started_alone |= report.started_alone
+        delivery.started_alone |= report.started_alone
         return self.pop(report.item) if report.ending else None
 
     def forget(self, item: int) -> None:
-        """It is done."""
+        """Clears the failures that count against an item, once it is done."""
         self._lapses.pop(item, None)
         self._deaths.pop(item, None)
 
     def sweep(self, view: FleetView, key: str, now: float) -> list[int]:
         """Removes and returns those whose worker has died or dropped them, or whose message is lost."""
         workers, lost = {worker.id: worker for worker in view.workers}, []
-        for item, sending in self.items():
+        for item, delivery in self.items():
             claim = view.claims.get(item)
-            claimant = claim.worker if claim and claim.ticket == sending.ticket else None
-            sending.claimed = claimant in workers
+            claimant = claim.worker if claim and claim.ticket == delivery.ticket else None
+            delivery.claimed = claimant in workers
             if claimant is None:
-                gone = sending.never_arrived(view.queued, now)
+                gone = delivery.never_arrived(view.queued, now)
             elif claimant in workers:
-                gone = sending.was_dropped(workers[claimant], key, item, now)
-            elif gone := sending.missing_for(now) > _LAST_WORDS_SECONDS and now > self._calm_from:
-                (self._deaths if sending.started_alone else self._lapses)[item] += 1
+                gone = delivery.was_dropped(workers[claimant], key, item, now)
+            elif gone := delivery.missing_for(now) > _FINAL_REPORTS_SECONDS and now > self._trusted_from:
+                (self._deaths if delivery.started_alone else self._lapses)[item] += 1
             if gone:
                 lost.append(item)
         for item in lost:

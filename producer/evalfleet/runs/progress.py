@@ -1,18 +1,18 @@
-"""Live progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+"""Live progress on standard error: a bar on a terminal, one changing line in a notebook, and plain lines elsewhere."""
 
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from evalfleet.runs.bottleneck import STARTING
-from evalfleet.runs.control import Progress
+from evalfleet.runs.control import STARTING, Progress
 from evalfleet_collector.formatting import money
 from evalfleet_collector.present import console
 
 LINE_SECONDS = 10
-NEWS_SECONDS = 1
+NEW_NOTE_SECONDS = 1
 
 
 def _figures(progress: Progress) -> str:
@@ -29,14 +29,29 @@ class _Lines:
 
     def __call__(self, progress: Progress) -> None:
         subject, since = re.sub(r"\d", "", progress.note), time.monotonic() - self._printed
-        if progress.done < progress.total and since > (LINE_SECONDS if subject in self._subjects else NEWS_SECONDS):
+        if progress.done < progress.total and since > (LINE_SECONDS if subject in self._subjects else NEW_NOTE_SECONDS):
             self._printed = time.monotonic()
             self._subjects.add(subject)
             console.say(f"{_figures(progress)}. {progress.note}")
 
 
+def _in_notebook(ipython: Any) -> Callable[[Progress], None]:
+    line = ipython.display.display({"text/plain": STARTING}, raw=True, display_id=True)
+
+    def update(progress: Progress) -> None:
+        note = progress.note if progress.done < progress.total else ""
+        line.update(
+            {"text/plain": f"{progress.done:,}/{progress.total:,} done, {progress.errored:,} errored. {note}"}, raw=True
+        )
+
+    return update
+
+
 @contextmanager
 def shown() -> Iterator[Callable[[Progress], None]]:
+    if (ipython := sys.modules.get("IPython")) and hasattr(ipython.get_ipython(), "kernel"):
+        yield _in_notebook(ipython)
+        return
     if not sys.stderr.isatty():
         yield _Lines()
         return

@@ -1,111 +1,193 @@
-"""Runs a stored experiment, in this process or on a fleet, and leaves it complete or resumable."""
+"""The one way from a request to a stored experiment, and from there to its verdict, notification and retention."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from structlog.contextvars import bound_contextvars
 
-from evalfleet.plans.builder import check_budget
-from evalfleet.plans.prepare import LiveFunctions
+from evalfleet.plans.prepare import Prepared, Request
+from evalfleet.plans.validation import check_budget
+from evalfleet.runs import leases, notifications
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver
-from evalfleet.runs.embedded import embedded_fleet
-from evalfleet.runs.leases import renewing, wait_for_lease
+from evalfleet.runs.embedded import embedded_backend
 from evalfleet.runs.reuse import prefill
+from evalfleet.runs.summary_evaluators import SummaryEvaluators
+from evalfleet_collector.analysis.retention import prune
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.analysis.summary.summarize import conclude, summary_of
-from evalfleet_collector.store import experiments, work
+from evalfleet_collector.analysis.summary.summarize import conclude, record_summary_metrics, summary_of
+from evalfleet_collector.store import experiments, outbox, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.leases import Lease, LeaseLost
-from evalfleet_shared.errors import Refused
+from evalfleet_collector.store.leases import Lease, LeaseLost, held_from_the_start
+from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 from evalfleet_shared.fleet.backend import DriverBackend
 from evalfleet_shared.fleet.messages import Manifest
+from evalfleet_shared.logs import log
+from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_worker.runtime.readiness import obstacles
-from evalfleet_worker.user_code import UserCode
+from evalfleet_worker.user_code import LiveFunctions, UserCode
 
 
-def check_redis(redis_url: str | None) -> None:
-    if redis_url:
-        from evalfleet_shared.fleet.connection import connect
-
-        connect(redis_url).close()
+def id_stem(name: str) -> str:
+    """What an id can hold of a name."""
+    return re.sub(r"[^-.0-9A-Z_a-z]+", "-", name).strip("-.")
 
 
-def reopen(
-    db: Database,
-    experiment: Experiment,
-    redis_url: str | None,
-    retry_errors: bool = False,
-    budget: float | None = None,
-    live: LiveFunctions | None = None,
-) -> Lease:
-    """Takes a stopped experiment up again, for `drive`. Raises Refused."""
-    plan = experiment.plan
-    check_redis(redis_url)
-    if budget is not None:
-        check_budget(plan)
-    code = UserCode(Path(plan.code_dir), live)
-    if not redis_url and (problems := obstacles(Manifest(experiment=experiment.id, plan=plan), code)):
-        raise Refused(*problems)
-    lease = wait_for_lease(db, experiment)
-    lease.renew(cancel_requested=False, budget=budget or experiment.budget)
-    if retry_errors:
-        work.forget_errors(lease)
-    return lease
+@dataclass(frozen=True)
+class Runner:
+    """Runs experiments on a fleet or, without a Redis, in this process."""
 
+    db: Database
+    redis_url: str | None = field(default=None, repr=False)
+    live: LiveFunctions = field(default_factory=dict)
+    loop: asyncio.AbstractEventLoop | None = None  # in another thread, for the user's async functions
+    summary_evaluators: SummaryEvaluators | None = None
+    has_notifier: bool = False  # a background loop delivers the outbox, as in `serve`
 
-def drive(
-    lease: Lease,
-    redis_url: str | None,
-    control: Control,
-    live: LiveFunctions | None = None,
-    loop: asyncio.AbstractEventLoop | None = None,
-) -> Summary:
-    """Blocks until the experiment is complete or stopped, and releases the lease."""
-    try:
-        with bound_contextvars(experiment=lease.experiment.id), renewing(lease, control):
-            prefill(lease)
-            if _run_items(lease, redis_url, control, live, loop):
-                return conclude(lease)
-            lease.release(control.status or "paused", control.reason)
-    except BaseException as error:
-        reason = str(error) if isinstance(error, Refused) else f"Its driver failed with {type(error).__name__}."
-        with suppress(LeaseLost, StoreUnavailable):
-            lease.release("paused", reason)
-        raise
-    return summary_of(lease.db, experiments.refreshed(lease.db, lease.experiment))
+    @property
+    def embedded(self) -> bool:
+        return not self.redis_url
 
+    def check_redis(self) -> None:
+        """Raises Refused if there is one and it cannot be used."""
+        if self.redis_url:
+            from evalfleet_shared.fleet.connection import connect
 
-def _run_items(
-    lease: Lease,
-    redis_url: str | None,
-    control: Control,
-    live: LiveFunctions | None,
-    loop: asyncio.AbstractEventLoop | None,
-) -> bool:
-    """Returns whether all are done."""
-    experiment = experiments.refreshed(lease.db, lease.experiment)
-    plan = experiment.plan
-    code = UserCode(Path(plan.code_dir), live)
-    manifest = Manifest(
-        experiment=experiment.id, plan=plan, code=code.digests(plan.functions), budgeted=bool(experiment.budget)
-    )
-    with nullcontext(_redis_board(redis_url, experiment)) if redis_url else embedded_fleet(plan, code, loop) as board:
-        erase = False
+            connect(self.redis_url).close()
+
+    def submit(
+        self,
+        request: Request,
+        experiment_id: str | None = None,
+        *,
+        detached: bool = False,
+        before_storing: Callable[[], object] = lambda: None,
+    ) -> Experiment:
+        """Stores a queued experiment, for `serve`. A detached one may run elsewhere, so needs no key or code here."""
+        with request.prepare(self.db, self.live, self.embedded and not detached) as prepared:
+            before_storing()
+            return self._store(prepared, experiment_id)
+
+    def start(self, request: Request, experiment_id: str | None = None) -> Lease:
+        """Stores an experiment whose lease this process holds, for `drive`. Raises Refused."""
+        self.check_redis()
+        with request.prepare(self.db, self.live, self.embedded) as prepared:
+            return self.start_prepared(prepared, experiment_id)
+
+    def start_prepared(self, prepared: Prepared, experiment_id: str | None = None) -> Lease:
+        return Lease(
+            self.db, self._store(prepared, experiment_id, **held_from_the_start(self.db, leases.this_process()))
+        )
+
+    def resume(self, experiment: Experiment, retry_errors: bool = False, budget: float | None = None) -> Lease | None:
+        """Takes the lease of a stopped experiment, for `drive`. None where nothing is left to do. Raises Refused."""
+        if experiment.status == "completed" and not (retry_errors and experiment.errored):
+            return None
+        self.check_redis()
+        if budget is not None:
+            check_budget(experiment.plan)
+        if problems := self.obstacles(experiment):
+            raise Refused(*problems)
+        lease = leases.wait_for_lease(self.db, experiment)
+        lease.renew(cancel_requested=False, budget=budget or experiment.budget)
+        if retry_errors:
+            work.forget_errors(lease)
+        return lease
+
+    def obstacles(self, experiment: Experiment) -> list[Problem]:
+        """Why this process cannot run it. On a fleet, keys and code are the workers' to have."""
+        manifest = Manifest(experiment=experiment.id, plan=experiment.plan)
+        return obstacles(manifest, self._code(experiment)) if self.embedded else []
+
+    def drive(self, lease: Lease, control: Control) -> None:
+        """Blocks until the experiment is complete or stopped, and releases the lease. `finish` should follow."""
         try:
-            driver = Driver(lease, board, manifest, control, embedded=not redis_url)
-            drained = driver.run()
-            lease.renew()  # raises if what is in Redis is now a successor's
-            erase = drained or driver.complete
-        finally:
-            board.close(erase)
-    return driver.complete
+            with bound_contextvars(experiment=lease.experiment.id), leases.renewing(lease, control):
+                prefill(lease)
+                if self._run_items(lease, control):
+                    conclude(lease)
+                else:
+                    assert control.requested is not None  # a driver ends early for no other cause
+                    lease.stop(control.requested)
+        except BaseException as error:
+            refused = Stop(StopReason.SETUP, cause=error) if isinstance(error, Refused) else None
+            with suppress(LeaseLost, StoreUnavailable):
+                lease.stop(refused or Stop(StopReason.DRIVER_FAILED, error=type(error).__name__))
+            raise
 
+    def promise_notification(self, lease: Lease) -> None:
+        """Leaves the notifier a message to send when this lease ends, which a crash at the end then cannot lose."""
+        if notify := lease.experiment.plan.spec.notify:
+            outbox.owe(self.db, lease.experiment, notify.url_env)
 
-def _redis_board(url: str, experiment: Experiment) -> DriverBackend:
-    from evalfleet_shared.fleet.connection import client_for
-    from evalfleet_shared.fleet.redis_driver import RedisDriverBackend
+    def finish(self, lease: Lease) -> Summary:
+        """Runs a complete experiment's summary evaluators, and applies `notify` and `keep` unless interrupted."""
+        experiment = experiments.refreshed(self.db, lease.experiment)
+        summary = summary_of(self.db, experiment)
+        if self.summary_evaluators and experiment.status == "completed":
+            summary = record_summary_metrics(self.db, experiment, self.summary_evaluators.metrics(self.db, experiment))
+        if experiment.stop_reason is not StopReason.INTERRUPTED:
+            self._notify_and_prune(lease.experiment)
+        return summary
 
-    return RedisDriverBackend(client_for(url), url, experiment.key)
+    def _notify_and_prune(self, experiment: Experiment) -> None:
+        """A failure is only logged: it must not hide the verdict."""
+        spec = experiment.plan.spec
+        if spec.notify and not self.has_notifier:
+            try:
+                notifications.send_now(self.db, experiment, spec.notify.url_env)
+            except Exception:
+                log.exception("could not notify")
+        try:
+            for deleted in prune(self.db, experiment) if spec.keep else ():
+                log.info("deleted, by `keep`", deleted=deleted)
+        except EvalfleetError as error:
+            log.warning("could not apply `keep`", cause=str(error))
+
+    def _store(self, prepared: Prepared, experiment_id: str | None, **columns: object) -> Experiment:
+        plan, spool = prepared.plan, prepared.examples
+        if experiment_id is None:
+            experiment_id = f"{id_stem(plan.spec.name) or 'experiment'}-{secrets.token_hex(4)}"
+        elif not re.fullmatch(r"\w[-.:@+\w]{0,249}", experiment_id):
+            raise Refused(Problem(f"{experiment_id!r} cannot be an id.", "Use letters, digits, dots and hyphens."))
+        elif experiments.by_id(self.db, experiment_id):
+            raise experiments.id_taken(experiment_id)
+        columns |= {"dataset_digest": spool.digest, "partial": spool.partial}
+        parent_pk = prepared.parent.pk if prepared.parent else None
+        return experiments.create(self.db, experiment_id, plan, spool.stored_form(), parent_pk=parent_pk, **columns)
+
+    def _code(self, experiment: Experiment) -> UserCode:
+        # Workers import their own copies of live functions, which the driver's digests must match.
+        return UserCode(Path(experiment.plan.code_dir), self.live if self.embedded else None)
+
+    def _run_items(self, lease: Lease, control: Control) -> bool:
+        """Returns whether all are done."""
+        experiment = experiments.refreshed(self.db, lease.experiment)
+        plan, code = experiment.plan, self._code(experiment)
+        manifest = Manifest(
+            experiment=experiment.id, plan=plan, code=code.digests(plan.functions), budgeted=bool(experiment.budget)
+        )
+        with self._backend(experiment, code) as backend:
+            erase = False
+            try:
+                driver = Driver(lease, backend, manifest, control, self.embedded)
+                drained = driver.run()
+                lease.renew()  # raises if what is in Redis is now a successor's
+                erase = drained or driver.complete
+            finally:
+                backend.close(erase)
+        return driver.complete
+
+    def _backend(self, experiment: Experiment, code: UserCode) -> AbstractContextManager[DriverBackend]:
+        if not self.redis_url:
+            return embedded_backend(experiment.plan, code, self.loop)
+        from evalfleet_shared.fleet.connection import client_for
+        from evalfleet_shared.fleet.redis_driver import RedisDriverBackend
+
+        return nullcontext(RedisDriverBackend(client_for(self.redis_url), self.redis_url, experiment.key))

@@ -43,21 +43,21 @@ def is_web_address(url: str) -> bool:
     return has_place and parts.scheme in ("http", "https") and url.isascii() and url.isprintable() and " " not in url
 
 
-def variable_fault(variable: str) -> str | None:
+def variable_error(variable: str) -> str | None:
     if not (url := _url(variable)):
         return f"{variable} is not set"
     return None if is_web_address(url) else f"{variable} should hold an http:// or https:// URL, with no user name"
 
 
 def notify_problems(notify: NotifySpec | None) -> list[Problem]:
-    if notify and (fault := variable_fault(notify.url_env)):
+    if notify and (fault := variable_error(notify.url_env)):
         return [Problem(f"{fault}.", "Export the webhook's URL, or put it in .env.", key=("notify", "url_env"))]
     return []
 
 
 def post(variable: str, text: str) -> Failure | None:
     """With urllib, since httpx2 logs each URL that it calls."""
-    if fault := variable_fault(variable):
+    if fault := variable_error(variable):
         return Failure(fault)
     body = json.dumps({"text": text, "mrkdwn": False}).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "evalfleet"}

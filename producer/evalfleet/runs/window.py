@@ -8,6 +8,7 @@ from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.messages import Demand
 from evalfleet_shared.fleet.quotas import Quota
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.workload import http_calls, model_calls
 
 WAITING_SECONDS = 2  # of a quota's calls may wait on workers
 QUEUED_SECONDS = 0.5  # of work may stand in the queue, to hide the round trip
@@ -16,18 +17,9 @@ _UNKNOWN_RATE = 10
 
 
 def calls_by_quota(plan: Plan) -> Counter[Quota]:
-    """For one item."""
-    models = Counter(Quota.of(plan.spec.models[name]) for name in plan.model_calls())
-    return models + Counter(map(Quota.of, plan.http_calls()))
-
-
-def running(view: FleetView, key: str) -> int:
-    return sum(worker.loads[key].running for worker in view.workers if key in worker.loads)
-
-
-def waiting(view: FleetView, key: str) -> Counter[str]:
-    """Items that wait for a turn, by quota."""
-    return sum((Counter(worker.loads[key].waiting) for worker in view.workers if key in worker.loads), Counter())
+    """The calls that one item makes."""
+    models = Counter(Quota.of(plan.spec.models[name]) for name in model_calls(plan))
+    return models + Counter(map(Quota.of, http_calls(plan)))
 
 
 def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) -> float:
@@ -39,7 +31,7 @@ def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) 
         allowance = min(allowance, turns / count * WAITING_SECONDS)
         if most := (state.max_in_flight if state else None) or quota.max_in_flight:
             allowance = min(allowance, most + rate)
-    return running(view, key) + max(2, allowance)
+    return view.running(key) + max(2, allowance)
 
 
 def fair_share(slots: int, demands: list[Demand], own: Demand) -> int:

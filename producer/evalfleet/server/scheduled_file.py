@@ -60,8 +60,8 @@ def scheduled_files(paths: Sequence[Path], overrides: Sequence[str], embedded: b
                 log.warning("has no `schedule`, so it does not run until it is given one", file=str(path))
                 continue
             with file.loaded.locating():
-                draft = PlanBuilder(file.loaded.spec, file.loaded.folder)
-                found = [*draft.problems, *(missing_settings(draft.plan()) if embedded else ())]
+                builder = PlanBuilder(file.loaded.spec, file.loaded.folder)
+                found = [*builder.problems, *(missing_settings(builder.build()) if embedded else ())]
                 if (first := by_name.setdefault(file.loaded.spec.name, file)) is not file:
                     found.append(Problem(f"is also that of {first.path}.", "Give each its own.", key=("name",)))
                 if found:

@@ -1,16 +1,17 @@
 """Queues one experiment for each slot of a file's schedule."""
 
 import hashlib
-import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from evalfleet.config import cron
-from evalfleet.plans import prepare
-from evalfleet.server.dispatcher import UNFINISHED, is_servable
+from evalfleet.plans.prepare import EvaluationRequest
+from evalfleet.runs.runner import Runner, id_stem
 from evalfleet.server.scheduled_file import ScheduledFile
+from evalfleet.server.supervisor import is_servable
 from evalfleet_collector.present import slack
-from evalfleet_collector.store import experiments, schedules, tables
-from evalfleet_collector.store.database import Database, StoreUnavailable
+from evalfleet_collector.store import experiments, schedules
+from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.schedules import Cursor
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.logs import log
@@ -20,15 +21,19 @@ from evalfleet_shared.spec.experiment import ScheduleSpec
 
 def slot_id(name: str, due: float) -> str:
     """The same on every copy, and different for names that differ only in what an id cannot hold."""
-    stem = re.sub(r"[^-.0-9A-Z_a-z]+", "-", name).strip("-.")
+    stem = id_stem(name)
     if stem != name:
         stem = f"{stem or 'experiment'}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
     return f"{stem}-{datetime.fromtimestamp(due, UTC):%Y%m%dT%H%MZ}"
 
 
+class _ClaimLost(Exception):
+    """This copy of `serve` was slow, and another has settled the slot."""
+
+
 class Scheduler:
-    def __init__(self, db: Database, file: ScheduledFile, embedded: bool) -> None:
-        self._db, self._file, self._embedded = db, file, embedded
+    def __init__(self, runner: Runner, file: ScheduledFile) -> None:
+        self._runner, self._db, self._file = runner, runner.db, file
         self._registered: tuple[str, str] | None = None
 
     def turn(self) -> None:
@@ -58,7 +63,7 @@ class Scheduler:
         return cursor
 
     def _predecessor_runs(self, name: str) -> bool:
-        unfinished = experiments.where(self._db, tables.experiments.c.name == name, UNFINISHED)
+        unfinished = experiments.queued_or_running(self._db, name)
         return any(experiment.driven or is_servable(experiment) for experiment in unfinished)
 
     def _start(self, name: str, experiment_id: str) -> None:
@@ -84,12 +89,16 @@ class Scheduler:
         if self._file.refusal:
             raise Refused(*self._file.refusal.problems)
         loaded = self._file.loaded
-        preparation = prepare.prepare(self._db, loaded.spec, loaded.folder, embedded=self._embedded)
-        with loaded.locating(), preparation as prepared:
+
+        def check_claim() -> None:
             [cursor] = schedules.cursors(self._db, name)
-            if cursor.starting == experiment_id:  # else this copy was slow, and another has settled the slot
-                prepare.store(self._db, prepared, experiment_id)
-                log.info("queued", experiment=experiment_id)
+            if cursor.starting != experiment_id:
+                raise _ClaimLost
+
+        with loaded.locating(), suppress(_ClaimLost):
+            request = EvaluationRequest(spec=loaded.spec, folder=loaded.folder)
+            self._runner.submit(request, experiment_id, before_storing=check_claim)
+            log.info("queued", experiment=experiment_id)
 
     def _is_stored(self, experiment_id: str) -> bool:
-        return bool(experiments.where(self._db, tables.experiments.c.id == experiment_id))
+        return experiments.by_id(self._db, experiment_id) is not None

@@ -2,15 +2,47 @@
 
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 from evalfleet.runs.control import GRACE_SECONDS
 from evalfleet.runs.notifications import deliver_next
-from evalfleet.server.chores import Chore
-from evalfleet.server.dispatcher import Dispatcher
+from evalfleet.runs.runner import Runner
 from evalfleet.server.scheduled_file import ScheduledFile
 from evalfleet.server.scheduler import Scheduler
-from evalfleet_collector.store.database import Database
+from evalfleet.server.supervisor import Supervisor
+from evalfleet_collector.store.database import Database, StoreUnavailable
+from evalfleet_shared.logs import log
+
+TURN_SECONDS = 0.5
+SECONDS_AFTER_ERROR = 5
+
+
+class BackgroundLoop(threading.Thread):
+    """A thread that outlives any error, and can say that it is stuck. `patience` is the longest a turn may take."""
+
+    def __init__(self, name: str, turn: Callable[[], object], patience: float, stopping: threading.Event) -> None:
+        super().__init__(name=name, daemon=True)
+        self._turn, self._patience, self._stopping = turn, patience, stopping
+        self._turned_at = time.monotonic()
+
+    def trouble(self) -> str | None:
+        silence = time.monotonic() - self._turned_at
+        return f"{self.name} has been stuck for {silence:.0f} s" if silence > self._patience else None
+
+    def run(self) -> None:
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            pause = SECONDS_AFTER_ERROR
+            try:
+                self._turn()
+                pause = TURN_SECONDS
+            except StoreUnavailable as error:
+                log.warning("waiting for the store", loop=self.name, cause=str(error))
+            except Exception:
+                log.exception("a turn failed", loop=self.name)
+            self._turned_at = time.monotonic()
+
 
 PATIENCE = 180  # above the store's own timeouts, so that waiting for it is not being stuck
 PREPARING_PATIENCE = 1800  # a turn may read and store a whole dataset
@@ -20,32 +52,33 @@ LEAVING_SECONDS = 10  # beyond the grace, to store what came back and release th
 class Service:
     def __init__(self, db: Database, redis_url: str | None, files: list[ScheduledFile], site: str | None) -> None:
         self.stopping, self.grace = threading.Event(), float(GRACE_SECONDS)
-        self._files, self._dispatcher = files, Dispatcher(db, redis_url)
-        self._chores = [
-            Chore("the dispatcher", self._dispatcher.turn, PATIENCE, self.stopping),
-            Chore("the notifier", partial(deliver_next, db, site), PATIENCE, self.stopping),
+        runner = Runner(db, redis_url, has_notifier=True)
+        self._files, self._supervisor = files, Supervisor(runner)
+        self._loops = [
+            BackgroundLoop("the supervisor", self._supervisor.turn, PATIENCE, self.stopping),
+            BackgroundLoop("the notifier", partial(deliver_next, db, site), PATIENCE, self.stopping),
         ]
         for file in files:
-            turn = Scheduler(db, file, embedded=not redis_url).turn
-            self._chores.append(Chore("a schedule", turn, PREPARING_PATIENCE, self.stopping))
+            turn = Scheduler(runner, file).turn
+            self._loops.append(BackgroundLoop("a schedule", turn, PREPARING_PATIENCE, self.stopping))
 
     def scheduled_names(self) -> list[str]:
         return [file.loaded.spec.name for file in self._files if file.loaded.spec.schedule]
 
     def trouble(self) -> str | None:
         """What is stuck, if anything. Being idle, short of quota or cut off from Redis or the store is not."""
-        return next(filter(None, [self._dispatcher.trouble(), *(chore.trouble() for chore in self._chores)]), None)
+        return next(filter(None, [self._supervisor.trouble(), *(loop.trouble() for loop in self._loops)]), None)
 
     def start(self) -> None:
-        for chore in self._chores:
-            chore.start()
+        for loop in self._loops:
+            loop.start()
 
     def stop(self) -> None:
         """Hands every experiment back. `grace` may be lowered meanwhile. What is left behind is taken over."""
         self.stopping.set()
         began = time.monotonic()
-        while any(chore.is_alive() for chore in self._chores) or not self._dispatcher.idle:
+        while any(loop.is_alive() for loop in self._loops) or not self._supervisor.idle:
             if time.monotonic() - began > self.grace + LEAVING_SECONDS:
                 return
-            self._dispatcher.hand_back(self.grace)
+            self._supervisor.hand_back(self.grace)
             time.sleep(0.05)

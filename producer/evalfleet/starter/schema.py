@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from evalfleet.plans.builder import public_evaluators
-from evalfleet_shared.spec.experiment import ExperimentSpec, Section
+from evalfleet_shared.spec.experiment import EvaluationSpec, Section
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{.+\}", "description": "A variable: ${NAME} or ${NAME:-default}."}
 
@@ -55,10 +55,10 @@ def _or_variable(schema: JsonSchemaValue) -> JsonSchemaValue:
 
 def experiment_schema() -> JsonSchemaValue:
     kinds = public_evaluators()
-    models = [(model, "validation") for model in (ExperimentSpec, *kinds.values())]
+    models = [(model, "validation") for model in (EvaluationSpec, *kinds.values())]
     references, shared = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
     definitions = shared["$defs"] | {"Variable": _VARIABLE}
-    root = definitions.pop(ExperimentSpec.__name__)
+    root = definitions.pop(EvaluationSpec.__name__)
 
     names, with_options = [], {}
     for name, kind in kinds.items():

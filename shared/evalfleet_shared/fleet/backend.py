@@ -1,5 +1,6 @@
 """The seam between a driver and workers. Redis stands behind it on a fleet, and memory in embedded mode."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -39,6 +40,14 @@ class FleetView:
     @property
     def slots(self) -> int:
         return sum(worker.slots for worker in self.workers)
+
+    def running(self, key: str) -> int:
+        """The experiment's items that workers are running."""
+        return sum(worker.loads[key].running for worker in self.workers if key in worker.loads)
+
+    def waiting(self, key: str) -> Counter[str]:
+        """The experiment's items that wait on workers, by the quota that they wait for."""
+        return sum((Counter(worker.loads[key].waiting) for worker in self.workers if key in worker.loads), Counter())
 
 
 class DriverBackend(Protocol):

@@ -1,15 +1,16 @@
 """All that passes between a driver and workers, as versioned JSON."""
 
-from typing import Literal
+import uuid
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
-from evalfleet_shared.records.metrics import MetricResult
+from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResult
 from evalfleet_shared.spec.plan import Plan
 
-MESSAGE_VERSION = 1
+MESSAGE_VERSION = 2
 BUDGET = ""  # stands among quotas' names, for items that wait for room in the budget
 
 Role = Literal["target", "judge"]
@@ -95,10 +96,20 @@ class Report(BaseModel):
     reason: str | None = None
     charged: float = 0  # with the ending: all that this sending has cost, in case earlier reports were lost
 
+    @classmethod
+    def errored(cls, task: Task, plan: Plan, cause: str) -> Self:
+        """Errors the answer, if the task lacks one, and every step. A step that is already stored stands."""
+        answer = task.answer or Answer(outputs={"output": None}, error=cause)
+        report = cls(item=task.item, answer=answer)
+        for step in plan.steps:
+            infos = step.metrics or [MetricInfo(key=step.key)]
+            metrics = [MetricResult.of(Measurement(key=info.key, error=cause), info, {}) for info in infos]
+            report.scores.append(Scores(step=step.key, answer_id=answer.identity(), metrics=metrics))
+        return report
+
 
 class Batch(BaseModel):
-    version: int = MESSAGE_VERSION
-    id: str  # so that a batch which arrives twice is counted once
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)  # so that a batch which arrives twice is counted once
     reports: list[Report]
 
 

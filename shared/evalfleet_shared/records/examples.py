@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from evalfleet_shared.records.conversation import Message, as_messages, last_user_text
+from evalfleet_shared.records.pairwise import Pair
 
 
 class Example(BaseModel):
@@ -18,6 +19,7 @@ class Example(BaseModel):
     contexts: dict[str, Any] = Field(default_factory=dict)
     # likewise, by step, for evaluators with sources of their own
     own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    pair: Pair | None = None  # the answers to compare, in a pairwise experiment
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -11,25 +11,30 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
 
 from evalfleet_shared import templates
+from evalfleet_shared.errors import Refused, problems_in
 from evalfleet_shared.spec import values as kinds
 from evalfleet_shared.spec.values import FunctionPath as FunctionPath
 from evalfleet_shared.spec.values import HttpUrl, Share, Template, VariableName, short_for
 
 DEFAULT_TIMEOUT = 600.0
+MAX_NAME_LENGTH = 200
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _is_no_truth_value_for_a_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    def _reject_boolean_as_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         """Else `keep: true` would keep one experiment."""
         value = validate(given)
         if isinstance(given, bool) and type(value) in (int, float):
@@ -140,6 +145,11 @@ class SourceSpec(Section):
         """Whether the producer fills it in, as opposed to the worker."""
         return self.column is not None or self.template is not None
 
+    @property
+    def is_fetched(self) -> bool:
+        """Whether a worker has to make a call for it."""
+        return self.function is not None or self.http is not None
+
 
 Source = Annotated[SourceSpec, short_for("column", str | SourceSpec)]
 
@@ -219,6 +229,9 @@ class DatasetSpec(Section):
         return self
 
 
+Dataset = Annotated[DatasetSpec, short_for("path", str | DatasetSpec)]
+
+
 class GateRule(Section):
     """A bar that a metric must clear."""
 
@@ -259,21 +272,21 @@ class NotifySpec(Section):
 
 
 class ExperimentSpec(Section):
-    """An evalfleet experiment."""
+    """The keys of any experiment. One that scores other experiments' answers needs no dataset or target."""
 
-    name: Annotated[str, AfterValidator(kinds.one_line)] = Field(min_length=1, max_length=200)
+    name: Annotated[str, AfterValidator(kinds.one_line)] = Field(min_length=1, max_length=MAX_NAME_LENGTH)
     """Runs of one name make a history. Default: the file's name."""
     description: str | None = None
     """Free text, stored with the experiment."""
     metadata: dict[str, Any] = {}
     """Any values of your own, stored with the experiment."""
-    dataset: Annotated[DatasetSpec, short_for("path", str | DatasetSpec)]
+    dataset: Dataset = Field(default_factory=DatasetSpec)
     """The examples: a path, relative to this file, or a mapping."""
     query: Source | None = None
     """What the target is asked. Default: the column `query`, or the only input."""
     models: dict[str, Annotated[ModelSpec, short_for("model", str | ModelSpec)]] = {}
     """Models, by the names that the rest of the file uses."""
-    target: TargetSpec
+    target: TargetSpec | None = None
     """What answers the queries."""
     contexts: dict[str, Source] = {}
     """Sources of reference, grounding, chunks, keywords, tools, expected_tool_calls, or names of your own."""
@@ -309,3 +322,23 @@ class ExperimentSpec(Section):
     """Where the verdict is posted."""
     keep: PositiveInt | None = None
     """How many of the newest experiments of this name are kept. Default: all."""
+
+    @property
+    def target_model(self) -> ModelSpec | None:
+        """The model that gave the answers, if one did."""
+        return self.models.get(self.target.model or "") if self.target else None
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> Self:
+        """Raises Refused, with every problem."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise Refused(*problems_in(error, cls)) from None
+
+
+class EvaluationSpec(ExperimentSpec):
+    """An evalfleet experiment."""
+
+    dataset: Dataset
+    target: TargetSpec

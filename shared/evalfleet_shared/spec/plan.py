@@ -1,14 +1,56 @@
-"""An experiment file once it is checked and every default is settled. Stored, and sent to workers."""
+"""A plan is an experiment's spec once it is validated and every default is settled. Workers receive it."""
 
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from evalfleet_shared.records.metrics import MetricInfo
-from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, SourceSpec
+from evalfleet_shared.spec.experiment import ExperimentSpec, SourceSpec
+
+ExperimentKind = Literal["evaluation", "rescore", "pairwise"]
 
 
-class Step(BaseModel):
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class LiveAnswers(_Frozen):
+    """The target is called for each item."""
+
+    experiment_kind: ClassVar[ExperimentKind] = "evaluation"
+    source: Literal["live"] = "live"
+
+
+class RecordedAnswers(_Frozen):
+    """A column of the dataset holds the answers."""
+
+    experiment_kind: ClassVar[ExperimentKind] = "evaluation"
+    source: Literal["recorded"] = "recorded"
+    column: str
+
+
+class StoredAnswers(_Frozen):
+    """The answers are copied from the parent experiment, whose id is kept here for messages."""
+
+    experiment_kind: ClassVar[ExperimentKind] = "rescore"
+    source: Literal["stored"] = "stored"
+    parent: str
+
+
+class PairedAnswers(_Frozen):
+    """Each example carries the answers of a base and of one or more candidates, which are named here by id."""
+
+    experiment_kind: ClassVar[ExperimentKind] = "pairwise"
+    source: Literal["paired"] = "paired"
+    base: str
+    candidates: list[str]
+    left_out: int = 0  # examples that some of them lack, or have not answered
+
+
+AnswerSource = LiveAnswers | RecordedAnswers | StoredAnswers | PairedAnswers
+
+
+class Step(_Frozen):
     """One evaluator of the experiment."""
 
     key: str
@@ -20,14 +62,14 @@ class Step(BaseModel):
     contexts: dict[str, SourceSpec] = {}
 
 
-class Plan(BaseModel):
+class Plan(_Frozen):
     spec: ExperimentSpec  # every model in use is under `models`, and `{file:}` sources have become values
+    answers: Annotated[AnswerSource, Field(discriminator="source")]
     steps: list[Step] = []
     code_dir: str = "."
     functions: list[str] = []  # every "module:name" in use
     reuse_judgements: bool = True
     reuse_answers: bool = False
-    calls_target: bool = True  # false where the answers are another experiment's
 
     @property
     def metrics(self) -> dict[str, MetricInfo]:
@@ -37,11 +79,6 @@ class Plan(BaseModel):
         own = [source for step in self.steps for source in step.contexts.values()]
         return [*filter(None, [self.spec.query]), *self.spec.contexts.values(), *own]
 
-    def model_calls(self) -> list[str]:
-        """The name of the model of each call that an item normally makes."""
-        target = self.spec.target.model if self.calls_target else None
-        return [*filter(None, [target]), *(name for step in self.steps for name in step.models)]
-
-    def http_calls(self) -> list[HttpSpec]:
-        target = self.spec.target.http if self.calls_target else None
-        return [http for http in (target, *(source.http for source in self.sources())) if http]
+    def bound_columns(self) -> set[str]:
+        """The columns that hold the query, a context or a recorded answer."""
+        return {source.column for source in (*self.sources(), self.spec.target) if source and source.column}

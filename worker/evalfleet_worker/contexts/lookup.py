@@ -90,7 +90,7 @@ class Lookup:
             except LookupError:
                 return None
         try:
-            return self._result(source) if source.function or source.http else source.value
+            return self._result(source) if source.is_fetched else source.value
         except StepError as fault:
             raise StepError(f"the source of the context {name!r} failed: {fault}") from fault
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records.conversation import Message, assistant_text, conversation_in, halves, user_places
+from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.services import Services
@@ -21,7 +22,8 @@ async def split_by_function(case: Case, path: str, services: Services) -> Case:
     """Raises StepError."""
     if case.answer.error:
         return case
-    function, timeout = services.code.function(path), services.plan.spec.target.timeout
+    function, target = services.code.function(path), services.plan.spec.target
+    timeout = target.timeout if target else DEFAULT_TIMEOUT
     try:
         parts = storable(
             await services.run(function, timeout, to_json_value([*case.history, *case.messages])), "its result"

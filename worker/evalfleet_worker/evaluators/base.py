@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from evalfleet_shared.json_values import as_text, digest, shorten
 from evalfleet_shared.records.conversation import tool_calls_in
@@ -20,12 +20,15 @@ from evalfleet_worker.llm.services import Services
 
 
 class Evaluator(Section):
+    model_config = ConfigDict(frozen=False)  # planning settles some options
+
     name: ClassVar[str]
     version: ClassVar[int] = 1  # raised whenever the same case could get another score
     scores_blank_answers: ClassVar[bool] = False  # else they get the worst score unseen
     sees_failed_answers: ClassVar[bool] = False  # else it is errored unseen when the target fails
     sees_tool_calls: ClassVar[bool] = False  # so an answer of tool calls alone is not blank
     needs_query: ClassVar[bool] = False
+    is_pairwise: ClassVar[bool] = False  # it compares experiments, so no experiment file names it
 
     key: str = ""
     """The metric's name. Default: the evaluator's."""

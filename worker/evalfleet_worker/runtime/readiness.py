@@ -8,8 +8,9 @@ from evalfleet_shared.fleet.messages import Manifest
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.evaluators.registry import evaluator_types
 from evalfleet_worker.llm.clients import DEFAULT_KEY_VARIABLE, base_url, secret
-from evalfleet_worker.targets.checks import signature_problems
+from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import CodeLoadError, UserCode
+from evalfleet_worker.workload import http_calls, model_calls
 
 
 def load_sdk() -> None:
@@ -17,9 +18,9 @@ def load_sdk() -> None:
 
 
 def warm_up(plan: Plan) -> None:
-    if plan.model_calls() or plan.http_calls():
+    if model_calls(plan) or http_calls(plan):
         load_sdk()
-    for name in plan.model_calls():
+    for name in model_calls(plan):
         prices.cost(plan.spec.models[name], 1, 1)
     for info in plan.metrics.values():
         if info.corpus:
@@ -28,12 +29,12 @@ def warm_up(plan: Plan) -> None:
 
 def missing_settings(plan: Plan) -> list[Problem]:
     users: dict[str, str] = {}
-    for name in plan.model_calls():
+    for name in model_calls(plan):
         model = plan.spec.models[name]
         is_openai = "api.openai.com" in (base_url(model) or "api.openai.com")
         if not model.api_key_function and (model.api_key_env or is_openai):
             users.setdefault(model.api_key_env or DEFAULT_KEY_VARIABLE, f"the model {name!r}")
-    for http in plan.http_calls():
+    for http in http_calls(plan):
         for variable in filter(None, [http.bearer_env, *http.headers_env.values()]):
             users.setdefault(variable, http.url)
     problems = []
@@ -45,14 +46,15 @@ def missing_settings(plan: Plan) -> list[Problem]:
     return problems
 
 
-def unloadable_functions(paths: list[str], code: UserCode) -> list[Problem]:
+def code_problems(plan: Plan, code: UserCode) -> list[Problem]:
+    """The functions that cannot be loaded, and those that the target cannot call."""
     problems: dict[str, Problem] = {}
-    for path in paths:
+    for path in plan.functions:
         try:
             code.function(path)
         except CodeLoadError as fault:
             problems.setdefault(str(fault), Problem(f"Cannot load {path}: {fault}"))
-    return list(problems.values())
+    return [*problems.values(), *target_of(plan.spec, plan.answers).code_problems(code)]
 
 
 def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
@@ -67,4 +69,4 @@ def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
     for module in digests.keys() & manifest.code.keys():
         if digests[module] != manifest.code[module]:
             problems.append(Problem(f"The module {module} differs from the driver's copy.", "Deploy the same code."))
-    return problems + (unloadable_functions(manifest.plan.functions, code) or signature_problems(manifest.plan, code))
+    return problems + code_problems(manifest.plan, code)

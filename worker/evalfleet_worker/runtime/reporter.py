@@ -1,7 +1,6 @@
 """Sends reports to the driver in batches, and keeps each until Redis has taken it."""
 
 import asyncio
-import uuid
 
 from evalfleet_shared.fleet.backend import RedisUnavailable, WorkerBackend
 from evalfleet_shared.fleet.messages import Batch, Report
@@ -36,7 +35,7 @@ class Reporter:
             unsent, self._unsent = self._unsent, {}
             for key, reports in unsent.items():
                 for start in range(0, len(reports), MAX_REPORTS):
-                    await self._send(key, Batch(id=uuid.uuid4().hex, reports=reports[start : start + MAX_REPORTS]))
+                    await self._send(key, Batch(reports=reports[start : start + MAX_REPORTS]))
 
     async def _send(self, key: str, batch: Batch) -> None:
         while True:

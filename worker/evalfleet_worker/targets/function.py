@@ -1,19 +1,56 @@
 """A user's function as the target."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from evalfleet_shared.errors import Problem
 from evalfleet_shared.json_values import to_json_value
+from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.services import Services
+from evalfleet_worker.targets.base import LiveTarget
+from evalfleet_worker.targets.outputs import answer_from
+from evalfleet_worker.user_code import CodeLoadError, UserCode
 
 _NAMES = ("inputs", "metadata", "attachments")
 
 
-def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+class FunctionTarget(LiveTarget):
+    default_concurrency = 32  # no rate limiter stands before whatever the function calls
+
+    def __init__(self, target: TargetSpec, spec: ExperimentSpec) -> None:
+        super().__init__(target, spec)
+        assert target.function is not None
+        self._path = target.function
+
+    async def call(self, example: Example, services: Services) -> Answer:
+        try:
+            returned = await services.run(_bound_to(services.code.function(self._path), example), self.target.timeout)
+        except StepError as error:
+            missing = error.__cause__.args if isinstance(error.__cause__, KeyError) else ()
+            close = [name for name in example.inputs if missing and _normalized(name) == _normalized(missing[0])]
+            if close and close[0] != missing[0]:
+                raise StepError(f"{error}. Did you mean the input {close[0]!r}?") from error
+            raise
+        return answer_from(returned, self.target, self.spec.split, example)
+
+    def functions(self) -> list[str]:
+        return [self._path]
+
+    def code_problems(self, code: UserCode) -> Iterator[Problem]:
+        try:
+            with suppress(CodeLoadError):
+                _parameters_of(code.function(self._path))
+        except StepError as error:
+            yield Problem(f"{error}.", key=("target", "function"))
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """Those that we fill: one of any name, which gets the inputs, or several by name. Raises StepError."""
     try:
         signature = inspect.signature(function)
@@ -26,23 +63,12 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return required
 
 
-async def call_function(services: Services, path: str, example: Example) -> Any:
-    try:
-        return await services.run(_bound_to(services.code.function(path), example), services.plan.spec.target.timeout)
-    except StepError as fault:
-        missing = fault.__cause__.args if isinstance(fault.__cause__, KeyError) else ()
-        close = [name for name in example.inputs if missing and _loosely(name) == _loosely(missing[0])]
-        if close and close[0] != missing[0]:
-            raise StepError(f"{fault}. Did you mean the input {close[0]!r}?") from fault
-        raise
-
-
-def _loosely(name: object) -> str:
+def _normalized(name: object) -> str:
     return "".join(filter(str.isalnum, str(name).casefold()))
 
 
 def _bound_to(function: Callable[..., Any], example: Example) -> Callable[[], Any]:
-    parameters = parameters_of(function)
+    parameters = _parameters_of(function)
     if len(parameters) > 1:
         given = {"inputs": example.inputs, "metadata": example.metadata, "attachments": {}}
         values = [(p, to_json_value(given[p.name])) for p in parameters]

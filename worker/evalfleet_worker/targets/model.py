@@ -1,55 +1,162 @@
 """A model as the target: plain, told of tools, or running them."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from evalfleet_shared import templates
+from evalfleet_shared.errors import Problem
+from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import Message, assistant_text, tool_calls_in
+from evalfleet_shared.records.contexts import Contexts
+from evalfleet_shared.records.conversation import (
+    Message,
+    as_messages,
+    assistant_text,
+    text_of,
+    tool_calls_in,
+    user_places,
+)
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.tools import ToolDefinition, tool_entries
+from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, TargetSpec
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.chat import chat
 from evalfleet_worker.llm.services import Services
-from evalfleet_worker.llm.tool_definitions import Offer
+from evalfleet_worker.llm.tool_definitions import Offer, python_tool, tool_name
 from evalfleet_worker.llm.tool_loop import Exchange, converse
 from evalfleet_worker.storable import storable
-from evalfleet_worker.targets.asides import set_aside
-from evalfleet_worker.targets.prompting import asking_for_assessment, bare_query, described_tools, opening
+from evalfleet_worker.targets.asides import ASK_FOR_ASSESSMENT, set_aside
+from evalfleet_worker.targets.base import LiveTarget
+from evalfleet_worker.user_code import CodeLoadError, UserCode
+
+_RESERVED_PARAMS = {
+    "stream": "Answers are read whole.",
+    "messages": "Use the target's `system` and `prompt`.",
+    "input": "Use the target's `system` and `prompt`.",
+}
 
 
-async def ask_model(services: Services, example: Example) -> Answer:
-    spec = services.plan.spec
-    target, history = spec.target, opening(spec.target, example)
-    # The request for an assessment stays out of the history, or a judge would look for it in the answer.
-    exchange = await _exchange(services, example, asking_for_assessment(history) if target.self_assessment else history)
-    reply, calls_tools = exchange.reply, any("tool_calls" in message for message in exchange.messages)
-    messages = storable(exchange.messages, "the answer") if calls_tools else []
-    response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
-    answer = Answer(
-        response=response,
-        outputs={"output": response, **({"tool_calls": _calls_made(messages, exchange)} if calls_tools else {})},
-        history=history if target.prompt or target.system else [],
-        messages=messages,
-        tools=_tools_had(exchange.definitions, spec.models[target.model or ""].params),
-        query=bare_query(spec, example) or None,
-        reasoning=reply.reasoning and storable(reply.reasoning, "the reasoning"),
-        refusal=reply.refusal and storable(reply.refusal, "the refusal"),
-        truncated=reply.truncated or (bool(target.tools) and exchange.unfinished),
-        model=reply.model,
-        calls=exchange.calls,
-    )
-    return set_aside(answer, assesses_itself=True) if target.self_assessment else answer
+class ModelTarget(LiveTarget):
+    model: str
+
+    def __init__(self, target: TargetSpec, spec: ExperimentSpec) -> None:
+        super().__init__(target, spec)
+        assert target.model is not None
+        self.model, self._model_spec = target.model, spec.models.get(target.model) or ModelSpec(model=target.model)
+        self.max_model_calls = target.max_turns if target.tools else 1
+        self.needs_query = not target.prompt
+        self.has_tools = bool(target.tools or self._model_spec.params.get("tools"))
+
+    async def call(self, example: Example, services: Services) -> Answer:
+        target, history = self.target, _prompt_messages(self.target, example)
+        # The request for an assessment stays out of the history, or a judge would look for it in the answer.
+        sent = _asking_for_assessment(history) if target.self_assessment else history
+        exchange = await self._exchange(sent, example, services)
+        reply, calls_tools = exchange.reply, any("tool_calls" in message for message in exchange.messages)
+        messages = storable(exchange.messages, "the answer") if calls_tools else []
+        response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
+        answer = Answer(
+            response=response,
+            outputs={"output": response, **({"tool_calls": _calls_made(messages, exchange)} if calls_tools else {})},
+            history=history if target.prompt or target.system else [],
+            messages=messages,
+            tools=_tools_had(exchange.definitions, self._model_spec.params),
+            query=self._bare_query(example) or None,
+            reasoning=reply.reasoning and storable(reply.reasoning, "the reasoning"),
+            refusal=reply.refusal and storable(reply.refusal, "the refusal"),
+            truncated=reply.truncated or (bool(target.tools) and exchange.unfinished),
+            model=reply.model,
+            calls=exchange.calls,
+        )
+        return set_aside(answer, assesses_itself=True) if target.self_assessment else answer
+
+    def request(self, example: Example) -> tuple[object, ...] | None:
+        if self.target.tools:
+            return None
+        model = self._model_spec
+        endpoint = (model.base_url, model.api, model.model, to_json_value(model.params))
+        tools = [definition.model_dump() for definition in self._described_tools(example)]
+        return *endpoint, _prompt_messages(self.target, example), self._bare_query(example), tools
+
+    def functions(self) -> list[str]:
+        return self.target.tools
+
+    def templates(self) -> list[str]:
+        return [template for template in (self.target.system, self.target.prompt) if template]
+
+    def problems(self) -> Iterator[Problem]:
+        if self.spec.query and self.spec.query.output is not None:
+            fix = "Take it from a column, a template, a function or an HTTP call."
+            yield Problem("a model needs its query before it has any outputs.", fix, key=("query", "output"))
+        if self.target.response:
+            fix = "Remove it. An evaluator's `extract` scores a part of the text."
+            yield Problem("a model has only one output, its text.", fix, key=("target", "response"))
+        for name, count in Counter(map(tool_name, self.target.tools)).items():
+            if count > 1:
+                yield Problem(f"two tools are called {name!r}.", "Rename one.", key=("target", "tools"))
+        for name, fix in _RESERVED_PARAMS.items():
+            if self._model_spec.params.get(name):
+                yield Problem("cannot be set.", fix, key=("models", self.model, "params", name))
+
+    def code_problems(self, code: UserCode) -> Iterator[Problem]:
+        for path in self.target.tools:
+            try:
+                with suppress(CodeLoadError):
+                    python_tool(path, code.function(path))
+            except StepError as error:
+                yield Problem(f"{error}.", key=("target", "tools"))
+
+    async def _exchange(self, messages: list[Message], example: Example, services: Services) -> Exchange:
+        target, model = self.target, self._model_spec
+        if target.tools:
+            return await converse(
+                services, model, messages, model.params, target.tools, target.max_turns, target.timeout
+            )
+        if definitions := self._described_tools(example):
+            offer = Offer(definitions)
+            reply = (
+                await chat(services, model, list(map(offer.as_sent, messages)), offer.added_to(model.params))
+            ).value
+            return Exchange(reply, [offer.as_defined(reply.message())], [], definitions)
+        reply = (await chat(services, model, messages, model.params)).value
+        return Exchange(reply, [reply.message()], [], [])
+
+    def _bare_query(self, example: Example) -> str | None:
+        """What judges should take for the query, where a prompt was built around one that the user named."""
+        is_named = self.spec.query is not None or "query" in example.inputs
+        return example.query_text if self.target.prompt and is_named else None
+
+    def _described_tools(self, example: Example) -> list[ToolDefinition]:
+        """The `tools` context, where it is known before the answer. Raises ValueError if it is malformed."""
+        source = self.spec.contexts.get("tools")
+        value = source.value if source and not source.from_row else example.contexts.get("tools")
+        return (Contexts.of({"tools": value}).tools or []) if value else []
 
 
-async def _exchange(services: Services, example: Example, messages: list[Message]) -> Exchange:
-    target = services.plan.spec.target
-    model = services.plan.spec.models[target.model or ""]
-    if target.tools:
-        return await converse(services, model, messages, model.params, target.tools, target.max_turns, target.timeout)
-    if definitions := described_tools(services.plan.spec, example):
-        offer = Offer(definitions)
-        reply = (await chat(services, model, list(map(offer.as_sent, messages)), offer.added_to(model.params))).value
-        return Exchange(reply, [offer.as_defined(reply.message())], [], definitions)
-    reply = (await chat(services, model, messages, model.params)).value
-    return Exchange(reply, [reply.message()], [], [])
+def _prompt_messages(target: TargetSpec, example: Example) -> list[Message]:
+    """Raises ValueError if a template cannot be filled in."""
+    messages = as_messages(example.query)
+    if not (target.prompt or target.system):
+        return messages
+    values = example.target_values()
+    if target.prompt:
+        prompt = {"role": "user", "content": templates.render(target.prompt, values)}
+        places = user_places(messages) if isinstance(example.query, list) else []
+        if places and "query" in templates.variables(target.prompt):  # it rewords the last turn, and the rest stays
+            messages = [*messages[: places[-1]], prompt, *messages[places[-1] + 1 :]]
+        else:
+            messages = [prompt]
+    if target.system:
+        messages = [{"role": "system", "content": templates.render(target.system, values)}, *messages]
+    return messages
+
+
+def _asking_for_assessment(messages: list[Message]) -> list[Message]:
+    if messages and messages[0]["role"] == "system":
+        return [{"role": "system", "content": f"{text_of(messages[0])}\n\n{ASK_FOR_ASSESSMENT}"}, *messages[1:]]
+    return [{"role": "system", "content": ASK_FOR_ASSESSMENT}, *messages]
 
 
 def _calls_made(messages: list[Message], exchange: Exchange) -> list[dict[str, Any]]:

@@ -16,27 +16,29 @@ from evalfleet_shared.records.conversation import (
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.asides import set_aside
 
 
-def answer_from(value: Any, spec: ExperimentSpec, example: Example) -> Answer:
-    """Raises StepError if the path to the answer leads nowhere."""
+def answer_from(returned: object, target: TargetSpec, splitter: str, example: Example) -> Answer:
+    """Raises StepError if the value cannot be stored, or if the path to the answer leads nowhere."""
+    value = storable(returned, "the answer")
     outputs = value if isinstance(value, dict) else {"output": value}
-    said, answer = _said(value, outputs, spec.target), Answer(outputs=outputs)
+    said, answer = _said(value, outputs, target), Answer(outputs=outputs)
     told = _messages_in(said)
     if messages := told or _messages_in(outputs.get("messages")):
-        history, answer.messages = halves(continued(example.query, messages), spec.split)
+        history, answer.messages = halves(continued(example.query, messages), splitter)
         answer.history = [] if history == as_messages(example.query) else history
     answer.response = assistant_text(answer.messages) if told else as_text(said)
     if not answer.messages and (calls := calls_in_chat_form(outputs.get("tool_calls"))):
         answer.messages = [{"role": "assistant", "content": None, "tool_calls": calls}]
     if answer.response and answer.messages and not assistant_text(answer.messages):
         answer.messages.append({"role": "assistant", "content": answer.response})
-    return set_aside(answer, spec.target.self_assessment)
+    return set_aside(answer, target.self_assessment)
 
 
 def _said(value: Any, outputs: dict[str, Any], target: TargetSpec) -> Any:
-    if path := target.response or (target.http.response if target.http else None):
+    if path := target.response:
         try:
             return get_path(value if isinstance(value, list) else outputs, path)
         except LookupError:

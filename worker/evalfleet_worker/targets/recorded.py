@@ -1,22 +1,55 @@
-"""Answers that the dataset already holds."""
+"""Targets that call nothing, since their answers already exist: in the dataset, or in other experiments."""
 
+from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import conversation_in
 from evalfleet_shared.records.examples import Example
-from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
+from evalfleet_shared.spec.plan import RecordedAnswers
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.storable import storable
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.targets.base import ConfiguredTarget, Target
 from evalfleet_worker.targets.outputs import answer_from, failed, with_query
 
 
-def recorded_answer(spec: ExperimentSpec, example: Example) -> Answer:
-    """A blank cell is an empty answer. A row without the column has none, which is an error."""
-    try:
-        if example.recorded is None:
-            raise StepError(f"this row has no recorded answer in {spec.target.column!r}")
-        value = example.recorded
-        if isinstance(value, str):
-            value = conversation_in(value) or value
-        return with_query(answer_from(storable(value, "the answer"), spec, example), spec)
-    except StepError as fault:
-        return failed(fault)
+class ColumnTarget(ConfiguredTarget):
+    """A blank cell is an empty answer. A row without the column has no answer, which is an error."""
+
+    def __init__(self, target: TargetSpec, spec: ExperimentSpec) -> None:
+        super().__init__(target, spec)
+        self.column = target.column
+
+    def answer_source(self) -> RecordedAnswers:
+        return RecordedAnswers(column=self.column)
+
+    def known_answer(self, example: Example) -> Answer:
+        try:
+            if (value := example.recorded) is None:
+                raise StepError(f"this row has no recorded answer in {self.column!r}")
+            if isinstance(value, str):
+                value = conversation_in(value) or value
+            return with_query(answer_from(value, self.target, self.spec.split, example), self.spec)
+        except StepError as error:
+            return failed(error)
+
+    async def answer(self, example: Example, services: Services) -> Answer:
+        return self.known_answer(example)
+
+
+class StoredTarget(Target):
+    """The driver copies the parent's answers before it sends any item, so a worker is never asked for one."""
+
+    async def answer(self, example: Example, services: Services) -> Answer:
+        return failed(StepError("there is no stored answer to score"))
+
+
+class PairedTarget(Target):
+    """Its outputs are the responses of the compared experiments, which is what exports and reports show."""
+
+    def known_answer(self, example: Example) -> Answer:
+        assert example.pair is not None
+        responses = example.pair.responses()
+        return Answer(outputs=responses, response=as_text(responses["candidate"]))
+
+    async def answer(self, example: Example, services: Services) -> Answer:
+        return self.known_answer(example)

@@ -14,7 +14,6 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
 from evalfleet_shared.json_values import shorten
-from evalfleet_shared.records.pairwise import PAIR_COLUMN, Contest, Pair
 
 WIDEST_DISAGREEMENTS = 10
 
@@ -25,7 +24,7 @@ def calibrate(
     """`positive` are the labels that should pass. Raises Refused."""
     sample = read_sample(db, experiment, metric, column)
     labels, values = sample.labels, sample.verdicts.numbers
-    is_preference = Contest.of(experiment.plan) is not None and values is not None
+    is_preference = experiment.kind == "pairwise" and values is not None
     classes = classify_preferences(sample, positive) if is_preference else classify(sample, positive)
     found = Agreement()
     if classes.labels is not None and classes.verdicts is not None:
@@ -114,9 +113,9 @@ def _disagreements(
 
 
 def _responses(row: ItemRow) -> dict[str, Any]:
-    if PAIR_COLUMN not in row.example.metadata:
+    if row.example.pair is None:
         return {"response": shorten(row.answer.response if row.answer else ""), "base_response": None}
-    base, candidate, *_ = Pair.model_validate(row.example.metadata[PAIR_COLUMN]).answers
+    base, candidate, *_ = row.example.pair.answers
     return {
         "response": shorten(candidate[row.repetition].response),
         "base_response": shorten(base[row.repetition].response),

@@ -17,6 +17,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.scans import DOCUMENTS_PAGE
 from evalfleet_collector.store.tables import examples, items
 from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
 
 _CHANGES_ANSWERS = {"model", "base_url", "api", "params"}  # of a model's keys
@@ -53,11 +54,11 @@ def _shown(value: Any) -> str | None:
 def _settings(plan: Plan, steps: set[str]) -> _Settings:
     spec = plan.spec
 
-    def model(name: str) -> dict[str, Any]:
-        return spec.models[name].model_dump(mode="json", include=_CHANGES_ANSWERS, exclude_defaults=True)
+    def settings_of(model: ModelSpec) -> dict[str, Any]:
+        return model.model_dump(mode="json", include=_CHANGES_ANSWERS, exclude_defaults=True)
 
     keys = spec.model_dump(mode="json", include={"target", "query", "contexts", "split"}, exclude_defaults=True)
-    target = keys.pop("target") | (model(spec.target.model) if spec.target.model else {})
+    target = keys.pop("target", {}) | (settings_of(spec.target_model) if spec.target_model else {})
     sections: list[tuple[Part, str, Any]] = [
         ("target", "target", target),
         *(("contexts", name, section) for name, section in keys.items()),
@@ -67,7 +68,7 @@ def _settings(plan: Plan, steps: set[str]) -> _Settings:
         options = {name: value for name, value in step.options.items() if name not in ("key", "judge", "embedder")}
         sections.append(("evaluator", step.key, {"evaluator": step.evaluator, "version": step.version, **options}))
         for place, name in enumerate(dict.fromkeys(step.models), 1):
-            sections.append(("judge", f"{step.key}.judge{place if place > 1 else ''}", model(name)))
+            sections.append(("judge", f"{step.key}.judge{place if place > 1 else ''}", settings_of(spec.models[name])))
     return {(part, path): value for part, name, section in sections for path, value in _leaves(name, section)}
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from evalfleet_collector.analysis.pairwise import PairwiseSummary
 from evalfleet_collector.formatting import figure
-from evalfleet_collector.store.experiments import Status
+from evalfleet_shared.records.stops import Status
 
 Interval = tuple[float, float]
 Verdict = Literal["pass", "fail", "inconclusive"]

@@ -48,7 +48,7 @@ def columns_to_slice(db: Database, experiment: Experiment) -> list[str]:
     for example in sample:
         for column, cell in example.columns.items():
             seen[column].update(_values_in(cell))
-    bound = {source.column for source in experiment.plan.sources()} | {experiment.plan.spec.target.column}
+    bound = experiment.plan.bound_columns()
     return [
         column
         for column, values in seen.items()

@@ -51,13 +51,7 @@ def conclude(lease: Lease) -> Summary:
     if rules := experiment.plan.spec.gate:
         summary.gate = verdict.judge(db, experiment, summary, rules, baseline)
     work.drop_receipts(lease)
-    lease.release(
-        "completed",
-        summary=summary.model_dump_json(),
-        verdict=summary.gate.verdict if summary.gate else None,
-        baseline_id=baseline.id if baseline else None,
-        finished_at=db.now,
-    )
+    lease.complete(summary.model_dump_json(), summary.gate.verdict if summary.gate else None, baseline)
     return summary
 
 

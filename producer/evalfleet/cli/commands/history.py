@@ -1,4 +1,4 @@
-"""Commands that look at stored experiments."""
+"""Commands that list, show and delete stored experiments."""
 
 from typing import Annotated
 
@@ -64,3 +64,21 @@ def show(
         console.print_json(summary.model_dump() | ({"by": slices} if slices else {}))
     else:
         print_summary(summary, slices)
+
+
+@commands.command()
+def delete(
+    experiment_id: options.Id, db: options.Db = None, redis: options.Redis = None, as_json: options.Json = False
+) -> None:
+    """Delete an experiment for good, unless it is running or is a baseline in use."""
+    from evalfleet_collector.analysis import retention
+    from evalfleet_collector.present import console
+    from evalfleet_collector.store import experiments
+
+    with open_store(db) as store:
+        experiment = experiments.find(store, experiment_id)
+        retention.delete(store, experiment)
+    if as_json:
+        console.print_json({"deleted": experiment.id})
+    else:
+        console.say(f"Deleted {experiment.id}.")

@@ -12,7 +12,6 @@ from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
 from evalfleet_shared.records.pairwise import (
     LOSS,
-    PAIR_COLUMN,
     TIE,
     WIN,
     WINNERS,
@@ -41,9 +40,9 @@ class Ranking:
 
 
 def pair_in(case: Case) -> Pair:
-    if PAIR_COLUMN not in case.example.metadata:
+    if case.example.pair is None:
         raise StepError("a pairwise evaluator runs only under `compare --judge` or evaluate_comparative")
-    return Pair.model_validate(case.example.metadata[PAIR_COLUMN])
+    return case.example.pair
 
 
 def both_orders(pair: Pair, repetition: int) -> tuple[Shown, Shown]:
@@ -54,19 +53,20 @@ def both_orders(pair: Pair, repetition: int) -> tuple[Shown, Shown]:
 
 class Pairwise(Evaluator):
     scores_blank_answers = True
+    is_pairwise = True
 
     experiments: list[str] = Field(min_length=2)
     """Their ids, the base first."""
 
     @abstractmethod
-    async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking: ...
+    async def rank(self, shown: Shown, case: Case, services: Services) -> Ranking: ...
 
     def without_asking(self, shown: Shown) -> tuple[float, str] | None:
         """The value and the reason, where the answers settle it by themselves."""
         return None
 
     @asynccontextmanager
-    async def paying(self, shown: Shown, pair: Pair, services: Services) -> AsyncIterator[Services]:
+    async def paying(self, shown: Shown, case: Case, services: Services) -> AsyncIterator[Services]:
         """What both orders make their calls through."""
         yield services
 
@@ -94,8 +94,8 @@ class Pairwise(Evaluator):
             value, reason = settled
             found = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})
             return [found, Measurement(key=orders_key(self.key), value="unasked")]
-        async with self.paying(orders[0], pair, services) as payer:
-            forward, backward = await self._rank_both(orders, pair, case, payer)
+        async with self.paying(orders[0], case, services) as payer:
+            forward, backward = await self._rank_both(orders, case, payer)
         diagnostics = forward.diagnostics + backward.diagnostics
         if error := forward.error or backward.error:
             errored = self.errored(error)
@@ -108,11 +108,9 @@ class Pairwise(Evaluator):
         measured[0].metadata |= usage_of(payer) if payer.served else {}
         return measured
 
-    async def _rank_both(
-        self, orders: tuple[Shown, Shown], pair: Pair, case: Case, services: Services
-    ) -> list[Ranking]:
+    async def _rank_both(self, orders: tuple[Shown, Shown], case: Case, services: Services) -> list[Ranking]:
         """Each runs to its end even if the other fails, so that its spend is counted."""
-        asked = (self.rank(shown, pair, case, services) for shown in orders)
+        asked = (self.rank(shown, case, services) for shown in orders)
         rankings = await asyncio.gather(*asked, return_exceptions=True)
         for ranking in rankings:
             if isinstance(ranking, BaseException):

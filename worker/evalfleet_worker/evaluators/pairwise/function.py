@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalfleet_shared.json_values import as_text, shorten, to_json_value
-from evalfleet_shared.records.pairwise import Pair, without_pair
 from evalfleet_shared.secrets import without_secrets
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath
 from evalfleet_worker.case import Case
@@ -31,9 +30,9 @@ class PairwiseFunction(Pairwise):
     def functions(self) -> list[str]:
         return [self.path]
 
-    async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking:
+    async def rank(self, shown: Shown, case: Case, services: Services) -> Ranking:
         function = services.code.function(self.path)
-        example = example_of(case.example.model_copy(update={"metadata": without_pair(case.example.metadata)}))
+        example = example_of(case.example)
         runs = [run_of(case.example, case.repetition, answer, self.experiments[place]) for place, answer in shown]
         run_ids = [str(run.id) for run in runs]
         values = (runs, example, example.inputs, [run.outputs for run in runs], example.outputs)

@@ -8,7 +8,7 @@ from pydantic import Field
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import Message
-from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, Pair
+from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
@@ -36,6 +36,7 @@ class PairwiseJudge(Pairwise):
     """What `compare --judge` runs."""
 
     name = "pairwise_judge"
+    needs_query = True
 
     experiments: list[str] = Field(min_length=2, max_length=2)
     """The ids of the base and the candidate."""
@@ -52,7 +53,7 @@ class PairwiseJudge(Pairwise):
         orders = both_orders(pair, case.repetition)
         if self.without_asking(orders[0]) or any(answer.error for _, answer in orders[0]):
             return None
-        return [endpoint_of(model), self._messages(orders[0], pair)]
+        return [endpoint_of(model), self._messages(orders[0], case)]
 
     def without_asking(self, shown: Shown) -> tuple[float, str] | None:
         base, candidate = ("" if answer.refusal else _as_shown(answer) for _, answer in shown)
@@ -63,23 +64,23 @@ class PairwiseJudge(Pairwise):
         return WIN if candidate else LOSS, f"The {'base' if candidate else 'candidate'} is empty or a refusal."
 
     @asynccontextmanager
-    async def paying(self, shown: Shown, pair: Pair, services: Services) -> AsyncIterator[Services]:
+    async def paying(self, shown: Shown, case: Case, services: Services) -> AsyncIterator[Services]:
         if not services.hold.manifest.budgeted:
             yield services
             return
         spec = services.plan.spec.models[self.judge]
         params = server_of(services, spec).dialect.params(_FORM, spec.params, more_room=False)
-        size = size_of({**params, "messages": with_form(self._messages(shown, pair), _FORM)})
+        size = size_of({**params, "messages": with_form(self._messages(shown, case), _FORM)})
         async with services.purse.covering(2, spec, size):
             yield services
 
-    async def rank(self, shown: Shown, pair: Pair, case: Case, services: Services) -> Ranking:
-        verdict = await ask(services, services.plan.spec.models[self.judge], self._messages(shown, pair), _FORM)
+    async def rank(self, shown: Shown, case: Case, services: Services) -> Ranking:
+        verdict = await ask(services, services.plan.spec.models[self.judge], self._messages(shown, case), _FORM)
         scores = [] if verdict.error else _SCORES[verdict.fields["score"]]
         return Ranking(scores, verdict.fields.get("reasoning"), verdict.error, verdict.diagnostics)
 
-    def _messages(self, shown: Shown, pair: Pair) -> list[Message]:
-        query = pair.query or ""
+    def _messages(self, shown: Shown, case: Case) -> list[Message]:
+        pair, query = pair_in(case), case.example.query or ""
         parts: list[Part] = [
             *([("query", query)] if isinstance(query, str) else transcript("query", query)),
             *(("reference", reference) for reference in pair.contexts.get("reference", ())),

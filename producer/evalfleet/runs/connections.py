@@ -8,7 +8,7 @@ from evalfleet_shared import settings
 
 
 @dataclass(frozen=True, repr=False)  # the URLs may hold passwords
-class Places:
+class Connections:
     db_url: str
     redis_url: str | None
 
@@ -16,7 +16,7 @@ class Places:
     def of(cls, client: object = None, db_url: str | None = None, redis_url: str | None = None) -> Self:
         """The arguments, else the client's, else the environment's and `.env`."""
         settings.load_env_file()
-        if isinstance(own := getattr(client, "_places", None), Places):
+        if isinstance(own := getattr(client, "_connections", None), Connections):
             return cls(db_url or own.db_url, redis_url or own.redis_url)
         return cls(settings.db_url(db_url), settings.redis_url(redis_url))
 

@@ -19,19 +19,19 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a starter experiment that runs with no key. Nothing is overwritten."""
-    from evalfleet.starter import writing
+    from evalfleet.starter import scaffold
     from evalfleet_collector.present import console
 
-    written = writing.write_starter(folder)
-    experiment = str(folder / writing.EXPERIMENT)
+    written = scaffold.write_starter(folder)
+    experiment = str(folder / scaffold.EXPERIMENT)
     if as_json:
         console.print_json({"experiment": experiment, "written": [str(path) for path in written]})
         return
     purposes = {
-        writing.EXPERIMENT: "what to run, and how to score it",
-        writing.DATASET: "the questions, and the right answers",
-        writing.APPLICATION: "the application under test",
-        writing.SCHEMA: "lets an editor complete and check the keys",
+        scaffold.EXPERIMENT: "what to run, and how to score it",
+        scaffold.DATASET: "the questions, and the right answers",
+        scaffold.APPLICATION: "the application under test",
+        scaffold.SCHEMA: "lets an editor complete and check the keys",
     }
     width = max(len(str(path)) for path in written)
     lines = [
@@ -41,6 +41,6 @@ def init(
         f"  evalfleet run {shlex.quote(experiment)}",
         "\nSee which answers were wrong:",
         "  evalfleet report starter --output report.html",
-        f"\nThen put your own rows in {writing.DATASET}. The comments in {writing.EXPERIMENT} show how to use a model.",
+        f"\nThen put your own rows in {scaffold.DATASET}. Comments in {scaffold.EXPERIMENT} show how to use a model.",
     ]
     console.console().print(console.text("\n".join(lines)), soft_wrap=True)

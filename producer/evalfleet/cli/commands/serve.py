@@ -1,4 +1,4 @@
-"""Commands for running evalfleet as a service."""
+"""The command that runs evalfleet as a service."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,8 +23,8 @@ def serve(
     redis: options.Redis = None,
 ) -> None:
     """Drive detached and scheduled experiments, and serve the web pages, the JSON API and metrics."""
-    from evalfleet.runs.aftermath import SITE_VARIABLE, public_url
-    from evalfleet.runs.runner import check_redis
+    from evalfleet.runs.notifications import SITE_VARIABLE, public_url
+    from evalfleet.runs.runner import Runner
     from evalfleet.runs.webhook import is_web_address
     from evalfleet.server import app
     from evalfleet.server.scheduled_file import scheduled_files
@@ -37,27 +37,9 @@ def serve(
     if site and not is_web_address(site):
         raise Refused(Problem(f"{SITE_VARIABLE} is not a URL.", "Write it as https://evals.example.com."))
     scheduled = scheduled_files(files or [], overrides or (), embedded=not redis_url)
-    check_redis(redis_url)
     with app.listen(host, port) as listener, open_store(db) as store:
+        Runner(store, redis_url).check_redis()
         logs.set_default_level("info")
         logs.adopt_library_logs()
         service = Service(store, redis_url, scheduled, site or app.address_of(listener))
         app.serve(app.web_app(store, redis_url, token, service), listener, service)
-
-
-@commands.command()
-def delete(
-    experiment_id: options.Id, db: options.Db = None, redis: options.Redis = None, as_json: options.Json = False
-) -> None:
-    """Delete an experiment for good, unless it is running or is a baseline in use."""
-    from evalfleet_collector.analysis import retention
-    from evalfleet_collector.present import console
-    from evalfleet_collector.store import experiments
-
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
-        retention.delete(store, experiment)
-    if as_json:
-        console.print_json({"deleted": experiment.id})
-    else:
-        console.say(f"Deleted {experiment.id}.")

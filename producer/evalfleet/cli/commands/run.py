@@ -24,6 +24,7 @@ def check(
     """Validate every row, probe each model once, and forecast calls, cost and time."""
     from evalfleet.cli.check_view import print_check
     from evalfleet.plans import experiment_file
+    from evalfleet.plans.prepare import EvaluationRequest
     from evalfleet.runs.check import check_experiment
     from evalfleet_collector.present import console
     from evalfleet_shared.settings import redis_url
@@ -31,7 +32,9 @@ def check(
     loaded = experiment_file.load(file, overrides or ())
     console.say("Checking every row, and then one call to each model.")
     with open_store(db) as store, loaded.locating(), redirect_stdout(sys.stderr):
-        found = check_experiment(store, loaded.spec, loaded.folder, redis_url(redis), limit)
+        found = check_experiment(
+            store, EvaluationRequest(spec=loaded.spec, folder=loaded.folder, limit=limit), redis_url(redis)
+        )
     if as_json:
         console.print_json(found)
     else:
@@ -56,29 +59,27 @@ def run(
 ) -> None:
     """Run an experiment: in this process, or on the fleet with --redis."""
     from evalfleet.cli import foreground
-    from evalfleet.plans import experiment_file, prepare
-    from evalfleet.runs.leases import store_and_lease
-    from evalfleet.runs.runner import check_redis
+    from evalfleet.plans import experiment_file
+    from evalfleet.plans.prepare import EvaluationRequest
     from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.present import console
-    from evalfleet_shared.settings import redis_url
 
     loaded, flags = experiment_file.load(file, overrides or ()), foreground.Flags(db, redis)
-    check_redis(redis_url(redis))
-    with open_store(db) as store:
-        preparation = prepare.prepare(
-            store, loaded.spec, loaded.folder, embedded=not (detach or redis_url(redis)), limit=limit
-        )
-        with loaded.locating(), redirect_stdout(sys.stderr), preparation as prepared:
-            prepared.plan.reuse_judgements, prepared.plan.reuse_answers = not no_reuse, reuse_answers
-            if detach:
-                queued = summary_of(store, prepare.store(store, prepared, experiment_id))
-            else:
-                lease = store_and_lease(store, prepared, experiment_id)
-        if not detach:
-            foreground.finish(foreground.drive_in_foreground(lease, flags), flags, as_json)
-        console.say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
-        console.print_json(queued) if as_json else print(queued.id)
+    request = EvaluationRequest(
+        spec=loaded.spec, folder=loaded.folder, limit=limit, reuse_judgements=not no_reuse, reuse_answers=reuse_answers
+    )
+    if not detach:
+        with flags.runner() as runner, loaded.locating():
+            outcome = foreground.drive(runner, runner.start(request, experiment_id))
+        foreground.exit_with(outcome, flags, as_json)
+    with flags.runner() as runner, loaded.locating():
+        runner.check_redis()
+        queued = summary_of(runner.db, runner.submit(request, experiment_id, detached=True))
+    console.say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
+    if as_json:
+        console.print_json(queued)
+    else:
+        print(queued.id)
 
 
 @commands.command()
@@ -94,21 +95,16 @@ def resume(
 ) -> None:
     """Do only what an experiment still lacks."""
     from evalfleet.cli import foreground
-    from evalfleet.runs.runner import reopen
     from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.store import experiments
-    from evalfleet_shared.settings import redis_url
 
-    if budget is not None and not 0 < budget < float("inf"):
-        raise typer.BadParameter("it must be above 0.", param_hint="--budget")
+    options.check_budget(budget)
     flags = foreground.Flags(db, redis)
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
-        if experiment.status == "completed" and not (retry_errors and experiment.errored):
-            foreground.finish(summary_of(store, experiment), flags, as_json)
-        with redirect_stdout(sys.stderr):
-            lease = reopen(store, experiment, redis_url(redis), retry_errors, budget)
-        foreground.finish(foreground.drive_in_foreground(lease, flags), flags, as_json)
+    with flags.runner() as runner:
+        experiment = experiments.find(runner.db, experiment_id)
+        lease = runner.resume(experiment, retry_errors, budget)
+        outcome = foreground.drive(runner, lease) if lease else foreground.Outcome(summary_of(runner.db, experiment))
+    foreground.exit_with(outcome, flags, as_json)
 
 
 @commands.command()
@@ -136,3 +132,28 @@ def cancel(
         else:
             console.say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
             console.say(f"To go on: {Flags(db, redis).command('resume', experiment.id)}")
+
+
+@commands.command()
+def rescore(
+    parent_id: options.Id,
+    file: options.File,
+    experiment_id: options.NewId = None,
+    no_reuse: options.NoReuse = False,
+    overrides: options.Overrides = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a new experiment: FILE's evaluators on ID's stored answers. The target is never called."""
+    from evalfleet.cli import foreground
+    from evalfleet.plans import experiment_file
+    from evalfleet.plans.rescore import RescoreRequest
+    from evalfleet_collector.store import experiments
+
+    loaded, flags = experiment_file.load(file, overrides or (), scoring_only=True), foreground.Flags(db, redis)
+    with flags.runner() as runner, loaded.locating():
+        parent = experiments.find(runner.db, parent_id)
+        request = RescoreRequest(spec=loaded.spec, folder=loaded.folder, parent=parent, reuse_judgements=not no_reuse)
+        outcome = foreground.drive(runner, runner.start(request, experiment_id))
+    foreground.exit_with(outcome, flags, as_json)

@@ -4,22 +4,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from evalfleet.api import evaluating
-from evalfleet.api.choosing import listed
-from evalfleet.api.places import Places
-from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
-from evalfleet.api.stored import Dataset, Project, project_of
 from evalfleet.datasets.objects import rows_from
 from evalfleet.datasets.rows import Row
-from evalfleet.schemas import Example
+from evalfleet.langsmith.projects import Project, project_of
+from evalfleet.runs.connections import Connections
 from evalfleet_collector.store import datasets, experiments
+from evalfleet_collector.store.datasets import Dataset
 from evalfleet_shared.errors import Problem, Refused, suggest
+from evalfleet_shared.json_values import as_list
+from evalfleet_worker.evaluators.functions.types import Example
 
 _FIELDS = ("id", "inputs", "outputs", "metadata", "split")
 
 
-class Client:
-    """Its store and fleet default to EVALFLEET_DB and EVALFLEET_REDIS_URL. `api_url` and `api_key` are ignored."""
+class StoreClient:
+    """The methods of `evalfleet.Client` that read and write the store."""
 
     def __init__(
         self,
@@ -29,23 +28,23 @@ class Client:
         api_url: str | None = None,
         api_key: str | None = None,
     ) -> None:
-        self._places = Places.of(None, db_url, redis_url)
+        self._connections = Connections.of(None, db_url, redis_url)
 
     def has_dataset(self, *, dataset_name: str | None = None, dataset_id: object = None) -> bool:
-        with self._places.store() as db:
+        with self._connections.store() as db:
             return datasets.lookup(db, _one_of(dataset_name, dataset_id)) is not None
 
     def create_dataset(self, dataset_name: str, *, description: str | None = None) -> Dataset:
-        with self._places.store() as db:
-            return Dataset.of(datasets.create(db, dataset_name, description))
+        with self._connections.store() as db:
+            return datasets.create(db, dataset_name, description)
 
     def read_dataset(self, *, dataset_name: str | None = None, dataset_id: object = None) -> Dataset:
-        with self._places.store() as db:
-            return Dataset.of(datasets.find(db, _one_of(dataset_name, dataset_id)))
+        with self._connections.store() as db:
+            return datasets.find(db, _one_of(dataset_name, dataset_id))
 
     def delete_dataset(self, *, dataset_name: str | None = None, dataset_id: object = None) -> None:
         """Experiments keep their own copies."""
-        with self._places.store() as db:
+        with self._connections.store() as db:
             datasets.remove(db, datasets.find(db, _one_of(dataset_name, dataset_id)))
 
     def create_examples(
@@ -62,7 +61,7 @@ class Client:
     ) -> dict[str, Any]:
         """Adds all or none. Takes dicts of `inputs`, `outputs` and `metadata`, or a list of each."""
         columns = dict(zip(_FIELDS, (ids, inputs, outputs, metadata, splits), strict=True))
-        lists = {name: listed(column) for name, column in columns.items() if column is not None}
+        lists = {name: as_list(column) for name, column in columns.items() if column is not None}
         if (examples is None) == (not lists):
             raise Refused("create_examples takes either examples= or inputs= with its fellow lists.")
         if len({len(column) for column in lists.values()}) > 1:
@@ -71,8 +70,8 @@ class Client:
         if examples is None:
             examples = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
         # Read before the store is locked: they may come from a slow source, or from this store.
-        rows = [_checked(row) for row in rows_from(listed(examples), "examples")]
-        with self._places.store() as db:
+        rows = [_checked(row) for row in rows_from(as_list(examples), "examples")]
+        with self._connections.store() as db:
             added = datasets.append(db, datasets.find(db, _one_of(dataset_name, dataset_id)), rows)
         return {"count": len(added), "example_ids": added}
 
@@ -101,27 +100,20 @@ class Client:
         limit: int | None = None,
     ) -> Iterator[Example]:
         """In order: those in any of the splits whose metadata includes the given."""
-        with self._places.store() as db:
+        with self._connections.store() as db:
             dataset = datasets.find(db, _one_of(dataset_name, dataset_id))
-            created_at = Dataset.of(dataset).created_at
             found = (
-                Example(**row, dataset_id=dataset.id, created_at=created_at) for row in datasets.rows_of(db, dataset)
+                Example(**row, dataset_id=dataset.id, created_at=dataset.created_at)
+                for row in datasets.rows_of(db, dataset)
             )
-            yield from islice((each for each in found if _matches(each, listed(splits), metadata or {})), limit)
+            yield from islice((each for each in found if _matches(each, as_list(splits), metadata or {})), limit)
 
     def read_project(
         self, *, project_name: str | None = None, project_id: object = None, include_stats: bool = True
     ) -> Project:
         """An experiment, always with its statistics."""
-        with self._places.store() as db:
+        with self._connections.store() as db:
             return project_of(db, experiments.find(db, _one_of(project_name, project_id, "project")))
-
-    def evaluate(self, target: Any, *args: Any, **keywords: Any) -> ExperimentResults:
-        """`evalfleet.evaluate`, on this client's store and fleet."""
-        return evaluating.evaluate(target, *args, **keywords, client=self)
-
-    async def aevaluate(self, target: Any, *args: Any, **keywords: Any) -> AsyncExperimentResults:
-        return await evaluating.aevaluate(target, *args, **keywords, client=self)
 
 
 def _one_of(name: str | None, id: object, kind: str = "dataset") -> str:
@@ -141,7 +133,7 @@ def _checked(row: Row) -> dict[str, Any]:
         raise Refused(Problem(f"{wrong[0]!r} should be a dict.", where=row.where))
     metadata = {"dataset_split": ["base"], **(values.get("metadata") or {})}
     if values.get("split"):
-        metadata["dataset_split"] = listed(values["split"])
+        metadata["dataset_split"] = as_list(values["split"])
     return {
         "id": values.get("id"),
         "inputs": values["inputs"],
@@ -151,5 +143,5 @@ def _checked(row: Row) -> dict[str, Any]:
 
 
 def _matches(example: Example, splits: list[str], metadata: Mapping[str, Any]) -> bool:
-    in_split = not splits or any(split in splits for split in listed(example.metadata["dataset_split"]))
+    in_split = not splits or any(split in splits for split in as_list(example.metadata["dataset_split"]))
     return in_split and all(example.metadata.get(name) == value for name, value in metadata.items())

@@ -37,28 +37,31 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Compare experiments example by example: what got better, what got worse, and how sure that is."""
-    from evalfleet_collector.analysis.comparison import compare
+    from evalfleet_collector.analysis.comparison.compare import compare as compare_experiments
     from evalfleet_collector.present import console
     from evalfleet_collector.present.comparison_view import print_comparison
     from evalfleet_collector.store import experiments
 
     if judge is None and (criteria is not None or budget is not None):
         raise typer.BadParameter("it needs --judge.", param_hint="--budget" if criteria is None else "--criteria")
-    if budget is not None and not 0 < budget < float("inf"):
-        raise typer.BadParameter("it must be above 0.", param_hint="--budget")
+    options.check_budget(budget)
     exit_code = 0
     with open_store(db) as store:
         base, *candidates = (experiments.find(store, name) for name in (base_id, *candidate_ids))
-        found = compare.compare(store, base, candidates, regressions)
-        if judge is not None:
-            from evalfleet.cli.foreground import Flags
-            from evalfleet.cli.judging import judge_in_foreground
+        found = compare_experiments(store, base, candidates, regressions)
+    if judge is not None:
+        from evalfleet.cli import foreground
+        from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 
-            for candidate, comparison in zip(candidates, found.comparisons, strict=True):
-                judged = judge_in_foreground(store, base, candidate, judge, criteria, budget, Flags(db, redis))
-                comparison.pairwise, exit_code = judged.pairwise, max(exit_code, judged.exit_code)
-                if judged.status != "completed":
-                    break
+        flags = foreground.Flags(db, redis)
+        for candidate, comparison in zip(candidates, found.comparisons, strict=True):
+            keys = {"evaluators": [judge_entry([base, candidate], judge, criteria)], "judge": judge, "budget": budget}
+            with flags.runner() as runner:
+                outcome = foreground.drive(runner, runner.start(PairwiseRequest.of([base, candidate], keys)))
+            foreground.suggest_next_step(outcome, flags)
+            comparison.pairwise, exit_code = outcome.summary.pairwise, max(exit_code, outcome.summary.exit_code)
+            if outcome.summary.status != "completed":
+                break
     if as_json:
         console.print_json(found)
     else:
@@ -131,6 +134,35 @@ def pin(
     if experiment.verdict not in (None, "pass"):
         console.say(f"Its own gate's verdict was {experiment.verdict}.")
     return None
+
+
+@commands.command()
+def calibrate(
+    experiment_id: options.Id,
+    metric: Annotated[str, typer.Option("--metric", metavar="KEY", help="The metric to check.")],
+    labels: Annotated[
+        str, typer.Option("--labels", metavar="COLUMN", help="The dataset's column that holds people's labels.")
+    ],
+    positive: Annotated[
+        list[str] | None,
+        typer.Option("--positive", metavar="LABEL", help="A label whose items should pass. Repeatable."),
+    ] = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure how well a judge agrees with people's labels."""
+    from evalfleet_collector.analysis.calibration.calibrate import calibrate as calibrate_metric
+    from evalfleet_collector.present import console
+    from evalfleet_collector.present.calibration_view import print_calibration
+    from evalfleet_collector.store import experiments
+
+    with open_store(db) as store:
+        found = calibrate_metric(store, experiments.find(store, experiment_id), metric, labels, positive or ())
+    if as_json:
+        console.print_json(found)
+    else:
+        print_calibration(found)
 
 
 def _rule(text: str) -> "GateRule":

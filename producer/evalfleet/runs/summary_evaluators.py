@@ -5,14 +5,13 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from evalfleet.api.choosing import listed
-from evalfleet.api.live import name_of, numbered
 from evalfleet_collector.analysis.summary.models import SummaryMetric
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.errors import Refused
+from evalfleet_shared.json_values import as_list
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import Answer
 from evalfleet_worker.errors import StepError
@@ -20,6 +19,7 @@ from evalfleet_worker.evaluators.functions.arguments import argument_plan
 from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.source import literal_keys
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
+from evalfleet_worker.user_code import name_of, numbered
 
 _ARGUMENTS: dict[str, Callable[[ItemRow, str], Any]] = {  # one entry of each list
     "runs": lambda row, experiment: run_of(row.example, row.repetition, row.answer or Answer(), experiment),
@@ -31,11 +31,12 @@ _ARGUMENTS: dict[str, Callable[[ItemRow, str], Any]] = {  # one entry of each li
 
 
 class SummaryEvaluators:
-    """Raises Refused for one that cannot be called."""
+    """Raises Refused for one that cannot be called. Async ones run on the loop, which is another thread's."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._planned = []
-        for function in listed(given):
+        for function in as_list(given):
             if not callable(function):
                 raise Refused(f"A summary evaluator is a function, not a {type(function).__name__}.")
             try:
@@ -43,10 +44,7 @@ class SummaryEvaluators:
             except ValueError as error:
                 raise Refused(f"The summary evaluator {name_of(function)} {error}") from None
 
-    def metrics(
-        self, db: Database, experiment: Experiment, loop: asyncio.AbstractEventLoop
-    ) -> dict[str, SummaryMetric]:
-        """Async ones run on the loop, which is another thread's."""
+    def metrics(self, db: Database, experiment: Experiment) -> dict[str, SummaryMetric]:
         metrics: dict[str, SummaryMetric] = {}
         for function, plan in self._planned:
             lists: dict[str, list[Any]] = {name: [] for name in plan.names}
@@ -57,7 +55,7 @@ class SummaryEvaluators:
             try:
                 returned = function(*args, **kwargs)
                 if inspect.isawaitable(returned):
-                    returned = asyncio.run_coroutine_threadsafe(_awaited(returned), loop).result()
+                    returned = asyncio.run_coroutine_threadsafe(_awaited(returned), self._loop).result()
                 found = {
                     each.key: SummaryMetric(value=each.value, reason=each.reason, error=each.error)
                     for each in measurements_in(returned, name_of(function))

@@ -1,34 +1,16 @@
-"""What a `Client` reads from the store, in LangSmith's shapes."""
+"""An experiment in the shape of a LangSmith project."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self
-
-from sqlalchemy import func, select
+from typing import Any
 
 from evalfleet_collector.analysis.summary.models import MetricSummary, SummaryMetric
 from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.store import rows, scores
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.datasets import StoredDataset
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import items, scores
-from evalfleet_shared.records.metrics import MetricResult
 
 _SAMPLED_COMMENTS = 5
-
-
-@dataclass(frozen=True)
-class Dataset:
-    id: str
-    name: str
-    description: str | None
-    created_at: datetime
-    example_count: int
-
-    @classmethod
-    def of(cls, stored: StoredDataset) -> Self:
-        created_at = datetime.fromtimestamp(stored.created_at, UTC)
-        return cls(stored.id, stored.name, stored.description, created_at, stored.size)
 
 
 @dataclass(frozen=True)
@@ -60,9 +42,7 @@ class Project:
 def project_of(db: Database, experiment: Experiment) -> Project:
     summary, spec = summary_of(db, experiment), experiment.plan.spec
     used, latency = summary.usage.target, summary.latency
-    answers = select(func.count(), func.count(items.c.error)).where(items.c.experiment == experiment.pk)
-    with db.reading() as connection:
-        answered, failed = connection.execute(answers).one()
+    answered, failed = rows.count_answers(db, experiment)
     return Project(
         id=experiment.id,
         name=experiment.id,
@@ -84,21 +64,16 @@ def project_of(db: Database, experiment: Experiment) -> Project:
 
 
 def _stats(db: Database, experiment: Experiment, key: str, metric: MetricSummary) -> dict[str, Any]:
-    own, deviation = (scores.c.experiment == experiment.pk, scores.c.key == key), scores.c.value - (metric.mean or 0.0)
-    with db.reading() as connection:
-        spread = select(func.count(scores.c.value), func.sum(deviation * deviation)).where(*own)
-        numbers, squares = connection.execute(spread).one()
-        first = connection.scalars(select(scores.c.data).where(*own).order_by(scores.c.item).limit(_SAMPLED_COMMENTS))
-        comments = [reason for data in first if (reason := MetricResult.model_validate_json(data).reason)]
+    first = scores.first_results(db, experiment, key, _SAMPLED_COMMENTS)
     return {
         "n": metric.scored,
         "avg": metric.mean,
         "min": metric.min,
         "max": metric.max,
-        "stdev": (squares / (numbers - 1)) ** 0.5 if numbers > 1 else None,
+        "stdev": scores.standard_deviation(db, experiment, key, metric.mean or 0.0),
         "errors": metric.errored,
         "values": metric.labels,
-        "comments": comments,
+        "comments": [result.reason for result in first if result.reason],
     }
 
 

@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from evalfleet.api.choosing import entries_of
-from evalfleet.api.live import LiveCode, name_of
-from evalfleet.api.stored import Dataset
+from evalfleet.api.evaluator_entries import entries_of
+from evalfleet.api.live import LiveCode
 from evalfleet.datasets.objects import rows_from
 from evalfleet.datasets.readers import is_dataset_file
 from evalfleet.datasets.rows import Row
-from evalfleet.plans.experiment_file import parse_spec
-from evalfleet_collector.store import datasets
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.prepare import EvaluationRequest, Request
+from evalfleet.plans.rescore import RescoreRequest
+from evalfleet_collector.store import datasets, experiments
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.datasets import Dataset
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.spec.experiment import ExperimentSpec
-from evalfleet_worker.user_code import method_of
+from evalfleet_shared.spec.experiment import EvaluationSpec, ExperimentSpec
+from evalfleet_shared.spec.plan import Plan, StoredAnswers
+from evalfleet_worker.user_code import method_of, name_of
 
 
 class Options(TypedDict, total=False):
@@ -67,16 +71,51 @@ class Options(TypedDict, total=False):
 
 _ALIASES = {"experiment_prefix": "name", "max_concurrency": "concurrency", "num_repetitions": "repetitions"}
 _NOT_HERE = {
-    "experiment": "Experiments are not added to. To finish one, pass resume=; to re-score it, make it the target.",
+    "experiment": "Experiments are not added to. To finish one, pass resume=; to rescore it, make it the target.",
     "schedule": "Put the experiment in a file, for `evalfleet serve`.",
 }
 
 
 @dataclass
-class Request:
+class Arguments:
     spec: ExperimentSpec
-    rows: Iterable[Row] | None
-    parent: str | None  # the experiment to re-score
+    rows: Iterable[Row] | None = None
+    parent: str | None = None  # the id or name of the experiment to rescore
+
+    def request(self, db: Database, options: Mapping[str, Any], live: LiveCode) -> Request:
+        common: dict[str, Any] = {
+            "folder": Path.cwd(),
+            "live_folder": live.code_dir,
+            "reuse_judgements": bool(options.get("reuse", True)),
+            "reuse_answers": bool(options.get("reuse_answers")),
+        }
+        if self.parent is None:
+            return EvaluationRequest(spec=self.spec, rows=self.rows, limit=options.get("limit"), **common)
+        parent = experiments.find(db, self.parent)
+        name = options.get("experiment_prefix") or options.get("name") or parent.name
+        return RescoreRequest(spec=self.spec.model_copy(update={"name": name}), parent=parent, **common)
+
+    def check_matches(self, experiment: Experiment) -> None:
+        """A resume runs the stored plan on the stored rows, so a call that asks for something else is a mistake."""
+        builder = PlanBuilder(self.spec, Path.cwd(), StoredAnswers(parent=self.parent) if self.parent else None)
+        if builder.problems:
+            raise Refused(*builder.problems)
+        asked, stored = builder.build(), experiment.plan
+        same_target = experiment.kind == "rescore" if self.parent else asked.spec.target == stored.spec.target
+        if not same_target or not _within(_steps(asked), _steps(stored)):
+            what = f"{experiment.id} has {'other evaluators' if same_target else 'another target'} than this call."
+            raise Refused(Problem(what, "Repeat the call that began it, or leave out resume= to start a new one."))
+
+
+def _steps(plan: Plan) -> dict[str, object]:
+    return {"names": [step.evaluator for step in plan.steps], "options": {s.key: s.options for s in plan.steps}}
+
+
+def _within(asked: object, stored: object) -> bool:
+    """The stored options also hold those that were settled by the dataset."""
+    if isinstance(asked, dict) and isinstance(stored, dict):
+        return all(key in stored and _within(value, stored[key]) for key, value in asked.items())
+    return asked == stored
 
 
 def check_keywords(options: Mapping[str, Any]) -> None:
@@ -101,9 +140,9 @@ def id_of(experiment: object) -> str:
     return str(getattr(experiment, "experiment_name", None) or getattr(experiment, "id", experiment))
 
 
-def request_of(
+def parse_arguments(
     db: Database, target: Any, data: Any, evaluators: Any, options: Mapping[str, Any], live: LiveCode
-) -> Request:
+) -> Arguments:
     given = {_ALIASES.get(keyword, keyword): value for keyword, value in options.items() if value is not None}
     keys = {key: value for key, value in given.items() if key in ExperimentSpec.model_fields}
     if keys.get("concurrency") == 0:  # LangSmith's way to say one at a time
@@ -116,23 +155,22 @@ def request_of(
     if isinstance(target, str) or hasattr(target, "experiment_name"):
         if data is not None or keys.get("repetitions", 1) != 1 or given.keys() & {"limit", "response", "query"}:
             fix = "Leave out data, num_repetitions, limit, query and response."
-            raise Refused(Problem("An experiment is re-scored on its own examples and answers.", fix))
-        keys = {"name": "rescored", "dataset": {}, **keys, "target": {"column": "stored"}}
-        return Request(parse_spec(keys), None, id_of(target))
+            raise Refused(Problem("An experiment is rescored on its own examples and answers.", fix))
+        return Arguments(ExperimentSpec.parse({"name": "rescored", **keys}), parent=id_of(target))
     keys["target"] = _target(target, live) | ({"response": given["response"]} if "response" in given else {})
     keys.setdefault("name", "experiment" if isinstance(target, Mapping) else name_of(target).strip("<>"))
     if not isinstance(section := keys.get("dataset", {}), dict):
         raise Refused(Problem("dataset= takes options, such as {'id': 'ticket'}.", "Give the rows as data=."))
     origin, rows = _origin(db, data)
     keys["dataset"] = section | origin
-    return Request(parse_spec(keys), rows, None)
+    return Arguments(EvaluationSpec.parse(keys), rows)
 
 
 def _target(target: object, live: LiveCode) -> dict[str, Any]:
     if isinstance(target, Mapping):
         return dict(live.named(target))
     if method_of(target) is None:
-        fix = "Give a function, a mapping such as {'model': NAME}, or an experiment to re-score."
+        fix = "Give a function, a mapping such as {'model': NAME}, or an experiment to rescore."
         raise Refused(Problem(f"The target cannot be of type {type(target).__name__}.", fix))
     return {"function": live.path_of(target)}
 

@@ -1,20 +1,17 @@
 """Why an experiment did not pass, for `raise_for_status`."""
 
-from sqlalchemy import func, select
-
 from evalfleet_collector.analysis.gates import verdict
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.store import rows
+from evalfleet_collector.store import rows, scores
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import scores
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.metrics import MetricResult
 
 FIRST_OFFENDERS = 5
 
 
-def shortcomings(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
+def failure_reasons(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
     """Empty if it passed."""
     items = summary.items
     if summary.status != "completed":
@@ -32,27 +29,19 @@ def shortcomings(db: Database, experiment: Experiment, summary: Summary) -> list
 
 
 def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
-    own = scores.c.experiment == experiment.pk
-    failed = own & scores.c.outcome.in_(("failed", "errored"))
-    with db.reading() as connection:
-        count = connection.scalar(select(func.count(scores.c.item.distinct())).where(failed))
-        first = select(scores.c.item).where(failed).distinct().order_by(scores.c.item).limit(FIRST_OFFENDERS)
-        numbers = connection.scalars(first).all()
-        any_passed = (
-            connection.scalar(select(scores.c.item).where(own, scores.c.outcome == "passed").limit(1)) is not None
-        )
+    count, numbers = scores.failed_or_errored_items(db, experiment, FIRST_OFFENDERS)
     if not count:
         fix = "Give evaluate() a gate, give an evaluator a threshold, or return booleans."
-        return [] if any_passed else [f"None of its metrics can pass or fail. {fix}"]
+        return [] if scores.any_passed(db, experiment) else [f"None of its metrics can pass or fail. {fix}"]
     lines = [f"{count:,}/{summary.items.total:,} items failed or errored. The first:"]
     for row in rows.rows_of(db, experiment, numbers):
-        faults = "; ".join(_fault(each) for each in row.metrics.values() if each.outcome in ("failed", "errored"))
+        failures = "; ".join(_failure(each) for each in row.metrics.values() if each.outcome in ("failed", "errored"))
         which = f" (repetition {row.repetition})" if experiment.repetitions > 1 else ""
-        lines.append(f"  {row.example.id}{which} {shorten(row.example.query_text, 60)!r}: {faults}")
+        lines.append(f"  {row.example.id}{which} {shorten(row.example.query_text, 60)!r}: {failures}")
     return lines
 
 
-def _fault(metric: MetricResult) -> str:
+def _failure(metric: MetricResult) -> str:
     what = "errored" if metric.outcome == "errored" else f"= {metric.value!r}"
     reason = " ".join((metric.error or metric.reason or "").split())
     return f"{metric.key} {what}" + (f" ({shorten(reason, 160)})" if reason else "")

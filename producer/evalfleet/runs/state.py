@@ -1,0 +1,89 @@
+"""What a driver knows about its run. Stop rules read it, and nothing here looks at a clock of its own."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from evalfleet.runs.budget import BudgetTracker
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.results import Collected
+from evalfleet_shared.fleet.backend import FleetView
+from evalfleet_shared.records.stops import Stop
+
+_RATE_SECONDS, _RATE_ITEMS = 5, 10
+_OUTAGE_GAP_SECONDS = 30  # failures that are further apart belong to different outages
+
+
+class Throughput:
+    """Items a second, over the last few seconds, or over the last few items if those took longer."""
+
+    def __init__(self, done: int, now: float) -> None:
+        self._marks = deque([(now, done)])
+        self.rate = 0.0
+
+    def mark(self, done: int, now: float) -> None:
+        marks = self._marks
+        if done != marks[-1][1]:
+            marks.append((now, done))
+        while len(marks) > 2 and marks[1][0] < now - _RATE_SECONDS and marks[1][1] <= done - _RATE_ITEMS:
+            marks.popleft()
+        began, before = marks[0]
+        self.rate = max(0, done - before) / max(now - began, 0.1)
+
+
+@dataclass(frozen=True)
+class Incident:
+    """A failure that keeps recurring, and the stop that it leads to if it lasts."""
+
+    stop: Stop
+    first_at: float
+    latest_at: float
+
+
+@dataclass
+class RunState:
+    experiment: Experiment  # as it was when the driver started
+    budget: BudgetTracker
+    embedded: bool
+    polled_at: float  # when `view` was read
+    view: FleetView = field(default_factory=FleetView)
+    stopping_since: float | None = None
+    halt: Stop | None = None  # a worker's report that no item can succeed
+    declines: Incident | None = None  # since any worker last had an item in hand
+    outage: Incident | None = None  # of Redis or the store
+
+    def __post_init__(self) -> None:
+        self.done, self.errored = self.experiment.done, self.experiment.errored
+        self.progressed_at = self.polled_at  # when a step was last stored
+        self.throughput = Throughput(self.done, self.polled_at)
+
+    @property
+    def left(self) -> int:
+        return self.experiment.total - self.done
+
+    @property
+    def stopping(self) -> bool:
+        return self.stopping_since is not None
+
+    def record_view(self, view: FleetView, now: float) -> None:
+        self.view, self.polled_at = view, now
+        self.budget.see_ledger(view.spent)
+        self.throughput.mark(self.done, now)
+        if view.running(self.experiment.key) or view.waiting(self.experiment.key):
+            self.declines = None
+
+    def record_results(self, collected: Collected, now: float) -> None:
+        self.done += collected.newly_done
+        self.errored += collected.newly_errored
+        self.budget.add(collected.spend)
+        if collected.advanced:
+            self.progressed_at, self.declines, self.outage = now, None, None
+
+    def record_decline(self, stop: Stop, now: float) -> None:
+        self.declines = Incident(stop, self.declines.first_at if self.declines else now, now)
+
+    def record_outage(self, stop: Stop, now: float) -> bool:
+        """Returns whether this failure begins an outage."""
+        ongoing = self.outage if self.outage and now - self.outage.latest_at <= _OUTAGE_GAP_SECONDS else None
+        self.outage = Incident(stop, ongoing.first_at if ongoing else now, now)
+        self.throughput.mark(self.done, now)
+        return ongoing is None

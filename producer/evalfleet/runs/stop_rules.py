@@ -1,0 +1,86 @@
+"""The rules that end a run early. The driver asks them in order on every turn, and follows the first decision."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evalfleet.runs.control import GRACE_SECONDS, SHORT_GRACE_SECONDS
+from evalfleet.runs.state import RunState
+from evalfleet_shared.fleet.messages import BUDGET
+from evalfleet_shared.records.stops import Stop, StopReason
+
+DECLINED_SECONDS = 60
+BUDGET_SECONDS = 1.5  # longer than a heartbeat and a waiting call's next try
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Leave the experiment resumable, once the calls in flight have had `grace` seconds to finish."""
+
+    stop: Stop
+    grace: float = GRACE_SECONDS
+
+
+@dataclass(frozen=True)
+class ErrorRemaining:
+    """Error every step that is left, which completes the experiment."""
+
+    cause: str
+
+
+StopRule = Callable[[RunState], Pause | ErrorRemaining | None]
+
+
+def worker_halted(state: RunState) -> Pause | None:
+    """No item can succeed until a person acts."""
+    return Pause(state.halt, SHORT_GRACE_SECONDS) if state.halt else None
+
+
+def backend_outage(state: RunState) -> Pause | None:
+    """Redis or the store has been failing for longer than `patience`."""
+    outage = state.outage
+    if outage and outage.latest_at - outage.first_at > state.experiment.plan.spec.patience:
+        return Pause(outage.stop, SHORT_GRACE_SECONDS)
+    return None
+
+
+def workers_decline(state: RunState) -> Pause | None:
+    """On a fleet, a worker that can run the experiment has a while to turn up. In one process none can."""
+    declines = state.declines
+    if declines and (state.embedded or state.polled_at - declines.first_at > DECLINED_SECONDS):
+        return Pause(declines.stop)
+    return None
+
+
+class BudgetExhausted:
+    """Every item in hand waits for room in the budget, and no call in flight will give any back."""
+
+    def __init__(self) -> None:
+        self._affordable_at = -math.inf
+
+    def __call__(self, state: RunState) -> Pause | None:
+        view, key = state.view, state.experiment.key
+        if view.running(key) or set(view.waiting(key)) != {BUDGET}:
+            self._affordable_at = state.polled_at
+        if state.polled_at - max(self._affordable_at, state.progressed_at) > BUDGET_SECONDS:
+            return Pause(Stop(StopReason.BUDGET, budget=state.budget.limit, spent=state.budget.describe(view.spent)))
+        return None
+
+
+def provider_outage(state: RunState) -> Pause | ErrorRemaining | None:
+    """A provider has done nothing but fail for longer than `patience`."""
+    spec, stalled_for = state.experiment.plan.spec, state.polled_at - state.progressed_at
+    for quota in state.view.quotas.values():
+        if min(quota.troubled_for, stalled_for) > spec.patience:
+            stop = Stop(StopReason.PROVIDER_OUTAGE, quota=quota.name, seconds=spec.patience, cause=quota.trouble)
+            # A few items that always fail look like an outage once they are all that is left, and no resume would end.
+            tolerable = state.left + state.errored <= spec.max_errors * state.experiment.total
+            if state.done and tolerable and not state.stopping:
+                return ErrorRemaining(str(stop.message))
+            return Pause(stop, SHORT_GRACE_SECONDS)
+    return None
+
+
+def stop_rules() -> list[StopRule]:
+    """A new list for each run, since a rule may keep state."""
+    return [worker_halted, backend_outage, workers_decline, BudgetExhausted(), provider_outage]

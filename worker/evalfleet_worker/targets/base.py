@@ -1,0 +1,116 @@
+"""What the rest of evalfleet may ask of a target. Each kind of target is a subclass, listed in `registry`."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from evalfleet_shared.errors import Problem
+from evalfleet_shared.json_values import digest
+from evalfleet_shared.records.answers import Answer, ChildCall
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
+from evalfleet_shared.spec.plan import AnswerSource, LiveAnswers
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.storable import storable
+from evalfleet_worker.targets.outputs import failed, with_query
+from evalfleet_worker.user_code import UserCode
+
+
+class Target(ABC):
+    """Gives each item its answer. The defaults describe a target that needs nothing and calls nothing."""
+
+    default_concurrency: ClassVar[int] = 256  # items in flight in one process
+
+    model: str | None = None  # the name, under `models`, of the one that it calls
+    max_model_calls = 0  # for one item
+    column: str | None = None  # of the dataset, where that holds its answers
+    needs_query = False  # so a row with a blank one is refused
+    has_tools = False  # whose definitions it gives as the `tools` context
+
+    @abstractmethod
+    async def answer(self, example: Example, services: Services) -> Answer:
+        """A failure of the target is an answer with an error, not an exception."""
+
+    def known_answer(self, example: Example) -> Answer | None:
+        """The answer, where the example alone decides it. The driver then looks for verdicts to reuse."""
+        return None
+
+    def reuse_key(self, example: Example, repetition: int) -> str | None:
+        """Equal where a stored answer can stand for a new one. None where answers are never reused."""
+        return None
+
+    def http_calls(self) -> list[HttpSpec]:
+        return []
+
+    def functions(self) -> list[str]:
+        """The user's functions that it calls, each as "module:name"."""
+        return []
+
+    def templates(self) -> list[str]:
+        """The templates that it renders with a row's inputs."""
+        return []
+
+    def problems(self) -> Iterable[Problem]:
+        """What is wrong with its spec."""
+        return ()
+
+    def code_problems(self, code: UserCode) -> Iterable[Problem]:
+        """What is wrong with its functions' signatures. A function that cannot be loaded is reported elsewhere."""
+        return ()
+
+
+class ConfiguredTarget(Target):
+    """A target that the experiment file describes under `target`."""
+
+    def __init__(self, target: TargetSpec, spec: ExperimentSpec) -> None:
+        self.target, self.spec = target, spec
+
+    def answer_source(self) -> AnswerSource:
+        return LiveAnswers()
+
+
+class LiveTarget(ConfiguredTarget):
+    """A target that is called for each item. Its latency, tokens, cost and child calls are measured."""
+
+    @abstractmethod
+    async def call(self, example: Example, services: Services) -> Answer:
+        """Raises StepError or ValueError if the target fails."""
+
+    def request(self, example: Example) -> tuple[object, ...] | None:
+        """All that decides its answer, as JSON values. None where the user's code has a part in the answer."""
+        return None
+
+    async def answer(self, example: Example, services: Services) -> Answer:
+        started_at, began = time.time(), time.monotonic()
+        try:
+            answer = with_query(await self.call(example, services), self.spec)
+        except (StepError, ValueError) as error:
+            answer = failed(error)
+        answer.started_at, answer.latency = started_at, time.monotonic() - began - services.waited
+        answer.input_tokens, answer.output_tokens, answer.cost = services.totals()
+        if calls := [*answer.calls, *services.child_calls]:
+            answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
+        return answer
+
+    def reuse_key(self, example: Example, repetition: int) -> str | None:
+        query = self.spec.query
+        if query and query.is_fetched:
+            return None
+        try:
+            request = self.request(example)
+        except (StepError, ValueError):
+            return None
+        if request is None:
+            return None
+        return digest(repetition, self.target.self_assessment, query and query.output, *request)
+
+
+def _storable_calls(calls: list[ChildCall]) -> list[ChildCall]:
+    """A record that is too large loses its texts, and the answer stands."""
+    try:
+        return [ChildCall(**call) for call in storable([dict(call) for call in calls], "the calls")]
+    except StepError:
+        without_texts = (call.model_copy(update={"inputs": {}, "outputs": None}) for call in calls)
+        return [ChildCall(**storable(dict(call), "a call")) for call in without_texts]

@@ -1,0 +1,39 @@
+"""A user's HTTP endpoint as the target."""
+
+from collections.abc import Iterable
+
+from evalfleet_shared import templates
+from evalfleet_shared.errors import Problem
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
+from evalfleet_worker.endpoints import call_http, http_problems, request_of
+from evalfleet_worker.llm.services import Services
+from evalfleet_worker.targets.base import LiveTarget
+from evalfleet_worker.targets.outputs import answer_from
+
+
+class HttpTarget(LiveTarget):
+    def __init__(self, target: TargetSpec, spec: ExperimentSpec) -> None:
+        assert target.http is not None
+        self._http = target.http
+        super().__init__(target.model_copy(update={"response": target.response or target.http.response}), spec)
+
+    async def call(self, example: Example, services: Services) -> Answer:
+        request = request_of(self._http, example.target_values())
+        reply = await call_http(services, self._http, request, wants_json=bool(self.target.response))
+        return answer_from(reply, self.target, self.spec.split, example)
+
+    def request(self, example: Example) -> tuple[object, ...]:
+        parsing = (self.target.response, self.spec.split == "full", example.query)
+        credentials = (self._http.bearer_env, self._http.headers_env)  # another key may be another tenant
+        return *parsing, *credentials, request_of(self._http, example.target_values())
+
+    def http_calls(self) -> list[HttpSpec]:
+        return [self._http]
+
+    def templates(self) -> list[str]:
+        return [self._http.url, *self._http.headers.values(), *templates.strings_in(self._http.body)]
+
+    def problems(self) -> Iterable[Problem]:
+        return http_problems(self._http, ("target", "http"))
