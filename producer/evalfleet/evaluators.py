@@ -61,7 +61,7 @@ def __getattr__(name: str) -> Callable[..., EvaluatorConfig]:
     ]
     signature = Signature([*parameters, Parameter("prepare_data", Parameter.KEYWORD_ONLY, default=None)])
     configure.__name__, configure.__qualname__, configure.__doc__ = name, name, kind.__doc__
-    vars(configure).update(__signature__=signature, evaluator_name=name)
+    vars(configure).update(__signature__=signature, evalfleet_built_in=name)
     return configure
 
 

@@ -70,7 +70,7 @@ class Options(TypedDict, total=False):
 
 
 _ALIASES = {"experiment_prefix": "name", "max_concurrency": "concurrency", "num_repetitions": "repetitions"}
-_NOT_HERE = {
+_UNSUPPORTED = {
     "experiment": "Experiments are not added to. To finish one, pass resume=; to rescore it, make it the target.",
     "schedule": "Put the experiment in a file, for `evalfleet serve`.",
 }
@@ -121,8 +121,8 @@ def _within(asked: object, stored: object) -> bool:
 def check_keywords(options: Mapping[str, Any]) -> None:
     known = list(Options.__annotations__)
     for keyword, value in options.items():
-        if keyword not in known and not (keyword in _NOT_HERE and value is None):
-            fix = _NOT_HERE.get(keyword) or suggest(keyword, known)
+        if keyword not in known and not (keyword in _UNSUPPORTED and value is None):
+            fix = _UNSUPPORTED.get(keyword) or suggest(keyword, known)
             raise Refused(Problem(f"evaluate() takes no {keyword!r}.", fix))
     for alias, key in _ALIASES.items():
         if options.get(alias) is not None and options.get(key) is not None:
@@ -136,7 +136,7 @@ def check_keywords(options: Mapping[str, Any]) -> None:
 
 
 def id_of(experiment: object) -> str:
-    """Of an experiment that is given by its id, its name, its results or its project."""
+    """Returns the id of an experiment that is given by its id, its name, its results or its project."""
     return str(getattr(experiment, "experiment_name", None) or getattr(experiment, "id", experiment))
 
 

@@ -56,7 +56,7 @@ async def aevaluate(
     summary_evaluators: Any = None,
     **options: Unpack[Options],
 ) -> AsyncExperimentResults:
-    """As `evaluate`, with async functions run on the caller's loop. `data` may be an async iterable."""
+    """Works as `evaluate` does, with async functions run on the caller's loop. `data` may be an async iterable."""
     if isinstance(target, tuple | list):
         raise Refused(Problem("aevaluate() does not compare experiments.", "Give the pair to evaluate()."))
     loop = asyncio.get_running_loop()
@@ -127,7 +127,7 @@ def _launch(
 
 @cache
 def _temporary_store() -> str:
-    """For `upload_results=False`. It is deleted when the process ends."""
+    """Returns the store for `upload_results=False`, which is deleted when the process ends."""
     folder = tempfile.mkdtemp(prefix="evalfleet-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return f"sqlite:///{folder}/evalfleet.db"

@@ -33,8 +33,8 @@ def entries_of(evaluators: Any, live: LiveCode, embedder: str | None) -> list[An
     for given in as_list(evaluators):
         if isinstance(given, str | Mapping):
             entries.append(live.named(given))
-        elif hasattr(given, "evaluator_name"):  # `evaluators.bleu`, not called
-            entries.append(given.evaluator_name)
+        elif hasattr(given, "evalfleet_built_in"):  # `evaluators.bleu`, not called
+            entries.append(given.evalfleet_built_in)
         else:
             config = given if isinstance(given, EvaluatorConfig) else EvaluatorConfig("function", {"path": given})
             entries.append(_own(config, live, keys) if config.name == "function" else _built_in(config, live, embedder))

@@ -16,7 +16,7 @@ class LiveCode:
 
     def __init__(self, on_fleet: bool) -> None:
         self.functions: dict[str, Callable[..., Any]] = {}
-        self.code_dir: Path | None = None  # the folder from which those that can be imported are
+        self.code_dir: Path | None = None  # the folder of the functions that can be imported
         self._on_fleet = on_fleet
 
     def path_of(self, given: object) -> str:
@@ -37,7 +37,7 @@ class LiveCode:
         return path
 
     def named(self, value: Any) -> Any:
-        """A copy of a file's keys, with each function in them replaced by its path."""
+        """Returns a copy of a file's keys, with each function in them replaced by its path."""
         if isinstance(value, Mapping):
             return {key: self._under(key, inner) for key, inner in value.items()}
         if isinstance(value, list | tuple):

@@ -96,7 +96,7 @@ class _Results:
             return summary_of(db, experiments.refreshed(db, self._experiment))
 
     def __len__(self) -> int:
-        """The number of items that are done."""
+        """Returns the number of items that are done."""
         with self._db as db:
             return experiments.refreshed(db, self._experiment).done
 
@@ -104,7 +104,7 @@ class _Results:
         return f"<ExperimentResults {self.experiment_name}>"
 
     def to_pandas(self, start: int = 0, end: int | None = None) -> "pandas.DataFrame":
-        """A row for each item that is done, from `start` up to `end`."""
+        """Returns a row for each item that is done, from `start` up to `end`."""
         try:
             import pandas
         except ImportError:
@@ -129,7 +129,7 @@ class _Results:
             self._job.wait()
 
     def _pages(self, numbers: range) -> Iterator[list[ResultRow] | None]:
-        """In order, and None whenever the next item is still being run."""
+        """Yields pages in order, and None whenever the next item is still being run."""
         with self._db as db:
             while numbers:
                 running = self._job is not None and not self._job.outcome.done()
@@ -160,7 +160,7 @@ class ExperimentResults(_Results):
 
 
 class AsyncExperimentResults(_Results):
-    """The same from `aevaluate`, for `async for` and `await results.wait()`."""
+    """What `aevaluate` returns, for `async for` and `await results.wait()`."""
 
     async def wait(self) -> None:
         if self._job is not None:

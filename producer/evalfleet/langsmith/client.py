@@ -1,4 +1,4 @@
-"""Stored datasets and experiments, by the calls of LangSmith's client."""
+"""Stored datasets and experiments, through the methods of LangSmith's client."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -99,7 +99,7 @@ class StoreClient:
         metadata: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> Iterator[Example]:
-        """In order: those in any of the splits whose metadata includes the given."""
+        """Yields, in order, the examples in any of the splits whose metadata includes the given."""
         with self._connections.store() as db:
             dataset = datasets.find(db, _one_of(dataset_name, dataset_id))
             found = (
@@ -111,7 +111,7 @@ class StoreClient:
     def read_project(
         self, *, project_name: str | None = None, project_id: object = None, include_stats: bool = True
     ) -> Project:
-        """An experiment, always with its statistics."""
+        """Returns an experiment, always with its statistics."""
         with self._connections.store() as db:
             return project_of(db, experiments.find(db, _one_of(project_name, project_id, "project")))
 

@@ -59,7 +59,7 @@ def project_of(db: Database, experiment: Experiment) -> Project:
         total_tokens=used.input_tokens + used.output_tokens,
         total_cost=used.cost,
         feedback_stats={key: _stats(db, experiment, key, metric) for key, metric in summary.metrics.items()},
-        session_feedback_stats={key: _lone_stats(metric) for key, metric in summary.summary_metrics.items()},
+        session_feedback_stats={key: _summary_metric_stats(metric) for key, metric in summary.summary_metrics.items()},
     )
 
 
@@ -77,7 +77,7 @@ def _stats(db: Database, experiment: Experiment, key: str, metric: MetricSummary
     }
 
 
-def _lone_stats(metric: SummaryMetric) -> dict[str, Any]:
+def _summary_metric_stats(metric: SummaryMetric) -> dict[str, Any]:
     number = float(metric.value) if isinstance(metric.value, int | float) else None
     return {
         "n": int(metric.error is None),

@@ -87,7 +87,7 @@ class Binder:
             yield Entry(row.original, row.where, has_own_id=True)
 
     def _without_bad_rows(self, rows: Iterable[AnyRow]) -> Iterator[tuple[AnyRow, tuple[Example, bool]]]:
-        """Each good row, with its example and whether it gave its own id."""
+        """Yields each good row, with its example and whether the row gave its own id."""
         bad, any_good = _BadRows(), False
         for row in rows:
             try:
@@ -112,7 +112,7 @@ class Binder:
         example = Example(id="", inputs=parts.inputs, outputs=parts.outputs, metadata=parts.metadata)
         self.coverage.note_columns(example.columns)
         values = example.row_values()
-        # Everything is looked up before anything is refused, so that the coverage is whole.
+        # Everything is looked up before anything is refused, so that the coverage is complete.
         given_id = parts.metadata.get(self._id_column, ABSENT)
         if given_id is ABSENT:
             given_id = self._column(self._id_column, values, text_only)
@@ -120,11 +120,11 @@ class Binder:
             recorded = self._column(self._target.column, values, text_only)
             example.recorded = None if recorded is ABSENT else recorded
         query = self._query(example, values, text_only)
-        shared = self._found(self._sources, values, text_only)
-        own = {key: self._found(sources, values, text_only) for key, sources in self._own_sources.items()}
+        shared = self._source_values(self._sources, values, text_only)
+        own = {key: self._source_values(sources, values, text_only) for key, sources in self._own_sources.items()}
 
         if parts.nested and "reference" not in shared and "reference" not in self._spec.contexts:
-            shared |= self._lone_output(parts.outputs)
+            shared |= self._only_output(parts.outputs)
         example.contexts = self._typed(None, shared)
         if own:
             example.own_contexts = {key: self._typed(key, found) for key, found in own.items()}
@@ -149,7 +149,7 @@ class Binder:
         self.coverage.template_errors[source.template] = None
         return text
 
-    def _found(self, sources: _Sources, values: dict[str, Any], text_only: bool) -> dict[str, Any]:
+    def _source_values(self, sources: _Sources, values: dict[str, Any], text_only: bool) -> dict[str, Any]:
         found = {}
         for name, source in sources.items():
             if (value := self._value(source, values, text_only)) is not ABSENT:
@@ -157,7 +157,7 @@ class Binder:
                 found[name] = _texts_in(value) if may_be_list else value
         return found
 
-    def _lone_output(self, outputs: dict[str, Any]) -> dict[str, Any]:
+    def _only_output(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """A recorded answer is never its own reference."""
         recorded = heads((self._target.column or "").removeprefix("outputs."))
         others = [value for name, value in outputs.items() if name not in recorded]
@@ -165,7 +165,7 @@ class Binder:
 
     def _typed(self, step: str | None, found: dict[str, Any]) -> dict[str, Any]:
         if len(found) == 1 and isinstance(reference := found.get("reference"), str):
-            contexts = {"reference": [reference]} if reference.strip() else {}  # the commonest case, spared the model
+            contexts = {"reference": [reference]} if reference.strip() else {}  # the commonest case skips pydantic
         else:
             contexts = Contexts.of(found).plain() if found else {}
         for name in contexts:
@@ -217,7 +217,7 @@ class Binder:
         return True
 
     def _identity(self, example: Example) -> object:
-        """What stays the same when the answers change."""
+        """Returns what stays the same when the answers change."""
         if self._spec.dataset.inputs is not None:
             return example.inputs
         if example.query is not None and (self._spec.query is None or self._spec.query.from_row):
@@ -238,7 +238,7 @@ def _texts_in(cell: Any) -> Any:
 
 
 class _BadRows:
-    """One problem for each kind of error, however many rows have it."""
+    """Keeps one problem for each kind of error, however many rows have it."""
 
     def __init__(self) -> None:
         self._first: dict[str, Problem] = {}

@@ -24,7 +24,7 @@ from evalfleet_worker.workload import model_calls
 
 
 def public_evaluators() -> dict[str, type[Evaluator]]:
-    """Without those that only a comparison makes."""
+    """Returns the evaluators that an experiment file can name."""
     return {name: kind for name, kind in sorted(evaluator_types().items()) if not kind.is_pairwise}
 
 

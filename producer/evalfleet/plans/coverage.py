@@ -1,4 +1,4 @@
-"""What the experiment asks of the dataset, and no row supplies."""
+"""Finds the columns and contexts that an experiment needs and that no row supplies."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _MAX_COLUMNS = 1000
 
 
 class Coverage:
-    """The binder notes here what it meets."""
+    """The binder records here what the rows supply."""
 
     def __init__(self, builder: PlanBuilder) -> None:
         self._builder, self._spec = builder, builder.spec

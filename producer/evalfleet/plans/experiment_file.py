@@ -21,12 +21,12 @@ from evalfleet_worker.runtime.readiness import missing_settings
 MAX_FILE_BYTES = 2**20
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
-_NULL_IS_MEANT = ("params", "metadata", "body", "value", "evaluators")
+_NULL_IS_A_VALUE = ("params", "metadata", "body", "value", "evaluators")
 
 
 @dataclass(frozen=True)
 class KeyLocations:
-    """Where each key was written."""
+    """Knows where each key was written."""
 
     path: Path
     root: yaml.Node
@@ -66,7 +66,7 @@ class ExperimentFile:
         return self.path.parent
 
     def locating(self) -> AbstractContextManager[None]:
-        """Gives the problems that are raised inside their place in this file."""
+        """Adds this file's name and line to the problems that are raised inside."""
         return self.locations.locating()
 
 
@@ -125,7 +125,7 @@ def _read(path: Path) -> tuple[yaml.Node, dict[str, Any]]:
 
 
 def _plain(values: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A copy, so that overriding a key leaves its aliases alone."""
+    """Returns a copy, so that overriding a key leaves its aliases alone."""
     try:
         return to_json_value(values)  # type: ignore[no-any-return]
     except ValueError as error:
@@ -140,7 +140,9 @@ def _without_nulls(value: Any) -> Any:
         return value
     present = {key: inner for key, inner in value.items() if inner is not None}
     unknown = {key: inner for key, inner in value.items() if ":" in key}  # `{a:b}` is a typo, to be reported
-    return unknown | {key: inner if key in _NULL_IS_MEANT else _without_nulls(inner) for key, inner in present.items()}
+    return unknown | {
+        key: inner if key in _NULL_IS_A_VALUE else _without_nulls(inner) for key, inner in present.items()
+    }
 
 
 def _is_within(key: KeyPath, outer: KeyPath) -> bool:

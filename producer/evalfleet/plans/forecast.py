@@ -1,4 +1,4 @@
-"""A run's calls, cost and time, from one example's calls and the size of the other examples."""
+"""Forecasts a run's calls, cost and time, from one example's calls and the size of the other examples."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.workload import http_calls, model_calls
 
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 4
 _INSTRUCTION_TOKENS, _VERDICT_TOKENS = 400, 100  # of a judge whose model was probed only as the target
 
 
@@ -29,7 +29,7 @@ class Forecast(BaseModel):
 
 
 class _Call(NamedTuple):
-    """Of one item, on average."""
+    """One item's calls to one model, on average."""
 
     model: ModelSpec
     times: float
@@ -44,15 +44,15 @@ def size_of(example: Example) -> int:
 
 def _calls(plan: Plan, spend: list[Spend], extra_size: float) -> Iterator[_Call]:
     seen = {(part.role, part.model): part for part in spend if part.calls}
-    for place, name in enumerate(model_calls(plan)):
-        model, is_target = plan.spec.models[name], place == 0 and plan.spec.target_model is not None
+    for index, name in enumerate(model_calls(plan)):
+        model, is_target = plan.spec.models[name], index == 0 and plan.spec.target_model is not None
         own = seen.get(("target" if is_target else "judge", model.model))
         part = own or seen.get(("target", model.model)) or Spend(role="judge", model=model.model, calls=1)
-        used, made = part.input_tokens / part.calls, part.output_tokens / part.calls
+        input_tokens, output_tokens = part.input_tokens / part.calls, part.output_tokens / part.calls
         if own is None:
-            used, made = used + made + _INSTRUCTION_TOKENS, _VERDICT_TOKENS
-        used = max(1, used + extra_size / _CHARACTERS_A_TOKEN)
-        yield _Call(model, part.calls if is_target else 1, used, made, part.seconds / part.calls)
+            input_tokens, output_tokens = input_tokens + output_tokens + _INSTRUCTION_TOKENS, _VERDICT_TOKENS
+        input_tokens = max(1, input_tokens + extra_size / _CHARACTERS_PER_TOKEN)
+        yield _Call(model, part.calls if is_target else 1, input_tokens, output_tokens, part.seconds / part.calls)
 
 
 def forecast(

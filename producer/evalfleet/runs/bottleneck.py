@@ -1,4 +1,4 @@
-"""One sentence on what limits a running experiment, and so whether more workers would help."""
+"""Says in one sentence what limits a running experiment, and so whether more workers would help."""
 
 from evalfleet.runs import window
 from evalfleet.runs.control import STARTING
@@ -15,7 +15,7 @@ def _is_full(state: QuotaState) -> bool:
 
 
 def _is_saturated(state: QuotaState) -> bool:
-    """Calls also wait a moment for a quota that has room. A slow quota's recent rate is too jumpy to tell by."""
+    """Calls also wait a moment for a quota that has room. A slow quota's recent rate is too noisy to use."""
     return _is_full(state) or state.recent > state.rate / 2 or state.rate < 5
 
 

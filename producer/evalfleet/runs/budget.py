@@ -1,4 +1,4 @@
-"""The driver's account of the budget, which must hold even when Redis's ledger is lost."""
+"""Tracks the budget in the driver, since it must hold even when Redis's ledger is lost."""
 
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import prices
@@ -44,7 +44,7 @@ class BudgetTracker:
         return self.at_risk
 
     def worst_cost(self, task: Task, items_done: int) -> float:
-        """The most that its calls cost, at one attempt each. Functions' own calls are known only on average."""
+        """Returns the most that one attempt at each call costs. Functions' own calls are known only on average."""
         if self.limit is None:
             return 0
         spec, worst = self._plan.spec, 0.0
@@ -52,15 +52,15 @@ class BudgetTracker:
         names = [] if task.answer else list(self._target_calls)
         answering = len(names)
         names += [name for step in self._plan.steps if step.key not in task.done for name in step.models]
-        for place, name in enumerate(names):
+        for index, name in enumerate(names):
             cap = prices.output_cap(spec.models[name].params) or prices.ASSUMED_OUTPUT_CAP
             worst += prices.cost(spec.models[name], shown, cap) or 0
-            if place < answering:  # later calls are shown this one's output
+            if index < answering:  # later calls are shown this one's output
                 shown += cap
         return max(worst, 2 * self._total.charged / items_done if items_done > 10 else 0)
 
     def describe(self, ledger: float) -> str:
-        """What is spent, and what else the ledger counts."""
+        """Says what is spent, and what else the ledger counts."""
         cost = self._total.cost
         aside = f", ${ledger - cost:.4g} is set aside for calls whose cost is unknown" if ledger - cost > 1e-9 else ""
         return f"${cost:.4g} is spent{aside}"

@@ -43,7 +43,7 @@ class Check(BaseModel):
 
 
 def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | None) -> Check:
-    """On the fleet if it has workers, since the keys may be theirs alone. Nothing is added to the store."""
+    """Probes on the fleet if it has workers, since the keys may be theirs alone. Nothing is added to the store."""
     fleet_slots = _fleet(redis_url).slots if redis_url else 0
     redis_url = redis_url if fleet_slots else None
     with request.prepare(db, {}, embedded=not redis_url) as prepared:
@@ -99,7 +99,7 @@ def _probing_plan(plan: Plan) -> Plan:
 
 
 def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[list[str], list[Spend], float]:
-    """What went wrong, what was spent, and the target's latency."""
+    """Returns what went wrong, what was spent, and the target's latency."""
     with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch, Spool() as spool:
         spool.fill([Entry(sample, sample.id, has_own_id=True)])
         runner = Runner(scratch, redis_url)

@@ -1,4 +1,4 @@
-"""Where a call from Python finds its store and its fleet."""
+"""The URLs of the store and the fleet, for a call from Python."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ class Connections:
 
     @classmethod
     def of(cls, client: object = None, db_url: str | None = None, redis_url: str | None = None) -> Self:
-        """The arguments, else the client's, else the environment's and `.env`."""
+        """The arguments win over the client's URLs, and those over the environment and `.env`."""
         settings.load_env_file()
         if isinstance(own := getattr(client, "_connections", None), Connections):
             return cls(db_url or own.db_url, redis_url or own.redis_url)

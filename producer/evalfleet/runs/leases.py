@@ -23,7 +23,7 @@ def this_process() -> str:
 
 
 def _holder_is_dead(experiment: Experiment) -> bool:
-    """Known only of a process on this machine. If it is wrong, the epoch still fences the holder out."""
+    """This is known only of a process on this machine. If it is wrong, the epoch still fences the holder out."""
     host, _, pid = (experiment.lease_owner or "").rpartition(":")
     if host != socket.gethostname() or os.name != "posix":
         return False
@@ -52,7 +52,7 @@ def wait_for_lease(db: Database, experiment: Experiment) -> Lease:
 
 @contextmanager
 def renewing(lease: Lease, control: Control) -> Iterator[None]:
-    """In a thread of its own, so that a slow summary or a stalled Redis does not cost the lease."""
+    """Renews the lease in a thread of its own, so that a slow summary or a stalled Redis does not cost the lease."""
     ended = threading.Event()
 
     def renew() -> None:

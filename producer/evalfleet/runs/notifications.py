@@ -18,7 +18,7 @@ SITE_VARIABLE = "EVALFLEET_PUBLIC_URL"
 
 
 def public_url() -> str | None:
-    """Where the readers of a message can reach the web pages."""
+    """Returns where the readers of a message can reach the web pages."""
     return os.environ.get(SITE_VARIABLE, "").strip().rstrip("/") or None
 
 
@@ -31,7 +31,7 @@ def send_now(db: Database, experiment: Experiment, url_env: str) -> None:
 
 
 def wait_after(attempts: int, failure: webhook.Failure) -> float | None:
-    """The seconds until the next attempt, or None to give up."""
+    """Returns the seconds until the next attempt, or None to give up."""
     if failure.final or attempts >= MAX_ATTEMPTS:
         return None
     return max(failure.retry_after, min(2.0**attempts, webhook.MAX_WAIT))
@@ -61,7 +61,7 @@ def deliver(db: Database, notification: Notification, site: str | None, tries: i
 
 
 def _compose(db: Database, notification: Notification, site: str | None) -> str | None:
-    """None if the experiment was cancelled, deleted or handed on: its next driver owes a message of its own."""
+    """Returns None if the experiment was cancelled, deleted or handed back: its next driver sends the message."""
     experiment = experiments.by_pk(db, notification.experiment)
     if (
         experiment

@@ -1,4 +1,4 @@
-"""The items that are out with workers or on the queue, and which of them must be sent again."""
+"""Tracks the items that are with workers or on the queue, and finds those that must be sent again."""
 
 from collections import Counter
 from dataclasses import dataclass

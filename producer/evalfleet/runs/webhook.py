@@ -50,15 +50,15 @@ def variable_error(variable: str) -> str | None:
 
 
 def notify_problems(notify: NotifySpec | None) -> list[Problem]:
-    if notify and (fault := variable_error(notify.url_env)):
-        return [Problem(f"{fault}.", "Export the webhook's URL, or put it in .env.", key=("notify", "url_env"))]
+    if notify and (error := variable_error(notify.url_env)):
+        return [Problem(f"{error}.", "Export the webhook's URL, or put it in .env.", key=("notify", "url_env"))]
     return []
 
 
 def post(variable: str, text: str) -> Failure | None:
-    """With urllib, since httpx2 logs each URL that it calls."""
-    if fault := variable_error(variable):
-        return Failure(fault)
+    """Uses urllib, since httpx2 logs each URL that it calls."""
+    if cause := variable_error(variable):
+        return Failure(cause)
     body = json.dumps({"text": text, "mrkdwn": False}).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "evalfleet"}
     opener = urllib.request.build_opener(_NoRedirects)
@@ -66,9 +66,9 @@ def post(variable: str, text: str) -> Failure | None:
         opener.open(urllib.request.Request(_url(variable), body, headers), timeout=TIMEOUT).close()
     except HTTPError as error:
         with error:
-            passing, hint = error.code >= 500 or error.code in (408, 429), error.headers.get("Retry-After", "")
+            transient, hint = error.code >= 500 or error.code in (408, 429), error.headers.get("Retry-After", "")
         wait = min(float(hint), MAX_WAIT) if hint.isdecimal() else 0
-        return Failure(f"it answered {error.code}", final=not passing, retry_after=wait)
+        return Failure(f"it answered {error.code}", final=not transient, retry_after=wait)
     except (OSError, HTTPException, ValueError) as error:
         return Failure(f"it could not be reached ({type(getattr(error, 'reason', error)).__name__})")
     return None

@@ -1,4 +1,4 @@
-"""How many items to have out: only what can start within seconds, given the slots and the quotas."""
+"""Decides how many items to keep outstanding: only what can start within seconds, given the slots and the quotas."""
 
 import math
 from collections import Counter
@@ -17,13 +17,13 @@ _UNKNOWN_RATE = 10
 
 
 def calls_by_quota(plan: Plan) -> Counter[Quota]:
-    """The calls that one item makes."""
+    """Counts the calls that one item makes."""
     models = Counter(Quota.of(plan.spec.models[name]) for name in model_calls(plan))
     return models + Counter(map(Quota.of, http_calls(plan)))
 
 
 def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) -> float:
-    """The items that the quotas let be in flight. `rate` is the items done in a second."""
+    """Returns how many items the quotas allow in flight. `rate` is the items done in a second."""
     allowance = math.inf
     for quota, count in calls.items():
         state = view.quotas.get(quota.name)
@@ -35,13 +35,13 @@ def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) 
 
 
 def fair_share(slots: int, demands: list[Demand], own: Demand) -> int:
-    """By priority, and then evenly; what one does not need goes to the others."""
+    """Shares the slots by priority, and then evenly. What one experiment does not need goes to the others."""
     ranked = sorted([own, *(d for d in demands if d.key != own.key)], key=lambda d: (-d.priority, d.slots))
     left = float(slots)
     for _, level in groupby(ranked, key=lambda demand: demand.priority):
         peers = list(level)
-        for place, demand in enumerate(peers):
-            share = min(demand.slots, left / (len(peers) - place))
+        for index, demand in enumerate(peers):
+            share = min(demand.slots, left / (len(peers) - index))
             if demand is own:
                 return math.ceil(share)
             left -= share

@@ -42,14 +42,14 @@ def web_app(db: Database, redis_url: str | None, token: str | None, service: Ser
 
     @app.get("/healthz", include_in_schema=False)
     async def health() -> Response:  # async, so that it does not queue for a thread behind slow pages
-        stuck = service.trouble()
+        stuck = service.health_problem()
         return PlainTextResponse(f"{stuck or 'ok'}\n", 503 if stuck else 200)
 
     return app
 
 
 def serve(app: FastAPI, listener: socket.socket, service: Service) -> None:
-    """Until SIGTERM or SIGINT. A second signal gives up the calls in flight."""
+    """Serves until SIGTERM or SIGINT. A second signal abandons the calls in flight."""
     signals = list[int]()
 
     def on_signal(number: int, _: object) -> None:

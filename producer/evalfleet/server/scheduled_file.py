@@ -15,7 +15,7 @@ from evalfleet_worker.runtime.readiness import missing_settings
 
 
 class ScheduledFile:
-    """While an edit leaves it broken, its last sound schedule and `notify` stand, so that the failure is told."""
+    """While an edit leaves it broken, its last valid schedule and `notify` stand, so that the failure is reported."""
 
     def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
         self.path, self._overrides = path, overrides

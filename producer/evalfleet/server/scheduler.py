@@ -20,7 +20,7 @@ from evalfleet_shared.spec.experiment import ScheduleSpec
 
 
 def slot_id(name: str, due: float) -> str:
-    """The same on every copy, and different for names that differ only in what an id cannot hold."""
+    """The id is the same on every copy of `serve`, and differs for names that differ only in what an id cannot hold."""
     stem = id_stem(name)
     if stem != name:
         stem = f"{stem or 'experiment'}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
@@ -82,8 +82,8 @@ class Scheduler:
             return schedules.settle(self._db, name, experiment_id)
         log.error("cannot start", experiment=experiment_id, cause=failure)
         notify = self._file.loaded.spec.notify
-        tell = (notify.url_env, slack.of_failure_to_start(name, failure)) if notify else None
-        return schedules.settle(self._db, name, experiment_id, failure, tell)
+        notification = (notify.url_env, slack.of_failure_to_start(name, failure)) if notify else None
+        return schedules.settle(self._db, name, experiment_id, failure, notification)
 
     def _store(self, name: str, experiment_id: str) -> None:
         if self._file.refusal:

@@ -26,7 +26,7 @@ class BackgroundLoop(threading.Thread):
         self._turn, self._patience, self._stopping = turn, patience, stopping
         self._turned_at = time.monotonic()
 
-    def trouble(self) -> str | None:
+    def health_problem(self) -> str | None:
         silence = time.monotonic() - self._turned_at
         return f"{self.name} has been stuck for {silence:.0f} s" if silence > self._patience else None
 
@@ -46,7 +46,7 @@ class BackgroundLoop(threading.Thread):
 
 PATIENCE = 180  # above the store's own timeouts, so that waiting for it is not being stuck
 PREPARING_PATIENCE = 1800  # a turn may read and store a whole dataset
-LEAVING_SECONDS = 10  # beyond the grace, to store what came back and release the leases
+SHUTDOWN_SECONDS = 10  # beyond the grace, to store what came back and release the leases
 
 
 class Service:
@@ -65,9 +65,11 @@ class Service:
     def scheduled_names(self) -> list[str]:
         return [file.loaded.spec.name for file in self._files if file.loaded.spec.schedule]
 
-    def trouble(self) -> str | None:
-        """What is stuck, if anything. Being idle, short of quota or cut off from Redis or the store is not."""
-        return next(filter(None, [self._supervisor.trouble(), *(loop.trouble() for loop in self._loops)]), None)
+    def health_problem(self) -> str | None:
+        """Returns what is stuck, if anything. Being idle, short of quota or cut off from Redis or the store is not."""
+        return next(
+            filter(None, [self._supervisor.health_problem(), *(loop.health_problem() for loop in self._loops)]), None
+        )
 
     def start(self) -> None:
         for loop in self._loops:
@@ -78,7 +80,7 @@ class Service:
         self.stopping.set()
         began = time.monotonic()
         while any(loop.is_alive() for loop in self._loops) or not self._supervisor.idle:
-            if time.monotonic() - began > self.grace + LEAVING_SECONDS:
+            if time.monotonic() - began > self.grace + SHUTDOWN_SECONDS:
                 return
             self._supervisor.hand_back(self.grace)
             time.sleep(0.05)

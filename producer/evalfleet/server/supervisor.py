@@ -24,7 +24,7 @@ STUCK_SECONDS = 600  # a driver reports its progress several times a second, but
 
 
 def is_servable(experiment: Experiment) -> bool:
-    """False if it needs live Python objects, which die with their process, or was planned by a later release."""
+    """It is not if it needs live Python objects, which die with their process, or a later release planned it."""
     try:
         return not any(path.startswith(f"{LIVE_MODULE}:") for path in experiment.plan.functions)
     except ValidationError:
@@ -64,7 +64,7 @@ class Supervisor:
         for started in list(self._runs.values()):
             started.control.stop(Stop(StopReason.HANDED_BACK), grace)
 
-    def trouble(self) -> str | None:
+    def health_problem(self) -> str | None:
         stuck = any(time.monotonic() - started.progressed_at > STUCK_SECONDS for started in list(self._runs.values()))
         return "an experiment's driver is stuck" if stuck else None
 
