@@ -2,16 +2,10 @@
 
 from dataclasses import replace
 
-from sqlalchemy import ColumnElement, func, select, update
-
-from evalfleet_collector.store import experiments
+from evalfleet_collector.store import experiments, history
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
-
-_WHOLE = (table.c.status == "completed") & ~table.c.partial
-_CAN_BE_PREVIOUS = _WHOLE & (table.c.kind == "evaluation") & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
 
 
 def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
@@ -22,16 +16,16 @@ def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
 
 
 def resolve(db: Database, choice: str, name: str, experiment: Experiment | None = None) -> Experiment | None:
-    """What `choice` means to an experiment of this name, or to the next one. None is its own baseline."""
-    others = [table.c.pk != experiment.pk] if experiment else []
+    """Returns what `choice` means to this experiment, or else to the next of this name. None is its own baseline."""
+    own_pk = experiment.pk if experiment else None
     if choice == "pinned":
-        return _latest(db, table.c.name == name, table.c.pinned, *others)
-    if choice != "previous" and (found := _latest(db, table.c.id == choice, *others)):
-        return found
+        pinned = history.pinned(db, name)
+        return pinned if pinned and pinned.pk != own_pk else None
+    if choice != "previous" and (named := experiments.by_id(db, choice)) and named.pk != own_pk:
+        return named
     if choice in ("previous", name):
-        earlier = [table.c.pk < experiment.pk] if experiment else []
-        return _latest(db, table.c.name == name, _CAN_BE_PREVIOUS, *earlier)
-    return _latest(db, table.c.name == choice, _WHOLE)
+        return history.previous(db, name, before=experiment)
+    return history.newest_whole(db, choice)
 
 
 def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
@@ -43,11 +37,8 @@ def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
     if experiments.lookup(db, choice):
         what, fix = f"no experiment named {choice!r} is complete and whole.", "Finish one, or give an id."
     else:
-        recent = (known for other in experiments.where(db, limit=20) for known in (other.name, other.id))
-        what, fix = (
-            f"there is no experiment {choice!r}.",
-            suggest(choice, dict.fromkeys(["previous", "pinned", *recent])),
-        )
+        known = dict.fromkeys(["previous", "pinned", *experiments.recent_names_and_ids(db)])
+        what, fix = f"there is no experiment {choice!r}.", suggest(choice, known)
     return [Problem(what, fix, key=("baseline",))]
 
 
@@ -62,17 +53,10 @@ def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
 
 
 def baselines_in_use(db: Database) -> set[str]:
-    """The ids that a run to come, or one under way, would be measured against."""
-
-    def newest_of_each_name(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-        return table.c.pk.in_(select(func.max(table.c.pk)).where(table.c.ready, *conditions).group_by(table.c.name))
-
-    used: list[Experiment | None] = [*experiments.where(db, table.c.pinned | newest_of_each_name(_CAN_BE_PREVIOUS))]
-    for newest in experiments.where(db, newest_of_each_name(table.c.kind == "evaluation")):
-        used.append(resolve(db, newest.plan.spec.baseline, newest.name))
-    for unfinished in experiments.where(db, table.c.status.in_(("queued", "running", "paused"))):
-        used.append(baseline_of(db, unfinished))
-    return {experiment.id for experiment in used if experiment}
+    """Returns the ids that a future or an unfinished run would be measured against."""
+    upcoming = [resolve(db, newest.plan.spec.baseline, newest.name) for newest in history.newest_evaluations(db)]
+    current = [baseline_of(db, experiment) for experiment in history.unfinished(db)]
+    return {baseline.id for baseline in (*history.pinned_or_previous(db), *upcoming, *current) if baseline}
 
 
 def pin(db: Database, experiment: Experiment) -> None:
@@ -81,16 +65,12 @@ def pin(db: Database, experiment: Experiment) -> None:
         raise Refused(*problems)
     if experiment.status != "completed":
         raise Refused(Problem(f"{experiment.id} is not complete, so it cannot be a baseline.", "Resume it first."))
-    with db.writing() as connection:
-        connection.execute(
-            update(table).where(table.c.name == experiment.name).values(pinned=table.c.pk == experiment.pk)
-        )
+    history.set_pinned(db, experiment.name, experiment)
 
 
 def unpin(db: Database, experiment: Experiment) -> None:
-    """Leaves its name with no pinned experiment."""
-    with db.writing() as connection:
-        connection.execute(update(table).where(table.c.name == experiment.name).values(pinned=False))
+    """Leaves the experiment's name with no pinned experiment."""
+    history.set_pinned(db, experiment.name, None)
 
 
 def _unfit(baseline: Experiment) -> list[Problem]:
@@ -98,7 +78,3 @@ def _unfit(baseline: Experiment) -> list[Problem]:
     if baseline.kind != "pairwise":
         return []
     return [Problem(f"{baseline.id} holds pairwise judgements, not answers.", "Name one of those that it compares.")]
-
-
-def _latest(db: Database, *conditions: ColumnElement[bool]) -> Experiment | None:
-    return next(iter(experiments.where(db, *conditions, limit=1)), None)

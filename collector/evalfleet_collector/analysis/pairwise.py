@@ -3,11 +3,11 @@
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, func, select
 
+from evalfleet_collector.stats import Interval
+from evalfleet_collector.store import scans, scores
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import scores
 from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, orders_key, preference_keys
 from evalfleet_shared.spec.plan import PairedAnswers
 
@@ -21,7 +21,7 @@ class Preference(BaseModel):
     ties: int = 0  # with those on which the two orders disagree
     errored: int = 0
     win_rate: float | None = None  # a tie counts as half; errored pairs are left out
-    ci95: tuple[float, float] | None = None
+    ci95: Interval | None = None
     preferred: Literal["base", "candidate"] | None = None  # only if no outcome of the unjudged pairs could turn it
     consistency: float | None = None  # the share of the pairs shown to the judge on which both orders agree
     favoured_first: int = 0  # pairs on which the orders disagree, by the position that the judge leaned to
@@ -45,22 +45,18 @@ def pairwise_of(db: Database, experiment: Experiment) -> PairwiseSummary | None:
     """None for an ordinary experiment."""
     if not isinstance(paired := experiment.plan.answers, PairedAnswers):
         return None
-    with db.reading() as connection:
-        preferences = {
-            key: _preference(connection, experiment, key, candidate)
-            for step in experiment.plan.steps
-            for key, candidate in preference_keys(step.key, paired.candidates).items()
-        }
+    preferences = {
+        key: _preference(db, experiment, key, candidate)
+        for step in experiment.plan.steps
+        for key, candidate in preference_keys(step.key, paired.candidates).items()
+    }
     return PairwiseSummary(
         id=experiment.id, base=paired.base, pairs=experiment.total, left_out=paired.left_out, preferences=preferences
     )
 
 
-def _preference(connection: Connection, experiment: Experiment, key: str, candidate: str) -> Preference:
-    own = scores.c.experiment == experiment.pk
-    by_value = select(scores.c.value, func.count()).where(own, scores.c.key == key).group_by(scores.c.value)
-    by_label = select(scores.c.label, func.count()).where(own, scores.c.key == orders_key(key)).group_by(scores.c.label)
-    values, orders = (dict(connection.execute(query).all()) for query in (by_value, by_label))
+def _preference(db: Database, experiment: Experiment, key: str, candidate: str) -> Preference:
+    values, orders = scores.count_values(db, experiment, key), scores.count_labels(db, experiment, orders_key(key))
     found = Preference(
         candidate=candidate,
         wins=values.get(WIN, 0),
@@ -75,11 +71,11 @@ def _preference(connection: Connection, experiment: Experiment, key: str, candid
         found.consistency = orders.get("agree", 0) / asked
     if found.judged:
         found.win_rate = (found.wins + TIE * found.ties) / found.judged
-        _add_interval(found, connection, experiment, key)
+        _add_interval(found, db, experiment, key)
     return found
 
 
-def _add_interval(found: Preference, connection: Connection, experiment: Experiment, key: str) -> None:
+def _add_interval(found: Preference, db: Database, experiment: Experiment, key: str) -> None:
     """The example is the unit. A side is preferred only if it still is with every unjudged pair against it."""
     import numpy as np
 
@@ -87,10 +83,7 @@ def _add_interval(found: Preference, connection: Connection, experiment: Experim
 
     repetitions = experiment.repetitions
     points, unjudged = np.zeros(experiment.total // repetitions), np.full(experiment.total // repetitions, repetitions)
-    judged = select(*scores.c["item", "value"]).where(
-        scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.value.is_not(None)
-    )
-    for item, value in connection.execute(judged.execution_options(yield_per=5000)):
+    for item, value in scans.numbers(db, experiment, key):
         points[item // repetitions] += value
         unjudged[item // repetitions] -= 1
     seen = unjudged < repetitions

@@ -2,20 +2,16 @@
 
 from contextlib import suppress
 
-from sqlalchemy import func, select
-
 from evalfleet_collector.analysis import baselines
-from evalfleet_collector.store import experiments
+from evalfleet_collector.store import experiments, history
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused
 
 
 def prune(db: Database, experiment: Experiment) -> list[str]:
     """Applies `keep` once an experiment is complete, and returns the ids that it deleted."""
-    named = table.c.name == experiment.name
-    experiment, [newest] = experiments.refreshed(db, experiment), experiments.where(db, named, limit=1)
+    experiment, [newest] = experiments.refreshed(db, experiment), experiments.recent(db, experiment.name, limit=1)
     spec = newest.plan.spec  # an old run that is resumed must not bring its old `keep` back
     if experiment.status != "completed" or spec.keep is None:
         return []
@@ -25,7 +21,7 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
     if is_compared and (baseline := baselines.baseline_of(db, newest)):
         spared.add(baseline.id)
     deleted = []
-    for old in experiments.where(db, named, offset=spec.keep):
+    for old in experiments.recent(db, experiment.name, offset=spec.keep):
         if old.id not in spared and old.status not in ("queued", "running"):
             with suppress(Refused):  # it has just been resumed
                 experiments.remove(db, old)
@@ -45,10 +41,9 @@ def delete(db: Database, experiment: Experiment) -> None:
 
 
 def _measured_against(db: Database, baseline: Experiment) -> Experiment | None:
-    newest = select(func.max(table.c.pk)).where(table.c.ready, (table.c.kind == "evaluation")).group_by(table.c.name)
-    current = table.c.pk.in_(newest) | table.c.status.in_(["queued", "running", "paused"])
-    for other in experiments.where(db, current, table.c.pk != baseline.pk):
+    others = [*history.newest_evaluations(db), *history.unfinished(db)]
+    for other in sorted(others, key=lambda other: -other.pk):
         own, next_runs = baselines.baseline_of(db, other), baselines.resolve(db, other.plan.spec.baseline, other.name)
-        if baseline.pk in [found.pk for found in (own, next_runs) if found]:
+        if other.pk != baseline.pk and baseline.pk in [used.pk for used in (own, next_runs) if used]:
             return other
     return None

@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from evalfleet_collector.analysis.summary.models import ItemCounts
-from evalfleet_collector.store import experiments, tables
+from evalfleet_collector.store import experiments, history
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.records.stops import Status
+
+MAX_PAUSED = 10
 
 
 class Entry(BaseModel):
@@ -41,11 +43,7 @@ class Entry(BaseModel):
 
 
 def list_entries(db: Database, name: str | None = None, limit: int | None = None, offset: int = 0) -> list[Entry]:
-    named = [] if name is None else [tables.experiments.c.name == name]
-    return [Entry.of(experiment) for experiment in experiments.where(db, *named, limit=limit, offset=offset)]
-
-
-MAX_PAUSED = 10
+    return [Entry.of(experiment) for experiment in experiments.recent(db, name, limit, offset)]
 
 
 class WorkerStatus(BaseModel):
@@ -72,9 +70,7 @@ class FleetStatus(BaseModel):
 
 def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None = None) -> FleetStatus:
     if experiment_id is None:
-        column = tables.experiments.c.status
-        found = experiments.where(db, column.in_(["running", "queued"]))
-        found += experiments.where(db, column == "paused", limit=MAX_PAUSED)
+        found = experiments.queued_or_running(db) + history.paused(db, MAX_PAUSED)
     else:
         found = [experiments.find(db, experiment_id)]
     status = FleetStatus(experiments=[Entry.of(experiment) for experiment in found])

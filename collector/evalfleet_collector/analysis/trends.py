@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pydantic import BaseModel
-from sqlalchemy import func, select
 
-from evalfleet_collector.analysis.summary.models import Interval
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import experiments
+from evalfleet_collector.stats import Interval
+from evalfleet_collector.store import history
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.tables import experiments as table
 
 RUNS = 90
 _MAX_NAMES = 200
-_COMPARABLE = (table.c.status == "completed", ~table.c.partial, (table.c.kind == "evaluation"))
 
 
 class Point(BaseModel):
@@ -41,16 +38,14 @@ class Trends(BaseModel):
 
 
 def trend_names(db: Database) -> list[str]:
-    """The most recently run first."""
-    query = select(table.c.name).where(table.c.ready, *_COMPARABLE).group_by(table.c.name)
-    with db.reading() as connection:
-        return list(connection.scalars(query.order_by(func.max(table.c.pk).desc()).limit(_MAX_NAMES)))
+    """Returns the names that have a trend, the most recently run first."""
+    return history.names_with_whole_evaluations(db, _MAX_NAMES)
 
 
 def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:
     """Of complete experiments, less those cut by --limit or made by rescore."""
     trends, digest = Trends(name=name), None
-    for experiment in reversed(experiments.where(db, table.c.name == name, *_COMPARABLE, limit=limit)):
+    for experiment in reversed(history.whole_evaluations(db, name, limit)):
         summary = summary_of(db, experiment)
         failed = {rule.metric for rule in summary.gate.rules if rule.verdict == "fail"} if summary.gate else set()
         for key, metric in summary.metrics.items():

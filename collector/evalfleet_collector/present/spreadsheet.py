@@ -1,4 +1,4 @@
-"""Every item of an experiment, as CSV that a spreadsheet opens as it should."""
+"""Exports every item of an experiment as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
@@ -6,16 +6,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from pydantic_core import from_json
-from sqlalchemy import select
 
+from evalfleet_collector.store import scans, scores
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
-from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 
-MAX_COLUMNS = 200  # of one part of a row; a target may make up new keys for every answer
+MAX_COLUMNS = 200  # of one part of a row; a target may return new keys for every answer
 MAX_CELL_LENGTH = 32_767  # Excel's, in UTF-16 units. It spills a longer one into the rows below
 
 _CUT = "… [cut: the JSONL export has all of it]"
@@ -45,13 +44,13 @@ def cell(value: Any) -> object:
     return text
 
 
-class _Part:
+class _ColumnGroup:
     """One mapping of a row, spread over columns. Keys beyond MAX_COLUMNS share a last column, as JSON."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix, self._keys, self._overflows = prefix, dict[str, None](), False
 
-    def notice(self, keys: Iterable[str]) -> None:
+    def add_keys(self, keys: Iterable[str]) -> None:
         for key in keys:
             if key in self._keys:
                 continue
@@ -61,7 +60,8 @@ class _Part:
                 self._overflows = True
 
     def headings(self) -> list[str]:
-        return [f"{self._prefix}.{key}" for key in self._keys] + [self._prefix] * self._overflows
+        headings = [f"{self._prefix}.{key}" for key in self._keys]
+        return [*headings, self._prefix] if self._overflows else headings
 
     def values(self, mapping: dict[str, Any]) -> list[Any]:
         values = [mapping.get(key) for key in self._keys]
@@ -71,25 +71,19 @@ class _Part:
 
 
 class _Layout:
-    """The columns. Any row may bring a key that those before it lack, so all are read once beforehand."""
+    """The sheet's columns. Any row may bring a key that those before it lack, so all are read once beforehand."""
 
     def __init__(self, db: Database, experiment: Experiment) -> None:
-        self._inputs, self._references = _Part("inputs"), _Part("reference_outputs")
-        self._metadata, self._outputs = _Part("metadata"), _Part("outputs")
-        with db.reading() as connection:
-            streaming = connection.execution_options(yield_per=200)
-            stored = select(examples.c.data).where(examples.c.experiment == experiment.pk).order_by(examples.c.position)
-            for example in map(from_json, streaming.scalars(stored)):
-                self._inputs.notice(example.get("inputs", ()))
-                self._references.notice(example.get("outputs", ()))
-                self._metadata.notice(example.get("metadata", {}))
-            answers = select(items.c.answer).where(items.c.experiment == experiment.pk).order_by(items.c.item)
-            for answer in map(from_json, streaming.scalars(answers)):
-                response = answer.get("response", "")
-                outputs = answer.get("outputs", {}).items()
-                self._outputs.notice(key for key, value in outputs if key != "output" or as_text(value) != response)
-            found = streaming.scalars(select(scores.c.key).where(scores.c.experiment == experiment.pk).distinct())
-            self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *sorted(found)]))
+        self._inputs, self._references = _ColumnGroup("inputs"), _ColumnGroup("reference_outputs")
+        self._metadata, self._outputs = _ColumnGroup("metadata"), _ColumnGroup("outputs")
+        for example in map(from_json, scans.example_documents(db, experiment)):
+            self._inputs.add_keys(example.get("inputs", ()))
+            self._references.add_keys(example.get("outputs", ()))
+            self._metadata.add_keys(example.get("metadata", ()))
+        for answer in map(from_json, scans.answer_documents(db, experiment)):
+            response, outputs = answer.get("response", ""), answer.get("outputs", {}).items()
+            self._outputs.add_keys(key for key, value in outputs if key != "output" or as_text(value) != response)
+        self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *scores.metric_keys(db, experiment)]))
 
     def headings(self) -> Iterator[str]:
         yield from ("example_id", "repetition", "done", *self._inputs.headings(), *self._references.headings())

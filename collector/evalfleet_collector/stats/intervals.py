@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.summary.models import Interval
+from evalfleet_collector.stats import Interval
 
 Floats = NDArray[np.float64]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evalfleet_collector.analysis.summary.models import Interval
+from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import ALPHA, Floats, t_quantile
 
 

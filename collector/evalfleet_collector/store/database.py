@@ -2,23 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, cast
 
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    Double,
-    create_engine,
-    event,
-    inspect,
-    literal_column,
-    make_url,
-    text,
-)
+import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
 from evalfleet_collector.store.tables import metadata
@@ -27,6 +17,9 @@ from evalfleet_shared.secrets import redact, remember
 
 if TYPE_CHECKING:
     from alembic.config import Config
+
+T = TypeVar("T")
+Columns = TypeVarTuple("Columns")
 
 REVISION = "0002"
 _BUSY_SECONDS = 60
@@ -38,9 +31,9 @@ class StoreUnavailable(EvalfleetError):
     """The database did not answer, or could not write."""
 
 
-def _parsed(url: str) -> URL:
+def _parse_url(url: str) -> sa.URL:
     try:
-        parsed = make_url(url)
+        parsed = sa.make_url(url)
     except (ArgumentError, ValueError):
         raise Refused(Problem("The database URL is malformed.", _URL_FIX)) from None
     remember(parsed.password or "")
@@ -52,19 +45,19 @@ def _parsed(url: str) -> URL:
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # we say when a transaction begins
-    for patience in range(100, -1, -1):  # the change of journal mode does not wait for locks
+    connection.isolation_level = None  # `Database.writing` begins each transaction
+    for attempts_left in range(100, -1, -1):  # the change of journal mode does not wait for locks
         try:
             connection.execute("PRAGMA journal_mode = WAL")
             break
         except sqlite3.OperationalError as error:
-            if not patience or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            if not attempts_left or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
             time.sleep(0.05)
     connection.execute("PRAGMA synchronous = FULL")
 
 
-def alembic_config(connection: Connection) -> "Config":
+def alembic_config(connection: sa.Connection) -> "Config":
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
@@ -73,20 +66,21 @@ def alembic_config(connection: Connection) -> "Config":
 
 
 class Database:
-    """Safe to share between threads. Raises Refused if it cannot be opened."""
+    """An open store, which threads may share. Only the `store` package runs statements on it."""
 
     def __init__(self, url: str) -> None:
-        self.url = _parsed(url)
+        """Raises Refused if the store cannot be opened."""
+        self.url = _parse_url(url)
         self.is_sqlite = self.url.drivername == "sqlite"
         options: dict[str, Any] = {"hide_parameters": True, "max_overflow": -1}
         try:
             if self.is_sqlite:
                 Path(self.url.database or "").parent.mkdir(parents=True, exist_ok=True)
-                self.engine = create_engine(self.url, connect_args={"timeout": _BUSY_SECONDS}, **options)
-                event.listen(self.engine, "connect", _prepare_sqlite)
+                self.engine = sa.create_engine(self.url, connect_args={"timeout": _BUSY_SECONDS}, **options)
+                sa.event.listen(self.engine, "connect", _prepare_sqlite)
             else:
                 arguments = {"connect_timeout": 10}
-                self.engine = create_engine(self.url, connect_args=arguments, pool_pre_ping=True, **options)
+                self.engine = sa.create_engine(self.url, connect_args=arguments, pool_pre_ping=True, **options)
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
                 self._migrate()
@@ -108,13 +102,13 @@ class Database:
         self.engine.dispose()
 
     @property
-    def now(self) -> ColumnElement[float]:
+    def now(self) -> sa.ColumnElement[float]:
         """The database's clock, so that leases do not depend on the machines' clocks agreeing."""
         sqlite, postgres = "(julianday('now') - 2440587.5) * 86400", "extract(epoch from clock_timestamp())::float8"
-        return literal_column(f"({sqlite if self.is_sqlite else postgres})", Double)
+        return sa.literal_column(f"({sqlite if self.is_sqlite else postgres})", sa.Double)
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def reading(self) -> Iterator[sa.Connection]:
         try:
             with self.engine.connect() as connection:
                 yield connection
@@ -122,8 +116,8 @@ class Database:
             raise StoreUnavailable(redact(f"The store failed: {str(error.orig).splitlines()[0]}")) from error
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One transaction."""
+    def writing(self) -> Iterator[sa.Connection]:
+        """Runs the block as one transaction."""
         with self.reading() as connection, connection.begin():
             # SQLite: a reader that later writes fails without waiting. PostgreSQL: a frozen driver would keep
             # its experiment's row locked against the one that takes over.
@@ -131,33 +125,50 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else postgres)
             yield connection
 
+    def fetch(self, query: sa.Select[*Columns]) -> Sequence[sa.Row[*Columns]]:
+        with self.reading() as connection:
+            return connection.execute(query).all()
+
+    def fetch_column(self, query: sa.Select[T]) -> list[T]:
+        with self.reading() as connection:
+            return list(connection.scalars(query))
+
+    def write(self, statement: sa.UpdateBase) -> bool:
+        """Runs one statement as a transaction, and returns whether it changed a row."""
+        with self.writing() as connection:
+            return bool(connection.execute(statement).rowcount)
+
+    def insert_if_absent(self, table: sa.Table) -> sa.Insert:
+        dialect = import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}")  # the other is slow to import
+        return cast(sa.Insert, dialect.insert(table).on_conflict_do_nothing())
+
     def _migrate(self) -> None:
         with self.reading() as connection:
             if _revision(connection) == REVISION:
                 return
         with self.writing() as connection:
             if not self.is_sqlite:
-                connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _SCHEMA_LOCK})
-            found = _revision(connection)
-            if found is None:
+                connection.execute(sa.text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _SCHEMA_LOCK})
+            stored = _revision(connection)
+            if stored is None:
                 _create(connection)
-            elif not found.isdecimal() or found > REVISION:
+            elif not stored.isdecimal() or stored > REVISION:
                 fix = "Upgrade evalfleet, or give --db a database of its own."
-                raise Refused(Problem(f"The store's schema ({found}) is newer than this release's ({REVISION}).", fix))
-            elif found != REVISION:
+                raise Refused(Problem(f"The store's schema ({stored}) is newer than this release's ({REVISION}).", fix))
+            elif stored != REVISION:
                 from alembic import command
 
                 command.upgrade(alembic_config(connection), "head")
 
 
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("evalfleet_version"):
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("evalfleet_version"):
         return None
-    return connection.scalar(text("SELECT version_num FROM evalfleet_version"))  # type: ignore[no-any-return]
+    return connection.scalar(sa.text("SELECT version_num FROM evalfleet_version"))  # type: ignore[no-any-return]
 
 
-def _create(connection: Connection) -> None:
-    """What the migrations would make, as a test checks, without the second that Alembic takes to import."""
+def _create(connection: sa.Connection) -> None:
+    """Creates the newest schema directly, since Alembic takes a second to import. A test checks that they agree."""
     metadata.create_all(connection, checkfirst=False)
-    connection.execute(text("CREATE TABLE evalfleet_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
-    connection.execute(text("INSERT INTO evalfleet_version VALUES (:revision)"), {"revision": REVISION})
+    connection.execute(sa.text("CREATE TABLE evalfleet_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+    connection.execute(sa.text("INSERT INTO evalfleet_version VALUES (:revision)"), {"revision": REVISION})

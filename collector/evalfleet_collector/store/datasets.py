@@ -27,26 +27,24 @@ class Dataset:
     example_count: int
 
 
-def where(db: Database, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Dataset]:
-    """Newest first."""
+def _where(db: Database, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Dataset]:
     size = select(func.count()).where(dataset_rows.c.dataset == datasets.c.id).scalar_subquery()
     query = select(datasets, size.label("example_count")).where(*conditions).order_by(datasets.c.created_at.desc())
-    with db.reading() as connection:
-        found = connection.execute(query.limit(limit)).mappings()
-        return [Dataset(**{**row, "created_at": datetime.fromtimestamp(row["created_at"], UTC)}) for row in found]
+    rows = (row._asdict() for row in db.fetch(query.limit(limit)))
+    return [Dataset(**{**row, "created_at": datetime.fromtimestamp(row["created_at"], UTC)}) for row in rows]
 
 
 def lookup(db: Database, name_or_id: str) -> Dataset | None:
-    found = where(db, datasets.c.name == name_or_id)
-    if not found and name_or_id.isascii() and name_or_id.isprintable():
-        found = where(db, datasets.c.id == name_or_id)
-    return found[0] if found else None
+    matches = _where(db, datasets.c.name == name_or_id)
+    if not matches and name_or_id.isascii() and name_or_id.isprintable():
+        matches = _where(db, datasets.c.id == name_or_id)
+    return matches[0] if matches else None
 
 
 def find(db: Database, name_or_id: str) -> Dataset:
-    if found := lookup(db, name_or_id):
-        return found
-    fix = suggest(name_or_id, [dataset.name for dataset in where(db, limit=40)])
+    if dataset := lookup(db, name_or_id):
+        return dataset
+    fix = suggest(name_or_id, [dataset.name for dataset in _where(db, limit=40)])
     empty = "This store has none: check the working directory and the database URL."
     raise Refused(Problem(f"there is no stored dataset {name_or_id!r}.", fix or empty, key=("dataset",)))
 
@@ -56,27 +54,26 @@ def create(db: Database, name: str, description: str | None = None) -> Dataset:
         raise Refused("A dataset's name is one line of 1 to 200 characters.")
     row = {"id": str(uuid.uuid4()), "name": name, "description": description, "created_at": db.now}
     try:
-        with db.writing() as connection:
-            connection.execute(insert(datasets).values(row))
+        db.write(insert(datasets).values(row))
     except IntegrityError:
         raise Refused(Problem(f"The dataset {name!r} exists.", "Check with has_dataset first.")) from None
     return find(db, name)
 
 
 def append(db: Database, dataset: Dataset, rows: Iterable[dict[str, Any]]) -> list[str]:
-    """All or nothing. Returns the rows' ids; those that it makes are the same for a dataset that is built again."""
-    own, ids, remaining = dataset_rows.c.dataset == dataset.id, [], iter(rows)
+    """Adds all the rows or none, and returns their ids. A generated id is the same if the dataset is built again."""
+    in_dataset, ids, remaining = dataset_rows.c.dataset == dataset.id, [], iter(rows)
     with db.writing() as connection:
         # Locks the dataset, so that two writers do not choose the same positions.
         if not connection.execute(update(datasets).where(datasets.c.id == dataset.id).values(id=dataset.id)).rowcount:
             raise Refused(f"The dataset {dataset.name!r} has been deleted.")
-        stored = connection.scalars(select(dataset_rows.c.data).where(own).execution_options(yield_per=_PAGE))
+        stored = connection.scalars(select(dataset_rows.c.data).where(in_dataset).execution_options(yield_per=_PAGE))
         taken = {json.loads(data)["id"] for data in stored}
         repeats: dict[uuid.UUID, int] = {}
         while page := list(islice(remaining, _PAGE)):
             new = []
             for row in page:
-                row_id = str(row["id"]) if row.get("id") is not None else _free_id(row["inputs"], taken, repeats)
+                row_id = str(row["id"]) if row.get("id") is not None else _unused_id(row["inputs"], taken, repeats)
                 if row_id in taken:
                     raise Refused(Problem(f"The id {row_id!r} is already in {dataset.name!r}.", "Nothing was added."))
                 new.append({"dataset": dataset.id, "position": len(taken), "data": json.dumps({**row, "id": row_id})})
@@ -87,15 +84,13 @@ def append(db: Database, dataset: Dataset, rows: Iterable[dict[str, Any]]) -> li
 
 
 def rows_of(db: Database, dataset: Dataset) -> Iterator[dict[str, Any]]:
-    """Those that it had when it was found, in order."""
+    """Yields, in order, the rows that the dataset had when it was looked up."""
     for start in range(0, dataset.example_count, _PAGE):
         page = dataset_rows.c.position.between(start, min(start + _PAGE, dataset.example_count) - 1)
         query = select(dataset_rows.c.data).where(dataset_rows.c.dataset == dataset.id, page)
-        with db.reading() as connection:
-            found = connection.scalars(query.order_by(dataset_rows.c.position)).all()
-        if not found:
+        if not (stored := db.fetch_column(query.order_by(dataset_rows.c.position))):
             raise Refused(f"The dataset {dataset.name!r} was deleted while it was being read.")
-        yield from map(json.loads, found)
+        yield from map(json.loads, stored)
 
 
 def remove(db: Database, dataset: Dataset) -> None:
@@ -104,7 +99,7 @@ def remove(db: Database, dataset: Dataset) -> None:
         connection.execute(delete(dataset_rows).where(dataset_rows.c.dataset == dataset.id))
 
 
-def _free_id(inputs: dict[str, Any], taken: set[str], repeats: dict[uuid.UUID, int]) -> str:
+def _unused_id(inputs: dict[str, Any], taken: set[str], repeats: dict[uuid.UUID, int]) -> str:
     content = uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(inputs, sort_keys=True))
     while (row_id := str(uuid.uuid5(content, str(repeats.get(content, 0))))) in taken:
         repeats[content] = repeats.get(content, 0) + 1

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy import ColumnElement, delete, insert, select, true, update
 from sqlalchemy.exc import IntegrityError
 
 from evalfleet_collector.store import tables
@@ -17,13 +17,16 @@ from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.records.stops import Status, Stop, StopReason
 from evalfleet_shared.spec.plan import ExperimentKind, Plan
 
+LEASE_SECONDS = 15
+IS_ACTIVE = table.c.status.in_(("queued", "running"))
+
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
 _STALE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """One row, as it was when it was read."""
+    """A snapshot of an experiment's row."""
 
     pk: int
     id: str
@@ -51,11 +54,11 @@ class Experiment:
     pinned: bool
     budget: float | None
     at_risk: float  # what may have been spent beyond what is recorded
-    parent_pk: int | None  # of the one whose answers it rescores
+    parent_pk: int | None  # of the experiment whose answers it rescores
     baseline_pk: int | None  # recorded when it is completed
     verdict: str | None
     summary: str | None  # cached once it is complete
-    now: float
+    now: float  # the database's clock when the row was read
 
     @cached_property
     def plan(self) -> Plan:
@@ -66,12 +69,16 @@ class Experiment:
         return self.plan.spec.repetitions
 
     @property
+    def example_count(self) -> int:
+        return self.total // self.repetitions
+
+    @property
     def driven(self) -> bool:
         return self.lease_until is not None and self.lease_until > self.now
 
     @property
     def shown_status(self) -> tuple[Status, str | None]:
-        """With the reason. One that nobody drives is not running, whatever its row says."""
+        """The status and the stop's message. An experiment with no driver is not running, whatever its row says."""
         if self.status == "running" and not self.driven:
             stop = Stop(StopReason.DRIVER_DIED)
             return stop.status, stop.message
@@ -81,12 +88,19 @@ class Experiment:
 def where(
     db: Database, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
 ) -> list[Experiment]:
-    """Newest first."""
+    """Returns the matching experiments, the newest first. The store's named queries are built on it."""
     columns = [column.label("plan_json") if column.name == "plan" else column for column in table.c]
-    query = select(*columns, db.now.label("now")).where(table.c.ready, *conditions)
-    with db.reading() as connection:
-        rows = connection.execute(query.order_by(table.c.pk.desc()).limit(limit).offset(offset))
-        return [Experiment(**row._asdict()) for row in rows]
+    query = select(*columns, db.now.label("now")).where(table.c.ready, *conditions).order_by(table.c.pk.desc())
+    return [Experiment(**row._asdict()) for row in db.fetch(query.limit(limit).offset(offset))]
+
+
+def newest(db: Database, *conditions: ColumnElement[bool]) -> Experiment | None:
+    return next(iter(where(db, *conditions, limit=1)), None)
+
+
+def change(db: Database, experiment: Experiment, *conditions: ColumnElement[bool], **values: Any) -> bool:
+    """Sets columns if the conditions hold, and returns whether they did. The store's named updates are built on it."""
+    return db.write(update(table).where(table.c.pk == experiment.pk, *conditions).values(values))
 
 
 def undriven(db: Database) -> ColumnElement[bool]:
@@ -94,80 +108,100 @@ def undriven(db: Database) -> ColumnElement[bool]:
 
 
 def by_pk(db: Database, pk: int | None) -> Experiment | None:
-    return None if pk is None else next(iter(where(db, table.c.pk == pk)), None)
+    return None if pk is None else newest(db, table.c.pk == pk)
 
 
 def by_id(db: Database, experiment_id: str) -> Experiment | None:
-    return next(iter(where(db, table.c.id == experiment_id)), None)
+    return newest(db, table.c.id == experiment_id)
+
+
+def recent(db: Database, name: str | None = None, limit: int | None = None, offset: int = 0) -> list[Experiment]:
+    """Returns the experiments of one name or of all, the newest first."""
+    return where(db, _named(name), limit=limit, offset=offset)
 
 
 def queued_or_running(db: Database, name: str | None = None, excluding: Collection[int] = ()) -> list[Experiment]:
     """`excluding` holds primary keys."""
-    named = [] if name is None else [table.c.name == name]
-    return where(db, table.c.status.in_(["queued", "running"]), table.c.pk.not_in(excluding), *named)
+    return where(db, IS_ACTIVE, table.c.pk.not_in(excluding), _named(name))
+
+
+def recent_names_and_ids(db: Database) -> list[str]:
+    """Returns what to suggest in place of an id or a name that matches nothing."""
+    return list(dict.fromkeys(text for each in recent(db, limit=20) for text in (each.name, each.id)))
 
 
 def lookup(db: Database, id_or_name: str) -> Experiment | None:
     """A name stands for its latest experiment."""
-    return by_id(db, id_or_name) or next(iter(where(db, table.c.name == id_or_name, limit=1)), None)
+    return by_id(db, id_or_name) or newest(db, _named(id_or_name))
 
 
 def find(db: Database, id_or_name: str) -> Experiment:
-    if found := lookup(db, id_or_name):
-        return found
-    recent = where(db, limit=20)
-    known = dict.fromkeys(name for experiment in recent for name in (experiment.name, experiment.id))
-    fix = suggest(id_or_name, known) or "The store is empty: check the working directory and --db."
+    if experiment := lookup(db, id_or_name):
+        return experiment
+    fix = suggest(id_or_name, recent_names_and_ids(db)) or "The store is empty: check the working directory and --db."
     raise Refused(Problem(f"There is no experiment {id_or_name!r}.", fix))
 
 
 def refreshed(db: Database, experiment: Experiment) -> Experiment:
-    if found := by_pk(db, experiment.pk):
-        return found
+    if current := by_pk(db, experiment.pk):
+        return current
     raise Refused(f"{experiment.id} has been deleted.")
 
 
-def change(db: Database, experiment: Experiment, *conditions: ColumnElement[bool], **values: Any) -> bool:
-    """Returns whether the conditions held."""
-    with db.writing() as connection:
-        return bool(
-            connection.execute(update(table).where(table.c.pk == experiment.pk, *conditions).values(values)).rowcount
-        )
+def cache_summary(db: Database, experiment: Experiment, summary: str) -> None:
+    """Stores the summary, unless a driver has taken the experiment since it was read. Taking it clears the cache."""
+    change(db, experiment, table.c.lease_epoch == experiment.lease_epoch, summary=summary)
 
 
 def create(
-    db: Database, experiment_id: str, plan: Plan, examples: Iterable[tuple[str, str]], **values: Any
+    db: Database,
+    experiment_id: str,
+    plan: Plan,
+    examples: Iterable[tuple[str, str]],
+    *,
+    dataset_digest: str = "",
+    partial: bool = False,
+    parent: Experiment | None = None,
+    lease_owner: str | None = None,
 ) -> Experiment:
-    """Stores the plan and each example's id and JSON. Nobody sees the experiment until all of it is there."""
-    _sweep(db)
+    """Stores the plan and each example's id and JSON. Nobody sees the experiment until all of it is there.
+
+    It is queued, unless `lease_owner` is given: that owner has its lease from the start, so `serve` cannot take it.
+    """
+    _erase_abandoned(db)
+    key, deadline = secrets.token_hex(12), db.now + _STALE_SECONDS
     row = {
         **dict.fromkeys(("total", "done", "errored", "lease_epoch", "at_risk"), 0),
-        **dict.fromkeys(("ready", "cancel_requested", "partial", "pinned"), False),
+        **dict.fromkeys(("ready", "cancel_requested", "pinned"), False),
+        "key": key,
+        "id": _hidden_id(key),
         "name": plan.spec.name,
         "kind": plan.answers.experiment_kind,
         "status": "queued",
         "plan": plan.model_dump_json(),
         "budget": plan.spec.budget,
-        "key": (key := secrets.token_hex(12)),
-        "id": f"\n{key}",
-        "dataset_digest": "",
+        "dataset_digest": dataset_digest,
+        "partial": partial,
+        "parent_pk": parent.pk if parent else None,
     }
     with db.writing() as connection:
-        created = insert(table).values({**row, "created_at": db.now, "lease_until": db.now + _STALE_SECONDS})
+        created = insert(table).values(**row, created_at=db.now, lease_until=deadline)
         pk = connection.execute(created.returning(table.c.pk)).scalar_one()
-    this, count, remaining = update(table).where(table.c.pk == pk), 0, iter(examples)
+    update_row, count, remaining = update(table).where(table.c.pk == pk), 0, iter(examples)
     try:
-        while chunk := _chunk(remaining):
+        while chunk := _next_chunk(remaining):
             rows = [
                 {"experiment": pk, "position": n, "id": id, "data": data} for n, (id, data) in enumerate(chunk, count)
             ]
             count += len(chunk)
             with db.writing() as connection:
-                connection.execute(this.values(lease_until=db.now + _STALE_SECONDS))
+                connection.execute(update_row.values(lease_until=deadline))
                 connection.execute(insert(tables.examples), rows)
-        with db.writing() as connection:
-            whole = {"id": experiment_id, "ready": True, "total": count * plan.spec.repetitions, "lease_until": None}
-            connection.execute(this.values({**whole, **values}))
+        publish = update_row.values(id=experiment_id, ready=True, total=count * plan.spec.repetitions, lease_until=None)
+        if lease_owner:
+            publish = publish.values(lease_epoch=1, lease_owner=lease_owner, lease_until=db.now + LEASE_SECONDS)
+            publish = publish.values(status="running", started_at=db.now)
+        db.write(publish)
     except BaseException as error:
         _erase(db, pk)
         if isinstance(error, IntegrityError):
@@ -181,14 +215,23 @@ def id_taken(experiment_id: str) -> Refused:
 
 
 def remove(db: Database, experiment: Experiment) -> None:
-    """Refuses one that a driver holds."""
-    hidden = {"ready": False, "id": f"\n{experiment.key}", "lease_epoch": table.c.lease_epoch + 1, "lease_until": 0}
-    if not change(db, experiment, undriven(db), **hidden):
+    """Raises Refused if a driver has its lease."""
+    fenced = {"lease_epoch": table.c.lease_epoch + 1, "lease_until": 0}
+    if not change(db, experiment, undriven(db), ready=False, id=_hidden_id(experiment.key), **fenced):
         raise Refused(Problem(f"{experiment.id} is running.", "Cancel it first."))
     _erase(db, experiment.pk)
 
 
-def _chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+def _named(name: str | None) -> ColumnElement[bool]:
+    return true() if name is None else table.c.name == name
+
+
+def _hidden_id(key: str) -> str:
+    """Returns an id that no user can choose, for an experiment that is not ready."""
+    return f"\n{key}"
+
+
+def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     chunk, size = [], 0
     for example in islice(examples, _CHUNK_ROWS):
         chunk.append(example)
@@ -198,16 +241,12 @@ def _chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _erase(db: Database, pk: int) -> None:
-    for part in tables.OF_AN_EXPERIMENT:
-        with db.writing() as connection:
-            connection.execute(delete(part).where(part.c.experiment == pk))
-    with db.writing() as connection:
-        connection.execute(delete(table).where(table.c.pk == pk))
+    for part in tables.EXPERIMENT_PARTS:
+        db.write(delete(part).where(part.c.experiment == pk))
+    db.write(delete(table).where(table.c.pk == pk))
 
 
-def _sweep(db: Database) -> None:
-    """Clears away what a process left when it died while creating or deleting."""
-    with db.reading() as connection:
-        stale = connection.scalars(select(table.c.pk).where(~table.c.ready, table.c.lease_until < db.now)).all()
-    for pk in stale:
+def _erase_abandoned(db: Database) -> None:
+    """Erases what a process left when it died while creating or deleting an experiment."""
+    for pk in db.fetch_column(select(table.c.pk).where(~table.c.ready, table.c.lease_until < db.now)):
         _erase(db, pk)

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, func, text, update
+from sqlalchemy import Connection, func, text, true, update
 from sqlalchemy.sql.dml import ReturningUpdate
 
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.experiments import LEASE_SECONDS, Experiment
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import EvalfleetError
 from evalfleet_shared.records.stops import Stop, StopReason
 
-LEASE_SECONDS = 15
 FROZEN_SECONDS = 10
 
 # PostgreSQL's timeout for idle transactions misses a client that froze in the middle of a batch of statements.
@@ -38,7 +37,7 @@ class Lease:
 
     @classmethod
     def take(cls, db: Database, seen: Experiment, owner: str, holder_is_dead: bool = False) -> "Lease | None":
-        """None if another holds it, or if it has changed hands or status since it was seen."""
+        """Returns None if another driver has the lease, or if its epoch or the status has changed since `seen`."""
         if not db.is_sqlite and seen.lease_owner:
             with db.reading() as connection:
                 connection.execute(_END_FROZEN_HOLDER, {"pk": seen.pk, "seconds": FROZEN_SECONDS})
@@ -47,7 +46,7 @@ class Lease:
             seen,
             table.c.lease_epoch == seen.lease_epoch,
             table.c.status == seen.status,
-            *([] if holder_is_dead else [experiments.undriven(db)]),
+            true() if holder_is_dead else experiments.undriven(db),
             lease_epoch=seen.lease_epoch + 1,
             lease_owner=owner,
             lease_until=db.now + LEASE_SECONDS,
@@ -62,30 +61,35 @@ class Lease:
         return self.experiment.lease_epoch
 
     @cached_property
-    def _own_row(self) -> ReturningUpdate[Any]:
-        held = (table.c.pk == self.experiment.pk, table.c.lease_epoch == self.epoch, table.c.lease_owner.is_not(None))
-        return update(table).where(*held).returning(table.c.cancel_requested)
+    def _fenced_update(self) -> ReturningUpdate[Any]:
+        fence = (table.c.pk == self.experiment.pk, table.c.lease_epoch == self.epoch, table.c.lease_owner.is_not(None))
+        return update(table).where(*fence).returning(table.c.cancel_requested)
 
     @cached_property
     def _renewal(self) -> ReturningUpdate[Any]:
-        return self._own_row.values(lease_until=self.db.now + LEASE_SECONDS)
+        return self._fenced_update.values(lease_until=self.db.now + LEASE_SECONDS)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """A transaction that only the holder can make. It renews the lease."""
+        """Runs the block as a transaction that renews the lease. Raises LeaseLost if it has been taken over."""
         with self.db.writing() as connection:
-            self._change(connection, self._renewal)
+            self._execute(connection, self._renewal)
             yield connection
 
-    def renew(self, **values: Any) -> bool:
-        """Also sets columns of the experiment. Returns whether someone has asked to cancel it."""
-        with self.db.writing() as connection:
-            return self._change(connection, self._renewal.values(values))
+    def renew(self) -> bool:
+        """Returns whether someone has asked to cancel the experiment."""
+        return self._write(self._renewal)
 
-    def _change(self, connection: Connection, statement: ReturningUpdate[Any]) -> bool:
-        if (row := connection.execute(statement).first()) is None:
-            raise LeaseLost(f"Another driver has taken over {self.experiment.id}.")
-        return bool(row[0])
+    def renew_with_note(self, note: str | None) -> bool:
+        """Renews the lease as `renew` does, and records what limits the run."""
+        return self._write(self._renewal.values(note=note))
+
+    def record_risk(self, at_risk: float) -> None:
+        self._write(self._renewal.values(at_risk=at_risk))
+
+    def reset_for_resume(self, budget: float | None) -> None:
+        """Sets the budget, and drops a request to cancel that was meant for an earlier run."""
+        self._write(self._renewal.values(cancel_requested=False, budget=budget))
 
     def stop(self, stop: Stop) -> None:
         """Releases the lease, and leaves the experiment resumable."""
@@ -100,20 +104,22 @@ class Lease:
 
     def _release(self, **values: Any) -> None:
         cleared = dict.fromkeys(("lease_owner", "lease_until", "note")) | {"cancel_requested": False}
+        self._write(self._fenced_update.values(**cleared, **values))
+
+    def _write(self, statement: ReturningUpdate[Any]) -> bool:
         with self.db.writing() as connection:
-            self._change(connection, self._own_row.values(**cleared, **values))
+            return self._execute(connection, statement)
 
-
-def held_from_the_start(db: Database, owner: str) -> dict[str, Any]:
-    """The columns of a new experiment whose creator holds its lease, so that `serve` cannot take it first."""
-    lease = {"lease_epoch": 1, "lease_owner": owner, "lease_until": db.now + LEASE_SECONDS}
-    return {"status": "running", "started_at": db.now, **lease}
+    def _execute(self, connection: Connection, statement: ReturningUpdate[Any]) -> bool:
+        if (row := connection.execute(statement).first()) is None:
+            raise LeaseLost(f"Another driver has taken over {self.experiment.id}.")
+        return bool(row.cancel_requested)
 
 
 def cancel(db: Database, experiment: Experiment) -> None:
-    """Asks its driver to stop, or stops it outright if it has none."""
-    unfinished = table.c.status != "completed"
+    """Asks the experiment's driver to stop, or cancels it at once if it has no driver."""
+    incomplete = table.c.status != "completed"
     stopped = {"status": "cancelled", "stop_reason": StopReason.CANCELLED, "lease_epoch": table.c.lease_epoch + 1}
     cleared = dict.fromkeys(("reason", "note", "lease_owner", "lease_until")) | {"cancel_requested": False}
-    if not experiments.change(db, experiment, unfinished, experiments.undriven(db), **stopped, **cleared):
-        experiments.change(db, experiment, unfinished, cancel_requested=True)
+    if not experiments.change(db, experiment, incomplete, experiments.undriven(db), **stopped, **cleared):
+        experiments.change(db, experiment, incomplete, cancel_requested=True)

@@ -47,15 +47,17 @@ _ADD_COUNTS = (
 
 @dataclass
 class Collected:
-    done: set[int] = field(default_factory=set)  # of the items reported on, those that now lack nothing
-    advanced: set[int] = field(default_factory=set)  # those of which a step was stored
+    done: set[int] = field(default_factory=set)  # the reported items that have every step
+    advanced: set[int] = field(default_factory=set)  # the items for which a step was stored
     newly_done: int = 0
     newly_errored: int = 0
     spend: list[Spend] = field(default_factory=list)
 
 
 @dataclass
-class _Item:
+class _ItemState:
+    """What is stored of an item, with the changes that the reports make to it."""
+
     stored: bool = False
     was_done: bool = False
     was_errored: bool = False
@@ -67,57 +69,56 @@ class _Item:
     new_answer: tuple[Answer, str | None] | None = None
     new_scores: dict[str, Scores] = field(default_factory=dict)
 
-    def hear_answer(self, answer: Answer, reuse_key: str | None) -> None:
+    def add_answer(self, answer: Answer, reuse_key: str | None) -> None:
         if self.answer_id is None or (self.answer_failed and not answer.error):
             self.answer_id, self.answer_failed = answer.identity(), bool(answer.error)
             self.new_answer, self.step_failed, self.step_of_key = (answer, reuse_key), {}, {}
 
-    def hear_scores(self, found: Scores, planned: dict[str, str]) -> None:
-        """`planned` gives the step of each key that is known before the run. Users' functions make up others."""
-        if found.answer_id != self.answer_id:
+    def add_scores(self, result: Scores, planned: dict[str, str]) -> None:
+        """`planned` gives the step of each key that is known before the run. Users' functions may add others."""
+        if result.answer_id != self.answer_id:
             return
-        keys = [metric.key for metric in found.metrics]
+        keys = [metric.key for metric in result.metrics]
         for key in keys:
-            if keys.count(key) > 1 or planned.get(key, self.step_of_key.get(key, found.step)) != found.step:
-                found = _errored(found, f"the key {key!r} is given more than once")
+            if keys.count(key) > 1 or planned.get(key, self.step_of_key.get(key, result.step)) != result.step:
+                result = _as_error(result, f"the key {key!r} is given more than once")
                 break
         if not keys:
-            found = _errored(found, "it gave no result")
-        failed = self.step_failed.get(found.step)
-        if failed is None or (failed and not found.errored):
-            self.step_failed[found.step], self.new_scores[found.step] = found.errored, found
-            self.step_of_key |= {metric.key: found.step for metric in found.metrics}
+            result = _as_error(result, "it gave no result")
+        failed = self.step_failed.get(result.step)
+        if failed is None or (failed and not result.errored):
+            self.step_failed[result.step], self.new_scores[result.step] = result.errored, result
+            self.step_of_key |= {metric.key: result.step for metric in result.metrics}
 
 
-def _errored(found: Scores, cause: str) -> Scores:
-    metric = MetricResult.of(Measurement(key=found.step, error=cause), MetricInfo(key=found.step), {})
-    return Scores(step=found.step, answer_id=found.answer_id, metrics=[metric])
+def _as_error(result: Scores, cause: str) -> Scores:
+    metric = MetricResult.of(Measurement(key=result.step, error=cause), MetricInfo(key=result.step), {})
+    return Scores(step=result.step, answer_id=result.answer_id, metrics=[metric])
 
 
 def collect(lease: Lease, batches: list[Batch]) -> Collected:
-    """One transaction. The first success for a step stands, and only scores of the stored answer count."""
+    """Stores them in one transaction. A step's first success stands, and only the stored answer's scores count."""
     pk, collected = lease.experiment.pk, Collected()
     planned = {info.key: step.key for step in lease.experiment.plan.steps for info in step.metrics}
     planned |= {step.key: step.key for step in lease.experiment.plan.steps}
     with lease.writing() as connection:
-        reports = [report for batch in _unseen(connection, pk, batches) for report in batch.reports]
-        known = _load(connection, pk, {report.item for batch in batches for report in batch.reports})
+        reports = [report for batch in _new_batches(connection, pk, batches) for report in batch.reports]
+        states = _load(connection, pk, {report.item for batch in batches for report in batch.reports})
         for report in reports:
             if report.answer is not None:
-                known[report.item].hear_answer(report.answer, report.answer_reuse_key)
+                states[report.item].add_answer(report.answer, report.answer_reuse_key)
         for report in reports:
-            for found in report.scores:
-                known[report.item].hear_scores(found, planned)
-        _write(connection, pk, set(planned.values()), known, collected)
-        collected.spend = _count_spend(connection, pk, reports)
+            for result in report.scores:
+                states[report.item].add_scores(result, planned)
+        _write(connection, pk, set(planned.values()), states, collected)
+        collected.spend = _add_spend(connection, pk, reports)
         if collected.newly_done or collected.newly_errored:
-            connection.execute(
-                _ADD_COUNTS, {"this": pk, "add_done": collected.newly_done, "add_errored": collected.newly_errored}
-            )
+            counts = {"add_done": collected.newly_done, "add_errored": collected.newly_errored}
+            connection.execute(_ADD_COUNTS, {"this": pk, **counts})
     return collected
 
 
-def _unseen(connection: Connection, pk: int, batches: list[Batch]) -> list[Batch]:
+def _new_batches(connection: Connection, pk: int, batches: list[Batch]) -> list[Batch]:
     by_id = {batch.id: batch for batch in batches}
     for seen in connection.scalars(_RECEIPTS, {"pk": pk, "batches": list(by_id)}):
         del by_id[seen]
@@ -126,25 +127,27 @@ def _unseen(connection: Connection, pk: int, batches: list[Batch]) -> list[Batch
     return list(by_id.values())
 
 
-def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _Item]:
-    known, numbers = {item: _Item() for item in wanted}, sorted(wanted)
+def _load(connection: Connection, pk: int, wanted: set[int]) -> dict[int, _ItemState]:
+    states, numbers = {item: _ItemState() for item in wanted}, sorted(wanted)
     for start in range(0, len(numbers), _MAX_PARAMETERS):
         stored = connection.execute(_STORED, {"pk": pk, "numbers": numbers[start : start + _MAX_PARAMETERS]})
         for number, done, errored, answer_id, error, step, key, outcome in stored:
-            item = known[number]
+            item = states[number]
             item.stored, item.was_done, item.was_errored = True, done, errored
             item.answer_id, item.answer_failed = answer_id, bool(error)
             if step is not None:
                 item.stored_steps.add(step)
                 item.step_of_key[key] = step
                 item.step_failed[step] = item.step_failed.get(step, False) or outcome == "errored"
-    return known
+    return states
 
 
-def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _Item], collected: Collected) -> None:
+def _write(
+    connection: Connection, pk: int, steps: set[str], states: dict[int, _ItemState], collected: Collected
+) -> None:
     pending: list[list[dict[str, Any]]] = [[] for _ in _WRITES]
-    dropped_steps, dropped_items, marked, new_items, new_scores = pending
-    for number, item in known.items():
+    dropped_steps, dropped_items, updated_items, new_items, new_scores = pending
+    for number, item in states.items():
         done = item.answer_id is not None and steps <= item.step_failed.keys()
         errored = done and (item.answer_failed or any(item.step_failed.values()))
         if done:
@@ -154,18 +157,19 @@ def _write(connection: Connection, pk: int, steps: set[str], known: dict[int, _I
         collected.advanced.add(number)
         collected.newly_done += done - item.was_done
         collected.newly_errored += errored - item.was_errored
-        this, place = {"pk": pk, "number": number}, {"experiment": pk, "item": number}
+        this_item, row_key = {"pk": pk, "number": number}, {"experiment": pk, "item": number}
         replaced = item.stored_steps if item.new_answer else item.stored_steps & item.new_scores.keys()
-        dropped_steps += [{**this, "name": step} for step in replaced]
+        dropped_steps += [{**this_item, "name": step} for step in replaced]
         if item.new_answer:
-            dropped_items += [this] * item.stored
+            if item.stored:
+                dropped_items.append(this_item)
             state = {"done": done, "errored": errored, "answer_id": item.answer_id}
-            new_items.append({**place, **state, **_answer_columns(*item.new_answer)})
+            new_items.append({**row_key, **state, **_answer_columns(*item.new_answer)})
         elif (done, errored) != (item.was_done, item.was_errored):
-            marked.append({**this, "done": done, "errored": errored})
-        for found in item.new_scores.values():
-            step = {"step": found.step, "reuse_key": None if found.errored else found.reuse_key}
-            new_scores += [{**place, **step, **_score_columns(metric)} for metric in found.metrics]
+            updated_items.append({**this_item, "done": done, "errored": errored})
+        for result in item.new_scores.values():
+            step = {"step": result.step, "reuse_key": None if result.errored else result.reuse_key}
+            new_scores += [{**row_key, **step, **_score_columns(metric)} for metric in result.metrics]
     for statement, rows in zip(_WRITES, pending, strict=True):
         if rows:
             connection.execute(statement, rows)
@@ -196,7 +200,7 @@ def _score_columns(metric: MetricResult) -> dict[str, Any]:
     }
 
 
-def _count_spend(connection: Connection, pk: int, reports: Iterable[Report]) -> list[Spend]:
+def _add_spend(connection: Connection, pk: int, reports: Iterable[Report]) -> list[Spend]:
     totals: dict[tuple[str, str], Spend] = {}
     for spend in (spend for report in reports for spend in report.spend):
         if (spend.role, spend.model) in totals:

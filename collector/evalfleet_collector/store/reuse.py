@@ -24,9 +24,9 @@ def has_scores(db: Database) -> bool:
 
 def answers(db: Database, keys: Mapping[int, str]) -> dict[int, Answer]:
     """`keys` and the result are by item."""
-    found = _newest(db, tables.items.c.answer, set(keys.values()), keys.keys())
+    stored = _newest(db, tables.items.c.answer, set(keys.values()), keys.keys())
     return {
-        item: Answer.model_validate_json(_closest(found[key], item)[0]) for item, key in keys.items() if key in found
+        item: Answer.model_validate_json(_closest(stored[key], item)[0]) for item, key in keys.items() if key in stored
     }
 
 
@@ -35,24 +35,23 @@ def scores(
 ) -> dict[tuple[int, str], list[MetricResult]]:
     """`keys` and the result are by item and step. A rescore prefers its parent's, so that they score the same."""
     wanted, items = set(keys.values()), {item for item, _ in keys}
-    found = _newest(db, tables.scores.c.data, wanted, items, preferred) if preferred else {}
-    found |= _newest(db, tables.scores.c.data, wanted - found.keys(), items)
+    stored = _newest(db, tables.scores.c.data, wanted, items, preferred) if preferred else {}
+    stored |= _newest(db, tables.scores.c.data, wanted - stored.keys(), items)
     return {
-        place: [MetricResult.model_validate_json(data) for data in _closest(found[key], *place)]
-        for place, key in keys.items()
-        if key in found
+        location: [MetricResult.model_validate_json(data) for data in _closest(stored[key], *location)]
+        for location, key in keys.items()
+        if key in stored
     }
 
 
 def _has_any(db: Database, table: Table) -> bool:
-    with db.reading() as connection:
-        return connection.scalar(select(table.c.reuse_key).where(table.c.reuse_key.is_not(None)).limit(1)) is not None
+    return bool(db.fetch(select(table.c.reuse_key).where(table.c.reuse_key.is_not(None)).limit(1)))
 
 
 def _newest(
     db: Database, column: Column[Any], keys: Collection[str], items: Collection[int], only: Experiment | None = None
 ) -> dict[str, _Copies]:
-    """From the newest experiment that has each key: the rows of these items, and of the first item with the key."""
+    """Returns, from the newest experiment with each key, the rows of these items and of its first item with the key."""
     if not keys:
         return {}
     table = column.table
@@ -71,13 +70,12 @@ def _newest(
         .join(first, (key == first.c.reuse_key) & (experiment + 0 == first.c.experiment))
         .where(item.in_(items) | (item == first.c.item))
     )
-    found: dict[str, _Copies] = {}
-    with db.reading() as connection:
-        for reuse_key, number, step, data in connection.execute(query):
-            found.setdefault(reuse_key, {}).setdefault((number, step), []).append(data)
-    return found
+    stored: dict[str, _Copies] = {}
+    for reuse_key, number, step, data in db.fetch(query):
+        stored.setdefault(reuse_key, {}).setdefault((number, step), []).append(data)
+    return stored
 
 
 def _closest(copies: _Copies, item: int, step: str = "") -> list[str]:
-    """Items that are alike were each given a result of their own, and each keeps it."""
-    return copies[min(copies, key=lambda place: (place[0] != item, place[1] != step, place))]
+    """Prefers the same item and step: identical items were each given a result, and each keeps its own."""
+    return copies[min(copies, key=lambda location: (location[0] != item, location[1] != step, location))]

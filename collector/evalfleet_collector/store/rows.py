@@ -1,9 +1,9 @@
-"""Reads an experiment's items back, in bounded memory."""
+"""Reads an experiment's items back, in bounded memory, and counts its answers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -34,28 +34,29 @@ class ItemRow:
 
 
 def examples_of(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Example]:
-    """By item."""
+    """Returns each item's example, by the item's number."""
     repetitions = experiment.repetitions
-    asked = {"pk": experiment.pk, "positions": list({number // repetitions for number in numbers})}
-    found = {position: Example.model_validate_json(data) for position, data in connection.execute(_EXAMPLES, asked)}
-    return {number: found[number // repetitions] for number in numbers}
+    parameters = {"pk": experiment.pk, "positions": list({number // repetitions for number in numbers})}
+    stored = connection.execute(_EXAMPLES, parameters)
+    by_position = {position: Example.model_validate_json(data) for position, data in stored}
+    return {number: by_position[number // repetitions] for number in numbers}
 
 
 def answers_of(
     connection: Connection, experiment: Experiment, numbers: Sequence[int]
 ) -> Iterator[tuple[int, bool, Answer]]:
-    """For each item that has an answer: its number, whether it is done, and the answer."""
+    """Yields, for each item that has an answer, its number, whether it is done, and the answer."""
     for number, done, answer in connection.execute(_ANSWERS, {"pk": experiment.pk, "numbers": list(numbers)}):
         yield number, done, Answer.model_validate_json(answer)
 
 
 def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> list[ItemRow]:
-    """These items, in the order given."""
+    """Returns these items in the order given."""
     pk, repetitions = experiment.pk, experiment.repetitions
-    order = {step.key: place for place, step in enumerate(experiment.plan.steps)}
+    order = {step.key: index for index, step in enumerate(experiment.plan.steps)}
     with db.reading() as connection:
-        found = examples_of(connection, experiment, numbers)
-        rows = {n: ItemRow(n, n % repetitions, found[n]) for n in numbers}
+        by_item = examples_of(connection, experiment, numbers)
+        rows = {n: ItemRow(n, n % repetitions, by_item[n]) for n in numbers}
         for number, done, answer in answers_of(connection, experiment, numbers):
             rows[number].answer, rows[number].done = answer, done
         results = select(*scores.c["item", "step", "key", "data"]).where(
@@ -67,35 +68,30 @@ def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> lis
 
 
 def all_rows(db: Database, experiment: Experiment) -> Iterator[ItemRow]:
-    """Every item in the dataset's order, those that have not been run included."""
+    """Yields every item in the dataset's order, including those that have not been run."""
     for start in range(0, experiment.total, _PAGE):
         yield from rows_of(db, experiment, range(start, min(start + _PAGE, experiment.total)))
 
 
 def all_examples(db: Database, experiment: Experiment) -> Iterator[Example]:
-    """In the dataset's order. Raises Refused if the experiment is deleted meanwhile."""
-    for start in range(0, experiment.total // experiment.repetitions, _PAGE):
+    """Yields them in the dataset's order. Raises Refused if the experiment is deleted meanwhile."""
+    for start in range(0, experiment.example_count, _PAGE):
         page = (examples.c.experiment == experiment.pk, examples.c.position.between(start, start + _PAGE - 1))
-        with db.reading() as connection:
-            stored = connection.scalars(select(examples.c.data).where(*page).order_by(examples.c.position)).all()
-        if not stored:
+        if not (stored := db.fetch_column(select(examples.c.data).where(*page).order_by(examples.c.position))):
             raise Refused(f"{experiment.id} has been deleted.")
         yield from map(Example.model_validate_json, stored)
 
 
 def shared_examples(db: Database, sides: Sequence[Experiment], repetitions: int) -> Iterator[list[list[ItemRow]]]:
-    """For each example id that every side has, in the first side's order: its first repetitions on each side."""
+    """Yields each side's first repetitions of every example id that all sides have, in the first side's order."""
     base, size = sides[0], max(1, _PAGE // repetitions)
     located = select(*examples.c["id", "position"])
-    for start in range(0, base.total // base.repetitions, size):
+    for start in range(0, base.example_count, size):
         page = (examples.c.experiment == base.pk, examples.c.position.between(start, start + size - 1))
-        with db.reading() as connection:
-            positions: list[dict[str, int]] = [
-                dict(connection.execute(located.where(*page).order_by(examples.c.position)).all())
-            ]
-            for side in sides[1:]:
-                same_ids = located.where(examples.c.experiment == side.pk, examples.c.id.in_(positions[0]))
-                positions.append(dict(connection.execute(same_ids).all()))
+        positions: list[dict[str, int]] = [dict(db.fetch(located.where(*page).order_by(examples.c.position)))]
+        for side in sides[1:]:
+            same_ids = located.where(examples.c.experiment == side.pk, examples.c.id.in_(positions[0]))
+            positions.append(dict(db.fetch(same_ids)))
         shared = [id for id in positions[0] if all(id in by_id for by_id in positions)]
         rows = [
             rows_of(db, side, [by_id[id] * side.repetitions + n for id in shared for n in range(repetitions)])
@@ -107,25 +103,47 @@ def shared_examples(db: Database, sides: Sequence[Experiment], repetitions: int)
 
 def count_distinct_examples(db: Database, sides: Sequence[Experiment]) -> int:
     query = select(func.count(examples.c.id.distinct())).where(examples.c.experiment.in_([side.pk for side in sides]))
-    with db.reading() as connection:
-        return connection.execute(query).scalar_one()
+    return db.fetch_column(query)[0]
+
+
+def example_ids(db: Database, experiment: Experiment, positions: Sequence[int]) -> list[str]:
+    query = select(examples.c.id).where(examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
+    return db.fetch_column(query.order_by(examples.c.position))
 
 
 def stored_answers(db: Database, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Answer]:
-    """By item, for those of these items that have one."""
+    """Returns the answers that these items have, by item."""
     with db.reading() as connection:
         return {number: answer for number, _, answer in answers_of(connection, experiment, numbers)}
 
 
 def count_answers(db: Database, experiment: Experiment) -> tuple[int, int]:
-    """How many items have an answer, and how many of those answers are errors."""
+    """Returns how many items have an answer, and how many of those answers are errors."""
     query = select(func.count(), func.count(items.c.error)).where(items.c.experiment == experiment.pk)
-    with db.reading() as connection:
-        answered, failed = connection.execute(query).one()
+    [(answered, failed)] = db.fetch(query)
     return answered, failed
+
+
+def count_flagged_answers(db: Database, experiment: Experiment) -> dict[str, int]:
+    """Returns how many answers are `empty`, `refused` and `truncated`."""
+    counts = [func.count().filter(flag).label(flag.name) for flag in items.c["empty", "refused", "truncated"]]
+    return db.fetch(select(*counts).where(items.c.experiment == experiment.pk))[0]._asdict()
+
+
+def commonest_models(db: Database, experiment: Experiment, limit: int = 20) -> dict[str, int]:
+    """Counts the successful answers by the model that gave them."""
+    return _commonest(db, items.c.model, limit, items.c.experiment == experiment.pk, items.c.error.is_(None))
+
+
+def commonest_answer_errors(db: Database, experiment: Experiment, limit: int) -> dict[str, int]:
+    return _commonest(db, items.c.error, limit, items.c.experiment == experiment.pk)
+
+
+def _commonest(db: Database, column: ColumnElement[str], limit: int, *where: ColumnElement[bool]) -> dict[str, int]:
+    query = select(column, func.count()).where(column.is_not(None), *where).group_by(column)
+    return dict(db.fetch(query.order_by(func.count().desc(), column).limit(limit)))
 
 
 def spend_of(db: Database, experiment: Experiment) -> list[Spend]:
     query = select(usage).where(usage.c.experiment == experiment.pk).order_by(usage.c.role.desc(), usage.c.model)
-    with db.reading() as connection:
-        return [Spend.model_validate(row._asdict()) for row in connection.execute(query)]
+    return [Spend.model_validate(row._asdict()) for row in db.fetch(query)]

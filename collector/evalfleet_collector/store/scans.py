@@ -1,14 +1,16 @@
-"""Passes over a whole experiment, quickly and in bounded memory."""
+"""Reads one or two columns of a whole experiment, in order, quickly and in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Select, bindparam, select
+from sqlalchemy import Column, ColumnElement, Select, bindparam, case, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import examples
+from evalfleet_collector.store.scores import of_metric
+from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_shared.json_values import get_path
 from evalfleet_shared.records.examples import Example
 
@@ -16,10 +18,10 @@ FIGURES_PAGE, DOCUMENTS_PAGE = 10_000, 500
 NO_CELL = object()
 
 
-def pages(
+def _pages(
     db: Database, query: Select[*tuple[Any, ...]], number: ColumnElement[int], count: int, size: int
-) -> Iterator[list[tuple[Any, ...]]]:
-    """The rows whose `number` is below `count`, as the driver's own tuples: SQLAlchemy's rows would double the time.
+) -> Iterator[list[Any]]:
+    """Yields the rows whose `number` is below `count` as DBAPI tuples, since SQLAlchemy's rows double the time.
 
     Text therefore keeps the escapes that it is stored with. No page is empty.
     """
@@ -32,23 +34,90 @@ def pages(
                 yield page
 
 
-def example_pages(db: Database, experiment: Experiment, column: ColumnElement[str], size: int) -> Iterator[list[str]]:
-    """One column of every example, in the dataset's order."""
-    query = select(column).where(examples.c.experiment == experiment.pk)
-    for page in pages(db, query, examples.c.position, experiment.total // experiment.repetitions, size):
-        yield [text for (text,) in page]
+def _score_pages(db: Database, experiment: Experiment, query: Select[*tuple[Any, ...]]) -> Iterator[list[Any]]:
+    return _pages(db, query, scores.c.item, experiment.total, FIGURES_PAGE)
+
+
+def _column(
+    db: Database, experiment: Experiment, column: Column[Any], size: int, *conditions: ColumnElement[bool]
+) -> Iterator[Any]:
+    """Yields one column of the examples or of the items."""
+    query = select(column).where(column.table.c.experiment == experiment.pk, *conditions)
+    if column.table is examples:
+        pages = _pages(db, query, examples.c.position, experiment.example_count, size)
+    else:
+        pages = _pages(db, query, items.c.item, experiment.total, size)
+    return chain.from_iterable(map(chain.from_iterable, pages))
+
+
+def outcome_pages(
+    db: Database, experiment: Experiment, key: str, codes: Mapping[str, int]
+) -> Iterator[list[tuple[int, int, float | None]]]:
+    """Yields pages of a metric's scores, each as its item, the code of its outcome and its number."""
+    query = select(scores.c.item, case(dict(codes), value=scores.c.outcome), scores.c.value)
+    return _score_pages(db, experiment, query.where(of_metric(experiment, key)))
+
+
+def statistics_pages(db: Database, experiment: Experiment, key: str) -> Iterator[list[tuple[int, str]]]:
+    """Yields pages of the items that have corpus statistics for a metric, each with those as a JSON array."""
+    query = select(scores.c.item, scores.c.statistics).where(scores.c.statistics.is_not(None))
+    return _score_pages(db, experiment, query.where(of_metric(experiment, key)))
+
+
+def errored_step_pages(db: Database, experiment: Experiment, step: str) -> Iterator[list[tuple[int]]]:
+    """Yields pages of the items on which the step gave nothing but errors."""
+    query = select(scores.c.item).where(scores.c.experiment == experiment.pk, scores.c.step == step)
+    successes = func.count().filter(scores.c.outcome != "errored")
+    return _score_pages(db, experiment, query.group_by(scores.c.item).having(successes == 0))
+
+
+def numbers(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, float]]:
+    """Yields each item that has a number for a metric, with the number."""
+    query = select(scores.c.item, scores.c.value).where(of_metric(experiment, key), scores.c.value.is_not(None))
+    return chain.from_iterable(_score_pages(db, experiment, query))
+
+
+def labels(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, str]]:
+    """Yields each item that has a label for a metric, with the label, whose escapes SQLAlchemy must undo."""
+    query = select(scores.c.item, scores.c.label).where(of_metric(experiment, key), scores.c.label.is_not(None))
+    with db.reading() as connection:
+        yield from connection.execute(query.execution_options(yield_per=1000))
+
+
+def latencies(db: Database, experiment: Experiment) -> Iterator[float]:
+    """Yields the latency of each successful answer that has one."""
+    return _column(db, experiment, items.c.latency, FIGURES_PAGE, items.c.error.is_(None), items.c.latency.is_not(None))
+
+
+def answer_documents(db: Database, experiment: Experiment) -> Iterator[str]:
+    return _column(db, experiment, items.c.answer, DOCUMENTS_PAGE)
+
+
+def escaped_ids(db: Database, experiment: Experiment) -> Iterator[str]:
+    return _column(db, experiment, examples.c.id, FIGURES_PAGE)
+
+
+def example_documents(db: Database, experiment: Experiment) -> Iterator[str]:
+    return _column(db, experiment, examples.c.data, DOCUMENTS_PAGE)
+
+
+def example_documents_at(db: Database, experiment: Experiment, positions: Sequence[int]) -> list[str]:
+    """Returns the JSON of the examples at these positions, in the order given."""
+    first, last = min(positions, default=0), max(positions, default=0)
+    is_dense = last - first < 2 * len(positions)
+    wanted = examples.c.position.between(first, last) if is_dense else examples.c.position.in_(positions)
+    query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, wanted)
+    documents: dict[int, str] = dict(db.fetch(query))
+    return [documents[position] for position in positions if position in documents]
 
 
 def cells_of(db: Database, experiment: Experiment, column: str) -> Iterator[Any]:
-    """Every example's value in a column or at a dotted path, or NO_CELL."""
-    for page in example_pages(db, experiment, examples.c.data, DOCUMENTS_PAGE):
-        for data in page:
-            yield cell_in(data, column)
+    return (cell_in(document, column) for document in example_documents(db, experiment))
 
 
-def cell_in(data: str, column: str) -> Any:
-    """Of an example as it is stored."""
-    stored = from_json(data, cache_strings="keys")
+def cell_in(document: str, column: str) -> Any:
+    """Returns a stored example's value in a column or at a dotted path, or NO_CELL."""
+    stored = from_json(document, cache_strings="keys")
     for part in ("inputs", "outputs", "metadata"):
         if column in stored.get(part, ()):
             return stored[part][column]

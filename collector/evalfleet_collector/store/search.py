@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
+from sqlalchemy import ColumnElement, Select, exists, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -26,30 +26,27 @@ class RowFilter:
 
 
 def count_items(db: Database, experiment: Experiment, wanted: RowFilter) -> int:
-    with db.reading() as connection:
-        matching = _matching(connection, experiment, wanted).order_by(None).subquery()
-        return connection.execute(select(func.count()).select_from(matching)).scalar_one()
+    matching = _matching(db, experiment, wanted).order_by(None).subquery()
+    return db.fetch_column(select(func.count()).select_from(matching))[0]
 
 
 def find_items(db: Database, experiment: Experiment, wanted: RowFilter, limit: int, offset: int = 0) -> list[int]:
-    """Only items that the target has been asked about."""
-    with db.reading() as connection:
-        return list(connection.scalars(_matching(connection, experiment, wanted).limit(limit).offset(offset)))
+    """Returns a page of the matching items' numbers. An item with no answer yet matches no filter."""
+    return db.fetch_column(_matching(db, experiment, wanted).limit(limit).offset(offset))
 
 
-def _matching(connection: Connection, experiment: Experiment, wanted: RowFilter) -> Select[int]:
+def _matching(db: Database, experiment: Experiment, wanted: RowFilter) -> Select[int]:
     query = select(items.c.item).where(items.c.experiment == experiment.pk)
-    own_scores = (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item)
+    of_item = (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item)
     if wanted.metric is not None:
-        query = query.join(scores, own_scores & (scores.c.key == wanted.metric))
+        query = query.join(scores, of_item & (scores.c.key == wanted.metric))
         if wanted.outcome:
             query = query.where(scores.c.outcome == wanted.outcome)
-        worst_first = (
-            scores.c.value.asc() if _higher_is_better(connection, experiment, wanted.metric) else scores.c.value.desc()
-        )
+        ascending = _higher_is_better(db, experiment, wanted.metric)
+        worst_first = scores.c.value.asc() if ascending else scores.c.value.desc()
         query = query.order_by(worst_first.nulls_last())
     elif wanted.outcome:
-        failed, passed = (exists().where(own_scores, scores.c.outcome == outcome) for outcome in ("failed", "passed"))
+        failed, passed = (exists().where(of_item, scores.c.outcome == outcome) for outcome in ("failed", "passed"))
         conditions = {
             "errored": items.c.errored,
             "failed": failed,
@@ -59,29 +56,30 @@ def _matching(connection: Connection, experiment: Experiment, wanted: RowFilter)
     if wanted.text:
         position = items.c.item // experiment.repetitions
         query = query.join(examples, (examples.c.experiment == items.c.experiment) & (examples.c.position == position))
-        keys = _json_keys(connection, experiment)
-        query = query.where(_holds(examples.c.data, wanted.text, keys) | _holds(items.c.answer, wanted.text, keys))
+        keys = _json_keys(db, experiment)
+        query = query.where(
+            _contains(examples.c.data, wanted.text, keys) | _contains(items.c.answer, wanted.text, keys)
+        )
     return query.order_by(items.c.item)
 
 
-def _higher_is_better(connection: Connection, experiment: Experiment, key: str) -> bool:
-    """From a score, since the plan does not know the metrics of a user's function."""
-    own = (scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.value.is_not(None))
-    return bool(
-        json.loads(connection.scalar(select(scores.c.data).where(*own).limit(1)) or "{}").get("higher_is_better", True)
-    )
+def _higher_is_better(db: Database, experiment: Experiment, key: str) -> bool:
+    """Reads the direction from a score, since the plan does not know the metrics of a user's function."""
+    measured = (scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.value.is_not(None))
+    sample = db.fetch_column(select(scores.c.data).where(*measured).limit(1))
+    return not sample or bool(json.loads(sample[0]).get("higher_is_better", True))
 
 
-def _json_keys(connection: Connection, experiment: Experiment) -> set[str]:
+def _json_keys(db: Database, experiment: Experiment) -> set[str]:
     keys = {f'"{name}":' for name in (*Example.model_fields, *Answer.model_fields)}
     for document in (examples.c.data, items.c.answer):
-        first = connection.scalar(select(document).where(document.table.c.experiment == experiment.pk).limit(1))
-        keys.update(_JSON_KEY.findall(first or "")[:100])
+        for first in db.fetch_column(select(document).where(document.table.c.experiment == experiment.pk).limit(1)):
+            keys.update(_JSON_KEY.findall(first)[:100])
     return keys
 
 
-def _holds(document: ColumnElement[Any], text: str, keys: set[str]) -> ColumnElement[bool]:
-    """Searches stored JSON as text, less its keys: a search for "answer" would otherwise match every row."""
+def _contains(document: ColumnElement[Any], text: str, keys: set[str]) -> ColumnElement[bool]:
+    """Searches stored JSON as text, without its keys: a search for "answer" would otherwise match every row."""
     encoded = json.dumps(text, ensure_ascii=False)[1:-1]
     for key in sorted(key for key in keys if encoded.lower() in key.lower()):
         document = func.replace(document, key, "", type_=document.type)

@@ -21,7 +21,7 @@ class AnyText(TypeDecorator[str]):
         return value and encodable(value).replace("\x01", "\x011").replace("\x00", "\x010")
 
     def process_result_value(self, value: str | None, dialect: Any) -> str | None:
-        return _ESCAPED.sub(lambda found: chr(int(found[1])), value) if value and "\x01" in value else value
+        return _ESCAPED.sub(lambda match: chr(int(match[1])), value) if value and "\x01" in value else value
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -127,10 +127,10 @@ usage = Table(
     *(_required(name, Double) for name in ("cost", "charged", "waited", "seconds")),
 )
 
-# The batches of an unfinished experiment whose spend is counted.
+# The batches that an unfinished experiment has stored, so that a batch that comes twice is counted once.
 receipts = Table("receipts", metadata, _key("experiment"), _key("batch", Text))
 
-OF_AN_EXPERIMENT = (examples, items, scores, usage, receipts)
+EXPERIMENT_PARTS = (examples, items, scores, usage, receipts)
 
 datasets = Table(
     "datasets",
@@ -163,7 +163,7 @@ notices = Table(
     _required("url_env", Text),
     Column("experiment", Integer),
     Column("lease_epoch", Integer),
-    Column("body", AnyText),  # null while it is owed for an experiment that has not ended
+    Column("body", AnyText),  # null until the experiment's run has ended
     _required("attempts", Integer),
     _required("due", Double),
 )

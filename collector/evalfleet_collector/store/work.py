@@ -1,4 +1,4 @@
-"""The work that is left: the plan, less what is stored."""
+"""Finds the work that is left: the plan minus what is stored."""
 
 from collections.abc import Iterator
 
@@ -15,21 +15,20 @@ _PAGE = 2000
 
 
 def unfinished_items(db: Database, experiment: Experiment) -> Iterator[int]:
-    """In order, a page at a time."""
+    """Yields the numbers of the items that are not done, in order."""
     for start in range(0, experiment.total, _PAGE):
         page = range(start, min(start + _PAGE, experiment.total))
         query = select(items.c.item).where(items.c.experiment == experiment.pk, items.c.item.between(start, page[-1]))
-        with db.reading() as connection:
-            done = set(connection.scalars(query.where(items.c.done)))
+        done = set(db.fetch_column(query.where(items.c.done)))
         yield from (item for item in page if item not in done)
 
 
 def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[Task]:
-    """With the steps that are already stored. Items that are done are left out."""
+    """Returns a task, with the steps that are already stored, for each of these items that is not done."""
     pk, repetitions = experiment.pk, experiment.repetitions
     with db.reading() as connection:
-        found = examples_of(connection, experiment, numbers)
-        tasks = {n: Task(item=n, repetition=n % repetitions, example=found[n]) for n in numbers}
+        examples = examples_of(connection, experiment, numbers)
+        tasks = {n: Task(item=n, repetition=n % repetitions, example=examples[n]) for n in numbers}
         for number, done, answer in answers_of(connection, experiment, numbers):
             if done:
                 del tasks[number]
@@ -43,18 +42,18 @@ def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[
 
 
 def forget_errors(lease: Lease) -> None:
-    """Drops errored steps, so that they are done again. A failed answer takes its scores with it."""
+    """Drops errored steps, so that they are done again. A failed answer is dropped with its scores."""
     pk, other = lease.experiment.pk, scores.alias()
-    own_items, own_scores = items.c.experiment == pk, scores.c.experiment == pk
+    all_items, all_scores = items.c.experiment == pk, scores.c.experiment == pk
     errored = (other.c.experiment == pk) & (other.c.outcome == "errored")
-    failed = own_items & items.c.error.is_not(None)
+    failed = all_items & items.c.error.is_not(None)
     with lease.writing() as connection:
-        connection.execute(update(items).where(own_items, items.c.errored).values(done=False, errored=False))
+        connection.execute(update(items).where(all_items, items.c.errored).values(done=False, errored=False))
         same_step = (other.c.item == scores.c.item) & (other.c.step == scores.c.step)
-        connection.execute(delete(scores).where(own_scores, exists().where(errored, same_step)))
-        connection.execute(delete(scores).where(own_scores, scores.c.item.in_(select(items.c.item).where(failed))))
+        connection.execute(delete(scores).where(all_scores, exists().where(errored, same_step)))
+        connection.execute(delete(scores).where(all_scores, scores.c.item.in_(select(items.c.item).where(failed))))
         connection.execute(delete(items).where(failed))
-        done = connection.scalar(select(func.count()).where(own_items, items.c.done))
+        done = connection.scalar(select(func.count()).where(all_items, items.c.done))
         connection.execute(update(experiments).where(experiments.c.pk == pk).values(done=done, errored=0))
 
 

@@ -5,14 +5,12 @@ from typing import get_args
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import ColumnElement, func, select
 
 from evalfleet_collector.analysis.summary.models import Verdict
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import experiments, outbox, rows, schedules
+from evalfleet_collector.store import history, outbox, rows, schedules
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.fleet.backend import RedisUnavailable
 from evalfleet_shared.fleet.connection import client_for
 from evalfleet_shared.fleet.observer import observe
@@ -20,7 +18,7 @@ from evalfleet_shared.fleet.observer import observe
 MAX_NAMES = 100
 
 # A name that ends in _total is a counter; the others are gauges.
-MEANINGS = {
+HELP_TEXTS = {
     "store_up": "Whether the store answered.",
     "items_outstanding": "Items that an unfinished experiment still lacks.",
     "items_done_total": "Items done.",
@@ -57,7 +55,7 @@ class _Samples:
         """What is unknown is left out, never shown as 0."""
         if value is not None:
             stem = name.removesuffix("_total")
-            family = Metric(f"evalfleet_{stem}", MEANINGS[name], "gauge" if stem == name else "counter")
+            family = Metric(f"evalfleet_{stem}", HELP_TEXTS[name], "gauge" if stem == name else "counter")
             self.families.setdefault(name, family).add_sample(f"evalfleet_{name}", labels, value)
 
 
@@ -79,10 +77,9 @@ class Monitor(Collector):
         return samples.families.values()
 
     def _add_store(self, samples: _Samples) -> None:
-        for experiment in experiments.where(self._db, table.c.status.in_(["queued", "running"]) | _newest_of_names()):
+        for experiment in history.active_or_newest(self._db, MAX_NAMES):
             self._add_progress(samples, experiment)
-        whole = (table.c.status == "completed", ~table.c.partial, (table.c.kind == "evaluation"))
-        for experiment in experiments.where(self._db, _newest_of_names(*whole)):
+        for experiment in history.newest_whole_evaluations(self._db, MAX_NAMES):
             self._add_scores(samples, experiment)
         for cursor in schedules.cursors(self._db, *self._scheduled()):
             samples.add("schedule_failing", cursor.failure is not None, name=cursor.name)
@@ -91,16 +88,16 @@ class Monitor(Collector):
     def _add_progress(self, samples: _Samples, experiment: Experiment) -> None:
         labels = {"name": experiment.name, "experiment": experiment.id}
         samples.add("experiment_status", 1, **labels, status=experiment.shown_status[0])
-        left = 0 if experiment.status == "cancelled" else experiment.total - experiment.done
-        samples.add("items_outstanding", left, **labels)
+        outstanding = 0 if experiment.status == "cancelled" else experiment.total - experiment.done
+        samples.add("items_outstanding", outstanding, **labels)
         samples.add("items_done_total", experiment.done, **labels)
         samples.add("items_errored", experiment.errored, **labels)
         for spend in rows.spend_of(self._db, experiment):
-            own = {**labels, "role": spend.role, "model": spend.model}
+            spend_labels = {**labels, "role": spend.role, "model": spend.model}
             for counter in ("calls", "retries", "throttled", "input_tokens", "output_tokens"):
-                samples.add(f"{counter}_total", getattr(spend, counter), **own)
-            samples.add("quota_wait_seconds_total", spend.waited, **own)
-            samples.add("cost_usd_total", None if spend.unpriced_calls else spend.cost, **own)
+                samples.add(f"{counter}_total", getattr(spend, counter), **spend_labels)
+            samples.add("quota_wait_seconds_total", spend.waited, **spend_labels)
+            samples.add("cost_usd_total", None if spend.unpriced_calls else spend.cost, **spend_labels)
 
     def _add_scores(self, samples: _Samples, experiment: Experiment) -> None:
         name = experiment.name
@@ -111,12 +108,6 @@ class Monitor(Collector):
             samples.add("latest_mean", metric.mean, name=name, metric=key)
             samples.add("latest_scored_ratio", metric.scored / experiment.total, name=name, metric=key)
             samples.add("latest_pass_rate", metric.pass_rate, name=name, metric=key)
-
-
-def _newest_of_names(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    newest = func.max(table.c.pk)
-    of_each = select(newest).where(table.c.ready, *conditions).group_by(table.c.name)
-    return table.c.pk.in_(of_each.order_by(newest.desc()).limit(MAX_NAMES))
 
 
 def _add_fleet(samples: _Samples, redis_url: str) -> None:

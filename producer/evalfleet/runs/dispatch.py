@@ -132,7 +132,7 @@ class Dispatcher:
         """Stores what may be spent beyond what is recorded, so that the budget holds if Redis is lost."""
         budget = self._state.budget
         if budget.limit is not None and self.adopted:
-            self._lease.renew(at_risk=budget.update_risk(sum(each.worst_cost for each in self.outstanding.values())))
+            self._lease.record_risk(budget.update_risk(sum(each.worst_cost for each in self.outstanding.values())))
 
     def _take_back(self, items: list[int]) -> None:
         for item in items:

@@ -59,7 +59,7 @@ def renewing(lease: Lease, control: Control) -> Iterator[None]:
         while not ended.wait(RENEW_SECONDS):
             try:
                 with suppress(StoreUnavailable):
-                    if lease.renew(note=control.note):
+                    if lease.renew_with_note(control.note):
                         control.stop(Stop(StopReason.CANCELLED))
             except LeaseLost as error:
                 return control.stop(Stop(StopReason.LEASE_LOST, cause=error), grace=0)

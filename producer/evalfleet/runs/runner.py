@@ -18,13 +18,14 @@ from evalfleet.runs.driver import Driver
 from evalfleet.runs.embedded import embedded_backend
 from evalfleet.runs.reuse import prefill
 from evalfleet.runs.summary_evaluators import SummaryEvaluators
+from evalfleet_collector.analysis.completion import complete_experiment
 from evalfleet_collector.analysis.retention import prune
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.analysis.summary.summarize import conclude, record_summary_metrics, summary_of
+from evalfleet_collector.analysis.summary.summarize import record_summary_metrics, summary_of
 from evalfleet_collector.store import experiments, outbox, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.leases import Lease, LeaseLost, held_from_the_start
+from evalfleet_collector.store.leases import Lease, LeaseLost
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 from evalfleet_shared.fleet.backend import DriverBackend
 from evalfleet_shared.fleet.messages import Manifest
@@ -81,9 +82,7 @@ class Runner:
             return self.start_prepared(prepared, experiment_id)
 
     def start_prepared(self, prepared: Prepared, experiment_id: str | None = None) -> Lease:
-        return Lease(
-            self.db, self._store(prepared, experiment_id, **held_from_the_start(self.db, leases.this_process()))
-        )
+        return Lease(self.db, self._store(prepared, experiment_id, lease_owner=leases.this_process()))
 
     def resume(self, experiment: Experiment, retry_errors: bool = False, budget: float | None = None) -> Lease | None:
         """Takes the lease of a stopped experiment, for `drive`. None where nothing is left to do. Raises Refused."""
@@ -95,7 +94,7 @@ class Runner:
         if problems := self.obstacles(experiment):
             raise Refused(*problems)
         lease = leases.wait_for_lease(self.db, experiment)
-        lease.renew(cancel_requested=False, budget=budget or experiment.budget)
+        lease.reset_for_resume(budget or experiment.budget)
         if retry_errors:
             work.forget_errors(lease)
         return lease
@@ -111,7 +110,7 @@ class Runner:
             with bound_contextvars(experiment=lease.experiment.id), leases.renewing(lease, control):
                 prefill(lease)
                 if self._run_items(lease, control):
-                    conclude(lease)
+                    complete_experiment(lease)
                 else:
                     assert control.requested is not None  # a driver ends early for no other cause
                     lease.stop(control.requested)
@@ -150,7 +149,7 @@ class Runner:
         except EvalfleetError as error:
             log.warning("could not apply `keep`", cause=str(error))
 
-    def _store(self, prepared: Prepared, experiment_id: str | None, **columns: object) -> Experiment:
+    def _store(self, prepared: Prepared, experiment_id: str | None, lease_owner: str | None = None) -> Experiment:
         plan, spool = prepared.plan, prepared.examples
         if experiment_id is None:
             experiment_id = f"{id_stem(plan.spec.name) or 'experiment'}-{secrets.token_hex(4)}"
@@ -158,9 +157,16 @@ class Runner:
             raise Refused(Problem(f"{experiment_id!r} cannot be an id.", "Use letters, digits, dots and hyphens."))
         elif experiments.by_id(self.db, experiment_id):
             raise experiments.id_taken(experiment_id)
-        columns |= {"dataset_digest": spool.digest, "partial": spool.partial}
-        parent_pk = prepared.parent.pk if prepared.parent else None
-        return experiments.create(self.db, experiment_id, plan, spool.stored_form(), parent_pk=parent_pk, **columns)
+        return experiments.create(
+            self.db,
+            experiment_id,
+            plan,
+            spool.stored_form(),
+            dataset_digest=spool.digest,
+            partial=spool.partial,
+            parent=prepared.parent,
+            lease_owner=lease_owner,
+        )
 
     def _code(self, experiment: Experiment) -> UserCode:
         # Workers import their own copies of live functions, which the driver's digests must match.

@@ -120,7 +120,7 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
 
 def _labels(db: Database, experiment: Experiment, column: str) -> tuple[list[str], Integers]:
     """The labels as they are written, and each example's place among them, or -1."""
-    places, by_example = dict[str, int](), np.full(experiment.total // experiment.repetitions, -1)
+    places, by_example = dict[str, int](), np.full(experiment.example_count, -1)
     exists, texts = False, 0
     for position, cell in enumerate(cells_of(db, experiment, column)):
         exists = exists or cell is not NO_CELL

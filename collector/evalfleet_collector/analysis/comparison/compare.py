@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sqlalchemy import select
 
 from evalfleet_collector.analysis.comparison.config_diff import setup_changes
 from evalfleet_collector.analysis.comparison.models import (
@@ -18,9 +17,9 @@ from evalfleet_collector.analysis.comparison.regressions import worst_regression
 from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
 from evalfleet_collector.stats.intervals import ALPHA
 from evalfleet_collector.stats.paired import Estimate, holm
+from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import examples
 
 FIRST_IDS = 10
 
@@ -99,9 +98,7 @@ def _correct(metrics: list[MetricComparison]) -> None:
 
 
 def _one_sided(db: Database, experiment: Experiment, shared: Positions, metrics: list[str]) -> OneSided:
-    alone = np.ones(experiment.total // experiment.repetitions, bool)
+    alone = np.ones(experiment.example_count, bool)
     alone[shared] = False
-    first = examples.c.position.in_(np.flatnonzero(alone)[:FIRST_IDS].tolist())
-    query = select(examples.c.id).where(examples.c.experiment == experiment.pk, first).order_by(examples.c.position)
-    with db.reading() as connection:
-        return OneSided(examples=int(alone.sum()), example_ids=list(connection.scalars(query)), metrics=metrics)
+    ids = rows.example_ids(db, experiment, np.flatnonzero(alone)[:FIRST_IDS].tolist())
+    return OneSided(examples=int(alone.sum()), example_ids=ids, metrics=metrics)

@@ -7,15 +7,14 @@ from itertools import islice
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import func, select
 
 from evalfleet_collector.analysis.comparison.models import Part, SetupChange
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.scans import DOCUMENTS_PAGE
-from evalfleet_collector.store.tables import examples, items
+from evalfleet_collector.store.rows import commonest_models
+from evalfleet_collector.store.scans import DOCUMENTS_PAGE, example_documents_at
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
@@ -83,13 +82,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _answering_models(db: Database, experiment: Experiment) -> _Settings:
     """A provider can change the model behind a name."""
-    if experiment.summary:
-        names = list(json.loads(experiment.summary).get("models", ()))
-    else:
-        named = (items.c.experiment == experiment.pk, items.c.model.is_not(None), items.c.error.is_(None))
-        with db.reading() as connection:
-            query = select(items.c.model).where(*named).group_by(items.c.model).order_by(func.count().desc())
-            names = list(connection.scalars(query.limit(20)))
+    names = json.loads(experiment.summary).get("models", ()) if experiment.summary else commonest_models(db, experiment)
     return {("target", "answered by"): ", ".join(sorted(names)) or None}
 
 
@@ -98,7 +91,7 @@ def _dataset_changes(db: Database, base: Experiment, candidate: Experiment, pair
         return []
     changes = []
     before, after = (_dataset(side) for side in (base, candidate))
-    if before != after or len(pairing.base) < base.total // base.repetitions:
+    if before != after or len(pairing.base) < base.example_count:
         changes.append(SetupChange(part="dataset", what="dataset", base=before, candidate=after))
     edited = _edited_ids(db, base, candidate, pairing)
     if first := list(islice(edited, 3)):
@@ -110,7 +103,7 @@ def _dataset_changes(db: Database, base: Experiment, candidate: Experiment, pair
 
 def _dataset(experiment: Experiment) -> str:
     dataset = experiment.plan.spec.dataset
-    size = counted(experiment.total // experiment.repetitions, "example")
+    size = counted(experiment.example_count, "example")
     return f"{origin} ({size})" if (origin := dataset.path or dataset.name) else size
 
 
@@ -118,8 +111,8 @@ def _edited_ids(db: Database, base: Experiment, candidate: Experiment, pairing: 
     """The shared examples that ask or expect something else. Recorded answers are meant to differ."""
     asked = TypeAdapter(_Asked).validator.validate_json  # quicker than reading a whole example
     for start in range(0, len(pairing.base), DOCUMENTS_PAGE):
-        before = _stored(db, base, pairing.base[start : start + DOCUMENTS_PAGE].tolist())
-        after = _stored(db, candidate, pairing.candidate[start : start + DOCUMENTS_PAGE].tolist())
+        before = example_documents_at(db, base, pairing.base[start : start + DOCUMENTS_PAGE].tolist())
+        after = example_documents_at(db, candidate, pairing.candidate[start : start + DOCUMENTS_PAGE].tolist())
         for old, new in zip(before, after, strict=True):
             if old == new or ((question := asked(new)) == asked(old) and question.query):
                 continue
@@ -133,13 +126,3 @@ def _edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
     parts = ("contexts", "own_contexts") if new.get("query") else ("contexts", "own_contexts", "inputs")
     sides = [(old.get(part, {}), new.get(part, {})) for part in parts]
     return any(before[name] != after[name] for before, after in sides for name in before.keys() & after.keys())
-
-
-def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
-    first, last = min(positions), max(positions)
-    together = last - first < 2 * len(positions)
-    wanted = examples.c.position.between(first, last) if together else examples.c.position.in_(positions)
-    query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, wanted)
-    with db.reading() as connection:
-        found = dict(connection.execute(query).all())
-    return [found[position] for position in positions]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from evalfleet_collector.analysis.pairwise import PairwiseSummary
-from evalfleet_collector.analysis.summary.models import Interval
+from evalfleet_collector.stats import Interval
 
 Change = Literal["better", "worse", "unclear"]  # unclear: not significant once corrected
 Part = Literal["dataset", "target", "judge", "evaluator", "contexts", "repetitions"]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.scans import FIGURES_PAGE, example_pages
-from evalfleet_collector.store.tables import examples
+from evalfleet_collector.store.scans import escaped_ids
 from evalfleet_shared import corpus
 
 
@@ -115,5 +113,4 @@ def _block_sums(db: Database, side: Side, blocks: Positions) -> Floats | None:
 
 
 def _id_hashes(db: Database, experiment: Experiment) -> Positions:
-    ids = chain.from_iterable(example_pages(db, experiment, examples.c.id, FIGURES_PAGE))
-    return recall(experiment, "ids", lambda: np.fromiter(map(hash, ids), np.int64))
+    return recall(experiment, "ids", lambda: np.fromiter(map(hash, escaped_ids(db, experiment)), np.int64))

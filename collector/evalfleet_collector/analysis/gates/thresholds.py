@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.summary.models import Interval, MetricSummary, Verdict
+from evalfleet_collector.analysis.summary.models import MetricSummary, Verdict
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, FAILED, PASSED, MetricValues
 from evalfleet_collector.formatting import beside, counted, figure, percent
+from evalfleet_collector.stats import Interval
 
 
 @dataclass(frozen=True)

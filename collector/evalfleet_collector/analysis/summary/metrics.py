@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sqlalchemy import select
 
-from evalfleet_collector.analysis.summary.models import CorpusScore, Interval, MetricSummary
-from evalfleet_collector.analysis.summary.values import ERRORED, PAGE, PASSED, MetricValues, Positions
+from evalfleet_collector.analysis.summary.models import CorpusScore, MetricSummary
+from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions
+from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Floats, mean_interval
+from evalfleet_collector.store import scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.tables import scores
 from evalfleet_shared import corpus
 
 COMMONEST_LABELS = 50
@@ -33,13 +33,10 @@ def summarize_groups(
 
 
 def corpus_statistics(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[Positions, Floats]]:
-    """Page by page: each scored item's example's position, and its statistics."""
-    own = (scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.statistics.is_not(None))
-    query = select(scores.c.item, scores.c.statistics).where(*own).execution_options(yield_per=PAGE)
-    with db.reading() as connection:
-        for page in connection.execute(query).partitions(PAGE):
-            items, texts = zip(*page, strict=True)
-            yield np.array(items) // experiment.repetitions, np.array(json.loads(f"[{','.join(texts)}]"), float)
+    """Yields, page by page, the position of each scored item's example, and the item's statistics."""
+    for page in scans.statistics_pages(db, experiment, key):
+        items, texts = zip(*page, strict=True)
+        yield np.array(items) // experiment.repetitions, np.array(json.loads(f"[{','.join(texts)}]"), float)
 
 
 def interval_of(found: MetricValues) -> Interval | None:

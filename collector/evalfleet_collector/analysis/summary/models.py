@@ -6,9 +6,9 @@ from pydantic import BaseModel
 
 from evalfleet_collector.analysis.pairwise import PairwiseSummary
 from evalfleet_collector.formatting import figure
+from evalfleet_collector.stats import Interval
 from evalfleet_shared.records.stops import Status
 
-Interval = tuple[float, float]
 Verdict = Literal["pass", "fail", "inconclusive"]
 Kind = Literal["number", "boolean", "label"]
 

@@ -5,15 +5,13 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from sqlalchemy import select
 
 from evalfleet_collector.analysis.summary.metrics import summarize_groups
 from evalfleet_collector.analysis.summary.models import Slice, Slices
 from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.scans import NO_CELL, cell_in, cells_of
-from evalfleet_collector.store.tables import examples
+from evalfleet_collector.store.scans import NO_CELL, cell_in, cells_of, example_documents_at
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.examples import Example
@@ -35,7 +33,7 @@ def slices_of(db: Database, experiment: Experiment, column: str, limit: int = 50
         summaries = summarize_groups(db, experiment, values_of(db, experiment, metric), list(groups.values()))
         for part, summary in zip(slices, summaries, strict=True):
             part.metrics[key] = summary
-    shown = np.zeros(experiment.total // experiment.repetitions, bool)
+    shown = np.zeros(experiment.example_count, bool)
     for group in groups.values():
         shown[group] = True
     return Slices(column=column, slices=slices, left_out=int((~shown).sum()))
@@ -78,7 +76,7 @@ def _largest_groups(db: Database, experiment: Experiment, column: str, limit: in
     distinct, firsts, sizes = np.unique(of_members, return_index=True, return_counts=True)
     groups = {}
     for place in np.lexsort((firsts, -sizes))[:limit]:
-        [data] = _stored(db, experiment, [int(members[firsts[place]])])
+        [data] = example_documents_at(db, experiment, [int(members[firsts[place]])])
         value = next(value for value in _values_in(cell_in(data, column)) if hash(value) == distinct[place])
         groups[value] = members[of_members == distinct[place]]
     return groups
@@ -95,12 +93,6 @@ def _values_in(cell: Any) -> list[str | None]:
 
 
 def _sample(db: Database, experiment: Experiment) -> list[Example]:
-    count = experiment.total // experiment.repetitions
+    count = experiment.example_count
     drawn = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
-    return [Example.model_validate_json(data) for data in _stored(db, experiment, drawn.tolist())]
-
-
-def _stored(db: Database, experiment: Experiment, positions: list[int]) -> list[str]:
-    query = select(examples.c.data).where(examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
-    with db.reading() as connection:
-        return list(connection.scalars(query.order_by(examples.c.position)))
+    return list(map(Example.model_validate_json, example_documents_at(db, experiment, sorted(drawn.tolist()))))

@@ -1,22 +1,27 @@
 """One metric's results as compact arrays, 11 bytes an item, with a row for each example."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, case, func, select
 
 from evalfleet_collector.analysis.summary.cache import recall
 from evalfleet_collector.analysis.summary.models import Kind
 from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.store import scans, scores
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.scans import FIGURES_PAGE, pages
-from evalfleet_collector.store.tables import scores
 from evalfleet_shared.records.metrics import MetricInfo, MetricResult
 from evalfleet_shared.spec.plan import Step
+
+Positions = NDArray[np.int64]
+
+ABSENT, ERRORED, SCORED, FAILED, PASSED = range(5)
+_OUTCOME_CODES = {"errored": ERRORED, "scored": SCORED, "failed": FAILED, "passed": PASSED}
+_MAX_LABELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -36,48 +41,27 @@ def is_open(step: Step) -> bool:
 
 
 def metrics_of(db: Database, experiment: Experiment) -> dict[str, Metric]:
-    """In the order of the evaluators."""
+    """Returns the experiment's metrics by key, in the order of the evaluators."""
     declared = {info.key: step.key for step in experiment.plan.steps if not is_open(step) for info in step.metrics}
-    found: dict[str, Metric] = {}
-    with db.reading() as connection:
-        for step in experiment.plan.steps:
-            known = [Metric(info, step.key) for info in step.metrics]
-            for metric in _given_by(connection, experiment, step) if is_open(step) else known:
-                if declared.get(metric.key, step.key) == step.key:
-                    found.setdefault(metric.key, metric)
-    return found
-
-
-def _given_by(connection: Connection, experiment: Experiment, step: Step) -> list[Metric]:
-    own = (scores.c.experiment == experiment.pk, scores.c.step == step.key)
-    first = func.coalesce(
-        func.min(scores.c.item).filter(scores.c.value.is_not(None)),
-        func.min(scores.c.item).filter(scores.c.outcome != "errored"),
-    )
-    firsts = dict(sorted(connection.execute(select(scores.c.key, first).where(*own).group_by(scores.c.key)).all()))
-    infos = {info.key: info for info in step.metrics}
-    keys = list(dict.fromkeys([*infos, *firsts]))
-    if firsts.get(step.key) is None:  # the step's own key then holds only the errors of the whole step
-        keys = [key for key in keys if key != step.key] or [step.key]
-    metrics = []
-    for key in keys:
-        info, sample = infos.get(key) or MetricInfo(key=key, kind="unknown"), None
-        if firsts.get(key) is not None:
-            data = select(scores.c.data).where(*own, scores.c.key == key, scores.c.item == firsts[key])
-            sample = MetricResult.model_validate_json(connection.execute(data).scalar_one())
-            info = info.model_copy(update={"higher_is_better": sample.higher_is_better, "threshold": sample.threshold})
-        metrics.append(Metric(info, step.key, sample))
+    metrics: dict[str, Metric] = {}
+    for step in experiment.plan.steps:
+        planned = [Metric(info, step.key) for info in step.metrics]
+        for metric in _discover_metrics(db, experiment, step) if is_open(step) else planned:
+            if declared.get(metric.key, step.key) == step.key:
+                metrics.setdefault(metric.key, metric)
     return metrics
 
 
-Positions = NDArray[np.int64]
-
-ABSENT, ERRORED, SCORED, FAILED, PASSED = range(5)
-PAGE = 1000
-_MAX_LABELS = 10_000
-_OUTCOME = case(
-    {"errored": ERRORED, "scored": SCORED, "failed": FAILED, "passed": PASSED}, value=scores.c.outcome, else_=ABSENT
-)
+def _discover_metrics(db: Database, experiment: Experiment, step: Step) -> Iterator[Metric]:
+    samples, infos = scores.samples_of_step(db, experiment, step.key), {info.key: info for info in step.metrics}
+    keys = list(dict.fromkeys([*infos, *samples]))
+    if samples.get(step.key) is None:  # the step's key then has only the errors of the whole step
+        keys = [key for key in keys if key != step.key] or [step.key]
+    for key in keys:
+        info = infos.get(key) or MetricInfo(key=key, kind="unknown")
+        if sample := samples.get(key):
+            info = info.model_copy(update={"higher_is_better": sample.higher_is_better, "threshold": sample.threshold})
+        yield Metric(info, step.key, sample)
 
 
 @dataclass(frozen=True)
@@ -125,36 +109,24 @@ def values_of(db: Database, experiment: Experiment, metric: Metric) -> MetricVal
 
 def _read(db: Database, experiment: Experiment, metric: Metric) -> MetricValues:
     outcomes, values = np.zeros(experiment.total, np.int8), np.full(experiment.total, np.nan)
-    labels, places = np.full(experiment.total, -1, np.int16), dict[str, int]()
-    own = scores.c.experiment == experiment.pk
-    scan = partial(pages, db, number=scores.c.item, count=experiment.total, size=FIGURES_PAGE)
+    labels, label_indexes = np.full(experiment.total, -1, np.int16), dict[str, int]()
     if metric.info.kind == "unknown":  # a function that fails cannot say which keys it would have given
-        of_step = select(scores.c.item).where(own, scores.c.step == metric.step).group_by(scores.c.item)
-        for page in scan(of_step.having(func.max(_OUTCOME) == ERRORED)):
-            outcomes[np.ravel(page)] = ERRORED
-    of_metric = own & (scores.c.key == metric.key)
-    for page in scan(select(scores.c.item, _OUTCOME, scores.c.value).where(of_metric)):
+        for errored in scans.errored_step_pages(db, experiment, metric.step):
+            outcomes[np.ravel(errored)] = ERRORED
+    for page in scans.outcome_pages(db, experiment, metric.key, _OUTCOME_CODES):
         columns = np.array([*chain.from_iterable(page)], float).reshape(-1, 3).T
         items = columns[0].astype(int)
         outcomes[items], values[items] = columns[1:]
     if metric.info.kind in ("label", "unknown"):
-        labelled = select(scores.c.item, scores.c.label).where(of_metric, scores.c.label.is_not(None))
-        with db.reading() as connection:
-            for item, label in connection.execute(labelled.execution_options(yield_per=PAGE)):
-                labels[item] = _place(label, places)
+        for item, label in scans.labels(db, experiment, metric.key):
+            if label in label_indexes or len(label_indexes) < _MAX_LABELS:
+                labels[item] = label_indexes.setdefault(label, len(label_indexes))
     values[np.isinf(values)] = np.nan
     info = _settled(metric, values[~np.isnan(values)])
     can_pass = (info.kind != "unknown" and info.can_pass) or info.threshold is not None or (outcomes >= FAILED).any()
     shape = (-1, experiment.repetitions)
-    return MetricValues(
-        info, bool(can_pass), outcomes.reshape(shape), values.reshape(shape), labels.reshape(shape), list(places)
-    )
-
-
-def _place(label: str, places: dict[str, int]) -> int:
-    if label not in places and len(places) >= _MAX_LABELS:
-        return -1
-    return places.setdefault(label, len(places))
+    by_example = (outcomes.reshape(shape), values.reshape(shape), labels.reshape(shape))
+    return MetricValues(info, bool(can_pass), *by_example, list(label_indexes))
 
 
 def _settled(metric: Metric, numbers: Floats) -> MetricInfo:

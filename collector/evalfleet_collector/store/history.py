@@ -1,0 +1,73 @@
+"""Chooses among the experiments of a name, for baselines, retention, trends and monitoring. Lists are newest first."""
+
+from sqlalchemy import ColumnElement, func, select, true, update
+
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import IS_ACTIVE, Experiment, newest, where
+from evalfleet_collector.store.tables import experiments as table
+
+_EVALUATION = table.c.kind == "evaluation"
+_WHOLE = (table.c.status == "completed") & ~table.c.partial  # complete, and not cut by --limit
+_WHOLE_EVALUATION = _WHOLE & _EVALUATION
+_CAN_BE_PREVIOUS = _WHOLE_EVALUATION & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
+_PAUSED = table.c.status == "paused"
+
+
+def _newest_of_each_name(condition: ColumnElement[bool], max_names: int | None = None) -> ColumnElement[bool]:
+    newest_pk = func.max(table.c.pk)
+    pks = select(newest_pk).where(table.c.ready, condition).group_by(table.c.name)
+    return table.c.pk.in_(pks.order_by(newest_pk.desc()).limit(max_names))
+
+
+def pinned(db: Database, name: str) -> Experiment | None:
+    return newest(db, table.c.name == name, table.c.pinned)
+
+
+def set_pinned(db: Database, name: str, experiment: Experiment | None) -> None:
+    """Makes this experiment, or none, the only pinned one of the name."""
+    is_pinned = table.c.pk == experiment.pk if experiment else False
+    db.write(update(table).where(table.c.name == name).values(pinned=is_pinned))
+
+
+def previous(db: Database, name: str, before: Experiment | None) -> Experiment | None:
+    """Returns the newest whole evaluation of the name that has no gate or passed it."""
+    return newest(db, table.c.name == name, _CAN_BE_PREVIOUS, table.c.pk < before.pk if before else true())
+
+
+def newest_whole(db: Database, name: str) -> Experiment | None:
+    return newest(db, table.c.name == name, _WHOLE)
+
+
+def whole_evaluations(db: Database, name: str, limit: int) -> list[Experiment]:
+    return where(db, table.c.name == name, _WHOLE_EVALUATION, limit=limit)
+
+
+def paused(db: Database, limit: int) -> list[Experiment]:
+    return where(db, _PAUSED, limit=limit)
+
+
+def unfinished(db: Database) -> list[Experiment]:
+    return where(db, IS_ACTIVE | _PAUSED)
+
+
+def pinned_or_previous(db: Database) -> list[Experiment]:
+    """Returns what `pinned` and `previous` would mean to the next experiment of each name."""
+    return where(db, table.c.pinned | _newest_of_each_name(_CAN_BE_PREVIOUS))
+
+
+def newest_evaluations(db: Database) -> list[Experiment]:
+    return where(db, _newest_of_each_name(_EVALUATION))
+
+
+def newest_whole_evaluations(db: Database, max_names: int) -> list[Experiment]:
+    return where(db, _newest_of_each_name(_WHOLE_EVALUATION, max_names))
+
+
+def names_with_whole_evaluations(db: Database, max_names: int) -> list[str]:
+    query = select(table.c.name).where(_newest_of_each_name(_WHOLE_EVALUATION, max_names))
+    return db.fetch_column(query.order_by(table.c.pk.desc()))
+
+
+def active_or_newest(db: Database, max_names: int) -> list[Experiment]:
+    """Returns the experiments that are queued or running, and the newest of each name."""
+    return where(db, IS_ACTIVE | _newest_of_each_name(true(), max_names))
