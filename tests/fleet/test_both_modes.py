@@ -1,6 +1,9 @@
 """What must hold alike in embedded mode and on a fleet."""
 
+import re
 import signal
+import threading
+from collections import Counter
 
 import pytest
 
@@ -14,17 +17,7 @@ def questions(count):
     return [{"query": f"question {n}", "reference": f"answer {n}"} for n in range(count)]
 
 
-@pytest.fixture(params=["embedded", "fleet"])
-def mode(request, project):
-    """The flags that choose the mode."""
-    if request.param == "embedded":
-        return []
-    redis = request.getfixturevalue("redis_server")
-    project.workers(redis)
-    return ["--redis", redis.url]
-
-
-def test_a_run_scores_every_item_despite_passing_faults(project, simulate, mode):
+def test_a_run_scores_every_item_despite_transient_errors(project, simulate, mode):
     provider = simulate("--faults", 0.1, "--rpm", 60_000)
     outcome = project.run(questions(40), *mode, repetitions=2, **JUDGED)
     assert outcome.code == 0
@@ -34,15 +27,30 @@ def test_a_run_scores_every_item_despite_passing_faults(project, simulate, mode)
     assert provider.stats["faults"] > 0
 
 
-def test_after_kill_9_resume_repeats_only_what_was_in_flight(project, simulate, mode):
-    provider = simulate("--latency", 0.03, "--rpm", 60_000)
-    run = project.start("run", project.experiment(questions(150), concurrency=8, **JUDGED), *mode)
-    wait_until(lambda: project.done() >= 30)
+def test_after_kill_9_resume_repeats_only_what_was_in_flight(project, provider, mode):
+    killed = threading.Event()
+
+    def reply(request):
+        if request.body["model"] == "grader" and re.search(r"question [3-9]\d", request.text):
+            killed.wait()
+        return simulated(request)
+
+    def calls(model):
+        return Counter(re.search(r"question \d+", request.text)[0] for request in provider.requests_to(model))
+
+    provider.reply = reply
+    run = project.start("run", project.experiment(questions(60), concurrency=8, **JUDGED), *mode)
+    wait_until(lambda: project.done() == 30 and len(calls("grader")) > 30)
     run.kill()
-    assert project.done() < 150
+    killed.set()
+    answered = [row["query"] for row in project.export() if row["response"]]
+    judged = [row["query"] for row in project.export() if "completeness" in row["metrics"]]
+    assert len(answered) >= len(judged) == 30
     assert project.cli("resume", "trial", *mode).code == 0
-    assert [row["response"] for row in project.export()] == [f"Simulated answer to: question {n}" for n in range(150)]
-    assert provider.stats["repeated"] <= (0 if mode else 2 * 8)
+    assert [row["response"] for row in project.export()] == [f"Simulated answer to: question {n}" for n in range(60)]
+    for model, stored in (("writer", answered), ("grader", judged)):
+        # On a fleet, the calls in flight outlive the driver too.
+        assert {calls(model)[query] for query in (calls(model) if mode else stored)} == {1}
 
 
 def test_ctrl_c_keeps_the_calls_in_flight_and_says_how_to_resume(project, simulate, mode):
