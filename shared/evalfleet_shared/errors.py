@@ -27,8 +27,8 @@ class Problem:
     key: KeyPath = ()  # in the experiment file; its loader turns this into a line
 
     def __str__(self) -> str:
-        place = [part for part in (self.where, ".".join(map(str, self.key))) if part]
-        return " ".join([*(f"{part}:" for part in place), self.what, self.fix]).strip()
+        location = [part for part in (self.where, ".".join(map(str, self.key))) if part]
+        return " ".join([*(f"{part}:" for part in location), self.what, self.fix]).strip()
 
 
 class Refused(EvalfleetError, ValueError):
@@ -40,7 +40,7 @@ class Refused(EvalfleetError, ValueError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A likely fix for a name that is not among the known ones."""
+    """Returns a likely fix for a name that is not among the known ones."""
     names = list(known)
     by_lower_case = {candidate.lower(): candidate for candidate in names}
     if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
@@ -49,7 +49,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def unreadable(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
-    """With a `key`, the path is that key's value in the experiment file."""
+    """Describes a file that cannot be read. With a `key`, the path is that key's value in the experiment file."""
     fix = "Paths are relative to the experiment file." if key and isinstance(error, FileNotFoundError) else ""
     with suppress(OSError):
         neighbours = [file.name for file in path.parent.iterdir() if file != path]
@@ -58,7 +58,7 @@ def unreadable(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
     return Problem(f"cannot read {path} ({error.strerror}).", fix, key=key)
 
 
-_SHAPES = {
+_MESSAGES = {
     "missing": "is required.",
     "model_type": "should be a mapping of keys to values.",
     "dict_type": "should be a mapping of keys to values.",
@@ -72,27 +72,27 @@ _UNION_BRANCH = re.compile(r"str|int|float|bool|\S+\[.*\]")  # pydantic puts the
 
 
 def problems_in(error: ValidationError, known_keys: Iterable[str] | type, under: KeyPath = ()) -> Iterator[Problem]:
-    """Pydantic's findings in plain words. Values are left out, since one may be a misplaced secret.
+    """Returns pydantic's errors in plain words. Values are left out, since one may be a misplaced secret.
 
-    Given the model in place of its keys, it suggests those of the very section that is at fault.
+    Given the model in place of its keys, it suggests the keys of the section that has the error.
     """
     problems: dict[KeyPath, Problem] = {}
     misspelt: set[KeyPath] = set()
-    for finding in error.errors():
-        place = tuple(part for part in finding["loc"] if not _UNION_BRANCH.fullmatch(str(part)))
-        if finding["type"] == "extra_forbidden":
-            section, name = finding["loc"][:-1], str(finding["loc"][-1])
+    for detail in error.errors():
+        location = tuple(part for part in detail["loc"] if not _UNION_BRANCH.fullmatch(str(part)))
+        if detail["type"] == "extra_forbidden":
+            section, name = detail["loc"][:-1], str(detail["loc"][-1])
             keys = _keys_at(known_keys, section) if isinstance(known_keys, type) else list(known_keys)
             misspelt.update((*under, *section, meant) for meant in difflib.get_close_matches(name.lower(), keys, n=1))
             problem = _unknown_key(name, keys, (*under, *section))
         else:
-            message = finding["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            what = _SHAPES.get(finding["type"], message if message.endswith((".", "?")) else f"{message}.")
-            wants_keys = finding["type"] == "model_type" and isinstance(known_keys, type)
-            fix = f"Its keys are: {', '.join(_keys_at(known_keys, place))}." if wants_keys else ""
-            problem = Problem(what, fix, key=(*under, *place))
+            message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            what = _MESSAGES.get(detail["type"], message if message.endswith((".", "?")) else f"{message}.")
+            wants_keys = detail["type"] == "model_type" and isinstance(known_keys, type)
+            fix = f"Its keys are: {', '.join(_keys_at(known_keys, location))}." if wants_keys else ""
+            problem = Problem(what, fix, key=(*under, *location))
         problems.setdefault(problem.key, problem)
-    return (p for p in problems.values() if not (p.key in misspelt and p.what == _SHAPES["missing"]))
+    return (p for p in problems.values() if not (p.key in misspelt and p.what == _MESSAGES["missing"]))
 
 
 def _unknown_key(name: str, keys: list[str], section: KeyPath) -> Problem:

@@ -1,4 +1,4 @@
-"""Plain JSON values: what everything from a row, a model or a user's function becomes at the door."""
+"""Helpers for plain JSON values, to which all data from a row, a model or a user's function is first converted."""
 
 import hashlib
 import json
@@ -18,12 +18,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def encodable(text: str) -> str:
-    """Half of a surrogate pair has no UTF-8 form, so it becomes U+FFFD."""
+    """Replaces each lone surrogate with U+FFFD, since it has no UTF-8 form."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def to_json_value(value: object, depth: int = 0) -> Any:
-    """A copy that JSON can carry. Raises ValueError when it is nested too deeply."""
+    """Returns a copy that JSON can represent. Raises ValueError when it is nested too deeply."""
     if isinstance(value, str):
         return encodable(str.__str__(value))
     if value is None or type(value) in (int, bool):
@@ -50,12 +50,12 @@ def as_text(value: object) -> str:
 
 
 def digest(*values: object) -> str:
-    """A short, stable name for plain values."""
+    """Returns a short, stable hash of plain values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def get_path(value: Any, path: str) -> Any:
-    """What a dotted path leads to; a key whose own name has a dot wins. Raises LookupError."""
+    """Returns the value at a dotted path. A key with a dot in its name wins. Raises LookupError."""
     if isinstance(value, Mapping):
         if path in value:
             return value[path]
@@ -74,7 +74,7 @@ def shorten(text: str, limit: int = 300) -> str:
 
 
 def as_list(given: Any) -> list[Any]:
-    """One may be given in place of a list of one."""
+    """Returns the values as a list. A single value becomes a list of one, and None an empty one."""
     if given is None:
         return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]

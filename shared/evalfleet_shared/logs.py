@@ -27,7 +27,7 @@ _default_level = "warning"
 
 
 def set_default_level(level: str) -> None:
-    """Long-lived processes say more than a command with a progress display does."""
+    """Sets the level that applies without EVALFLEET_LOG_LEVEL. Long-lived processes log more than commands do."""
     global _default_level
     _default_level = level
 
@@ -60,11 +60,11 @@ log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
 )
 
 
-class _Forward(logging.Handler):
+class _ForwardingHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         log.log(record.levelno, record.getMessage(), logger=record.name, exc_info=record.exc_info)
 
 
 def adopt_library_logs() -> None:
     """Gives the warnings of Celery and other libraries our format and our redaction."""
-    logging.basicConfig(handlers=[_Forward()], level=logging.WARNING, force=True)
+    logging.basicConfig(handlers=[_ForwardingHandler()], level=logging.WARNING, force=True)

@@ -1,4 +1,4 @@
-"""What calls cost. Unknown is None, never 0."""
+"""Prices model calls. An unknown cost is None, never 0."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +14,7 @@ def output_cap(params: dict[str, object]) -> int | None:
     return next((cap for name in OUTPUT_CAP_PARAMS if isinstance(cap := params.get(name), int)), None)
 
 
-def _listed(model: str, provider: str | None, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+def _list_price(model: str, provider: str | None, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
     from genai_prices import Usage, calc_price
 
     usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached_tokens)
@@ -23,15 +23,15 @@ def _listed(model: str, provider: str | None, input_tokens: int, output_tokens: 
 
 @cache
 def _pricer(model: str) -> Callable[[int, int, int], float] | None:
-    for provider in (None, "openai"):  # the names of OpenAI's embedding models do not give their maker away
+    for provider in (None, "openai"):  # the names of OpenAI's embedding models do not identify their provider
         with suppress(LookupError):
-            _listed(model, provider, 1, 1, 0)
-            return lru_cache(maxsize=4096)(partial(_listed, model, provider))
+            _list_price(model, provider, 1, 1, 0)
+            return lru_cache(maxsize=4096)(partial(_list_price, model, provider))
     return None
 
 
 def cost(spec: ModelSpec, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
-    """In USD. Cached tokens are a part of the input tokens."""
+    """Returns the cost in USD. Cached tokens are a part of the input tokens."""
     cached_tokens = min(cached_tokens, input_tokens)
     if price := spec.price:
         cached_price = price.input if price.cached_input is None else price.cached_input

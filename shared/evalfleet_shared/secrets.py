@@ -8,31 +8,31 @@ SECRET_NAME = re.compile(r"API_?KEY|ACCESS_KEY|(^|_)TOKEN$|SECRET|PASSWORD|WEBHO
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^\s]{1,500}@")
 _QUERY_PASSWORD = re.compile(r"([?&]password=)[^&\s]+")
 _WORD = re.compile(r"[A-Za-z][a-z]{,14}")
-_SHORTEST = 8  # a dummy key such as "x" would blank out ordinary words
+_MIN_LENGTH = 8  # a dummy key such as "x" would blank out ordinary words
 
 
 @cache
-def _known() -> set[str]:
-    return {value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= _SHORTEST}
+def _known_secrets() -> set[str]:
+    return {value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= _MIN_LENGTH}
 
 
 def remember(secret: str) -> str:
     """Marks a value as one that `redact` removes."""
-    if len(secret) >= _SHORTEST:
-        _known().add(secret)
+    if len(secret) >= _MIN_LENGTH:
+        _known_secrets().add(secret)
     return secret
 
 
 def without_secrets(text: str) -> str:
-    """For answers. A placeholder key such as "anything" is left, since blanking that word would change scores."""
-    for secret in tuple(_known()):
+    """Removes secrets from an answer. A key that is a word, such as "anything", is left so as not to change scores."""
+    for secret in tuple(_known_secrets()):
         if secret in text and not _WORD.fullmatch(secret):
             text = text.replace(secret, "***")
     return text
 
 
 def redact(text: str) -> str:
-    """For messages: removes every known secret, and whatever stands as a password in a URL."""
-    for secret in tuple(_known()):
+    """Removes every known secret from a message, and any password in a URL."""
+    for secret in tuple(_known_secrets()):
         text = text.replace(secret, "***")
     return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))

@@ -1,4 +1,4 @@
-"""Where the store and Redis are."""
+"""Finds the URLs of the store and Redis."""
 
 import os
 

@@ -58,7 +58,7 @@ def variables(source: str) -> set[str]:
 
 
 def columns(source: str) -> set[str]:
-    """The columns that it may name: as `question`, `inputs.question` or `inputs["Best Answer"]`."""
+    """Returns the columns that it may name: as `question`, `inputs.question` or `inputs["Best Answer"]`."""
     names = variables(source)
     tree = environment.parse(source)
     lookups: list[nodes.Getattr | nodes.Getitem] = [*tree.find_all(nodes.Getattr), *tree.find_all(nodes.Getitem)]

@@ -16,8 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalfleet.datasets.formats import json_rows
-from evalfleet.datasets.objects import rows_from
-from evalfleet.datasets.readers import read_rows
+from evalfleet.datasets.readers import read_rows, rows_from
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.spec.experiment import DatasetSpec
 

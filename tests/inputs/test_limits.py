@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from evalfleet.datasets.objects import rows_from
-from evalfleet.datasets.readers import read_rows
+from evalfleet.datasets.readers import read_rows, rows_from
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.spec.experiment import DatasetSpec

@@ -8,8 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from evalfleet.api.evaluator_entries import entries_of
 from evalfleet.api.live import LiveCode
-from evalfleet.datasets.objects import rows_from
-from evalfleet.datasets.readers import is_dataset_file
+from evalfleet.datasets.readers import is_dataset_file, rows_from
 from evalfleet.datasets.rows import Row
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.prepare import EvaluationRequest, Request

@@ -1,4 +1,4 @@
-"""When a schedule is due."""
+"""Validates a schedule, and finds when it is due."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -18,8 +18,8 @@ def schedule_problems(schedule: ScheduleSpec | None) -> list[Problem]:
     if schedule is None:
         return []
     problems = []
-    if fault := _cron_fault(schedule.cron):
-        problems.append(Problem(fault, _CRON_FIX, key=("schedule", "cron")))
+    if error := _cron_error(schedule.cron):
+        problems.append(Problem(error, _CRON_FIX, key=("schedule", "cron")))
     # `localtime` would mean something else on each machine.
     if schedule.timezone not in (zones := available_timezones() - {"localtime"}):
         guess = suggest(schedule.timezone.title(), zones)
@@ -28,7 +28,7 @@ def schedule_problems(schedule: ScheduleSpec | None) -> list[Problem]:
     return problems
 
 
-def _cron_fault(cron: str) -> str | None:
+def _cron_error(cron: str) -> str | None:
     # cronsim would read a sixth field as seconds, and so run "0 2 * * * *" every hour.
     if (fields := len(cron.split())) != 5:
         return f"needs 5 fields, and has {fields}."
@@ -39,7 +39,7 @@ def _cron_fault(cron: str) -> str | None:
 
 
 def slots_after(schedule: ScheduleSpec, after: float) -> Iterator[float]:
-    """A time of day that the clocks skip is due when they jump, and one that they repeat is due the first time."""
+    """Yields the due times. A time that the clocks skip is due when they jump, and a repeated one is due once."""
     latest = after
     for moment in CronSim(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.timezone))):
         if moment.timestamp() > latest:  # from within a repeated hour, cronsim offers that hour's first pass again
@@ -48,8 +48,8 @@ def slots_after(schedule: ScheduleSpec, after: float) -> Iterator[float]:
 
 
 def latest_slot(schedule: ScheduleSpec, after: float, now: float) -> float | None:
-    """Of all the slots in between, only the last is run."""
-    for start in (max(after, now - _DAY), after):  # spares a walk through a long absence
+    """Returns the last due time in the interval, which is the only one that is run."""
+    for start in (max(after, now - _DAY), after):  # the last day first, to avoid iterating over a long downtime
         if slot := max(takewhile(lambda slot: slot <= now, slots_after(schedule, start)), default=None):
             return slot
     return None

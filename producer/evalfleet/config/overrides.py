@@ -1,15 +1,12 @@
-"""`--set dotted.key=YAML`."""
+"""Applies `--set dotted.key=YAML` to an experiment file's values."""
 
 from typing import Any
 
 from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
 from evalfleet_shared.errors import KeyPath, Problem, Refused
 
-_SHORT_FORMS = {
-    "dataset": "path",
-    "models": "model",
-    "function": "path",
-}  # what a bare string stands for; else a column
+# The key that a bare string stands for, by section. Elsewhere it is `column`.
+_SHORT_FORMS = {"dataset": "path", "models": "model", "function": "path"}
 
 
 def apply_override(values: dict[str, Any], override: str) -> KeyPath:
@@ -18,48 +15,45 @@ def apply_override(values: dict[str, Any], override: str) -> KeyPath:
     parts = dotted.strip().split(".")
     if not equals or not all(parts):
         raise Refused(Problem("--set needs a key and a value.", "Write it as --set models.small.rpm=100."))
-    holder: Any = values
+    container: Any = values
     key: list[str | int] = []
     while True:
-        step: Any = _entry(holder, parts, dotted) if isinstance(holder, list) else _key(holder, parts)
+        step: Any = _pop_index(container, parts, dotted) if isinstance(container, list) else _pop_key(container, parts)
         key.append(step)
         if not parts:
-            holder[step] = yaml_value(text, f"--set {dotted}")
+            container[step] = yaml_value(text, f"--set {dotted}")
             return tuple(key)
-        inner = holder[step] if isinstance(holder, list) else holder.get(step)
+        inner = container[step] if isinstance(container, list) else container.get(step)
         if not isinstance(inner, dict | list):
-            holder[step] = _long_form(key, inner)
-        holder = holder[step]
+            container[step] = _long_form(key, inner)
+        container = container[step]
 
 
 def yaml_value(text: str, label: str) -> Any:
-    """Of a command-line option, read as the file's values are. Raises Refused."""
+    """Parses a command-line option as the file's values are parsed. Raises Refused."""
     try:
         with refusing_bad_yaml(label):
             loader = Loader(text, label)
-            documents = [loader.construct_document(loader.take_node()) for _ in loader.documents()]
+            documents = [loader.take_value() for _ in loader.documents()]
     except (Refused, UnicodeError):
         raise Refused(Problem("the value is not valid YAML.", "Put it in quotes.", label)) from None
     return documents[0] if documents else None
 
 
-def _entry(entries: list[Any], parts: list[str], dotted: str) -> int:
-    """By its number, or by the one key that it has, as an evaluator has its name."""
+def _pop_index(entries: list[Any], parts: list[str], dotted: str) -> int:
+    """Finds a list entry by its number, or by its only key, such as an evaluator's name."""
     if parts[0].isdecimal() and int(parts[0]) < len(entries):
         return int(parts.pop(0))
-    named = [n for n, entry in enumerate(entries) if entry == parts[0] or _only_key(entry) == parts[0]]
+    names = [list(entry) if isinstance(entry, dict) else [entry] for entry in entries]
+    named = [index for index, keys in enumerate(names) if keys == parts[:1]]
     if len(named) != 1:
         fix = "Give the entry's number, counting from 0."
         raise Refused(Problem(f"--set {dotted}: that list has no single entry {parts[0]!r}.", fix))
     return named[0]
 
 
-def _only_key(entry: object) -> str | None:
-    return next(iter(entry)) if isinstance(entry, dict) and len(entry) == 1 else None
-
-
-def _key(mapping: dict[str, Any], parts: list[str]) -> str:
-    """A key with dots of its own wins, as models' names have them."""
+def _pop_key(mapping: dict[str, Any], parts: list[str]) -> str:
+    """Takes the next key from `parts`. An existing key with dots in it wins, since model names have them."""
     length = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in mapping), 1)
     key = ".".join(parts[:length])
     del parts[:length]
@@ -67,7 +61,7 @@ def _key(mapping: dict[str, Any], parts: list[str]) -> str:
 
 
 def _long_form(key: list[str | int], short: object) -> dict[str, Any]:
-    """Of a bare string, so that setting one more key does not lose it."""
+    """Expands a bare string to a mapping, so that setting another key does not lose it."""
     if not isinstance(short, str):
         return {}
     if key[0] == "evaluators" and len(key) == 2:

@@ -1,25 +1,22 @@
-"""YAML within limits, with 1.2's plain values: `no`, `1:30`, `007` and dates stay text, and `1e-3` is a number."""
+"""Loads YAML within limits, with 1.2's scalars: `no`, `1:30`, `007` and dates stay text, and `1e-3` is a number."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 from yaml.composer import Composer
 
-from evalfleet.datasets.rows import repeated_column, too_deep
+from evalfleet.datasets.rows import repeated_name, too_deep
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import MAX_DEPTH, MAX_ROW_BYTES
 
-if TYPE_CHECKING:
-    _Parser = Any
-else:
-    _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 MAX_ALIASED_BYTES = 256 * 2**20  # in the whole file
 TAG = "tag:yaml.org,2002:"
-_BYTES_A_VALUE = 16
+_BYTES_PER_VALUE = 16
 _PLAIN_VALUES = {
     "null": "~|null|Null|NULL|",
     "bool": "true|True|TRUE|false|False|FALSE",
@@ -47,7 +44,7 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
         return f"{self.label}:{self.peek_event().start_mark.line + 1}"
 
     def documents(self) -> Iterator[None]:
-        """Stops at the start of each one's content, which the caller then takes."""
+        """Yields at the start of each document's content, which the caller then takes."""
         self.get_event()
         while not self.check_event(yaml.StreamEndEvent):
             self.get_event()
@@ -57,6 +54,9 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
     def take_node(self) -> yaml.Node:
         self._size = 0
         return self.compose_node(None, 0)
+
+    def take_value(self) -> Any:
+        return self.construct_document(self.take_node())
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event, where, size_before = self.peek_event(), self.where, self._size
@@ -82,7 +82,7 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
             self._aliased += size
             self._size += size
         else:
-            self._size += _BYTES_A_VALUE + len(getattr(event, "value", ""))
+            self._size += _BYTES_PER_VALUE + len(getattr(event, "value", ""))
         if self._size > MAX_ROW_BYTES or self._aliased > MAX_ALIASED_BYTES:
             limits = f"{MAX_ROW_BYTES >> 20} MiB for one value, and {MAX_ALIASED_BYTES >> 20} MiB for all aliases"
             raise Refused(Problem("this is too large, with any aliases written out.", f"The limit is {limits}.", where))
@@ -94,7 +94,7 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
             if not isinstance(key, yaml.ScalarNode):
                 raise Refused(Problem("this is not valid YAML.", "Put a value that starts with {{ in quotes.", where))
             if key.value in seen:
-                raise repeated_column(key.value, where)
+                raise repeated_name(key.value, where)
             seen.add(key.value)
             if key.tag != TAG + "merge":
                 key.tag = TAG + "str"
@@ -102,7 +102,7 @@ class Loader(_Parser, Composer):  # type: ignore[misc]
 
 @contextmanager
 def refusing_bad_yaml(label: str) -> Iterator[None]:
-    """Never quotes the line, which may hold a secret."""
+    """Turns a YAML error into Refused. It never quotes the line, which may hold a secret."""
     try:
         yield
     except yaml.MarkedYAMLError as error:

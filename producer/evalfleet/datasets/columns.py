@@ -1,4 +1,4 @@
-"""Gives columns the names that the experiment uses, and finds values in them."""
+"""Matches a row's columns to the experiment: their names, their roles and the values at dotted paths."""
 
 import ast
 import json
@@ -7,93 +7,163 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import get_path, to_json_value
-from evalfleet_shared.spec.experiment import SourceSpec
+from evalfleet_shared.records.contexts import HIDDEN_FROM_TARGET
+from evalfleet_shared.spec.experiment import ExperimentSpec, SourceSpec
 
 ABSENT: Any = object()
 _MAX_PYTHON_LIST_LENGTH = 2**18
+_PART_NAMES = ("inputs", "outputs", "metadata")
 
 
 def paths_in(source: SourceSpec | None) -> set[str]:
-    """The columns, and the dotted paths into columns, that a source names."""
+    """Returns the columns, and the dotted paths into columns, that a source names."""
     if source is None or not source.from_row:
         return set()
     return {source.column} if source.column is not None else templates.columns(source.template or "")
 
 
-def heads(path: str) -> list[str]:
-    """The columns that a dotted path could start with, best first."""
+def path_prefixes(path: str) -> list[str]:
+    """Returns the columns that a dotted path could start with, the longest first."""
     parts = path.split(".")
     return [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
 
 
-def column_of(path: str, columns: Collection[str]) -> str | None:
-    return next((head for head in heads(path) if head in columns), None)
+def _column_of(path: str, columns: Collection[str]) -> str | None:
+    return next((prefix for prefix in path_prefixes(path) if prefix in columns), None)
 
 
 def value_at(values: dict[str, Any], path: str, text_only: bool) -> Any:
-    """Or ABSENT."""
+    """Returns the value of a column or a dotted path, or ABSENT."""
     if path in values:
         return values[path]
     if "." not in path:
         return ABSENT
-    if text_only and (column := column_of(path, values)):
-        values = {column: spelt_out(values[column])}
+    if text_only and (column := _column_of(path, values)):
+        values = {column: parse_cell(values[column])}
     try:
         return get_path(values, path)
     except LookupError:
         return ABSENT
 
 
-def spelt_out(cell: Any) -> Any:
-    """The list or object that a cell holds as JSON, or as pandas writes a list. Else the cell."""
+def parse_cell(cell: Any) -> Any:
+    """Returns the list or object that a cell holds as JSON or as a Python list, or else the cell itself."""
     if isinstance(cell, str) and (text := cell.strip()).startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return to_json_value(json.loads(text))
         if text.startswith(("['", '["')) and len(text) <= _MAX_PYTHON_LIST_LENGTH and "\\" not in text:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                if repr(found := ast.literal_eval(text)) == text:
-                    return to_json_value(found)
+                if repr(parsed := ast.literal_eval(text)) == text:
+                    return to_json_value(parsed)
     return cell
 
 
-def split_cell(cell: str, separator: str) -> list[Any]:
-    if isinstance(found := spelt_out(cell), list):
-        return found
+def _split_cell(cell: str, separator: str) -> list[Any]:
+    if isinstance(parsed := parse_cell(cell), list):
+        return parsed
     return [part.strip() for part in cell.split(separator) if part.strip()]
 
 
-def _folded(name: str) -> str:
+def _fold(name: str) -> str:
     return re.sub(r"[\s_\u200b\ufeff-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def spelling_of(name: str, spellings: Iterable[str]) -> str:
-    """The one of them that is this name in another spelling, or else the name."""
-    return next((other for other in spellings if _folded(other) == _folded(name)), name)
+    """Returns the spelling that matches the name apart from case and separators, or else the name."""
+    return next((other for other in spellings if _fold(other) == _fold(name)), name)
 
 
-class Renamer:
-    """Letter case, spaces, hyphens and underscores make no difference, unless a column has the very name."""
+class _Renamer:
+    """Renames columns to the wanted names, ignoring case, spaces, hyphens and underscores. An exact match wins."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._wanted = {head for path in paths for head in heads(path)}
+        self._wanted = {prefix for path in paths for prefix in path_prefixes(path)}
         self._names_for = lru_cache(maxsize=256)(self._new_names)
 
-    def renamed(self, values: dict[str, Any]) -> dict[str, Any]:
+    def rename(self, values: dict[str, Any]) -> dict[str, Any]:
         names = self._names_for(tuple(values))
         return values if names is None else dict(zip(names, values.values(), strict=True))
 
     def _new_names(self, columns: tuple[str, ...]) -> tuple[str, ...] | None:
-        missing = {_folded(name): name for name in sorted(self._wanted.difference(columns), reverse=True)}
+        missing = {_fold(name): name for name in sorted(self._wanted.difference(columns), reverse=True)}
         old_names: dict[str, str] = {}
         for column in columns:
-            name = column if column in self._wanted else missing.get(_folded(column), column.strip())
+            name = column if column in self._wanted else missing.get(_fold(column), column.strip())
             if name in old_names:
                 what = f"the columns {old_names[name]!r} and {column!r} could both be {name!r}."
                 raise Refused(Problem(what, "Rename one of them."))
             old_names[name] = column
         return None if tuple(old_names) == columns else tuple(old_names)
+
+
+class Parts(NamedTuple):
+    inputs: dict[str, Any]
+    outputs: dict[str, Any]
+    metadata: dict[str, Any]
+    nested: bool
+
+
+class ColumnRoles:
+    """Assigns columns to inputs, which the target sees, and to outputs and metadata, which it does not."""
+
+    def __init__(
+        self,
+        spec: ExperimentSpec,
+        recorded_column: str | None,
+        contexts: list[tuple[str, SourceSpec]],
+        named: Iterable[str],
+    ) -> None:
+        """`named` is every column or path that the experiment may use."""
+        self._dataset, self._query = spec.dataset, paths_in(spec.query)
+        self._hidden_paths = {
+            path for name, source in contexts if name in HIDDEN_FROM_TARGET for path in paths_in(source)
+        }
+        self._not_inputs = {spec.dataset.id or "id", *filter(None, [recorded_column])}
+        self._columns, self._part_names = _Renamer(named), _Renamer([*_PART_NAMES, "reference_outputs"])
+        self._roles = lru_cache(maxsize=256)(self._assign_roles)
+        self._may_be_nested = lru_cache(maxsize=256)(lambda names: "inputs" in map(str.lower, map(str.strip, names)))
+
+    def parts(self, values: dict[str, Any]) -> Parts:
+        """Splits a row by role. Raises Refused."""
+        if self._may_be_nested(tuple(values)) and isinstance(
+            (nested := self._part_names.rename(values))["inputs"], dict
+        ):
+            return self._nested_parts(nested)
+        values = self._normalize(values)
+        parts = Parts({}, {}, {}, nested=False)
+        for role, (name, value) in zip(self._roles(tuple(values)), values.items(), strict=True):
+            getattr(parts, role)[name] = value
+        return parts
+
+    def _nested_parts(self, values: dict[str, Any]) -> Parts:
+        others = dict(values)
+        if "outputs" not in others:
+            others["outputs"] = others.pop("reference_outputs", None)
+        parts = {name: others.pop(name, None) for name in _PART_NAMES}
+        for name, part in parts.items():
+            if not isinstance(part, dict | None):
+                raise Refused(Problem(f"{name!r} should be an object, as 'inputs' is.", 'Write it as {"name": ...}.'))
+        inputs, outputs, metadata = (self._normalize(part or {}) for part in parts.values())
+        metadata = metadata | self._normalize(others)
+        if (chosen := self._dataset.inputs) is not None:
+            metadata |= {name: value for name, value in inputs.items() if name not in chosen}
+            inputs = {name: value for name, value in inputs.items() if name in chosen}
+        return Parts(inputs, outputs, metadata, nested=True)
+
+    def _normalize(self, values: dict[str, Any]) -> dict[str, Any]:
+        values = self._columns.rename(values)
+        for name, separator in self._dataset.lists.items():
+            if isinstance(cell := values.get(name), str):
+                values = values | {name: _split_cell(cell, separator)}
+        return values
+
+    def _assign_roles(self, columns: tuple[str, ...]) -> list[str]:
+        hidden = {_column_of(path, columns) for path in self._hidden_paths} - self._query
+        withheld = hidden | {_column_of(path, columns) for path in self._not_inputs} - self._query
+        inputs = set(columns) - withheld if self._dataset.inputs is None else set(self._dataset.inputs)
+        return ["inputs" if name in inputs else "outputs" if name in hidden else "metadata" for name in columns]

@@ -1,21 +1,24 @@
-"""Dataset files as rows, one at a time."""
+"""Reads rows, one at a time, from a dataset file or from Python objects."""
 
+import dataclasses
 import gzip
+import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
 
 from evalfleet.datasets.formats.delimited import read_delimited
+from evalfleet.datasets.formats.files import format_of
 from evalfleet.datasets.formats.json_rows import read_json
 from evalfleet.datasets.formats.parquet import read_parquet
-from evalfleet.datasets.formats.text import format_of
 from evalfleet.datasets.formats.xlsx import read_xlsx
 from evalfleet.datasets.formats.yaml_rows import read_yaml
-from evalfleet.datasets.rows import Row, row_of
+from evalfleet.datasets.rows import Row, check_unique, row_of
 from evalfleet_shared.errors import Problem, Refused, unreadable
 from evalfleet_shared.spec.experiment import DatasetSpec
-
-__all__ = ["Row", "is_dataset_file", "read_rows", "row_of"]
 
 _READERS: dict[str, Callable[[Path, DatasetSpec], Iterator[Row]]] = {
     ".jsonl": read_json,
@@ -31,12 +34,11 @@ _READERS: dict[str, Callable[[Path, DatasetSpec], Iterator[Row]]] = {
 
 
 def is_dataset_file(path: Path) -> bool:
-    """By its name alone."""
     return format_of(path) in _READERS
 
 
 def read_rows(path: Path, spec: DatasetSpec) -> Iterator[Row]:
-    """Raises Refused, with the line."""
+    """Yields the file's rows. Raises Refused, naming the line."""
     try:
         path.open("rb").close()
         if (reader := _READERS.get(format_of(path), read_delimited if spec.delimiter else None)) is None:
@@ -47,3 +49,40 @@ def read_rows(path: Path, spec: DatasetSpec) -> Iterator[Row]:
         raise Refused(Problem("is not a whole gzip file.", "Copy or compress it again.", str(path))) from None
     except OSError as error:
         raise Refused(unreadable(path, error, ("dataset",))) from None
+
+
+def rows_from(data: object, label: str = "data") -> Iterator[Row]:
+    """Reads a DataFrame, or any iterable of dicts, models, dataclasses or objects with `inputs`. Raises Refused."""
+    pandas = sys.modules.get("pandas")  # whoever has a DataFrame has imported it
+    if pandas and isinstance(data, pandas.DataFrame):
+        data = _frame_rows(data, label)
+    if isinstance(data, Mapping | str | bytes) or not isinstance(data, Iterable):
+        fix = "Give a path, a list of dicts or a DataFrame."
+        raise Refused(Problem(f"should hold rows, but is of type {type(data).__name__}.", fix, label))
+    for number, entry in enumerate(data, 1):
+        yield row_of(f"{label}: row {number}", _columns_of(entry))
+
+
+def _columns_of(entry: Any) -> object:
+    if isinstance(entry, Mapping):
+        return dict(entry)
+    if isinstance(getattr(entry, "inputs", None), Mapping):
+        parts = {name: getattr(entry, name, None) for name in ("id", "inputs", "outputs", "metadata")}
+        return {name: part for name, part in parts.items() if part is not None}
+    if isinstance(entry, BaseModel):
+        return entry.model_dump()
+    if dataclasses.is_dataclass(entry) and not isinstance(entry, type):
+        return dataclasses.asdict(entry)
+    return entry
+
+
+def _frame_rows(frame: Any, label: str) -> Iterator[dict[Any, Any]]:
+    import pandas
+
+    if named_levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named_levels)
+    names = list(frame.columns)
+    check_unique(names, label)
+    for cells in frame.itertuples(index=False, name=None):
+        present = (None if cell is pandas.NA or cell is pandas.NaT else cell for cell in cells)
+        yield dict(zip(names, present, strict=True))

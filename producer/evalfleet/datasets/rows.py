@@ -1,5 +1,8 @@
 """A dataset's row, whatever it was read from."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -7,15 +10,17 @@ from pydantic_core import to_json
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import MAX_DEPTH, MAX_ROW_BYTES, to_json_value
 
+_ROW_LIST_KEYS = ("data", "examples", "rows", "records", "items", "cases", "tests")
+
 
 class Row(NamedTuple):
     where: str  # such as cases.csv:12
     values: dict[str, Any]
-    text_only: bool = False  # its format has no lists, so a cell may spell one out
+    text_only: bool = False  # its format has no lists, so a cell may hold one as text
 
 
 def row_of(where: str, value: object) -> Row:
-    """Raises Refused unless the value is an object within the limits."""
+    """Makes a row of the value. Raises Refused unless it is an object within the limits."""
     if not isinstance(value, dict):
         raise Refused(Problem("this row is not an object.", 'Write each as {"column": value, ...}.', where))
     try:
@@ -27,6 +32,23 @@ def row_of(where: str, value: object) -> Row:
     return Row(where, values)
 
 
+def rows_inside(document: object, path: Path) -> Iterator[Row]:
+    """Yields the rows of a JSON or YAML file that is one object, with the rows under one of its keys."""
+    entries = document.items() if isinstance(document, dict) else ()
+    lists = [rows for key, rows in entries if key in _ROW_LIST_KEYS and isinstance(rows, list)]
+    if len(lists) != 1:
+        fix = "Make the whole file a list of rows, or put that list under `data`."
+        raise Refused(Problem("is not a list of rows.", fix, str(path)))
+    for number, value in enumerate(lists[0], 1):
+        yield row_of(f"{path}: row {number}", value)
+
+
+def check_unique(names: Iterable[object], where: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise repeated_name(name, where)
+
+
 def too_large(where: str, fix: str = "Shorten it, or fetch the long part with a function.") -> Refused:
     return Refused(Problem(f"this row is larger than {MAX_ROW_BYTES >> 20} MiB.", fix, where))
 
@@ -35,5 +57,5 @@ def too_deep(where: str) -> Refused:
     return Refused(Problem(f"this is nested more than {MAX_DEPTH} levels deep.", where=where))
 
 
-def repeated_column(name: object, where: str) -> Refused:
+def repeated_name(name: object, where: str) -> Refused:
     return Refused(Problem(f"the name {name!r} is repeated.", "Rename or remove one of them.", where))

@@ -1,4 +1,4 @@
-"""Holds checked examples on disk, so that a dataset of any size is read once, and checked whole before it is stored."""
+"""Keeps examples on disk, so that a dataset of any size is read once, and fully validated before it is stored."""
 
 import hashlib
 import sqlite3
@@ -13,13 +13,13 @@ from evalfleet_shared.records.examples import Example
 class Entry(NamedTuple):
     example: Example
     where: str  # such as cases.csv:12
-    has_own_id: bool  # else it was made from the example's content, and may repeat
+    has_own_id: bool  # otherwise the id was derived from the example's content, and may repeat
 
 
 class Spool:
     def __init__(self) -> None:
         self._file = sqlite3.connect("", check_same_thread=False)  # a temporary file that no crash leaves behind
-        self._file.execute("CREATE TABLE rows (id BLOB, given, place, data)")
+        self._file.execute("CREATE TABLE rows (id BLOB, has_own_id, location, data)")
         self._digest = hashlib.sha256()
         self.count = 0
         self.partial = False  # it holds only some of the dataset's examples
@@ -35,12 +35,12 @@ class Spool:
         return self._digest.hexdigest()[:24]
 
     def fill(self, entries: Iterable[Entry]) -> None:
-        """Raises Refused if an id that the user gave is repeated."""
+        """Adds the entries. Raises Refused if an id that the user gave is repeated."""
         self._file.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", map(self._row, entries))
         self._number_repeated_ids()
 
     def stored_form(self) -> Iterator[tuple[str, str]]:
-        """Each example's id and JSON."""
+        """Returns each example's id and JSON."""
         return ((id.decode(), data) for id, data in self._file.execute("SELECT id, data FROM rows ORDER BY rowid"))
 
     def examples(self) -> Iterator[Example]:
@@ -53,26 +53,20 @@ class Spool:
         return entry.example.id.encode(), entry.has_own_id, encodable(entry.where), data
 
     def _number_repeated_ids(self) -> None:
-        if self._file.execute("SELECT count(DISTINCT id) FROM rows").fetchone()[0] == self.count:
+        execute = self._file.execute
+        if execute("SELECT count(DISTINCT id) FROM rows").fetchone()[0] == self.count:
             return
-        self._file.execute(
+        execute(
             "CREATE TABLE repeats AS SELECT * FROM (SELECT rowid AS row, row_number() OVER same AS nth,"
-            " first_value(place) OVER same AS first FROM rows WINDOW same AS (PARTITION BY id ORDER BY rowid))"
+            " first_value(location) OVER same AS first FROM rows WINDOW same AS (PARTITION BY id ORDER BY rowid))"
             " WHERE nth > 1 ORDER BY row"
         )
-        for row, nth, first in self._file.execute("SELECT * FROM repeats"):
-            given, place, data = self._file.execute(
-                "SELECT given, place, data FROM rows WHERE rowid = ?", [row]
-            ).fetchone()
+        for row, nth, first in execute("SELECT * FROM repeats"):
+            _, has_own_id, where, data = execute("SELECT * FROM rows WHERE rowid = ?", [row]).fetchone()
             example = Example.model_validate_json(data)
-            if given:
-                raise Refused(
-                    Problem(
-                        f"the id {example.id!r} is already at {first}.",
-                        "Give each row its own, or name another column in dataset.id.",
-                        place,
-                    )
-                )
+            if has_own_id:
+                fix = "Give each row its own, or name another column in dataset.id."
+                raise Refused(Problem(f"the id {example.id!r} is already at {first}.", fix, where))
             example.id += f"-{nth}"
             changed = [example.id.encode(), example.model_dump_json(exclude_defaults=True), row]
-            self._file.execute("UPDATE rows SET id = ?, data = ? WHERE rowid = ?", changed)
+            execute("UPDATE rows SET id = ?, data = ? WHERE rowid = ?", changed)

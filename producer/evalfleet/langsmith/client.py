@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from evalfleet.datasets.objects import rows_from
+from evalfleet.datasets.readers import rows_from
 from evalfleet.datasets.rows import Row
 from evalfleet.langsmith.projects import Project, project_of
 from evalfleet.runs.connections import Connections

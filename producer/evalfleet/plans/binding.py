@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from evalfleet.datasets.column_roles import ColumnRoles
-from evalfleet.datasets.columns import ABSENT, heads, paths_in, spelling_of, spelt_out, value_at
+from evalfleet.datasets.columns import ABSENT, ColumnRoles, parse_cell, path_prefixes, paths_in, spelling_of, value_at
 from evalfleet.datasets.rows import Row
 from evalfleet.datasets.spool import Entry
 from evalfleet.datasets.turns import split_turns
@@ -56,7 +55,9 @@ class Binder:
         ]
 
         contexts = [pair for sources in (self._sources, *self._own_sources.values()) for pair in sources.items()]
-        self._context_columns = {head for _, source in contexts for path in paths_in(source) for head in heads(path)}
+        self._context_columns = {
+            head for _, source in contexts for path in paths_in(source) for head in path_prefixes(path)
+        }
         named = {self._id_column, *listed, *self._context_columns}
         named |= paths_in(spec.query) if spec.query else {self._query_column}
         named.update(filter(None, [self._target.column]), *map(templates.columns, self._target_templates))
@@ -159,7 +160,7 @@ class Binder:
 
     def _only_output(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """A recorded answer is never its own reference."""
-        recorded = heads((self._target.column or "").removeprefix("outputs."))
+        recorded = path_prefixes((self._target.column or "").removeprefix("outputs."))
         others = [value for name, value in outputs.items() if name not in recorded]
         return {"reference": others[0]} if len(others) == 1 and recorded != ["outputs"] else {}
 
@@ -233,7 +234,7 @@ def _from_rows(sources: _Sources) -> _Sources:
 
 def _texts_in(cell: Any) -> Any:
     """[1, 2] stays as it is: it is more likely one answer than two."""
-    found = spelt_out(cell)
+    found = parse_cell(cell)
     return found if isinstance(found, list) and found and all(isinstance(text, str) for text in found) else cell
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from evalfleet.config.overrides import apply_override
-from evalfleet.config.variables import expanded
+from evalfleet.config.variables import expand_variables
 from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet_shared.errors import KeyPath, Problem, Refused, unreadable
@@ -82,7 +82,7 @@ def load(path: Path, overrides: Sequence[str] = (), scoring_only: bool = False) 
             apply_override(values, f"{unused}=null")
     with locations.locating():
         problems: list[Problem] = []
-        values = _without_nulls(expanded(_plain(values, path), problems))
+        values = _without_nulls(expand_variables(_plain(values, path), problems))
         try:
             spec = (ExperimentSpec if scoring_only else EvaluationSpec).parse({"name": path.stem, **values})
         except Refused as refusal:

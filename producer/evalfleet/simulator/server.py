@@ -20,6 +20,7 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.prices import output_cap
 
 MAX_REQUEST_BYTES = 64 * 2**20
+_ROUTES = {"chat/completions": replies.chat, "responses": replies.responses, "embeddings": replies.embeddings}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Behaviour:
     seed: int = 0
 
 
-class _Allowance:
-    """A minute's limit, of which at most a second's worth can be saved up."""
+class _TokenBucket:
+    """Enforces a per-minute limit, of which at most one second's worth can be saved up."""
 
     def __init__(self, per_minute: int) -> None:
         self._rate, self._paid_until = per_minute / 60, -math.inf
@@ -47,47 +48,29 @@ class _Allowance:
 
 
 def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    return web.json_response(
-        {"error": {"message": f"{message} (simulated)", "type": "simulated"}}, status=status, headers=headers
-    )
+    error = {"message": f"{message} (simulated)", "type": "simulated"}
+    return web.json_response({"error": error}, status=status, headers=headers)
 
 
 class Simulator:
     def __init__(self, behaviour: Behaviour) -> None:
-        self._behaviour, self._dice = behaviour, random.Random(behaviour.seed)
-        self._allowances: dict[tuple[str, str], _Allowance] = {}
-        self._counts: Counter[str] = Counter()
+        self._behaviour, self._rng = behaviour, random.Random(behaviour.seed)
+        self._buckets: dict[tuple[str, str], _TokenBucket] = {}
+        self._counts = Counter(served=0, repeated=0, throttled=0, faults=0, input_tokens=0, output_tokens=0)
+        self._counts.update(tokens_counted=0, peak_in_flight=0, in_flight=0)
         self._seen: set[bytes] = set()
-        self._in_flight = 0
-        self._first = self._last = self._down_until = 0.0
+        self._first_request = self._last_reply = self._down_until = 0.0
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
-        for path, reply in (
-            ("chat/completions", replies.chat),
-            ("responses", replies.responses),
-            ("embeddings", replies.embeddings),
-        ):
+        for path, reply in _ROUTES.items():
             app.router.add_post(f"/v1/{path}", partial(self._call, reply))
         app.router.add_get("/stats", self._stats)
         app.router.add_post("/outage", self._outage)
         return app
 
     async def _stats(self, _: web.Request) -> web.Response:
-        names = (
-            "served",
-            "repeated",
-            "throttled",
-            "faults",
-            "input_tokens",
-            "output_tokens",
-            "tokens_counted",
-            "peak_in_flight",
-        )
-        counts = {name: self._counts[name] for name in names}
-        return web.json_response(
-            {"simulated": True, **counts, "in_flight": self._in_flight, "span": self._last - self._first}
-        )
+        return web.json_response({"simulated": True, **self._counts, "span": self._last_reply - self._first_request})
 
     async def _outage(self, request: web.Request) -> web.Response:
         try:
@@ -103,28 +86,28 @@ class Simulator:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return _error(400, "The request is malformed.")
         usage, behaviour, now = reply["usage"], self._behaviour, time.monotonic()
-        used = usage.get("prompt_tokens") or usage.get("input_tokens", 0)
-        self._first = self._first or now
+        prompt_size = usage.get("prompt_tokens") or usage.get("input_tokens", 0)
+        self._first_request = self._first_request or now
         if now < self._down_until:
             self._counts["faults"] += 1
             return _error(503, "The service is down.")
-        counted = used + (output_cap(body) or 0)
+        counted = prompt_size + (output_cap(body) or 0)
         wait, headers = self._admit(str(body["model"]), counted, now)
         if wait:
             self._counts["throttled"] += 1
             return _error(429, "Rate limit reached.", headers)
-        if self._dice.random() < behaviour.faults:
-            return self._fault(request)
+        if self._rng.random() < behaviour.faults:
+            return self._inject_fault(request)
         fingerprint = hashlib.blake2b(await request.read(), digest_size=8).digest()
+        self._counts.update(served=1, in_flight=1, repeated=fingerprint in self._seen)
         self._counts.update(
-            served=1, repeated=fingerprint in self._seen, input_tokens=used, output_tokens=usage["total_tokens"] - used
+            input_tokens=prompt_size, output_tokens=usage["total_tokens"] - prompt_size, tokens_counted=counted
         )
-        self._counts["tokens_counted"] += counted
         self._seen.add(fingerprint)
-        self._in_flight += 1
-        self._counts["peak_in_flight"] = max(self._counts["peak_in_flight"], self._in_flight)
-        await asyncio.sleep(behaviour.latency * (1 + behaviour.jitter * self._dice.uniform(-1, 1)))
-        self._in_flight, self._last = self._in_flight - 1, time.monotonic()
+        self._counts["peak_in_flight"] = max(self._counts["peak_in_flight"], self._counts["in_flight"])
+        await asyncio.sleep(behaviour.latency * (1 + behaviour.jitter * self._rng.uniform(-1, 1)))
+        self._counts["in_flight"] -= 1
+        self._last_reply = time.monotonic()
         return web.json_response(reply, headers=headers)
 
     def _admit(self, model: str, tokens: int, now: float) -> tuple[float, dict[str, str]]:
@@ -133,17 +116,17 @@ class Simulator:
         for unit, limit, amount in (("requests", behaviour.rpm, 1), ("tokens", behaviour.tpm, tokens)):
             if limit:
                 headers[f"x-ratelimit-limit-{unit}"] = str(limit)
-                charges.append((self._allowances.setdefault((model, unit), _Allowance(limit)), amount))
-        if wait := max((allowance.wait(amount, now) for allowance, amount in charges), default=0):
+                charges.append((self._buckets.setdefault((model, unit), _TokenBucket(limit)), amount))
+        if wait := max((bucket.wait(amount, now) for bucket, amount in charges), default=0):
             headers["retry-after-ms"] = str(math.ceil(wait * 1000))
         else:
-            for allowance, amount in charges:
-                allowance.spend(amount, now)
+            for bucket, amount in charges:
+                bucket.spend(amount, now)
         return wait, {} if behaviour.silent else headers
 
-    def _fault(self, request: web.Request) -> web.Response:
+    def _inject_fault(self, request: web.Request) -> web.Response:
         self._counts["faults"] += 1
-        kind = self._dice.choice((500, 502, 503, 0))
+        kind = self._rng.choice((500, 502, 503, 0))
         if not kind and request.transport:
             request.transport.abort()
         if kind == 502:
@@ -158,15 +141,7 @@ def serve(port: int, behaviour: Behaviour) -> None:
         raise Refused(Problem(f"Cannot listen on port {port} ({error.strerror}).", "Choose another --port.")) from None
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
     print(url, flush=True)
-    print(
-        f"A simulated provider: its answers and scores mean nothing. To use it: export OPENAI_BASE_URL={url}",
-        file=sys.stderr,
-    )
-    web.run_app(
-        Simulator(behaviour).application(),
-        sock=listener,
-        backlog=4096,
-        print=None,
-        access_log=None,
-        shutdown_timeout=0.1,
-    )
+    notice = "A simulated provider: its answers and scores mean nothing."
+    print(f"{notice} To use it: export OPENAI_BASE_URL={url}", file=sys.stderr)
+    app = Simulator(behaviour).application()
+    web.run_app(app, sock=listener, backlog=4096, print=None, access_log=None, shutdown_timeout=0.1)

@@ -11,12 +11,12 @@ EXPERIMENT, DATASET, APPLICATION, SCHEMA = "experiment.yaml", "cases.csv", "star
 
 
 def write_starter(folder: Path) -> list[Path]:
-    """Returns the files written. Raises Refused, having written nothing, if one is in the way."""
+    """Returns the files written. Raises Refused, having written nothing, if one of them exists."""
     originals = resources.files("evalfleet.starter") / "files"
     contents = {name: (originals / name).read_bytes() for name in (EXPERIMENT, DATASET, APPLICATION)}
-    if taken := [str(folder / name) for name in contents if os.path.lexists(folder / name)]:
+    if existing := [str(folder / name) for name in contents if os.path.lexists(folder / name)]:
         fix = "Start in a new folder, as in `evalfleet init evals`."
-        raise Refused(Problem(f"nothing was written, since this would overwrite {', '.join(taken)}.", fix))
+        raise Refused(Problem(f"nothing was written, since this would overwrite {', '.join(existing)}.", fix))
     if not os.path.lexists(folder / SCHEMA):
         contents[SCHEMA] = schema_text().encode()
     try:

@@ -1,4 +1,4 @@
-"""The experiment file's JSON Schema. `python -m evalfleet.starter.schema` prints it."""
+"""Builds the experiment file's JSON Schema. `python -m evalfleet.starter.schema` prints it."""
 
 import ast
 import inspect
@@ -31,11 +31,11 @@ class _Generator(GenerateJsonSchema):
 
 
 @cache
-def _docstrings(kind: type) -> dict[str, str]:
-    """By field. Pydantic can read these itself, but would then do so at every start."""
-    if not issubclass(kind, Section):
+def _docstrings(model_type: type) -> dict[str, str]:
+    """Returns each field's docstring. Pydantic can read these itself, but would then do so at every start."""
+    if not issubclass(model_type, Section):
         return {}
-    [definition] = ast.parse(inspect.getsource(kind)).body
+    [definition] = ast.parse(inspect.getsource(model_type)).body
     assert isinstance(definition, ast.ClassDef)
     return {
         ast.unparse(field.target): " ".join(ast.literal_eval(after.value).split())
@@ -45,7 +45,7 @@ def _docstrings(kind: type) -> dict[str, str]:
 
 
 def _or_variable(schema: JsonSchemaValue) -> JsonSchemaValue:
-    """A number, a boolean or a choice may be written as a variable."""
+    """Lets a number, a boolean or a choice be written as a variable."""
     default = {"default": schema.pop("default")} if "default" in schema else {}
     choices = schema.get("anyOf", [schema])
     if any("enum" in choice or choice.get("type") in ("number", "integer", "boolean") for choice in choices):
@@ -54,18 +54,21 @@ def _or_variable(schema: JsonSchemaValue) -> JsonSchemaValue:
 
 
 def experiment_schema() -> JsonSchemaValue:
-    kinds = public_evaluators()
-    models = [(model, "validation") for model in (EvaluationSpec, *kinds.values())]
+    evaluators = public_evaluators()
+    models = [(model, "validation") for model in (EvaluationSpec, *evaluators.values())]
     references, shared = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
     definitions = shared["$defs"] | {"Variable": _VARIABLE}
     root = definitions.pop(EvaluationSpec.__name__)
 
     names, with_options = [], {}
-    for name, kind in kinds.items():
-        options, summary = references[kind, "validation"], {"description": " ".join((kind.__doc__ or "").split())}
+    for name, model_type in evaluators.items():
+        options, summary = (
+            references[model_type, "validation"],
+            {"description": " ".join((model_type.__doc__ or "").split())},
+        )
         forms = [options, {"type": "null"}, *([{"type": "string"}] if name == "function" else [])]
         with_options[name] = {"anyOf": forms} | summary
-        if not any(field.is_required() for field in kind.model_fields.values()):
+        if not any(field.is_required() for field in model_type.model_fields.values()):
             names.append({"const": name} | summary)
     one_name = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": False}
     root["properties"]["evaluators"]["items"] = {"anyOf": [*names, one_name | {"properties": with_options}]}

@@ -1,4 +1,4 @@
-"""The seam between a driver and workers. Redis stands behind it on a fleet, and memory in embedded mode."""
+"""The interfaces between a driver and workers. Redis implements them on a fleet, and memory in embedded mode."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class BudgetState(NamedTuple):
 
     budget: float | None = None
     most_spent: float = 0  # where a new ledger starts
-    least_spent: float = 0  # a ledger that says less is out of date
+    least_spent: float = 0  # a ledger that shows less is stale
 
 
 @dataclass
@@ -42,11 +42,11 @@ class FleetView:
         return sum(worker.slots for worker in self.workers)
 
     def running(self, key: str) -> int:
-        """The experiment's items that workers are running."""
+        """Counts the experiment's items that workers are running."""
         return sum(worker.loads[key].running for worker in self.workers if key in worker.loads)
 
     def waiting(self, key: str) -> Counter[str]:
-        """The experiment's items that wait on workers, by the quota that they wait for."""
+        """Counts the experiment's items that are waiting on workers, by the quota that they wait for."""
         return sum((Counter(worker.loads[key].waiting) for worker in self.workers if key in worker.loads), Counter())
 
 
@@ -57,18 +57,18 @@ class DriverBackend(Protocol):
         """Publishes the experiment. Claims and spend that survive from an earlier driver are kept."""
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
-        """Extends or withdraws the permit. None means that all was lost, and must be opened again."""
+        """Extends or withdraws the permit. Returns None if the state was lost, and `open` must be called again."""
 
     def send(self, envelopes: list[Envelope], priority: int) -> None: ...
 
     def receive(self, timeout: float) -> list[Batch]:
-        """The oldest batches. They come again until `settle` is called."""
+        """Returns the oldest batches. They are returned again until `settle` is called."""
 
     def settle(self, items: list[int]) -> None:
         """Drops the batches last received, and the claims on these items."""
 
     def refund(self, name: str, amount: float) -> None:
-        """Gives back, once for each name, what was set aside in the budget and proves not to have been spent."""
+        """Releases a reservation that turned out not to be spent. A second refund of one name does nothing."""
 
     def close(self, erase: bool) -> None: ...
 
@@ -79,15 +79,15 @@ class ClaimStatus(NamedTuple):
 
 
 class WorkerBackend(Protocol):
-    """The worker's side."""
+    """The worker's side, for all experiments."""
 
     async def manifest(self, key: str) -> Manifest | None: ...
 
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
-        """Takes or confirms the items whose tickets are still good."""
+        """Claims or confirms the items whose tickets are still valid."""
 
     async def beat(self, state: WorkerState) -> bool:
-        """Says that the worker lives, and returns whether tasks stand in the queue."""
+        """Records the worker's heartbeat, and returns whether tasks are queued."""
 
     async def leave(self, worker: str) -> None: ...
 
@@ -98,4 +98,4 @@ class WorkerBackend(Protocol):
     async def charge(self, key: str, call: str, amount: float) -> None:
         """Replaces the call's reservation with what it really cost."""
 
-    async def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant: ...
+    async def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant: ...

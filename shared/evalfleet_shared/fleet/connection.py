@@ -1,4 +1,4 @@
-"""Connections to Redis, ours and Celery's."""
+"""Connects to Redis, directly and through Celery."""
 
 import ssl
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ CLIENT_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 5,
 
 @contextmanager
 def reaching() -> Iterator[None]:
-    """Any failure of Redis, a full memory included, is one to wait out."""
+    """Turns any failure of Redis, including a full memory, into RedisUnavailable."""
     try:
         yield
     except (redis.RedisError, OSError) as error:
@@ -29,12 +29,11 @@ def reaching() -> Iterator[None]:
 
 
 def client_for(url: str) -> redis.Redis:
-    """Not yet connected. Raises Refused."""
+    """Returns a client that has not connected yet. Raises Refused."""
     try:
         parts = urlsplit(url)
-        if parts.scheme not in ("redis", "rediss"):
-            raise ValueError
-        if not all(name.startswith("ssl_") for name, _ in parse_qsl(parts.query)):  # Celery would not heed them
+        only_tls_options = all(name.startswith("ssl_") for name, _ in parse_qsl(parts.query))  # Celery ignores others
+        if parts.scheme not in ("redis", "rediss") or not only_tls_options:
             raise ValueError
         client = redis.Redis.from_url(url, **CLIENT_OPTIONS)
     except (ValueError, TypeError):
@@ -45,7 +44,7 @@ def client_for(url: str) -> redis.Redis:
 
 
 def connect(url: str) -> redis.Redis:
-    """A client that has been seen to work. Raises Refused."""
+    """Returns a client that has answered a ping. Raises Refused."""
     client = client_for(url)
     try:
         client.ping()
@@ -64,8 +63,8 @@ def celery_app(url: str) -> "Celery[Any]":
     parts = urlsplit(url)
     broker = parts._replace(query="").geturl()
 
-    class OwnCelery(Celery):
-        """CELERY_BROKER_URL and the like beat any setting, and in a user's .env they are for the user's own app."""
+    class FixedBrokerCelery(Celery):
+        """Ignores CELERY_BROKER_URL and the like, which override any setting but are meant for the user's app."""
 
         def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
             return super().connection_for_read(broker, **options)
@@ -73,12 +72,12 @@ def celery_app(url: str) -> "Celery[Any]":
         def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
             return super().connection_for_write(broker, **options)
 
-    app = OwnCelery("evalfleet", set_as_current=False, loader="app", backend="disabled", fixups=[])
+    app = FixedBrokerCelery("evalfleet", set_as_current=False, loader="app", backend="disabled", fixups=[])
     app.conf.update(
         task_default_queue=keys.QUEUE,
         task_ignore_result=True,
         accept_content=["json"],
-        # These held through repeated kills of Redis. Remote control crashes a partly busy worker when Redis
+        # These survive repeated kills of Redis. Remote control crashes a partly busy worker when Redis
         # dies, and with any other prefetch one failed ack leaves the worker alive but consuming nothing.
         worker_prefetch_multiplier=0,
         task_acks_late=True,
@@ -87,7 +86,7 @@ def celery_app(url: str) -> "Celery[Any]":
         broker_channel_error_retry=True,
         broker_connection_retry_on_startup=True,
         task_publish_retry=False,
-        # Claims track what is outstanding, so kombu's record of unacked messages would only leave litter.
+        # Claims track what is outstanding, so kombu's record of unacked messages would only leave stale keys.
         broker_transport_options={"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 3},
     )
     if parts.scheme == "rediss":  # kombu checks no certificate unless it is told to

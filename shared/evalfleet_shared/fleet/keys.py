@@ -1,4 +1,4 @@
-"""The names in Redis, and the scripts that work on them."""
+"""The Redis keys, and the Lua scripts that work on them."""
 
 from functools import cache
 from importlib.resources import files
@@ -23,5 +23,5 @@ class ExperimentKeys:
 
 @cache
 def lua(*names: str) -> str:
-    """The named files, joined into one script."""
+    """Returns the named Lua files, joined into one script."""
     return "\n".join((files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8") for name in names)

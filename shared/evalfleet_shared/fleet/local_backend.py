@@ -1,7 +1,8 @@
-"""Both sides of the seam in one process. The driver's thread and the worker's loop share it."""
+"""The backend of embedded mode. It serves both the driver's thread and the worker's loop, from memory."""
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -18,23 +19,19 @@ class LocalQuotas:
         self._clock, self._lock = clock, threading.Lock()
         self._lua = LuaRuntime(unpack_returned_tuples=True)
         self._exchange, self._describe = self._lua.execute(keys.lua("quota") + "\nreturn exchange, describe")
-        self._states: dict[str, Any] = {}
+        self._states: dict[str, Any] = defaultdict(self._lua.table)
 
-    def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant:
+    def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant:
         with self._lock:
-            if quota not in self._states:
-                self._states[quota] = self._lua.table()
-            answer = self._exchange(self._states[quota], self._clock(), self._lua.table_from(ask, recursive=True))
-            grant: Any = dict(answer.items())
+            table = self._exchange(self._states[quota], self._clock(), self._lua.table_from(request, recursive=True))
+            grant: Any = dict(table.items())
             grant["delays"] = list(grant["delays"].values())
             return grant  # type: ignore[no-any-return]
 
     def describe(self, quotas: list[str]) -> dict[str, QuotaState]:
         with self._lock:
-            known = [name for name in quotas if name in self._states]
-            return {
-                n: QuotaState(name=n, **dict(self._describe(self._states[n], self._clock()).items())) for n in known
-            }
+            tables = {n: self._describe(self._states[n], self._clock()) for n in quotas if n in self._states}
+            return {name: QuotaState(name=name, **dict(table.items())) for name, table in tables.items()}
 
 
 class LocalBackend:
@@ -106,9 +103,9 @@ class LocalBackend:
 
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
         with self._changed:
-            held = {item for item, t in tickets.items() if self._claims.get(item) in ((t, None), (t, worker))}
-            self._claims.update({item: Claim(tickets[item], worker) for item in held})
-            return ClaimStatus(self._permitted, held)
+            claimed = {item for item, t in tickets.items() if self._claims.get(item) in ((t, None), (t, worker))}
+            self._claims.update({item: Claim(tickets[item], worker) for item in claimed})
+            return ClaimStatus(self._permitted, claimed)
 
     async def beat(self, state: WorkerState) -> bool:
         with self._changed:
@@ -140,5 +137,5 @@ class LocalBackend:
             if call in self._reserved:
                 self._spent += amount - self._reserved.pop(call)
 
-    async def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant:
-        return self._quotas.exchange(quota, ask)
+    async def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant:
+        return self._quotas.exchange(quota, request)

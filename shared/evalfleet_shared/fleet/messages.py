@@ -1,4 +1,4 @@
-"""All that passes between a driver and workers, as versioned JSON."""
+"""The messages between a driver and workers, which are sent as versioned JSON."""
 
 import uuid
 from typing import Literal, Self
@@ -11,13 +11,13 @@ from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResu
 from evalfleet_shared.spec.plan import Plan
 
 MESSAGE_VERSION = 2
-BUDGET = ""  # stands among quotas' names, for items that wait for room in the budget
+BUDGET = ""  # used in place of a quota's name, for items that wait for room in the budget
 
 Role = Literal["target", "judge"]
 
 
 class Manifest(BaseModel):
-    """What is common to an experiment's tasks. A worker fetches it once for each driver."""
+    """What an experiment's tasks have in common. A worker fetches it once for each driver."""
 
     experiment: str
     plan: Plan
@@ -27,7 +27,7 @@ class Manifest(BaseModel):
 
 class Task(BaseModel):
     item: int
-    ticket: str = ""  # names this sending; an older one can no longer claim the item
+    ticket: str = ""  # identifies this delivery; an older one can no longer claim the item
     repetition: int = 0
     example: Example
     answer: Answer | None = None
@@ -55,7 +55,7 @@ class Spend(BaseModel):
     charged: float = 0  # against the budget: the cost or, where that is unknown, the worst case
     retries: int = 0
     throttled: int = 0
-    waited: float = 0  # for quota
+    waited: float = 0  # seconds spent waiting for quota
     seconds: float = 0  # in the calls that were served
 
     def add(self, other: "Spend") -> None:
@@ -67,7 +67,7 @@ SPEND_COUNTERS = tuple(name for name in Spend.model_fields if name not in ("role
 
 
 class Scores(BaseModel):
-    """One evaluator's step."""
+    """The results of one evaluator's step."""
 
     step: str
     answer_id: str
@@ -83,7 +83,7 @@ Ending = Literal["finished", "released", "declined", "halted"]
 
 
 class Report(BaseModel):
-    """News of one item."""
+    """A worker's update on one item."""
 
     item: int
     ticket: str = ""
@@ -94,11 +94,11 @@ class Report(BaseModel):
     started_alone: bool = False
     ending: Ending | None = None
     reason: str | None = None
-    charged: float = 0  # with the ending: all that this sending has cost, in case earlier reports were lost
+    charged: float = 0  # with the ending: all that this delivery has cost, in case earlier reports were lost
 
     @classmethod
     def errored(cls, task: Task, plan: Plan, cause: str) -> Self:
-        """Errors the answer, if the task lacks one, and every step. A step that is already stored stands."""
+        """Errors the answer, if the task lacks one, and every step. A step that is already stored is kept."""
         answer = task.answer or Answer(outputs={"output": None}, error=cause)
         report = cls(item=task.item, answer=answer)
         for step in plan.steps:
@@ -118,7 +118,7 @@ class Load(BaseModel):
 
     items: set[int] = Field(default_factory=set)
     running: int = 0
-    waiting: dict[str, int] = {}  # for a turn, by quota
+    waiting: dict[str, int] = {}  # for the rate limiter, by quota
 
 
 class WorkerState(BaseModel):

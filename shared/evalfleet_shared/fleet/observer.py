@@ -1,4 +1,4 @@
-"""The fleet as anyone may see it: workers, running experiments and quotas."""
+"""Reads the state of the fleet: workers, running experiments and quotas."""
 
 import json
 
@@ -12,11 +12,11 @@ from evalfleet_shared.fleet.quotas import QuotaState
 
 
 def observe(client: redis.Redis, quotas: list[str] | None = None) -> FleetView:
-    """With every quota in recent use, unless some are named. Raises RedisUnavailable."""
+    """Returns a view with the named quotas, or with every quota in recent use. Raises RedisUnavailable."""
     with reaching():
         if quotas is None:
-            found = client.scan_iter(f"{keys.QUOTA_PREFIX}*", count=1000)
-            quotas = sorted({str(key).removeprefix(keys.QUOTA_PREFIX) for key in found})
+            quota_keys = client.scan_iter(f"{keys.QUOTA_PREFIX}*", count=1000)
+            quotas = sorted({str(key).removeprefix(keys.QUOTA_PREFIX) for key in quota_keys})
         script = client.register_script(keys.lua("clock", "quota", "observe"))
         workers, demands, states = script([keys.WORKERS, keys.DEMANDS, *(keys.QUOTA_PREFIX + name for name in quotas)])
         with client.pipeline(transaction=False) as pipeline:

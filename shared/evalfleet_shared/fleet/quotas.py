@@ -1,4 +1,4 @@
-"""What the limiter is asked, and what it answers. The algorithm is in fleet/lua/quota.lua."""
+"""The rate limiter's requests and replies. The algorithm is in fleet/lua/quota.lua."""
 
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
@@ -27,7 +27,7 @@ class Quota:
 
 
 class QuotaFeedback(TypedDict, total=False):
-    """What a worker's calls have met since it last asked."""
+    """The outcomes of a worker's calls since its last request."""
 
     succeeded: bool
     faults: int  # since the last success
@@ -49,7 +49,7 @@ class QuotaRequest(TypedDict):
 
 
 class QuotaGrant(TypedDict):
-    delays: list[float]  # for the first so many wants: the seconds until each may start
+    delays: list[float]  # the seconds until each granted call may start, in the order of `wants`
     retry_in: float
     epoch: int
     down: bool
@@ -64,7 +64,7 @@ class QuotaState(BaseModel):
     tpm: float | None = None
     max_in_flight: float | None = None
     in_flight: int = 0
-    recent: float = 0  # calls a second of late
+    recent: float = 0  # recent calls a second
     down: bool = False
     troubled_for: float = 0  # seconds of nothing but failures
     trouble: str | None = None

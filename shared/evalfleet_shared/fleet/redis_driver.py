@@ -1,4 +1,4 @@
-"""The driver's side of the seam, on Redis and Celery."""
+"""The driver's backend on a fleet, which uses Redis and Celery."""
 
 import sys
 from contextlib import suppress
@@ -28,30 +28,25 @@ class RedisDriverBackend:
 
     def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
         self._epoch, self._received = epoch, []
-        arguments: list[Any] = [
-            manifest.model_dump_json(),
-            epoch,
-            account.budget or "",
-            *account[1:],
-            *chain(*tickets.items()),
-        ]
+        ledger = [epoch, account.budget or "", account.most_spent, account.least_spent]
+        arguments: list[Any] = [manifest.model_dump_json(), *ledger, *chain(*tickets.items())]
         with reaching():
             self._open([self._keys.manifest, self._keys.ledger, self._keys.claims], arguments)
         self._renewals = 0
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
-        own = self._keys
+        names = self._keys
         with reaching():
-            standing = self._renew(
-                [own.ledger, own.permit, keys.DEMANDS, keys.UNFINISHED, own.manifest, own.claims],
+            ledger = self._renew(
+                [names.ledger, names.permit, keys.DEMANDS, keys.UNFINISHED, names.manifest, names.claims],
                 [self._epoch, self._key, demand.model_dump_json() if permit else "", PERMIT_SECONDS, keys.KEEP_SECONDS],
             )
-            if not standing or standing[1] <= self._renewals:  # empty, or back from a snapshot
+            if not ledger or ledger[1] <= self._renewals:  # Redis is empty, or was restored from a snapshot
                 self._renewals = sys.maxsize  # until it is opened again
                 return None
-            spent, self._renewals = standing
+            spent, self._renewals = ledger
             # Claims come first: a worker that joins in between must not look dead.
-            claims: Any = self._client.hgetall(own.claims)
+            claims: Any = self._client.hgetall(names.claims)
         view = observe(self._client, quotas)
         view.spent = float(spent)
         for item, claim in claims.items():
@@ -80,8 +75,8 @@ class RedisDriverBackend:
 
     def receive(self, timeout: float) -> list[Batch]:
         with reaching():
-            found: Any = self._client.xread({self._keys.stream: 0}, MAX_BATCHES, int(timeout * 1000) or None)
-        entries = found[0][1] if found else []
+            streams: Any = self._client.xread({self._keys.stream: 0}, MAX_BATCHES, int(timeout * 1000) or None)
+        entries = streams[0][1] if streams else []
         self._received = [entry_id for entry_id, _ in entries]
         return [Batch.model_validate_json(fields["batch"]) for _, fields in entries]
 
@@ -95,7 +90,7 @@ class RedisDriverBackend:
             pipeline.execute()
 
     def refund(self, name: str, amount: float) -> None:
-        with suppress(RedisUnavailable), reaching():  # it stays set aside, which errs on the safe side
+        with suppress(RedisUnavailable), reaching():  # on failure it stays reserved, which is the safe side
             self._client.eval(keys.lua("refund"), 1, self._keys.ledger, name, f"{amount:.15f}")
 
     def close(self, erase: bool) -> None:

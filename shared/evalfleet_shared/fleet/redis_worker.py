@@ -1,4 +1,4 @@
-"""The worker's side of the seam, on Redis."""
+"""The worker's backend on a fleet, which uses Redis."""
 
 import json
 from itertools import chain
@@ -16,11 +16,8 @@ from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest
 class RedisWorkerBackend:
     def __init__(self, client: Redis) -> None:
         self._client = client
-        self._claim, self._reserve, self._charge = (
-            client.register_script(keys.lua(name)) for name in ("claim", "reserve", "charge")
-        )
-        self._beat = client.register_script(keys.lua("clock", "beat"))
-        self._exchange = client.register_script(keys.lua("clock", "quota", "exchange"))
+        sources = [("claim",), ("reserve",), ("charge",), ("clock", "beat"), ("clock", "quota", "exchange")]
+        self._scripts = {files[-1]: client.register_script(keys.lua(*files)) for files in sources}
 
     @classmethod
     def to(cls, url: str) -> "RedisWorkerBackend":
@@ -32,16 +29,13 @@ class RedisWorkerBackend:
         return Manifest.model_validate_json(text) if text else None
 
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
-        own = keys.ExperimentKeys(key)
-        arguments: list[Any] = [worker, *chain(*tickets.items())]
-        with reaching():
-            permitted, held = await self._claim([own.claims, own.permit], arguments)
-        return ClaimStatus(bool(permitted), set(map(int, held)))
+        names = keys.ExperimentKeys(key)
+        permitted, claimed = await self._run("claim", [names.claims, names.permit], worker, *chain(*tickets.items()))
+        return ClaimStatus(bool(permitted), set(map(int, claimed)))
 
     async def beat(self, state: WorkerState) -> bool:
-        arguments: list[Any] = [state.id, state.model_dump_json(), WORKER_SECONDS]
-        with reaching():
-            return bool(await self._beat([keys.WORKERS, *keys.QUEUE_LEVELS.values()], arguments))
+        names = [keys.WORKERS, *keys.QUEUE_LEVELS.values()]
+        return bool(await self._run("beat", names, state.id, state.model_dump_json(), WORKER_SECONDS))
 
     async def leave(self, worker: str) -> None:
         with reaching():
@@ -56,20 +50,21 @@ class RedisWorkerBackend:
                 await pipeline.execute()
 
     async def reserve(self, key: str, call: str, amount: float) -> Literal["reserved", "over_budget", "no_permit"]:
-        own = keys.ExperimentKeys(key)
-        with reaching():
-            answer: Any = await self._reserve([own.ledger, own.permit], [call, f"{amount:.15f}"])
-        return "reserved" if answer == "reserved" else "over_budget" if answer == "over_budget" else "no_permit"
+        names = keys.ExperimentKeys(key)
+        return await self._run("reserve", [names.ledger, names.permit], call, f"{amount:.15f}")  # type: ignore[no-any-return]
 
     async def charge(self, key: str, call: str, amount: float) -> None:
-        with reaching():
-            await self._charge([keys.ExperimentKeys(key).ledger], [call, amount])
+        await self._run("charge", [keys.ExperimentKeys(key).ledger], call, amount)
 
-    async def exchange(self, quota: str, ask: QuotaRequest) -> QuotaGrant:
-        with reaching():
-            grant: QuotaGrant = json.loads(await self._exchange([keys.QUOTA_PREFIX + quota], [json.dumps(ask)]))
+    async def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant:
+        reply = await self._run("exchange", [keys.QUOTA_PREFIX + quota], json.dumps(request))
+        grant: QuotaGrant = json.loads(reply)
         grant["delays"] = list(grant["delays"])  # Redis writes an empty list as {}
         return grant
 
     async def close(self) -> None:
         await self._client.aclose()
+
+    async def _run(self, script: str, names: list[str], *arguments: Any) -> Any:
+        with reaching():
+            return await self._scripts[script](names, arguments)

@@ -1,4 +1,4 @@
-"""What a target gave for one item."""
+"""A target's answer to one item."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class Answer(BaseModel):
     history: list[Message] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)  # the answer as messages, where that is more than `response`
     tools: list[dict[str, Any]] = Field(default_factory=list)  # the definitions of the target's own tools
-    query: str | list[Message] | None = None  # where the worker resolved it, or a prompt was built round it
+    query: str | list[Message] | None = None  # where the worker resolved it, or a prompt was built around it
     reasoning: str | None = None
     self_assessment: str | None = None
     refusal: str | None = None
@@ -46,12 +46,12 @@ class Answer(BaseModel):
     calls: list[ChildCall] = Field(default_factory=list)
 
     def identity(self) -> str:
-        """Equal for answers that an evaluator could not tell apart."""
+        """Returns a digest that is equal for answers that an evaluator could not tell apart."""
         return digest(self.response, self.outputs, self.history, self.messages, self.query, self.error, self.tools)
 
     @property
     def empty(self) -> bool:
-        """No text and no tool call, whatever else the target returned beside them."""
+        """An answer is empty if it has no text and no tool call, whatever else the target returned."""
         if self.error or self.refusal or self.response.strip():
             return False
         return not any(message.get("tool_calls") for message in self.messages)

@@ -35,16 +35,16 @@ class Contexts(BaseModel):
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Contexts":
-        """Types plain values, leaving blank ones out. Raises ValueError, naming the context."""
+        """Validates plain values, leaving blank ones out. Raises ValueError, naming the context."""
         try:
             return cls.model_validate({name: value for name, value in values.items() if value not in (None, "")})
         except ValidationError as error:
-            finding = error.errors()[0]
-            where, why = ".".join(map(str, finding["loc"])), finding["msg"].removeprefix("Value error, ")
-            raise ValueError(f"the context {finding['loc'][0]!r} is malformed ({where}: {why})") from None
+            detail = error.errors()[0]
+            where, why = ".".join(map(str, detail["loc"])), detail["msg"].removeprefix("Value error, ")
+            raise ValueError(f"the context {detail['loc'][0]!r} is malformed ({where}: {why})") from None
 
     def plain(self) -> dict[str, Any]:
-        """The contexts that are present. An empty list is one only where it says that no call is expected."""
+        """Returns the contexts that are present. An empty list counts only where it means that no call is expected."""
         return {
             name: value
             for name, value in self.model_dump(exclude_none=True).items()
@@ -54,5 +54,3 @@ class Contexts(BaseModel):
 
 BUILT_IN_CONTEXTS = tuple(Contexts.model_fields)
 HIDDEN_FROM_TARGET = ("reference", "keywords", "expected_tool_calls")
-
-__all__ = ["ANY_CONTEXT", "BUILT_IN_CONTEXTS", "HIDDEN_FROM_TARGET", "Contexts", "ExpectedCall", "ToolDefinition"]

@@ -15,7 +15,7 @@ class Example(BaseModel):
     metadata: dict[str, Any] = Field(default_factory=dict)
     query: str | list[Message] | None = None
     recorded: Any = None  # the answer, for a column target; None if the row lacks it
-    # those that come from the row, in the form of `Contexts.plain`
+    # the contexts that come from the row, in the form of `Contexts.plain`
     contexts: dict[str, Any] = Field(default_factory=dict)
     # likewise, by step, for evaluators with sources of their own
     own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -30,11 +30,11 @@ class Example(BaseModel):
         return last_user_text(as_messages(self.query))
 
     def row_values(self) -> dict[str, Any]:
-        """What a source's path or template can name."""
+        """Returns what a source's path or template can name."""
         columns = self.columns
         return {"inputs": columns, "outputs": self.outputs, "metadata": self.metadata, **columns}
 
     def target_values(self) -> dict[str, Any]:
-        """What a target's templates can name: never the reference."""
+        """Returns what a target's templates can name, which never includes the reference."""
         conversation = as_messages(self.query)
         return {"inputs": self.inputs, "conversation": conversation, **self.inputs, "query": self.query_text}

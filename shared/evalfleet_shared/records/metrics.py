@@ -36,7 +36,7 @@ class MetricInfo(BaseModel):
 
     @property
     def worst(self) -> Value:
-        """None on a scale that has no worst."""
+        """The worst value is None on a scale that has no end."""
         if self.kind == "boolean":
             return not self.higher_is_better
         return self.low if self.higher_is_better else self.high
@@ -70,7 +70,7 @@ class Diagnostic(BaseModel):
 
 
 class Measurement(BaseModel):
-    """What an evaluator found, before any threshold is applied."""
+    """An evaluator's result, before any threshold is applied."""
 
     key: str
     value: Value = None
@@ -90,14 +90,14 @@ class MetricResult(Measurement):
     context: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, found: Measurement, info: MetricInfo, context: dict[str, Any]) -> "MetricResult":
-        fields = {name: getattr(found, name) for name in Measurement.model_fields}
-        if found.error is not None:
-            fields["value"], fields["reason"] = None, found.reason or found.error
-            fields["diagnostics"] = [Diagnostic(severity="error", message=found.error), *found.diagnostics]
+    def of(cls, measurement: Measurement, info: MetricInfo, context: dict[str, Any]) -> "MetricResult":
+        fields = {name: getattr(measurement, name) for name in Measurement.model_fields}
+        if measurement.error is not None:
+            fields["value"], fields["reason"] = None, measurement.reason or measurement.error
+            fields["diagnostics"] = [Diagnostic(severity="error", message=measurement.error), *measurement.diagnostics]
             fields["outcome"], fields["rating"] = "errored", "inconclusive"
         else:
-            overridden = "passed" if found.passed else "failed"
-            fields["outcome"] = info.outcome(found.value) if found.passed is None else overridden
-            fields["rating"] = info.rating(found.value)
+            overridden = "passed" if measurement.passed else "failed"
+            fields["outcome"] = info.outcome(measurement.value) if measurement.passed is None else overridden
+            fields["rating"] = info.rating(measurement.value)
         return cls(**fields, threshold=info.threshold, higher_is_better=info.higher_is_better, context=context)

@@ -1,4 +1,4 @@
-"""What the producer, the workers and the collector agree on about pairwise judging."""
+"""The records and metric keys of pairwise judging."""
 
 from typing import Any, Literal
 
@@ -15,18 +15,18 @@ Orders = Literal["agree", "first", "second", "unasked"]
 class Pair(BaseModel):
     """One example, as each of the compared experiments answered it."""
 
-    contexts: dict[str, Any] = {}  # those that hold for any answer, which the judge is shown
+    contexts: dict[str, Any] = {}  # those that apply to every answer, which the judge is shown
     answers: list[list[Answer]]  # by experiment, the base first; then by repetition
 
     def responses(self) -> dict[str, str | list[str]]:
-        """Each experiment's response, or a list of them where there are repetitions."""
-        names = ["base", "candidate", *(f"candidate_{place}" for place in range(2, len(self.answers)))]
+        """Returns each experiment's response, or a list of them where there are repetitions."""
+        names = ["base", "candidate", *(f"candidate_{index}" for index in range(2, len(self.answers)))]
         texts = [[answer.response for answer in repetitions] for repetitions in self.answers]
         return {name: each if len(each) > 1 else each[0] for name, each in zip(names, texts, strict=True)}
 
 
 def preference_keys(step: str, candidates: list[str]) -> dict[str, str]:
-    """Each candidate's id, by the key of its metric."""
+    """Returns each candidate's id, by the key of its metric."""
     return {step if len(candidates) == 1 else f"{step}:{candidate}": candidate for candidate in candidates}
 
 

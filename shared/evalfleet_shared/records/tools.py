@@ -11,7 +11,7 @@ from evalfleet_shared.records.conversation import ToolCall
 _OPTIONAL = ""  # among an argument's accepted values: it may be left out
 
 
-def _parsed(value: object) -> object:
+def _parse_json(value: object) -> object:
     try:
         return to_json_value(json.loads(value)) if isinstance(value, str) else value
     except RecursionError:
@@ -19,9 +19,9 @@ def _parsed(value: object) -> object:
 
 
 def tool_entries(value: object) -> list[Any]:
-    """Also takes a cell of JSON, one object, bare names, and OpenAI's `{type, function}` wrapping."""
+    """Returns a list of tools or calls, from a list, JSON text, one object, names, or OpenAI's `{type, function}`."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        value = _parsed(value)
+        value = _parse_json(value)
     entries = [{"name": e} if isinstance(e, str) else e for e in (value if isinstance(value, list) else [value])]
     return [entry.get("function", entry) if isinstance(entry, dict) else entry for entry in entries]
 
@@ -35,12 +35,12 @@ class ToolDefinition(BaseModel):
 
 class ExpectedCall(BaseModel):
     name: str
-    arguments: Annotated[dict[str, Any] | None, BeforeValidator(_parsed)] = None
+    arguments: Annotated[dict[str, Any] | None, BeforeValidator(_parse_json)] = None
     one_of: dict[str, list[Any]] | None = None  # by argument, the values that are accepted
 
     @model_validator(mode="before")
     @classmethod
-    def _in_other_forms(cls, entry: Any) -> Any:
+    def _convert_other_forms(cls, entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry
         if len(entry) == 1 and isinstance(accepted := next(iter(entry.values())), dict):
@@ -48,36 +48,36 @@ class ExpectedCall(BaseModel):
         return {"arguments": entry["args"], **entry} if "args" in entry else entry
 
     def met_by(self, call: ToolCall) -> bool:
-        """Arguments that are not mentioned do not matter."""
+        """Returns whether the call matches. Arguments that are not mentioned are ignored."""
         if call.name != self.name or call.arguments is None:
             return call.name == self.name and not (self.arguments or self.one_of)
-        given = call.arguments
-        exact = all(key in given and _equal(value, given[key]) for key, value in (self.arguments or {}).items())
-        return exact and _all_accepted(self.one_of or {}, given)
+        actual = call.arguments
+        exact = all(key in actual and _equal(value, actual[key]) for key, value in (self.arguments or {}).items())
+        return exact and _all_accepted(self.one_of or {}, actual)
 
 
-def _equal(wanted: Any, given: Any) -> bool:
-    """As JSON values: 1 is 1.0, but is not true."""
-    if isinstance(wanted, dict) and isinstance(given, dict):
-        return wanted.keys() == given.keys() and all(_equal(wanted[key], given[key]) for key in wanted)
-    if isinstance(wanted, list) and isinstance(given, list):
-        return len(wanted) == len(given) and all(map(_equal, wanted, given))
-    return isinstance(wanted, bool) == isinstance(given, bool) and bool(wanted == given)
+def _equal(expected: Any, actual: Any) -> bool:
+    """Compares as JSON values: 1 is 1.0, but is not true."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return expected.keys() == actual.keys() and all(_equal(expected[key], actual[key]) for key in expected)
+    if isinstance(expected, list) and isinstance(actual, list):
+        return len(expected) == len(actual) and all(map(_equal, expected, actual))
+    return isinstance(expected, bool) == isinstance(actual, bool) and bool(expected == actual)
 
 
-def _all_accepted(choices: dict[str, list[Any]], given: dict[str, Any]) -> bool:
+def _all_accepted(choices: dict[str, list[Any]], actual: dict[str, Any]) -> bool:
     return all(
-        any(_accepted(value, given[key]) for value in values) if key in given else _OPTIONAL in values
+        any(_accepted(value, actual[key]) for value in values) if key in actual else _OPTIONAL in values
         for key, values in choices.items()
     )
 
 
-def _accepted(wanted: Any, given: Any) -> bool:
+def _accepted(expected: Any, actual: Any) -> bool:
     """An object among the accepted values may list choices for its own keys."""
-    if _equal(wanted, given):
+    if _equal(expected, actual):
         return True
-    if isinstance(wanted, dict) and isinstance(given, dict):
-        return all(isinstance(values, list) for values in wanted.values()) and _all_accepted(wanted, given)
-    if isinstance(wanted, list) and isinstance(given, list):
-        return len(wanted) == len(given) and all(map(_accepted, wanted, given))
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return all(isinstance(values, list) for values in expected.values()) and _all_accepted(expected, actual)
+    if isinstance(expected, list) and isinstance(actual, list):
+        return len(expected) == len(actual) and all(map(_accepted, expected, actual))
     return False

@@ -35,14 +35,14 @@ class Section(BaseModel):
     @field_validator("*", mode="wrap")
     @classmethod
     def _reject_boolean_as_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        """Else `keep: true` would keep one experiment."""
+        """Without this check, `keep: true` would keep one experiment."""
         value = validate(given)
         if isinstance(given, bool) and type(value) in (int, float):
             raise ValueError("should be a number")
         return value
 
     def one_of(self, *keys: str) -> str:
-        """The one key of these that is set."""
+        """Returns the one key of these that is set. Raises ValueError unless there is exactly one."""
         given = [key for key in keys if getattr(self, key) is not None]
         if len(given) != 1:
             raise ValueError(f"needs exactly one of {', '.join(keys)}")
@@ -142,12 +142,12 @@ class SourceSpec(Section):
 
     @property
     def from_row(self) -> bool:
-        """Whether the producer fills it in, as opposed to the worker."""
+        """The producer fills in such a source, and the worker any other."""
         return self.column is not None or self.template is not None
 
     @property
     def is_fetched(self) -> bool:
-        """Whether a worker has to make a call for it."""
+        """A worker has to make a call for such a source."""
         return self.function is not None or self.http is not None
 
 
@@ -182,7 +182,7 @@ class TargetSpec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _says_its_kind(cls, given: Any) -> Any:
+    def _reject_bare_string(cls, given: Any) -> Any:
         if isinstance(given, str):
             raise ValueError('should say its kind: {model: NAME}, {column: NAME} or {function: "module:name"}')
         return given
@@ -249,8 +249,8 @@ class GateRule(Section):
     """Use the corpus score of BLEU or chrF, on its scale of 0 to 100."""
 
     @model_validator(mode="after")
-    def _has_a_bar(self) -> Self:
-        if all(bar is None for bar in (self.mean, self.pass_rate, self.min, self.max_drop)):
+    def _has_a_bound(self) -> Self:
+        if all(bound is None for bound in (self.mean, self.pass_rate, self.min, self.max_drop)):
             raise ValueError("needs one of mean, pass_rate, min, max_drop")
         return self
 
@@ -325,7 +325,7 @@ class ExperimentSpec(Section):
 
     @property
     def target_model(self) -> ModelSpec | None:
-        """The model that gave the answers, if one did."""
+        """The target's model is None unless a model gave the answers."""
         return self.models.get(self.target.model or "") if self.target else None
 
     @classmethod

@@ -76,9 +76,9 @@ class Plan(_Frozen):
         return {info.key: info for step in self.steps for info in step.metrics}
 
     def sources(self) -> list[SourceSpec]:
-        own = [source for step in self.steps for source in step.contexts.values()]
-        return [*filter(None, [self.spec.query]), *self.spec.contexts.values(), *own]
+        step_sources = [source for step in self.steps for source in step.contexts.values()]
+        return [*filter(None, [self.spec.query]), *self.spec.contexts.values(), *step_sources]
 
     def bound_columns(self) -> set[str]:
-        """The columns that hold the query, a context or a recorded answer."""
+        """Returns the columns that hold the query, a context or a recorded answer."""
         return {source.column for source in (*self.sources(), self.spec.target) if source and source.column}

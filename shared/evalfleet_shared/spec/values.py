@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -16,6 +17,8 @@ _CREDENTIAL = re.compile(
 )
 _CREDENTIAL_IN_URL = ("key", "token", "sig", "signature")
 _RANDOM_RUN = re.compile(r"(?=[A-Z]*[a-z0-9])[A-Za-z0-9]{20}")  # as in gsk_... and hf_..., which are valid names
+_HEADERS_FIX = "Name a variable in bearer_env or headers_env"
+_BODY_FIX = "Send it from a function, or in a header"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
 
 
@@ -36,8 +39,8 @@ def _http_url(url: str) -> str:
         raise ValueError("has a malformed host or port") from None
     if parts.scheme not in ("http", "https") or not parts.netloc:
         raise ValueError("should be a URL that starts with http:// or https://")
-    written_out = [name for name, value in parse_qsl(parts.query) if "{{" not in value]
-    if "@" in parts.netloc or any(name in _CREDENTIAL_IN_URL or _CREDENTIAL.fullmatch(name) for name in written_out):
+    literal_keys = [name for name, value in parse_qsl(parts.query) if "{{" not in value]
+    if "@" in parts.netloc or any(name in _CREDENTIAL_IN_URL or _CREDENTIAL.fullmatch(name) for name in literal_keys):
         raise ValueError("holds a key or password, which would be stored. Name a variable with a *_env key instead")
     return url.strip()
 
@@ -48,27 +51,17 @@ def _variable_name(name: str) -> str:
     return name
 
 
-def _credentials_in(values: object) -> list[str]:
-    entries = values.items() if isinstance(values, Mapping) else ()
-    return [name for name, value in entries if value and isinstance(value, str) and _CREDENTIAL.fullmatch(name)]
-
-
-def _headers(headers: dict[str, str]) -> dict[str, str]:
-    if secret := _credentials_in(headers):
-        raise ValueError(f"{secret[0]} is a secret, and would be stored. Name a variable in bearer_env or headers_env")
-    return headers
-
-
-def _body(body: Any) -> Any:
-    if secret := [name for name in _credentials_in(body) if "{{" not in body[name]]:
-        raise ValueError(f"{secret[0]} is a secret, and would be stored. Send it from a function, or in a header")
-    return body
+def _reject_credentials(values: object, fix: str, allow_templates: bool = False) -> Any:
+    for name, value in values.items() if isinstance(values, Mapping) else ():
+        is_literal = isinstance(value, str) and value and not (allow_templates and "{{" in value)
+        if is_literal and _CREDENTIAL.fullmatch(name):
+            raise ValueError(f"{name} is a secret, and would be stored. {fix}")
+    return values
 
 
 def _params(params: dict[str, Any]) -> dict[str, Any]:
     for values in (params, *(params.get(name) for name in ("extra_headers", "extra_query", "extra_body"))):
-        if secret := _credentials_in(values):
-            raise ValueError(f"{secret[0]} is a secret, and would be stored. Name a variable in api_key_env")
+        _reject_credentials(values, "Name a variable in api_key_env")
     return params
 
 
@@ -102,8 +95,8 @@ Template = Annotated[str, AfterValidator(templates.checked)]
 FunctionPath = Annotated[str, AfterValidator(_function_path)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Headers = Annotated[dict[str, str], AfterValidator(_headers)]
-Body = Annotated[Any, AfterValidator(_body)]
+Headers = Annotated[dict[str, str], AfterValidator(partial(_reject_credentials, fix=_HEADERS_FIX))]
+Body = Annotated[Any, AfterValidator(partial(_reject_credentials, fix=_BODY_FIX, allow_templates=True))]
 Params = Annotated[dict[str, Any], AfterValidator(_params)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 Delimiter = Annotated[str, AfterValidator(_delimiter)]

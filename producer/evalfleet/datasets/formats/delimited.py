@@ -1,16 +1,17 @@
-"""CSV and TSV."""
+"""Reads CSV and TSV files."""
 
 import csv
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from evalfleet.datasets.formats.files import TextReader, format_of, open_text
 from evalfleet.datasets.formats.tables import SAMPLE_ROWS, Record, table_rows
-from evalfleet.datasets.formats.text import Text, format_of, open_text
 from evalfleet.datasets.rows import Row, too_large
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import MAX_ROW_BYTES
@@ -30,12 +31,12 @@ def read_delimited(path: Path, spec: DatasetSpec) -> Iterator[Row]:
             delimiter, sample = delimiter or hint[1], sample[1:]
             next(lines)
         if not delimiter:
-            usual_first = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
-            delimiter = max(usual_first, key=lambda candidate: _regularity(sample, candidate))
+            candidates = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
+            delimiter = max(candidates, key=lambda candidate: _regularity(sample, candidate))
         yield from table_rows(_records(lines, delimiter, _is_spaced(sample, delimiter)), str(path))
 
 
-def _sampled(lines: list[str], delimiter: str) -> list[list[str]]:
+def _parse_sample(lines: list[str], delimiter: str) -> list[list[str]]:
     records: list[list[str]] = []
     with suppress(csv.Error):
         records.extend(islice(filter(None, csv.reader(lines, delimiter=delimiter)), SAMPLE_ROWS))
@@ -43,8 +44,8 @@ def _sampled(lines: list[str], delimiter: str) -> list[list[str]]:
 
 
 def _regularity(lines: list[str], delimiter: str) -> float:
-    """The share of rows that it cuts into the commonest number of cells, if it cuts most of them at all."""
-    records = _sampled(lines, delimiter)
+    """Returns the share of rows that the delimiter splits into the commonest number of cells, or 0 if it splits few."""
+    records = _parse_sample(lines, delimiter)
     widths = Counter(len(cells) for cells in records if len(cells) > 1)
     is_in_header = bool(records) and len(records[0]) > 1
     if not is_in_header and widths.total() * 2 <= len(records) - 1:
@@ -53,8 +54,8 @@ def _regularity(lines: list[str], delimiter: str) -> float:
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:
-    """Whether it was typed with a space after the delimiter: all through the header, and mostly below it."""
-    spaces = [[cell.startswith(" ") for cell in cells[1:] if cell] for cells in _sampled(lines, delimiter)]
+    """Returns whether a space follows the delimiter everywhere in the header, and mostly below it."""
+    spaces = [[cell.startswith(" ") for cell in cells[1:] if cell] for cells in _parse_sample(lines, delimiter)]
     header, *rows = list(filter(None, spaces)) or [[False]]
     return all(header) and sum(map(sum, rows)) * 2 > sum(map(len, rows))
 
@@ -73,18 +74,18 @@ def _records(lines: "_Lines", delimiter: str, spaced: bool) -> Iterator[Record]:
                 fix = 'Close the quote, and write a quote inside a quoted cell twice ("").'
                 raise Refused(Problem("a quoted cell in this row does not end properly.", fix, lines.where)) from None
             cells = None
-        # Spreadsheets quote TSV as they do CSV. Most other programs never do, and then a quote is the cell's own.
+        # Spreadsheets quote TSV as they do CSV. Most other programs never do, and then a quote is part of the cell.
         if cells is None or (delimiter == "\t" and lines.are_rows_of(width)):
-            cells = lines.keep_only_first().rstrip("\n").split("\t")
+            cells = lines.rewind_to_first_line().rstrip("\n").split("\t")
         width = len(cells) or width
         yield Record(line, cells)
 
 
 class _Lines:
-    """Feeds the CSV reader, and bounds what one record can take."""
+    """Feeds lines to the CSV reader, and limits the size of one record."""
 
-    def __init__(self, text: Text, path: Path) -> None:
-        self._text, self._path = text, path
+    def __init__(self, text: TextReader, path: Path) -> None:
+        self._path, self._read = path, partial(text.readline, MAX_ROW_BYTES + 1)
         self._ahead: deque[str] = deque()
         self._record: list[str] = []
         self._first_line, self._size = 1, 0
@@ -106,13 +107,13 @@ class _Lines:
         return self._first_line
 
     def are_rows_of(self, width: int) -> bool:
-        """Whether the record is several whole TSV rows, as when a quotation opens in one and closes in another."""
+        """Returns whether the record is several whole TSV rows, as when a quote opens in one and closes in another."""
         lines = [line for line in self._record if line != "\n"]
         # A tab at the start of a line is more likely indented code in a quoted cell.
         return width > 1 and len(lines) > 1 and all(line.count("\t") == width - 1 and line[0] != "\t" for line in lines)
 
-    def keep_only_first(self) -> str:
-        """Gives the record's other lines back."""
+    def rewind_to_first_line(self) -> str:
+        """Returns the record's first line, and puts the others back to be read again."""
         self._ahead.extendleft(reversed(self._record[1:]))
         del self._record[1:]
         return self._record[0]
@@ -129,6 +130,3 @@ class _Lines:
         if self._size > MAX_ROW_BYTES:
             raise too_large(self.where, "Is a quote left open?")
         return line
-
-    def _read(self) -> str:
-        return self._text.readline(MAX_ROW_BYTES + 1)

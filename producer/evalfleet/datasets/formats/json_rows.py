@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays. People give either one either name, so the content decides."""
+"""Reads JSON Lines and JSON arrays. Either may have the other's suffix, so the content decides."""
 
 import json
 import re
@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalfleet.datasets.formats.text import Text, format_of, open_text
-from evalfleet.datasets.formats.wrapped import rows_inside
-from evalfleet.datasets.rows import Row, repeated_column, row_of, too_deep, too_large
+from evalfleet.datasets.formats.files import TextReader, format_of, open_text
+from evalfleet.datasets.rows import Row, check_unique, row_of, rows_inside, too_deep, too_large
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.spec.experiment import DatasetSpec
 
 _CHUNK = 2**16
-_BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")  # joined files leave byte-order marks
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")  # concatenated files leave byte-order marks
 _MAX_WORD_LENGTH = len("-Infinity")
 
 
@@ -24,13 +23,13 @@ def read_json(path: Path, spec: DatasetSpec) -> Iterator[Row]:
         if stream.peek() == "[":
             yield from _array(stream)
         elif stream.peek():
-            where, first = stream.where, stream.value()
+            where, first = stream.where, stream.decode()
             if format_of(path) == ".json" and not stream.peek():
                 yield from rows_inside(first, path)
                 return
             yield row_of(where, first)
             while stream.peek():
-                yield row_of(stream.where, stream.value())
+                yield row_of(stream.where, stream.decode())
 
 
 def _array(stream: "_Stream") -> Iterator[Row]:
@@ -38,7 +37,7 @@ def _array(stream: "_Stream") -> Iterator[Row]:
     while (character := stream.peek()) != "]":
         if not character:
             raise Refused(Problem("the file ends before its list is closed.", "Was it cut short?", stream.where))
-        yield row_of(stream.where, stream.value())
+        yield row_of(stream.where, stream.decode())
     stream.skip()
     if stream.peek():
         fix = 'Write one list of rows, or one {"column": value, ...} to a line.'
@@ -46,9 +45,9 @@ def _array(stream: "_Stream") -> Iterator[Row]:
 
 
 class _Stream:
-    """Decodes one value at a time, and knows its line."""
+    """Decodes one JSON value at a time, and tracks the line number."""
 
-    def __init__(self, text: Text, path: Path) -> None:
+    def __init__(self, text: TextReader, path: Path) -> None:
         self._text, self._path = text, str(path)
         self._buffer, self._position, self._line = "", 0, 1
         self._decoder = json.JSONDecoder(object_pairs_hook=self._object)
@@ -58,7 +57,7 @@ class _Stream:
         return f"{self._path}:{self._line}"
 
     def peek(self) -> str:
-        """The next character that matters, or nothing at the end."""
+        """Skips separators, and returns the next character, or an empty string at the end."""
         while True:
             if gap := _BETWEEN_ROWS.match(self._buffer, self._position):
                 self._advance(gap.end())
@@ -68,7 +67,7 @@ class _Stream:
     def skip(self) -> None:
         self._position += 1
 
-    def value(self) -> Any:
+    def decode(self) -> Any:
         while True:
             try:
                 value, end = self._decoder.raw_decode(self._buffer, self._position)
@@ -79,7 +78,7 @@ class _Stream:
                     raise refusal from None
             except RecursionError:
                 raise too_deep(self.where) from None
-            except Refused:
+            except Refused:  # from `_object`; it is a ValueError too
                 raise
             except ValueError:
                 raise Refused(Problem("a number here has too many digits.", "Put it in quotes.", self.where)) from None
@@ -100,15 +99,14 @@ class _Stream:
         return bool(more)
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for name, value in pairs:
-            if name in found:
-                raise repeated_column(name, self.where)
-            found[name] = value
-        return found
+        if len(values := dict(pairs)) < len(pairs):
+            check_unique((name for name, _ in pairs), self.where)
+        return values
 
     def _malformed(self, error: json.JSONDecodeError) -> Refused:
         line = self._line + self._buffer.count("\n", self._position, error.pos)
-        cause = error.msg.removesuffix(" at").removesuffix(" starting") + (f", on line {line}" * (line != self._line))
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        if line != self._line:
+            cause += f", on line {line}"
         fix = "JSON needs double quotes and closed brackets, and has no comments, and no comma before a }."
         return Refused(Problem(f"this row is not valid JSON ({cause}).", fix, self.where))

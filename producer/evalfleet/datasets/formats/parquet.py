@@ -1,35 +1,32 @@
-"""Parquet, a few rows at a time."""
+"""Reads Parquet files, a few rows at a time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalfleet.datasets.formats.extras import check_readable
-from evalfleet.datasets.rows import Row, repeated_column, row_of
+from evalfleet.datasets.formats.files import check_binary_format
+from evalfleet.datasets.rows import Row, check_unique, row_of
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.spec.experiment import DatasetSpec
 
 MAX_GROUP_BYTES = 2**30
-_MAX_GROWTH = 1000
-_BYTES_A_ROW = 100  # the least that one takes once it is stored
+_MAX_COMPRESSION_RATIO = 1000
+_MIN_ROW_BYTES = 100  # once it is stored
 _BATCH_ROWS = 32
 
 
 def read_parquet(path: Path, _: DatasetSpec) -> Iterator[Row]:
-    check_readable(path, "pyarrow", "parquet")
+    check_binary_format(path, "pyarrow", "parquet")
     import pyarrow
     from pyarrow import parquet
 
     try:
         with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             _check_sizes(file.metadata, path)
-            names = Counter(name for name in file.schema_arrow.names if not name.startswith("__index_level_"))
-            if repeated := [name for name, count in names.items() if count > 1]:
-                raise repeated_column(repeated[0], str(path))
-            batches = _batches(file, path)
-            entries = (entry for batch in batches for entry in batch.select(list(names)).to_pylist())
+            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            check_unique(names, str(path))
+            entries = (entry for batch in _batches(file, path) for entry in batch.select(names).to_pylist())
             for number, values in enumerate(entries, 1):
                 yield row_of(f"{path}: row {number}", values)
     except (pyarrow.ArrowException, OSError, UnicodeError, OverflowError):
@@ -37,13 +34,14 @@ def read_parquet(path: Path, _: DatasetSpec) -> Iterator[Row]:
 
 
 def _batches(file: Any, path: Path) -> Iterator[Any]:
-    """A value that repeats costs the file nothing, so a small one can stand for terabytes."""
-    allowed, unpacked = max(MAX_GROUP_BYTES, _MAX_GROWTH * path.stat().st_size), file.metadata.num_rows * _BYTES_A_ROW
+    """Yields batches up to a total size. Repeated values take no space, so a small file can unpack to terabytes."""
+    allowed = max(MAX_GROUP_BYTES, _MAX_COMPRESSION_RATIO * path.stat().st_size)
+    unpacked = file.metadata.num_rows * _MIN_ROW_BYTES
     for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
         unpacked += batch.nbytes
         if unpacked > allowed:
             fix = "Give what every row shares once, as a context's `file` or `value`."
-            raise Refused(Problem(f"unpacks to more than {_MAX_GROWTH:,} times its size.", fix, str(path)))
+            raise Refused(Problem(f"unpacks to more than {_MAX_COMPRESSION_RATIO:,} times its size.", fix, str(path)))
         yield batch
 
 

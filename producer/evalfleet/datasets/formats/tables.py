@@ -1,12 +1,11 @@
-"""What CSV, TSV and sheets share: finding the header, and naming each row's cells by it."""
+"""Finds the header of a CSV file, a TSV file or a sheet, and names each row's cells by it."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from evalfleet.datasets.formats.text import ENCODING_FIX
-from evalfleet.datasets.rows import Row, repeated_column
+from evalfleet.datasets.formats.files import ENCODING_FIX
+from evalfleet.datasets.rows import Row, check_unique
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.logs import log
@@ -22,16 +21,16 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> list[int]:
-        return [place for place, cell in enumerate(self.cells) if cell.strip()]
+        return [index for index, cell in enumerate(self.cells) if cell.strip()]
 
 
 def table_rows(records: Iterable[Record], label: str, *, ragged: bool = False) -> Iterator[Row]:
-    """With `ragged`, a row's blank cells at the end may be left out, as a sheet's are."""
+    """Yields the rows under the header. With `ragged`, a row may lack its trailing blank cells, as in a sheet."""
     remaining = _without_blanks(records)
     sample = _sample(remaining)
     if not sample:
         return
-    start = _header_place(sample)
+    start = _header_index(sample)
     header = sample[start]
     if start:
         log.warning("what is above the header is read as a title", header=f"{label}:{header.line}")
@@ -41,7 +40,7 @@ def table_rows(records: Iterable[Record], label: str, *, ragged: bool = False) -
         if ragged:
             cells += [""] * (len(names) - len(cells))
         if len(cells) != len(names) or "" in names:
-            _check_fit(record, names, header.line, label, ragged)
+            _check_cells(record, names, header.line, label, ragged)
         if len(names) > 1 and cells[1:] == header.cells[1:] and cells[0].lstrip("\ufeff") == header.cells[0]:
             raise Refused(Problem("the header is repeated here.", "Remove this line.", where))
         yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name}, text_only=True)
@@ -66,19 +65,20 @@ def _sample(records: Iterator[Record]) -> list[Record]:
     return sample
 
 
-def _header_place(sample: list[Record]) -> int:
-    """A title is lone cells, or has two of three signs: it is narrower, a blank row follows, a usual name follows."""
-    for place in reversed(range(1, len(sample) - 1)):
-        above, candidate, below = sample[:place], sample[place], sample[place + 1 :]
+def _header_index(sample: list[Record]) -> int:
+    """Returns the index of the header, which is the last row that has only titles above it."""
+    for index in reversed(range(1, len(sample) - 1)):
+        above, candidate, below = sample[:index], sample[index], sample[index + 1 :]
         heads_a_table = len(candidate.filled) > 1 and sum(len(record.cells) > 1 for record in below) * 2 > len(below)
         if heads_a_table and all(_is_title(record, candidate) for record in above):
-            return place
+            return index
     # With one column, only its name can tell the header from a title.
     names = [_has_usual_name(record) for record in sample[:3]]
     return names.index(True) if any(names) and all(len(record.filled) == 1 for record in sample) else 0
 
 
 def _is_title(record: Record, header: Record) -> bool:
+    """A title is one cell, or has two of three signs: it is narrower, a blank row follows, a usual name follows."""
     filled, columns = record.filled, header.filled
     if record.cells[0].startswith("# "):
         return len(filled) < len(columns)
@@ -96,13 +96,11 @@ def _column_names(header: Record, label: str) -> list[str]:
     names = [cell.strip() for cell in header.cells[: header.filled[-1] + 1]]
     if any("\0" in name for name in names):
         raise Refused(Problem("a column's name holds a NUL character.", ENCODING_FIX, f"{label}:{header.line}"))
-    for name, count in Counter(filter(None, names)).items():
-        if count > 1:
-            raise repeated_column(name, f"{label}:{header.line}")
+    check_unique(filter(None, names), f"{label}:{header.line}")
     return names
 
 
-def _check_fit(record: Record, names: list[str], header_line: int, label: str, ragged: bool) -> None:
+def _check_cells(record: Record, names: list[str], header_line: int, label: str, ragged: bool) -> None:
     line, cells, where = record.line, record.cells, f"{label}:{record.line}"
     if not ragged and (len(cells) < len(names) or any(map(str.strip, cells[len(names) :]))):
         what = f"this row has {len(cells)} cell(s), and the header on line {header_line} has {len(names)}."
@@ -110,8 +108,8 @@ def _check_fit(record: Record, names: list[str], header_line: int, label: str, r
         if len(cells) > len(names) and line == header_line + 1:
             fix += f" If line {header_line} is a title, leave a blank line under it."
         raise Refused(Problem(what, fix, where))
-    for place, cell in enumerate(cells):
-        is_row_number = place == 0 and cell.isdecimal()  # as pandas and R write them
-        if cell.strip() and not (place < len(names) and names[place]) and not is_row_number:
+    for index, cell in enumerate(cells):
+        is_row_number = index == 0 and cell.isdecimal()  # as pandas and R write them
+        if cell.strip() and not (index < len(names) and names[index]) and not is_row_number:
             fix = f"Name that column on line {header_line}, or clear the cell."
-            raise Refused(Problem(f"this row has a value in column {place + 1}, which has no name.", fix, where))
+            raise Refused(Problem(f"this row has a value in column {index + 1}, which has no name.", fix, where))

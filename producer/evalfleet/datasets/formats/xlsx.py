@@ -1,4 +1,4 @@
-"""Excel workbooks, read a row at a time. Every cell becomes text, as in a CSV file."""
+"""Reads Excel workbooks, a row at a time. Every cell becomes text, as in a CSV file."""
 
 import warnings
 import zipfile
@@ -9,9 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evalfleet.datasets.formats.extras import check_readable
+from evalfleet.datasets.formats.files import check_binary_format, check_compression
 from evalfleet.datasets.formats.tables import Record, table_rows
-from evalfleet.datasets.formats.text import check_growth
 from evalfleet.datasets.rows import Row, too_large
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import MAX_ROW_BYTES, encodable
@@ -22,12 +21,12 @@ _MAX_ROWS = 2**20  # Excel's own limit
 
 
 def read_xlsx(path: Path, spec: DatasetSpec) -> Iterator[Row]:
-    check_readable(path, "openpyxl", "xlsx")
+    check_binary_format(path, "openpyxl", "xlsx")
     try:
         _check_sizes(path)
         with ExitStack() as stack:
-            sheet = _chosen_sheet(_open(path, stack, data_only=True), spec.sheet, path)
-            records = _records(sheet, _Formulas(path, sheet.title, stack), path)
+            sheet = _choose_sheet(_open(path, stack, data_only=True), spec.sheet, path)
+            records = _records(sheet, _formula_rows(path, sheet.title, stack), path)
             yield from table_rows(records, str(path), ragged=True)
     except Refused:
         raise
@@ -39,11 +38,9 @@ def read_xlsx(path: Path, spec: DatasetSpec) -> Iterator[Row]:
 def _check_sizes(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         parts = archive.infolist()
-    check_growth(path.stat().st_size, sum(part.file_size for part in parts), path)
-    if (
-        sum(p.file_size for p in parts if p.filename.endswith(".xml") and "sheets/" not in p.filename)
-        > MAX_SHARED_BYTES
-    ):
+    check_compression(path.stat().st_size, sum(part.file_size for part in parts), path)
+    shared_parts = [part for part in parts if part.filename.endswith(".xml") and "sheets/" not in part.filename]
+    if sum(part.file_size for part in shared_parts) > MAX_SHARED_BYTES:
         raise Refused(Problem(f"holds more than {MAX_SHARED_BYTES >> 20} MiB of text.", "Save it as CSV.", str(path)))
 
 
@@ -59,7 +56,7 @@ def _open(path: Path, stack: ExitStack, data_only: bool) -> Any:
     return book
 
 
-def _chosen_sheet(book: Any, name: str | None, path: Path) -> Any:
+def _choose_sheet(book: Any, name: str | None, path: Path) -> Any:
     if name is not None:
         if name not in book.sheetnames:
             raise Refused(Problem(f"there is no sheet {name!r}.", suggest(name, book.sheetnames), str(path)))
@@ -75,27 +72,22 @@ def _chosen_sheet(book: Any, name: str | None, path: Path) -> Any:
     return (in_use or book.worksheets)[0]
 
 
-class _Formulas:
-    """A formula that was never calculated reads as a blank. Only a second reading tells them apart."""
-
-    def __init__(self, path: Path, title: str, stack: ExitStack) -> None:
-        self._rows = self._read(path, title, stack)
-
-    @staticmethod
-    def _read(path: Path, title: str, stack: ExitStack) -> Iterator[tuple[int, Any]]:
-        yield from enumerate(_open(path, stack, data_only=False)[title].iter_rows(), 1)
-
-    def any_among(self, blanks: list[Any]) -> bool:
-        cells = next(cells for line, cells in self._rows if line == blanks[0].row)
-        return any(cells[blank.column - 1].data_type == "f" for blank in blanks)
+def _formula_rows(path: Path, title: str, stack: ExitStack) -> Iterator[tuple[int, Any]]:
+    """Reads the sheet again, only when iterated, since an uncalculated formula reads as a blank the first time."""
+    yield from enumerate(_open(path, stack, data_only=False)[title].iter_rows(), 1)
 
 
-def _records(sheet: Any, formulas: _Formulas, path: Path) -> Iterator[Record]:
+def _has_formula(blanks: list[Any], formula_rows: Iterator[tuple[int, Any]]) -> bool:
+    cells = next(cells for line, cells in formula_rows if line == blanks[0].row)
+    return any(cells[blank.column - 1].data_type == "f" for blank in blanks)
+
+
+def _records(sheet: Any, formula_rows: Iterator[tuple[int, Any]], path: Path) -> Iterator[Record]:
     for line, cells in enumerate(sheet.iter_rows(), 1):
         if line > _MAX_ROWS:
             raise Refused(Problem(f"has more than {_MAX_ROWS:,} rows.", "Save it as CSV.", str(path)))
         blanks = [cell for cell in cells if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")]
-        if blanks and formulas.any_among(blanks):
+        if blanks and _has_formula(blanks, formula_rows):
             fix = "Open the workbook in a spreadsheet program, and save it."
             raise Refused(Problem("a formula in this row has never been calculated.", fix, f"{path}:{line}"))
         texts = [_text_of(cell) for cell in cells]
@@ -112,8 +104,8 @@ def _text_of(cell: Any) -> str:
             return ""
         case str(text):
             return encodable(unescape(text))
-        case bool(truth):
-            return "TRUE" if truth else "FALSE"
+        case bool(boolean):
+            return "TRUE" if boolean else "FALSE"
         case int(number) | float(number):
             return _number_text(number, cell.number_format or "")
         case datetime() as moment if moment.time() == time():
@@ -122,9 +114,9 @@ def _text_of(cell: Any) -> str:
             return str(other)
 
 
-def _number_text(number: float, shown_as: str) -> str:
-    if shown_as.endswith("%"):
+def _number_text(number: float, number_format: str) -> str:
+    if number_format.endswith("%"):
         return f"{number * 100:.15g}%"
     if number == int(number):
-        return str(int(number)).zfill(len(shown_as) if set(shown_as) == {"0"} else 0)
+        return str(int(number)).zfill(len(number_format) if set(number_format) == {"0"} else 0)
     return f"{number:.15g}"

@@ -1,4 +1,4 @@
-"""YAML datasets: a list of rows, or a row to a document."""
+"""Reads YAML datasets, which are a list of rows or have one row in each document."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,32 +8,31 @@ from typing import Any
 import yaml
 
 from evalfleet.config.yaml_loader import TAG, Loader, refusing_bad_yaml
-from evalfleet.datasets.formats.text import Text, open_text
-from evalfleet.datasets.formats.wrapped import rows_inside
-from evalfleet.datasets.rows import Row, row_of, too_large
+from evalfleet.datasets.formats.files import TextReader, open_text
+from evalfleet.datasets.rows import Row, row_of, rows_inside, too_large
 from evalfleet_shared.json_values import MAX_ROW_BYTES, as_text, to_json_value
 from evalfleet_shared.spec.experiment import DatasetSpec
 
 
 class _RowLoader(Loader):
-    def __init__(self, text: Text, path: Path) -> None:
-        self._text, self._row_place, self._read_for_row = text, f"{path}:1", 0
+    def __init__(self, text: TextReader, path: Path) -> None:
+        self._text, self._row_where, self._row_size = text, f"{path}:1", 0
         super().__init__(self, str(path))
 
     def read(self, size: int) -> str:
-        """Called by the parser, which would hold an endless value whole."""
-        if self._read_for_row > MAX_ROW_BYTES + size:
-            raise too_large(self._row_place)
+        """Feeds the parser, and stops it at the size limit, since it would read a value of any length into memory."""
+        if self._row_size > MAX_ROW_BYTES + size:
+            raise too_large(self._row_where)
         text = self._text.read(size)
-        self._read_for_row += len(text)
+        self._row_size += len(text)
         return text
 
-    def take(self) -> tuple[str, Any]:
-        self._row_place, self._read_for_row = self.where, 0
-        return self._row_place, self.construct_document(self.take_node())
+    def take_row(self) -> tuple[str, Any]:
+        self._row_where, self._row_size = self.where, 0
+        return self._row_where, self.take_value()
 
     def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
-        """1.10, 1e5 and True stay text, as they would not be written back the same."""
+        """Keeps 1.10, 1e5 and True as text, since they would not be written back the same."""
         tag: str = super().resolve(kind, value, implicit)
         if tag == TAG + "bool":
             return tag if value.islower() else TAG + "str"
@@ -58,13 +57,13 @@ def read_yaml(path: Path, spec: DatasetSpec) -> Iterator[Row]:
 
 
 def _entries(loader: _RowLoader) -> Iterator[tuple[str, Any, bool]]:
-    """Each one's place, its value, and whether it is in a list. Blank ones are left out."""
+    """Yields each non-blank entry's location, its value, and whether it is in a list."""
     for _ in loader.documents():
         in_list = loader.check_event(yaml.SequenceStartEvent)
         if in_list:
             loader.get_event()
         while not loader.check_event(yaml.SequenceEndEvent, yaml.DocumentEndEvent):
-            where, value = loader.take()
+            where, value = loader.take_row()
             if value is not None:
                 yield where, value, in_list
         if in_list:

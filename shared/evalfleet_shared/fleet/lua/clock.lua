@@ -1,8 +1,8 @@
 local clock = redis.call("TIME")
 local time = clock[1] + clock[2] / 1e6
 
--- Entries of a roster are "expiry json". Returns the live ones' JSON, and drops the others.
-local function roster(key)
+-- The hash's values are "expiry json". Returns the JSON of the live ones, and deletes the others.
+local function live_entries(key)
   local live, fields = {}, redis.call("HGETALL", key)
   for i = 1, #fields, 2 do
     local expiry, entry = string.match(fields[i + 1], "^(%S+) (.*)$")
@@ -11,7 +11,7 @@ local function roster(key)
   return live
 end
 
-local function enrol(key, field, entry, seconds)
+local function register(key, field, entry, seconds)
   redis.call("HSET", key, field, string.format("%.3f ", time + seconds) .. entry)
   redis.call("EXPIRE", key, 4 * seconds)
 end

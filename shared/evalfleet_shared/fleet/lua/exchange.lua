@@ -1,4 +1,4 @@
--- KEYS: the quota. ARGV: the ask.
+-- KEYS: the quota. ARGV: the request, as JSON.
 local state = cjson.decode(redis.call("GET", KEYS[1]) or "{}")
 local grant = exchange(state, time, cjson.decode(ARGV[1]))
 local booked = math.max(state.now, state.hold, state.next_call, state.next_token) - state.now

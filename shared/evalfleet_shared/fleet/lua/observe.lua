@@ -4,4 +4,4 @@ for i = 3, #KEYS do
   local state = redis.call("GET", KEYS[i])
   quotas[i - 2] = state and cjson.encode(describe(cjson.decode(state), time)) or ""
 end
-return { roster(KEYS[1]), roster(KEYS[2]), quotas }
+return { live_entries(KEYS[1]), live_entries(KEYS[2]), quotas }

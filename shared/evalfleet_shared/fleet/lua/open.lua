@@ -1,4 +1,4 @@
--- KEYS: brief, ledger, claims. ARGV: brief, epoch, budget, spent, least spent, then pairs of item and ticket.
+-- KEYS: manifest, ledger, claims. ARGV: manifest, epoch, budget, spent, least spent, then pairs of item and ticket.
 if tonumber(redis.call("HGET", KEYS[2], "epoch") or 0) > tonumber(ARGV[2]) then return end
 redis.call("SET", KEYS[1], ARGV[1])
 if tonumber(redis.call("HGET", KEYS[2], "spent") or -1) < tonumber(ARGV[5]) - 1e-9 then

@@ -1,15 +1,15 @@
--- The limiter: a pure function of one quota's state and the time, which Redis and embedded mode both run.
+-- The rate limiter is a pure function of one quota's state (`s`) and the time. Redis and embedded mode both run it.
 -- Calls are given evenly spaced start times, since providers enforce a minute's limit by the second.
 
 local MARGIN = 0.99 -- of a known limit
 local SLACK = 0.03 -- seconds of unused quota that may be made up for
-local HORIZON, URGENT_HORIZON = 0.2, 0.6 -- how far ahead turns are given; the longer one wins every race
-local MEMORY = 10 -- seconds that a silent worker's limits and calls in flight still count
+local HORIZON, URGENT_HORIZON = 0.2, 0.6 -- how far ahead start times are granted; the longer one wins every race
+local ENTRY_SECONDS = 10 -- seconds that a silent worker's limits and calls in flight still count
 local FIRST_PACE, SLOWEST_PACE, FASTEST_PACE = 10, 0.05, 100000 -- calls a second
-local CUT = 0.85
+local PACE_CUT = 0.85
 local STRIKE_FADE = 0.97 -- with each call
-local LONGEST_HOLD = 120
-local FAULTS_TO_OPEN = 5
+local LONGEST_PAUSE = 120
+local FAILURES_TO_OPEN = 5
 local FIRST_PROBE, LONGEST_PROBE = 0.5, 5
 
 -- The state's own clock starts near 0, as JSON keeps only 14 digits here, and never runs backwards.
@@ -41,7 +41,7 @@ local function per_second(s, name)
   return value and value * MARGIN / 60 or math.huge
 end
 
--- The pace is our own guess at the limit. It holds until a limit is known, and again after any 429.
+-- The pace is an estimate of the limit. It applies until a limit is known, and again after any 429.
 local function pace(s)
   if s.cut_at or not (limit(s, "rpm") or limit(s, "tpm")) then return s.pace end
   return FASTEST_PACE
@@ -60,58 +60,58 @@ local function in_flight(s)
   return total
 end
 
-local function hear(s, now, news)
-  s.learned_rpm, s.learned_tpm = news.learned_rpm or s.learned_rpm, news.learned_tpm or s.learned_tpm
-  if news.succeeded then
+local function apply_feedback(s, now, feedback)
+  s.learned_rpm, s.learned_tpm = feedback.learned_rpm or s.learned_rpm, feedback.learned_tpm or s.learned_tpm
+  if feedback.succeeded then
     if s.probe_gap == LONGEST_PROBE and not s.cut_at then s.pace = FIRST_PACE end -- no stampede after an outage
     s.streak, s.troubled_at, s.trouble, s.probe_at, s.probe_gap = 0, nil, nil, nil, nil
   end
-  if news.trouble then s.troubled_at, s.trouble = s.troubled_at or now, news.trouble end
-  s.streak = s.streak + (news.faults or 0)
-  if news.extra_tokens then s.next_token = s.next_token + news.extra_tokens / per_second(s, "tpm") end
-  if news.throttled_epoch then
+  if feedback.trouble then s.troubled_at, s.trouble = s.troubled_at or now, feedback.trouble end
+  s.streak = s.streak + (feedback.faults or 0)
+  if feedback.extra_tokens then s.next_token = s.next_token + feedback.extra_tokens / per_second(s, "tpm") end
+  if feedback.throttled_epoch then
     s.streak = 0 -- a provider that throttles is up
-    s.hold = math.max(s.hold, now + math.min(news.retry_after or 0.1, LONGEST_HOLD))
+    s.hold = math.max(s.hold, now + math.min(feedback.retry_after or 0.1, LONGEST_PAUSE))
     -- Calls sent before the last cut say nothing about the pace since then.
-    if news.throttled_epoch >= s.epoch then s.strikes = s.strikes + 1 end
-    -- Gateways send the odd 429 at any pace, so only a cluster cuts it: a denser one, if we keep to a known limit.
+    if feedback.throttled_epoch >= s.epoch then s.strikes = s.strikes + 1 end
+    -- Gateways send an occasional 429 at any pace, so only a cluster cuts it. A known limit needs a denser cluster.
     if s.strikes > ((limit(s, "rpm") or limit(s, "tpm")) and 2.5 or 1.6) then
       s.strikes = 0
-      s.pace = math.max(SLOWEST_PACE, CUT * math.min((rate(s)), math.max(s.recent, 1)))
+      s.pace = math.max(SLOWEST_PACE, PACE_CUT * math.min((rate(s)), math.max(s.recent, 1)))
       s.epoch, s.cut_at = s.epoch + 1, now
     end
   end
 end
 
--- Each call that the pace held back raises it: fast at first, slowly after a 429, faster as that recedes.
+-- Each call that the pace delayed raises it: fast at first, slowly after a 429, faster as that recedes.
 local function growth(s, now)
   if not s.cut_at then return 2 end
   return math.min(0.5, 0.012 * (1 + ((now - s.cut_at) / 15) ^ 3))
 end
 
-local function after(next_free, start, gap)
+local function next_start(next_free, start, gap)
   -- A call that takes most of a second's quota leaves the provider's bucket no room for jitter.
   if gap > 0.5 then return start + gap + 0.02 end
   return math.max(next_free, start - SLACK) + gap
 end
 
-local function exchange(s, time, ask)
+local function exchange(s, time, request)
   local now = advance(s, time)
-  for name, value in pairs(ask.limits) do -- where experiments differ, the strictest holds
+  for name, value in pairs(request.limits) do -- where experiments differ, the strictest applies
     if not s.limits[name] or value <= s.limits[name].value then
-      s.limits[name] = { value = value, expires = now + MEMORY }
+      s.limits[name] = { value = value, expires = now + ENTRY_SECONDS }
     end
   end
-  hear(s, now, ask.news)
-  s.flights[ask.worker] = nil
-  local room = (limit(s, "max_in_flight") or math.huge) - in_flight(s) - ask.in_flight
-  local down, horizon = s.streak >= FAULTS_TO_OPEN, ask.urgent and URGENT_HORIZON or HORIZON
+  apply_feedback(s, now, request.news)
+  s.flights[request.worker] = nil
+  local room = (limit(s, "max_in_flight") or math.huge) - in_flight(s) - request.in_flight
+  local down, horizon = s.streak >= FAILURES_TO_OPEN, request.urgent and URGENT_HORIZON or HORIZON
   if down and not s.probe_at then s.probe_gap, s.probe_at = FIRST_PROBE, now + FIRST_PROBE end
 
   local delays, retry_in = {}, 0
-  for _, tokens in ipairs(ask.wants) do
+  for _, tokens in ipairs(request.wants) do
     if #delays >= room then
-      retry_in = ask.urgent and 0.01 or 0.05
+      retry_in = request.urgent and 0.01 or 0.05
       break
     end
     local start = math.max(now, s.hold, s.next_call, s.next_token, down and s.probe_at or 0)
@@ -122,8 +122,8 @@ local function exchange(s, time, ask)
     if s.next_call > now and pace(s) < per_second(s, "rpm") then
       s.pace = math.min(FASTEST_PACE, s.pace + growth(s, now))
     end
-    s.next_call = after(s.next_call, start, 1 / math.min(pace(s), per_second(s, "rpm")))
-    s.next_token = after(s.next_token, start, tokens / per_second(s, "tpm"))
+    s.next_call = next_start(s.next_call, start, 1 / math.min(pace(s), per_second(s, "rpm")))
+    s.next_token = next_start(s.next_token, start, tokens / per_second(s, "tpm"))
     s.mean_tokens = 0.9 * (s.mean_tokens or tokens) + 0.1 * tokens
     s.recent, s.strikes = s.recent + 1, s.strikes * STRIKE_FADE
     if down then
@@ -132,18 +132,18 @@ local function exchange(s, time, ask)
     end
     delays[#delays + 1] = start - now
   end
-  if ask.in_flight + #delays > 0 then
-    s.flights[ask.worker] = { value = ask.in_flight + #delays, expires = now + MEMORY }
+  if request.in_flight + #delays > 0 then
+    s.flights[request.worker] = { value = request.in_flight + #delays, expires = now + ENTRY_SECONDS }
   end
   return { delays = delays, retry_in = retry_in, epoch = s.epoch, down = down, tpm = limit(s, "tpm") }
 end
 
 local function describe(s, time)
   local now = advance(s, time)
-  local calls_a_second, bound = rate(s)
+  local calls_per_second, bound = rate(s)
   return {
-    rate = calls_a_second, bound = bound, recent = s.recent, in_flight = in_flight(s),
+    rate = calls_per_second, bound = bound, recent = s.recent, in_flight = in_flight(s),
     rpm = limit(s, "rpm"), tpm = limit(s, "tpm"), max_in_flight = limit(s, "max_in_flight"),
-    down = s.streak >= FAULTS_TO_OPEN, troubled_for = now - (s.troubled_at or now), trouble = s.trouble,
+    down = s.streak >= FAILURES_TO_OPEN, troubled_for = now - (s.troubled_at or now), trouble = s.trouble,
   }
 end
