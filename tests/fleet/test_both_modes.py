@@ -43,8 +43,8 @@ def test_after_kill_9_resume_repeats_only_what_was_in_flight(project, provider, 
     wait_until(lambda: project.done() == 30 and len(calls("grader")) > 30)
     run.kill()
     killed.set()
-    answered = [row["query"] for row in project.export() if row["response"]]
-    judged = [row["query"] for row in project.export() if "completeness" in row["metrics"]]
+    answered = [row["inputs"]["query"] for row in project.export() if row["response"]]
+    judged = [row["inputs"]["query"] for row in project.export() if "completeness" in row["metrics"]]
     assert len(answered) >= len(judged) == 30
     assert project.cli("resume", "trial", *mode).code == 0
     assert [row["response"] for row in project.export()] == [f"Simulated answer to: question {n}" for n in range(60)]

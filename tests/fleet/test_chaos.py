@@ -56,7 +56,7 @@ def scores(project, name):
 def test_kills_of_workers_redis_and_the_driver_change_no_score(project, simulate, redis_server):
     simulate("--rpm", 600_000)
     assert project.run(questions(600), name="calm", **JUDGED).code == 0
-    provider, dice = simulate("--faults", 0.1, "--latency", 0.2, "--rpm", 60_000), random.Random(4)
+    provider, rng = simulate("--faults", 0.1, "--latency", 0.2, "--rpm", 60_000), random.Random(4)
     workers, fleet = project.workers(redis_server, "--concurrency", 10, count=2), ["--redis", redis_server.url]
     run = project.start("run", project.experiment(questions(600), **JUDGED), *fleet)
     for mark, victim in zip(
@@ -64,12 +64,12 @@ def test_kills_of_workers_redis_and_the_driver_change_no_score(project, simulate
     ):
         wait_until(lambda mark=mark: project.done() >= mark)
         if victim == "redis":
-            redis_server.restart_empty(down_for=dice.uniform(0.1, 2))
+            redis_server.restart_empty(down_for=rng.uniform(0.1, 2))
         elif victim == "driver":
             run.kill()
             run = project.start("resume", "trial", *fleet)
         else:
-            workers.pop(dice.randrange(2)).kill()
+            workers.pop(rng.randrange(2)).kill()
             workers += project.workers(redis_server, "--concurrency", 10)
     assert run.wait() == 0
     assert scores(project, "trial") == scores(project, "calm")

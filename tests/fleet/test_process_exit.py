@@ -82,7 +82,7 @@ def test_a_script_that_ends_without_waiting_completes_its_experiment(project, pr
     assert process.wait(60) == 0
     summary = project.cli("show", "trial", "--json").json
     assert (summary["status"], summary["items"]) == ("completed", {"total": 20, "done": 20, "errored": 0})
-    assert (summary["metrics"]["exact_match"]["pass_rate"], summary["metrics"]["rows_seen"]["mean"]) == (1, 20)
+    assert (summary["metrics"]["exact_match"]["pass_rate"], summary["summary_metrics"]["rows_seen"]["value"]) == (1, 20)
 
 
 def test_ctrl_c_pauses_an_experiment_that_outlasts_its_script(project, script):
