@@ -20,6 +20,8 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.prices import output_cap
 
 MAX_REQUEST_BYTES = 64 * 2**20
+_CALL_COUNTS = ("served", "repeated", "throttled", "faults", "in_flight", "peak_in_flight")
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "tokens_counted")
 _ROUTES = {"chat/completions": replies.chat, "responses": replies.responses, "embeddings": replies.embeddings}
 
 
@@ -56,8 +58,7 @@ class Simulator:
     def __init__(self, behaviour: Behaviour) -> None:
         self._behaviour, self._rng = behaviour, random.Random(behaviour.seed)
         self._buckets: dict[tuple[str, str], _TokenBucket] = {}
-        self._counts = Counter(served=0, repeated=0, throttled=0, faults=0, input_tokens=0, output_tokens=0)
-        self._counts.update(tokens_counted=0, peak_in_flight=0, in_flight=0)
+        self._counts: Counter[str] = Counter()
         self._seen: set[bytes] = set()
         self._first_request = self._last_reply = self._down_until = 0.0
 
@@ -70,7 +71,8 @@ class Simulator:
         return app
 
     async def _stats(self, _: web.Request) -> web.Response:
-        return web.json_response({"simulated": True, **self._counts, "span": self._last_reply - self._first_request})
+        counts = {name: self._counts[name] for name in (*_CALL_COUNTS, *_TOKEN_COUNTS)}
+        return web.json_response({"simulated": True, **counts, "span": self._last_reply - self._first_request})
 
     async def _outage(self, request: web.Request) -> web.Response:
         try:
