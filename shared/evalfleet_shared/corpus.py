@@ -1,9 +1,13 @@
-"""BLEU and chrF by way of per-item statistics, which add up exactly to the corpus score's.
+"""Computes BLEU and chrF from per-item statistics, which add up exactly to the corpus score's.
 
-An item's statistics are sacrebleu's, followed by its number of references.
+BLEU's statistics are the response's length, the reference's length, the matches of each n-gram order and the totals of
+each. chrF's are, for each order, the response's n-grams, the reference's and their matches. Both end with the item's
+number of references. They are stored, so their layout never changes.
 """
 
 import json
+import string
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -11,40 +15,92 @@ from typing import Any
 from evalfleet_shared.records.metrics import CorpusSpec
 
 
-@cache
-def _scorer(metric: str, options: str, per_item: bool) -> Any:
-    from sacrebleu.metrics.bleu import BLEU
-    from sacrebleu.metrics.chrf import CHRF
-
-    if metric == "chrf":
-        return CHRF(**json.loads(options))
-    # Without the effective order a perfect answer of under four tokens scores 0.
-    return BLEU(**json.loads(options), effective_order=per_item, force=True)
-
-
-def scorer(spec: CorpusSpec, per_item: bool = False) -> Any:
-    return _scorer(spec.metric, json.dumps(spec.options), per_item)
-
-
 def score_item(spec: CorpusSpec, response: str, references: list[str]) -> tuple[float, list[int]]:
-    """The item's score from 0 to 1, and its statistics."""
-    metric = scorer(spec, per_item=True)
-    statistics = metric._extract_corpus_statistics([response], [[reference] for reference in references])[0]
-    tokenizer = getattr(metric, "tokenizer", None)
-    for cached in (tokenizer, getattr(tokenizer, "_post_tokenizer", None), getattr(tokenizer, "tokenizer", None)):
-        # These caches would pin 65,536 whole texts each.
-        if clear := getattr(getattr(type(cached), "__call__", None), "cache_clear", None):  # noqa: B004
-            clear()
-    score = metric._compute_score_from_stats(statistics).score
+    """Returns the item's score from 0 to 1, and its statistics."""
+    score_sentence = _sentence_chrf if spec.metric == "chrf" else _sentence_bleu
+    score, statistics = score_sentence(_scorer(spec, per_item=True), response, references)
     return min(1.0, round(score / 100, 12)), [*statistics, len(references)]
 
 
 def score_corpus(spec: CorpusSpec, summed: Sequence[float]) -> float:
-    """On sacrebleu's own scale, from the sum of the items' statistics."""
-    return min(100.0, float(scorer(spec)._compute_score_from_stats(list(summed[:-1])).score))
+    """Returns the score from 0 to 100, given the sum of the items' statistics."""
+    score = _chrf_score if spec.metric == "chrf" else _bleu_score
+    return min(100.0, score(_scorer(spec), list(summed[:-1])))
 
 
 def signature(spec: CorpusSpec, reference_counts: set[int]) -> str:
-    metric = scorer(spec)
-    metric.num_refs = next(iter(reference_counts)) if len(reference_counts) == 1 else -1
-    return str(metric.get_signature())
+    fields = _scorer(spec).get_signature()
+    fields.update("nrefs", next(iter(reference_counts)) if len(reference_counts) == 1 else "var")
+    return str(fields)
+
+
+def _scorer(spec: CorpusSpec, per_item: bool = False) -> Any:
+    return _build_scorer(spec.metric, json.dumps(spec.options), per_item)
+
+
+@cache
+def _build_scorer(metric: str, options: str, per_item: bool) -> Any:
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
+
+    arguments = {**json.loads(options), "references": [[""]]}  # a scorer has no signature until it has seen some
+    # Without the effective order a perfect answer of under four tokens scores 0.
+    return CHRF(**arguments) if metric == "chrf" else BLEU(**arguments, effective_order=per_item, force=True)
+
+
+def _sentence_bleu(bleu: Any, response: str, references: list[str]) -> tuple[float, list[int]]:
+    from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
+
+    result = bleu.sentence_score(response, references)
+    # Each tokenizer's cache would pin 65,536 whole texts. 13a and zh pass theirs on to TokenizerRegexp.
+    for tokenize in (type(bleu.tokenizer).__call__, TokenizerRegexp.__call__):
+        if hasattr(tokenize, "cache_clear"):
+            tokenize.cache_clear()
+    return result.score, [result.sys_len, result.ref_len, *result.counts, *result.totals]
+
+
+def _bleu_score(bleu: Any, statistics: list[float]) -> float:
+    response_length, reference_length, *ngrams = statistics
+    matches, totals = ngrams[: bleu.max_ngram_order], ngrams[bleu.max_ngram_order :]
+    result = bleu.compute_bleu(matches, totals, int(response_length), int(reference_length), bleu.smooth_method)
+    return float(result.score)
+
+
+def _sentence_chrf(chrf: Any, response: str, references: list[str]) -> tuple[float, list[int]]:
+    """Scores against the best reference. Of equally good ones the first counts, as in sacrebleu."""
+    response_ngrams, results = _chrf_ngrams(chrf, response), []
+    for reference in references:
+        statistics = []
+        for given, expected in zip(response_ngrams, _chrf_ngrams(chrf, reference), strict=True):
+            matches = sum(min(count, expected[ngram]) for ngram, count in given.items() if ngram in expected)
+            statistics += [given.total() if expected else 0, expected.total(), matches]
+        results.append((_chrf_score(chrf, statistics), statistics))
+    return max(results, key=lambda result: result[0])
+
+
+def _chrf_ngrams(chrf: Any, text: str) -> list[Counter[str]]:
+    from sacrebleu.metrics.helpers import extract_all_char_ngrams, extract_word_ngrams
+
+    text = text.lower() if chrf.lowercase else text
+    words = [part for word in text.split() for part in _split_punctuation(word)] if chrf.word_order else []
+    word_ngrams = [extract_word_ngrams(words, order) for order in range(1, chrf.word_order + 1)]
+    return extract_all_char_ngrams(text, chrf.char_order) + word_ngrams
+
+
+def _split_punctuation(word: str) -> list[str]:
+    """chrF++ splits off one mark only: the last or, failing that, the first."""
+    if len(word) > 1 and word[-1] in string.punctuation:
+        return [word[:-1], word[-1]]
+    return [word[0], word[1:]] if len(word) > 1 and word[0] in string.punctuation else [word]
+
+
+def _chrf_score(chrf: Any, statistics: Sequence[float]) -> float:
+    """Returns the F-score of precision and recall, each averaged over the orders that both sides have."""
+    precision, recall, orders = 0.0, 0.0, 0
+    for given, expected, matches in zip(statistics[::3], statistics[1::3], statistics[2::3], strict=True):
+        if given and expected:  # not `sum`, which rounds differently from Python 3.12 and could break a tie otherwise
+            precision, recall, orders = precision + matches / given, recall + matches / expected, orders + 1
+    if not precision:
+        return 0.0
+    precision, recall, weight = precision / orders, recall / orders, float(chrf.beta**2)
+    return 100 * ((1 + weight) * precision * recall / (weight * precision + recall))
