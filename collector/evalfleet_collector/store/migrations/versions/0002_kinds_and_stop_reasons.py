@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+from pydantic_core import to_json  # writes as the models do, which matters since a search matches the stored text
 
 revision = "0002"
 down_revision = "0001"
@@ -49,7 +50,7 @@ def upgrade() -> None:
     op.execute(
         "UPDATE experiments SET baseline_pk = (SELECT other.pk FROM experiments other"
         " WHERE other.id = experiments.baseline_id AND other.pk != experiments.pk"
-        " AND other.created_at <= coalesce(experiments.finished_at, other.created_at))"
+        " AND (other.pk < experiments.pk OR other.created_at <= experiments.finished_at))"
     )
     # Not in Alembic's batch mode, which would rebuild the table on SQLite and forget the highest key that was used.
     op.drop_column("experiments", "parent")
@@ -66,7 +67,7 @@ def _upgrade_experiment(connection: sa.Connection, pk: int) -> None:
     if kind == "pairwise":
         plan["spec"] |= {"target": None, "query": None}
         _upgrade_pairs(connection, pk)
-    values = {"plan": _json(plan), "kind": kind, "stop_reason": _stop_reason(status, reason)}
+    values = {"plan": to_json(plan).decode(), "kind": kind, "stop_reason": _stop_reason(status, reason)}
     connection.execute(sa.update(_experiments).where(_experiments.c.pk == pk).values(values))
 
 
@@ -81,9 +82,9 @@ def _answer_source(plan: dict[str, Any], parent: str | None) -> dict[str, Any]:
 
 def _upgrade_pairs(connection: sa.Connection, pk: int) -> None:
     """The hidden column's `query` is also the example's, and `shown` is made from its `answers`."""
-    own, last = _examples.c.experiment == pk, -1
-    in_order = sa.select(_examples.c.position, _examples.c.data).where(own).order_by(_examples.c.position)
-    update = sa.update(_examples).where(own, _examples.c.position == sa.bindparam("at"))
+    in_experiment, last = _examples.c.experiment == pk, -1
+    in_order = sa.select(_examples.c.position, _examples.c.data).where(in_experiment).order_by(_examples.c.position)
+    update = sa.update(_examples).where(in_experiment, _examples.c.position == sa.bindparam("at"))
     while page := connection.execute(in_order.where(_examples.c.position > last).limit(_PAGE)).all():
         changed = []
         for position, data in page:
@@ -91,7 +92,7 @@ def _upgrade_pairs(connection: sa.Connection, pk: int) -> None:
             hidden = example["metadata"].pop(_PAIR_COLUMN)
             example["pair"] = {name: hidden[name] for name in ("contexts", "answers") if name in hidden}
             example.pop("recorded", None)
-            changed.append({"at": position, "data": _json(example)})
+            changed.append({"at": position, "data": to_json(example).decode()})
         connection.execute(update, changed)
         last = page[-1].position
 
@@ -102,8 +103,3 @@ def _stop_reason(status: str, message: str | None) -> str | None:
     if status != "paused":
         return None
     return next((reason for pattern, reason in _STOP_REASONS.items() if re.match(pattern, message or "")), "setup")
-
-
-def _json(value: object) -> str:
-    """As pydantic writes it, since the search for rows matches the stored text."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
