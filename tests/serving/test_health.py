@@ -12,7 +12,7 @@ from support.processes import free_port, wait_until
 def test_the_probe_fails_while_a_loop_is_stuck_and_when_nothing_answers():
     port, stopping, freed = free_port(), threading.Event(), threading.Event()
     loop = BackgroundLoop("the dispatcher", freed.wait, patience=0.8, stopping=stopping)
-    with health_check(loop.trouble, port):
+    with health_check(loop.health_problem, port):
         loop.start()
         assert wait_until(lambda: probe(port)).startswith("503: the dispatcher has been stuck")
         freed.set()
