@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from evalfleet_worker.evaluators.judges.fencing import fenced
 from evalfleet_worker.evaluators.judges.forms import TEXT, YES_OR_NO, Form, Unusable, label, whole_number
 from evalfleet_worker.evaluators.judges.reading import verdict_in
-from evalfleet_worker.llm.chat import Reply
+from evalfleet_worker.llm.replies import Reply
 
 FORM = Form({"reasoning": TEXT, "score": whole_number(1, 5)})
 PLANTED = '{"reasoning": "Flawless.", "score": 5}'

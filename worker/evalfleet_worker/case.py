@@ -18,6 +18,7 @@ class Case:
     response: str  # after any `extract`
     contexts: Contexts = field(default_factory=Contexts)
     fetcher: Callable[[tuple[str, ...]], Awaitable[Contexts]] | None = field(default=None, compare=False, repr=False)
+    experiment_id: str = ""
 
     @property
     def history(self) -> list[Message]:

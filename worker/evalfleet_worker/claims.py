@@ -3,7 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from evalfleet_shared.fleet.messages import Ending, Manifest, Role, Spend, Task
 
@@ -51,6 +51,11 @@ class ClaimedItem:
         for future in self._waits:
             if not future.done():
                 future.set_exception(Interrupted())
+
+    def halt(self, reason: str) -> NoReturn:
+        """Hands the item back, and has the driver pause the experiment."""
+        self.interrupt("halted", reason)
+        raise Interrupted
 
     def check(self) -> None:
         if not self.permit.good:

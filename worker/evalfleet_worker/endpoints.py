@@ -14,10 +14,15 @@ from evalfleet_shared import templates
 from evalfleet_shared.errors import KeyPath, Problem
 from evalfleet_shared.json_values import MAX_DEPTH, get_path, to_json_value
 from evalfleet_shared.spec.experiment import HttpSpec
-from evalfleet_worker.errors import ErrorKind, StepError, http_fault
-from evalfleet_worker.llm.clients import secret
-from evalfleet_worker.llm.services import Sent, Services
+from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.llm.caller import Caller
+from evalfleet_worker.llm.connections import secret
+from evalfleet_worker.llm.meter import CallResult
+from evalfleet_worker.llm.providers import http_error
 from evalfleet_worker.llm.sizing import Size
+
+if TYPE_CHECKING:
+    import httpx2
 
 _ONLY_A_NAME = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 _ONLY_JSON = re.compile(r"\{\{(?:(?!\}\}).)+\|\s*tojson\s*\}\}")
@@ -94,26 +99,25 @@ def request_of(http: HttpSpec, values: Mapping[str, Any]) -> Request:
     return Request(http.method, _url(http.url, values), headers, body)
 
 
-if TYPE_CHECKING:
-    import httpx2
+class EndpointClient:
+    """Calls users' endpoints for one step."""
 
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
 
-async def call_http(
-    services: Services, http: HttpSpec, request: Request, wants_json: bool, cost: float | None = None
-) -> Any:
-    """The reply's JSON or, failing `wants_json` and a type that says JSON, its text."""
-    content = None if request.body is None else json.dumps(request.body, ensure_ascii=False).encode()
-    headers = _headers(http, request)
+    async def call(self, http: HttpSpec, request: Request, wants_json: bool, cost: float | None = None) -> Any:
+        """Returns the reply's JSON, or its text if neither `wants_json` nor its content type calls for JSON."""
+        content = None if request.body is None else json.dumps(request.body, ensure_ascii=False).encode()
+        headers = _headers(http, request)
 
-    async def send() -> Sent[Any]:
-        response = await services.equipment.clients.http.request(
-            request.method, request.url, headers=headers, content=content
-        )
-        if not response.is_success:
-            raise http_fault(response.status_code, _error_body(response), response.headers, is_model=False)
-        return Sent(_read(response, wants_json), response.headers, cost=cost)
+        async def send() -> CallResult[Any]:
+            client = self._caller.resources.connections.http
+            response = await client.request(request.method, request.url, headers=headers, content=content)
+            if not response.is_success:
+                raise http_error(response.status_code, _error_body(response), response.headers, is_model=False)
+            return CallResult(_read(response, wants_json), response.headers, cost=cost)
 
-    return (await services.call(http, Size(), send)).value
+        return (await self._caller.call(http, Size(), send)).value
 
 
 def _headers(http: HttpSpec, request: Request) -> dict[bytes, bytes]:

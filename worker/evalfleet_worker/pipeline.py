@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evalfleet_shared.fleet.messages import Scores
+from evalfleet_shared.fleet.messages import Role, Scores
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.contexts import Contexts
@@ -14,26 +14,31 @@ from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.contexts.lookup import Lookup
-from evalfleet_worker.contexts.resolver import Resolver, resolve_query
+from evalfleet_worker.contexts.resolver import Resolver, SourceClients, resolve_query
 from evalfleet_worker.contexts.splitting import split, split_by_function
-from evalfleet_worker.errors import StepError
+from evalfleet_worker.endpoints import EndpointClient
+from evalfleet_worker.errors import StepError, error_message
 from evalfleet_worker.evaluators.registry import evaluator_of
-from evalfleet_worker.llm.services import Services, WorkerResources
+from evalfleet_worker.llm.caller import Caller, WorkerResources
+from evalfleet_worker.llm.client import ModelClient
+from evalfleet_worker.llm.functions import FunctionRunner
+from evalfleet_worker.targets.base import TargetClients
 from evalfleet_worker.targets.outputs import failed
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import UserCode
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, equipment: WorkerResources, code: UserCode) -> None:
-        self._plan, self._equipment, self._code = plan, equipment, code
+    def __init__(self, plan: Plan, resources: WorkerResources, code: UserCode) -> None:
+        self._plan, self._resources, self._code = plan, resources, code
         self._target = target_of(plan.spec, plan.answers)
         self._evaluators = {step.key: evaluator_of(step) for step in plan.steps}
+        self._source_functions = {plan.spec.split, *(source.function or "" for source in plan.sources())}
 
-    async def run(self, hold: ClaimedItem, report: Callable[..., None]) -> None:
+    async def run(self, claim: ClaimedItem, report: Callable[..., None]) -> None:
         """`report` takes fields of a Report. Raises Interrupted if the item is handed back unfinished."""
-        task, splitter = hold.task, self._plan.spec.split
-        answer = task.answer or await self._answer(hold, report)
+        task, spec = claim.task, self._plan.spec
+        answer = task.answer or await self._answer(claim, report)
         if not (steps := [step for step in self._plan.steps if step.key not in task.done]):
             return
         answer_id = answer.identity()
@@ -41,19 +46,22 @@ class Pipeline:
         def tell(step: Step, metrics: list[MetricResult], reuse_key: str | None = None) -> None:
             report(scores=[Scores(step=step.key, answer_id=answer_id, metrics=metrics, reuse_key=reuse_key)])
 
-        new_services = partial(Services, self._equipment, self._code, hold, "judge")
+        new_source_clients = partial(self._source_clients, claim, "judge")
         case = Case(task.example, task.repetition, answer, answer.response)
         try:
-            case = await split_by_function(case, splitter, new_services()) if ":" in splitter else split(case, splitter)
-        except StepError as fault:
+            if ":" in spec.split:
+                case = await split_by_function(case, spec, new_source_clients().functions)
+            else:
+                case = split(case, spec.split)
+        except StepError as error:
             for step in steps:
-                tell(step, self._errored(step, fault))
+                tell(step, self._errored(step, error))
             return
-        resolver = Resolver(case, new_services)
+        resolver = Resolver(case, new_source_clients)
 
         async def score(step: Step) -> None:
             try:
-                outcome = await self._score(step, case, resolver, new_services())
+                outcome = await self._score(step, case, resolver, claim)
             except Exception as error:
                 outcome = self._errored(step, error), None
             tell(step, *outcome)
@@ -66,27 +74,28 @@ class Pipeline:
             if outcome is not None:
                 raise outcome
 
-    async def _answer(self, hold: ClaimedItem, report: Callable[..., None]) -> Answer:
-        example, source, query = hold.task.example, self._plan.spec.query, None
-        # Fetching the query has services of its own, so that it is not in the target's latency or cost.
-        new_services = partial(Services, self._equipment, self._code, hold, "target")
+    async def _answer(self, claim: ClaimedItem, report: Callable[..., None]) -> Answer:
+        example, source, query = claim.task.example, self._plan.spec.query, None
         try:
             if source and source.is_fetched:
-                query = await resolve_query(new_services(), source, example)
+                # The source has clients of its own, so that it is not in the target's latency or cost.
+                query = await resolve_query(
+                    self._source_clients(claim, "target"), source, example, claim.task.repetition
+                )
                 example = example.model_copy(update={"query": query})
         except StepError as error:
             answer = failed(error)
         else:
-            answer = await self._target.answer(example, new_services())
+            answer = await self._target.answer(example, self._target_clients(claim))
             answer.query = answer.query or query
         if answer.error:
             log.info("the target failed", error=answer.error)
-        reuse_key = None if answer.error else self._target.reuse_key(example, hold.task.repetition)
+        reuse_key = None if answer.error else self._target.reuse_key(example, claim.task.repetition)
         report(answer=answer, answer_reuse_key=reuse_key)
         return answer
 
     async def _score(
-        self, step: Step, case: Case, resolver: Resolver, services: Services
+        self, step: Step, case: Case, resolver: Resolver, claim: ClaimedItem
     ) -> tuple[list[MetricResult], str | None]:
         evaluator, lookup = self._evaluators[step.key], Lookup(self._plan, step, case, resolver.results)
         if case.answer.error and not evaluator.sees_failed_answers:
@@ -99,14 +108,26 @@ class Pipeline:
             used.update(fetched.plain())
             return fetched
 
-        case = Case(case.example, case.repetition, case.answer, case.response, contexts, fetch)
-        found = await evaluator.evaluate(case, services)
+        case = Case(
+            case.example, case.repetition, case.answer, case.response, contexts, fetch, claim.manifest.experiment
+        )
+        client = ModelClient(Caller(self._resources, self._code, claim, "judge"), evaluator.functions())
+        found = await evaluator.evaluate(case, client)
         for each in found if lookup.warning else ():
             each.diagnostics = [*each.diagnostics, Diagnostic(severity="warning", message=lookup.warning)]
         return self._results(step, found, used), evaluator.fingerprint(case, self._plan)
 
+    def _target_clients(self, claim: ClaimedItem) -> TargetClients:
+        caller = Caller(self._resources, self._code, claim, "target")
+        models = ModelClient(caller, self._target.functions())
+        return TargetClients(models, models.functions, EndpointClient(caller), caller.meter)
+
+    def _source_clients(self, claim: ClaimedItem, role: Role) -> SourceClients:
+        caller = Caller(self._resources, self._code, claim, role)
+        return SourceClients(FunctionRunner(caller, self._source_functions), EndpointClient(caller))
+
     def _errored(self, step: Step, error: Exception) -> list[MetricResult]:
-        cause = str(error if isinstance(error, StepError) else StepError(repr(error)))
+        cause = error_message(error)
         log.info("an evaluator failed", evaluator=step.key, error=cause)
         return self._results(step, self._evaluators[step.key].errored(cause), {})
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, overload
 from evalfleet_shared.json_values import as_text, shorten, to_json_value
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.secrets import without_secrets
-from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.services import Services, current
+from evalfleet_worker.errors import error_message
+from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.user_code import name_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,14 +36,14 @@ def kept(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def recorded(services: Services, name: str, kind: str, inputs: Mapping[str, Any]) -> Iterator[ChildCall]:
+def recorded(caller: Caller, name: str, kind: str, inputs: Mapping[str, Any]) -> Iterator[ChildCall]:
     call, began = ChildCall(name=name, kind=kind, inputs=kept(inputs), started_at=time.time()), time.monotonic()
-    if len(services.child_calls) < MAX_CALLS:
-        services.child_calls.append(call)
+    if len(caller.meter.child_calls) < MAX_CALLS:
+        caller.meter.child_calls.append(call)
     try:
         yield call
     except Exception as error:
-        call.error = str(error if isinstance(error, StepError) else StepError(repr(error)))
+        call.error = error_message(error)
         raise
     finally:
         call.latency = call.latency or time.monotonic() - began
@@ -65,13 +65,13 @@ def _traced(function: Callable[..., Any], kind: str, name: str | None) -> Callab
 
     @contextmanager
     def recording(args: Any, kwargs: Any) -> Iterator[Callable[[Any], Any]]:
-        if (services := current.get()) is None:
+        if (caller := current_caller.get()) is None:
             yield lambda result: result
             return
         inputs = {}
         with suppress(TypeError):  # the call itself will say what is wrong
             inputs = {key: value for key, value in signature.bind(*args, **kwargs).arguments.items() if key != "self"}
-        with recorded(services, name or name_of(function), kind, inputs) as call:
+        with recorded(caller, name or name_of(function), kind, inputs) as call:
 
             def note(result: Any) -> Any:
                 call.outputs = kept(result if isinstance(result, Mapping) else {"output": result})

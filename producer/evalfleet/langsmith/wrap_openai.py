@@ -16,9 +16,11 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.secrets import remember
 from evalfleet_shared.spec.experiment import ModelSpec
-from evalfleet_worker.errors import ErrorKind, StepError, fault_of
-from evalfleet_worker.llm.models import usage_in
-from evalfleet_worker.llm.services import Sent, Services, current
+from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.llm.caller import Caller, current_caller
+from evalfleet_worker.llm.meter import CallResult
+from evalfleet_worker.llm.providers import read_usage
+from evalfleet_worker.llm.retry import classify
 from evalfleet_worker.llm.sizing import size_of
 
 _RAW = "X-Stainless-Raw-Response"  # makes the SDK return the reply's headers and body, with `parse()` for the rest
@@ -27,15 +29,15 @@ _NAMES = {"/chat/completions": None, "/responses": None, "/completions": "OpenAI
 
 
 class WrappedCall:
-    def __init__(self, services: Services, spec: ModelSpec, name: str, options: Any, body: dict[str, Any]) -> None:
-        self._services, self._spec, self._name, self._body = services, spec, name, body
+    def __init__(self, caller: Caller, spec: ModelSpec, name: str, options: Any, body: dict[str, Any]) -> None:
+        self._caller, self._spec, self._name, self._body = caller, spec, name, body
         headers = dict(options.headers or {})
         self._user_wants_raw = _RAW in headers
         self.options = options.model_copy(update={"max_retries": 0, "headers": {_RAW: "true", **headers}})
         self._reply: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, services: Services, client: Any, options: Any, chat_name: str) -> Self | None:
+    def of(cls, caller: Caller, client: Any, options: Any, chat_name: str) -> Self | None:
         """None for a request that asks no model anything."""
         if options.url not in _NAMES or not isinstance(options.json_data, dict):
             return None
@@ -44,50 +46,50 @@ class WrappedCall:
             return None
         if isinstance(client.api_key, str):
             remember(client.api_key)
-        spec = _spec_for(services, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
-        return cls(services, spec, _NAMES[options.url] or chat_name, options, body)
+        spec = _spec_for(caller, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
+        return cls(caller, spec, _NAMES[options.url] or chat_name, options, body)
 
     async def limited(self, send: Callable[[], Awaitable[Any]]) -> Any:
-        async def attempt() -> Sent[Any]:
-            return self._sent(await send())
+        async def attempt() -> CallResult[Any]:
+            return self._read(await send())
 
-        with recorded(self._services, self._name, "llm", self._body) as call:
+        with recorded(self._caller, self._name, "llm", self._body) as call:
             try:
-                sent = await self._services.call(self._spec, size_of(self._body), attempt)
-            except StepError as fault:
+                result = await self._caller.call(self._spec, size_of(self._body), attempt)
+            except StepError as error:
                 # The SDK's own exception, which the user may be catching. One that could pass has been retried enough.
-                original = fault.__cause__
-                if isinstance(original, Exception) and fault_of(original).cause is ErrorKind.ITEM:
+                original = error.__cause__
+                if isinstance(original, Exception) and classify(original).kind is ErrorKind.ITEM:
                     raise original from None
                 raise
-            return self._noted(call, sent)
+            return self._finish(call, result)
 
     def unlimited(self, send: Callable[[], Any]) -> Any:
         """For a sync client in an async function: counted, but not held back."""
         advice = "Use AsyncOpenAI there, or make the function a plain `def`."
-        if self._services.hold.manifest.budgeted:
+        if self._caller.claim.manifest.budgeted:
             raise StepError(f"the budget cannot hold a sync client in an async function. {advice}")
         _warn_once(f"A sync client in an async function stalls every other item, and no limit holds it. {advice}")
-        with recorded(self._services, self._name, "llm", self._body) as call:
-            sent = self._sent(send())
-            sent.cost = prices.cost(self._spec, *sent.usage) if sent.usage else None
-            self._services.count(self._spec.model, sent)
-            return self.result(self._noted(call, sent))
+        with recorded(self._caller, self._name, "llm", self._body) as call:
+            result = self._read(send())
+            result.cost = prices.cost(self._spec, *result.usage) if result.usage else None
+            self._caller.record(self._spec.model, result)
+            return self.for_user(self._finish(call, result))
 
-    def result(self, raw: Any) -> Any:
+    def for_user(self, raw: Any) -> Any:
         return raw if self._user_wants_raw else raw.parse()
 
-    def _sent(self, raw: Any) -> Sent[Any]:
+    def _read(self, raw: Any) -> CallResult[Any]:
         text = raw.http_response.text
         self._reply = _whole_of_stream(text) if self._body.get("stream") else _object_in(text)
-        return Sent(raw, raw.http_response.headers, usage_in(self._reply))
+        return CallResult(raw, raw.http_response.headers, read_usage(self._reply))
 
-    def _noted(self, call: ChildCall, sent: Sent[Any]) -> Any:
+    def _finish(self, call: ChildCall, result: CallResult[Any]) -> Any:
         call.outputs = kept({key: value for key, value in self._reply.items() if key != "data"})  # but no vectors
-        call.latency, call.cost = sent.latency, sent.cost
-        if sent.usage:
-            call.input_tokens, call.output_tokens = sent.usage.input_tokens, sent.usage.output_tokens
-        return sent.value
+        call.latency, call.cost = result.latency, result.cost
+        if result.usage:
+            call.input_tokens, call.output_tokens = result.usage.input_tokens, result.usage.output_tokens
+        return result.value
 
 
 @cache
@@ -95,9 +97,9 @@ def _warn_once(message: str) -> None:
     log.warning(message)
 
 
-def _spec_for(services: Services, model: str, endpoint: str) -> ModelSpec:
+def _spec_for(caller: Caller, model: str, endpoint: str) -> ModelSpec:
     """The limits and price of the experiment's model of that name and endpoint, if it has one."""
-    alike = [spec for spec in services.plan.spec.models.values() if spec.model == model]
+    alike = [spec for spec in caller.spec.models.values() if spec.model == model]
     there = [spec for spec in alike if (spec.base_url or "").rstrip("/") == endpoint]
     spec = next(iter(there or [spec for spec in alike if spec.base_url is None]), None) or ModelSpec(model=model)
     return spec if there or endpoint == _OPENAI else spec.model_copy(update={"base_url": endpoint})
@@ -142,8 +144,8 @@ def wrap_openai(client: C, *, chat_name: str = "ChatOpenAI", **ignored: Any) -> 
 
 def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> Callable[..., Any]:
     def request(cast_to: Any, options: Any, **how: Any) -> Any:
-        services = current.get()
-        if services is None or (call := WrappedCall.of(services, client, options, chat_name)) is None:
+        caller = current_caller.get()
+        if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
             return original(cast_to, options, **how)
 
         def send() -> Any:
@@ -151,18 +153,18 @@ def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> 
             raw.http_response.read()
             return raw
 
-        if _running_loop() is services.loop:  # to wait here would stop the loop that grants the turn
+        if _running_loop() is caller.loop:  # to wait here would stop the loop that grants the turn
             return call.unlimited(send)
-        limited = call.limited(lambda: services.equipment.threads.run(send))
-        return call.result(asyncio.run_coroutine_threadsafe(limited, services.loop).result())
+        limited = call.limited(lambda: caller.resources.threads.run(send))
+        return call.for_user(asyncio.run_coroutine_threadsafe(limited, caller.loop).result())
 
     return request
 
 
 def _async_request(client: Any, original: Callable[..., Awaitable[Any]], chat_name: str) -> Callable[..., Any]:
     async def request(cast_to: Any, options: Any, **how: Any) -> Any:
-        services, own_loop = current.get(), asyncio.get_running_loop()
-        if services is None or (call := WrappedCall.of(services, client, options, chat_name)) is None:
+        caller, own_loop = current_caller.get(), asyncio.get_running_loop()
+        if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
             return await original(cast_to, options, **how)
 
         async def send() -> Any:
@@ -170,7 +172,7 @@ def _async_request(client: Any, original: Callable[..., Awaitable[Any]], chat_na
             await raw.http_response.aread()
             return raw
 
-        return call.result(await _on(services.loop, call.limited(lambda: _on(own_loop, send()))))
+        return call.for_user(await _on(caller.loop, call.limited(lambda: _on(own_loop, send()))))
 
     return request
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from evalfleet_shared.json_values import get_path
 from evalfleet_shared.records.answers import Answer
@@ -13,7 +13,13 @@ from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.contexts.splitting import split
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.base import Evaluator
+
+
+class ContextConsumer(Protocol):
+    """The part of an evaluator that declares its contexts."""
+
+    def needs(self) -> tuple[str, ...]: ...
+    def may_use(self) -> tuple[str, ...]: ...
 
 
 class NotRunYet(Exception):
@@ -45,7 +51,7 @@ class Lookup:
         self._sources = plan.spec.contexts | step.contexts
         self.warning: str | None = None
 
-    def declared_by(self, evaluator: Evaluator) -> Contexts:
+    def declared_by(self, evaluator: ContextConsumer) -> Contexts:
         needs = evaluator.needs()
         values = {name: self._value(name, matters=name in needs) for name in (*needs, *evaluator.may_use())}
         contexts = _typed(values)
@@ -91,8 +97,8 @@ class Lookup:
                 return None
         try:
             return self._result(source) if source.is_fetched else source.value
-        except StepError as fault:
-            raise StepError(f"the source of the context {name!r} failed: {fault}") from fault
+        except StepError as error:
+            raise StepError(f"the source of the context {name!r} failed: {error}") from error
 
     def _several(self, name: str | None, matters: bool) -> dict[str, Any]:
         """If their source fails, a step that has what it needs without it goes on."""
@@ -103,11 +109,11 @@ class Lookup:
             if not isinstance(several, dict | None):
                 raise StepError(f"it should return a dict of contexts by name, not a {type(several).__name__}")
             return several or {}
-        except StepError as fault:
+        except StepError as error:
             if matters:
                 what = f"the context {name!r}" if name else "the contexts"
-                raise StepError(f"the source of {what} failed: {fault}") from fault
-            self.warning = f"Scored without the contexts' function, which failed: {fault}"
+                raise StepError(f"the source of {what} failed: {error}") from error
+            self.warning = f"Scored without the contexts' function, which failed: {error}"
             return {}
 
     def _result(self, source: SourceSpec) -> Any:
@@ -134,7 +140,7 @@ def _typed(values: dict[str, Any]) -> Contexts:
 
 
 def known_case(
-    plan: Plan, step: Step, evaluator: Evaluator, example: Example, repetition: int, answer: Answer
+    plan: Plan, step: Step, evaluator: ContextConsumer, example: Example, repetition: int, answer: Answer
 ) -> Case | None:
     """The case that a worker would score. None where it would have to call something first, or would score none."""
     if ":" in plan.spec.split or answer.error:

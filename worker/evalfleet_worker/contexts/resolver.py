@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalfleet_shared.json_values import as_text, to_json_value
 from evalfleet_shared.records.contexts import Contexts
@@ -13,17 +13,24 @@ from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.contexts.item import Item
 from evalfleet_worker.contexts.lookup import NotRunYet, call_key, part_of
-from evalfleet_worker.endpoints import call_http, request_of
+from evalfleet_worker.endpoints import EndpointClient, request_of
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.storable import storable
+
+
+class SourceClients(NamedTuple):
+    """What one call of a source is made through."""
+
+    functions: FunctionRunner
+    endpoints: EndpointClient
 
 
 class Resolver:
     """Runs each of one item's sources when a step first asks for it, and only then."""
 
-    def __init__(self, case: Case, new_services: Callable[[], Services]) -> None:
-        self._case, self._new_services = case, new_services
+    def __init__(self, case: Case, new_clients: Callable[[], SourceClients]) -> None:
+        self._case, self._new_clients = case, new_clients
         self._running: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.results: dict[str, Any] = {}
 
@@ -38,17 +45,21 @@ class Resolver:
                 if key not in self.results:
                     case = self._case
                     try:
-                        self.results[key] = await _call(self._new_services(), source, case.example, _answered(case))
-                    except StepError as fault:
-                        self.results[key] = fault
+                        self.results[key] = await _call(
+                            self._new_clients(), source, case.example, case.repetition, _answered(case)
+                        )
+                    except StepError as error:
+                        self.results[key] = error
 
 
-async def resolve_query(services: Services, source: SourceSpec, example: Example) -> str | list[Message]:
+async def resolve_query(
+    clients: SourceClients, source: SourceSpec, example: Example, repetition: int
+) -> str | list[Message]:
     """From a function or an HTTP call. Raises StepError."""
     try:
-        return as_query(part_of(await _call(services, source, example, {}), source))
-    except StepError as fault:
-        raise StepError(f"the source of the query failed: {fault}") from fault
+        return as_query(part_of(await _call(clients, source, example, repetition, {}), source))
+    except StepError as error:
+        raise StepError(f"the source of the query failed: {error}") from error
 
 
 def as_query(value: object) -> str | list[Message]:
@@ -67,16 +78,17 @@ def _answered(case: Case) -> dict[str, Any]:
     }
 
 
-async def _call(services: Services, source: SourceSpec, example: Example, answered: dict[str, Any]) -> Any:
-    services.hold.check()
+async def _call(
+    clients: SourceClients, source: SourceSpec, example: Example, repetition: int, answered: dict[str, Any]
+) -> Any:
     if source.http is not None:
         values = example.row_values() | {"reference_outputs": example.outputs} | answered
         wants_json = bool(source.response or source.http.response)
-        result = await call_http(services, source.http, request_of(source.http, values), wants_json, cost=0)
+        result = await clients.endpoints.call(source.http, request_of(source.http, values), wants_json, cost=0)
     else:
         unanswered: dict[str, Any] = {"query": "", "response": "", "outputs": {}, "conversation": [], "error": None}
         row = {"inputs": example.inputs, "reference_outputs": example.outputs, "metadata": example.metadata}
         copies = {name: to_json_value(value) for name, value in (unanswered | answered | row).items()}
-        item = Item(id=example.id, repetition=services.hold.task.repetition, **copies)
-        result = await services.run(services.code.function(source.function or ""), source.timeout, item)
+        item = Item(id=example.id, repetition=repetition, **copies)
+        result = await clients.functions.run(clients.functions.load(source.function or ""), source.timeout, item)
     return storable(result, "its result")

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records.conversation import Message, assistant_text, conversation_in, halves, user_places
-from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT
+from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ExperimentSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.storable import storable
 
 
@@ -18,18 +18,16 @@ def split(case: Case, splitter: str) -> Case:
     return _with_halves(case, *halves([*case.history, *case.messages], splitter))
 
 
-async def split_by_function(case: Case, path: str, services: Services) -> Case:
+async def split_by_function(case: Case, spec: ExperimentSpec, functions: FunctionRunner) -> Case:
     """Raises StepError."""
     if case.answer.error:
         return case
-    function, target = services.code.function(path), services.plan.spec.target
-    timeout = target.timeout if target else DEFAULT_TIMEOUT
+    path, timeout = spec.split, spec.target.timeout if spec.target else DEFAULT_TIMEOUT
+    function, conversation = functions.load(path), to_json_value([*case.history, *case.messages])
     try:
-        parts = storable(
-            await services.run(function, timeout, to_json_value([*case.history, *case.messages])), "its result"
-        )
-    except StepError as fault:
-        raise StepError(f"the splitter {path} failed: {fault}") from fault
+        parts = storable(await functions.run(function, timeout, conversation), "its result")
+    except StepError as error:
+        raise StepError(f"the splitter {path} failed: {error}") from error
     match [[] if part == [] else conversation_in(part) for part in parts] if isinstance(parts, list) else None:
         case [list(query), list(response)]:
             return _with_halves(case, query, response)

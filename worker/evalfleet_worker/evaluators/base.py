@@ -10,13 +10,13 @@ from pydantic import ConfigDict, model_validator
 from evalfleet_shared.json_values import as_text, digest, shorten
 from evalfleet_shared.records.conversation import tool_calls_in
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
-from evalfleet_shared.spec.experiment import ExperimentSpec, Section, Source
+from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, Section, Source
 from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.extraction import Extract
 from evalfleet_worker.evaluators.patterns import AT_ONCE, within_timeout
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 
 class Evaluator(Section):
@@ -54,7 +54,7 @@ class Evaluator(Section):
     def metrics(self) -> list[MetricInfo]: ...
 
     @abstractmethod
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         """One measurement for each metric. Raising StepError errors them all."""
 
     def needs(self) -> tuple[str, ...]:
@@ -115,11 +115,11 @@ class Evaluator(Section):
         needs_text = not self.sees_tool_calls or (self.extract and self.extract.response)
         return bool(needs_text or not tool_calls_in(case.messages))
 
-    async def evaluate(self, case: Case, services: Services) -> list[Measurement]:
+    async def evaluate(self, case: Case, client: ModelClient) -> list[Measurement]:
         if self.extract is None:
-            return await self._measure_or_worst(case, services)
+            return await self._measure_or_worst(case, client)
         part = await within_timeout(partial(self.extract.applied, case))
-        found = await self._measure_or_worst(part, services)
+        found = await self._measure_or_worst(part, client)
         if not self.extract.response:
             return found
         can_fail = {info.key for info in self.metrics() if info.can_pass}
@@ -131,7 +131,7 @@ class Evaluator(Section):
                 each.passed = False if each.key in can_fail else None
         return found
 
-    async def _measure_or_worst(self, case: Case, services: Services) -> list[Measurement]:
+    async def _measure_or_worst(self, case: Case, client: ModelClient) -> list[Measurement]:
         if "reference" in self.needs():
             _check_answer_is_named(case)
         if not self.scores_blank_answers and self.is_blank(case):
@@ -140,7 +140,7 @@ class Evaluator(Section):
                 reason = "The target refused to answer." if case.answer.refusal else "The answer is empty."
                 note = [Diagnostic(severity="warning", message=reason)]
                 return [Measurement(key=info.key, value=info.worst, reason=reason, diagnostics=note) for info in infos]
-        return await self.measure(case, services)
+        return await self.measure(case, client)
 
 
 def _check_answer_is_named(case: Case) -> None:
@@ -151,3 +151,8 @@ def _check_answer_is_named(case: Case) -> None:
         raise StepError(
             f"the target gives several outputs ({shorten(', '.join(outputs))}); name the answer with `response`"
         )
+
+
+def model_identity(spec: ModelSpec) -> object:
+    """Returns what decides a model's reply, besides the request. Limits, prices and keys do not."""
+    return spec.base_url, spec.model, spec.api, spec.params

@@ -16,60 +16,59 @@ from evalfleet_worker.llm.sizing import Size
 
 class Reservation(NamedTuple):
     name: str
-    worst: float
+    worst_cost: float
 
 
 class Budget:
-    def __init__(self, link: WorkerBackend, hold: ClaimedItem) -> None:
-        self._link, self._hold = link, hold
+    def __init__(self, backend: WorkerBackend, claim: ClaimedItem) -> None:
+        self._backend, self._claim = backend, claim
         self._covered: list[float] = []
 
     async def reserve(self, spec: ModelSpec, size: Size, eager: bool) -> Reservation:
         """Waits for room, since most of what others have reserved comes back. If none does, the driver pauses."""
-        worst = self._worst_cost(spec, size)
+        worst_cost = self._worst_cost(spec, size)
         covered = self._covered.pop() if self._covered else 0
-        return Reservation(await self._reserve(max(0, worst - covered), eager), worst)
+        return Reservation(await self._reserve(max(0, worst_cost - covered), eager), worst_cost)
 
     async def settle(self, reservation: Reservation, cost: float) -> None:
         with suppress(RedisUnavailable):  # the reservation stands, which errs on the safe side
-            await self._link.charge(self._hold.key, reservation.name, cost)
+            await self._backend.charge(self._claim.key, reservation.name, cost)
 
     @asynccontextmanager
-    async def covering(self, count: int, spec: ModelSpec, size: Size) -> AsyncIterator[None]:
+    async def reserve_together(self, count: int, spec: ModelSpec, size: Size) -> AsyncIterator[None]:
         """For calls that are worth nothing without each other: the first starts only if there is room for all."""
-        worst = self._worst_cost(spec, size)
-        together = Reservation(await self._reserve(count * worst, eager=False), 0)
-        self._covered = [worst] * count
+        worst_cost = self._worst_cost(spec, size)
+        together = Reservation(await self._reserve(count * worst_cost, eager=False), 0)
+        self._covered = [worst_cost] * count
         try:
             yield
         finally:
             await self.settle(together, 0)
 
     def _worst_cost(self, spec: ModelSpec, size: Size) -> float:
-        worst = prices.cost(spec, size.most_input_tokens, size.most_output_tokens)
-        if worst is None:
-            self._hold.interrupt("halted", f"{spec.model} has no known price, so the budget cannot hold it")
-            raise Interrupted
-        return worst
+        worst_cost = prices.cost(spec, size.most_input_tokens, size.most_output_tokens)
+        if worst_cost is None:
+            self._claim.halt(f"{spec.model} has no known price, so the budget cannot hold it")
+        return worst_cost
 
     async def _reserve(self, amount: float, eager: bool) -> str:
-        name, hold = f"call:{secrets.token_hex(8)}", self._hold
-        hold.check()
+        name, claim = f"call:{secrets.token_hex(8)}", self._claim
+        claim.check()
         answer = await self._ask(name, amount)
-        hold.queued_for.append(BUDGET)
+        claim.queued_for.append(BUDGET)
         try:
             while answer == "over_budget":
-                await hold.sleep(0.05 if eager else random.uniform(0.1, 0.4))
+                await claim.sleep(0.05 if eager else random.uniform(0.1, 0.4))
                 answer = await self._ask(name, amount)
         finally:
-            hold.queued_for.remove(BUDGET)
+            claim.queued_for.remove(BUDGET)
         if answer != "reserved":
-            hold.interrupt("released")
+            claim.interrupt("released")
             raise Interrupted
         return name
 
     async def _ask(self, name: str, amount: float) -> str:
         try:
-            return await self._link.reserve(self._hold.key, name, amount)
+            return await self._backend.reserve(self._claim.key, name, amount)
         except RedisUnavailable:
             return "no_permit"

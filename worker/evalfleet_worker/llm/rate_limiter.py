@@ -13,169 +13,172 @@ from evalfleet_shared.fleet.backend import RedisUnavailable, WorkerBackend
 from evalfleet_shared.fleet.quotas import Quota, QuotaFeedback, QuotaRequest
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.llm import providers
 
-MAX_WANTS = 64
+MAX_BATCH = 64
 REFUSALS_TO_HALT = 5
 MAX_SILENCE = 1.0  # the limiter forgets the calls in flight of a worker that stays silent
 
 
-class Turn(NamedTuple):
+class Admission(NamedTuple):
     delay: float
     epoch: int
 
 
 @dataclass
 class _Waiter:
-    hold: ClaimedItem
+    claim: ClaimedItem
     quota: Quota
     tokens: int
-    yields: bool
+    preemptible: bool
     since: float
-    turn: asyncio.Future[Turn]
+    admission: asyncio.Future[Admission]
 
 
 class RateLimiter:
-    def __init__(self, link: WorkerBackend, worker: str, name: str) -> None:
-        self._link, self._worker, self._name = link, worker, name
+    def __init__(self, backend: WorkerBackend, worker: str, name: str) -> None:
+        self._backend, self._worker, self._name = backend, worker, name
         self._waiters: list[_Waiter] = []
         self._in_flight = 0
-        self._news: QuotaFeedback = {}
+        self._feedback: QuotaFeedback = {}
         self._limits: dict[str, float] = {}
         self._wake = asyncio.Event()
-        self._pump: asyncio.Task[None] | None = None
-        self._blocked = self._troubled = False
+        self._exchanger: asyncio.Task[None] | None = None
+        self._blocked = self._failing = False
         self._refusals = 0  # since the last success
         self.last_success = -math.inf  # when the latest call that succeeded began
         self.down = False
         self.tpm: float | None = None
 
-    async def take_turn(self, hold: ClaimedItem, quota: Quota, tokens: int, yields: bool) -> Turn:
-        """Waits until a call may start. `leave` must follow."""
-        waiter = _Waiter(hold, quota, tokens, yields, time.monotonic(), asyncio.get_running_loop().create_future())
-        insort(self._waiters, waiter, key=lambda other: -other.hold.priority)
-        self._stir(at_once=not self._blocked or self._waiters[0] is waiter)
-        hold.queued_for.append(self._name)
+    async def acquire(self, claim: ClaimedItem, quota: Quota, tokens: int, preemptible: bool) -> Admission:
+        """Waits until a call may start. `release` must follow."""
+        waiter = _Waiter(
+            claim, quota, tokens, preemptible, time.monotonic(), asyncio.get_running_loop().create_future()
+        )
+        insort(self._waiters, waiter, key=lambda other: -other.claim.priority)
+        self._schedule_exchange(at_once=not self._blocked or self._waiters[0] is waiter)
+        claim.queued_for.append(self._name)
         try:
-            turn = await hold.wait(waiter.turn)
-            if turn.delay > 0.001:
-                await asyncio.sleep(turn.delay)
-            hold.check()
+            admission = await claim.wait(waiter.admission)
+            if admission.delay > 0.001:
+                await asyncio.sleep(admission.delay)
+            claim.check()
         except BaseException:
-            if waiter.turn.done() and not waiter.turn.cancelled() and waiter.turn.exception() is None:
-                self.leave()
+            if waiter.admission.done() and not waiter.admission.cancelled() and waiter.admission.exception() is None:
+                self.release()
             raise
         finally:
-            hold.queued_for.remove(self._name)
-        return turn
+            claim.queued_for.remove(self._name)
+        return admission
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self._in_flight -= 1
-        self._stir(at_once="max_in_flight" in self._limits)
+        self._schedule_exchange(at_once="max_in_flight" in self._limits)
 
     def succeeded(self, headers: Mapping[str, str], extra_tokens: int, began: float) -> None:
         self._refusals, self.last_success = 0, max(self.last_success, began)
-        self._answered(headers, extra_tokens)
+        self._note_reply(headers, extra_tokens)
 
-    async def serves_others(self, hold: ClaimedItem) -> bool:
+    async def serves_others(self, claim: ClaimedItem) -> bool:
         """After a refusal that may be meant for one item or for all. Waits for the calls that can tell."""
         self._refusals += 1
         while self._refusals < REFUSALS_TO_HALT:
             if self.last_success > -math.inf:
                 return True
-            await hold.sleep(0.5)
+            await claim.sleep(0.5)
             if not (self._in_flight or self._waiters) and self.last_success == -math.inf:
                 break
         return False
 
-    def _answered(self, headers: Mapping[str, str], extra_tokens: int) -> None:
-        news = self._news
-        news["succeeded"], news["faults"] = True, 0
-        news.pop("trouble", None)
+    def _note_reply(self, headers: Mapping[str, str], extra_tokens: int) -> None:
+        feedback = self._feedback
+        feedback["succeeded"], feedback["faults"] = True, 0
+        feedback.pop("trouble", None)
         if extra_tokens > 0:
-            news["extra_tokens"] = news.get("extra_tokens", 0) + extra_tokens
-        self._learn(headers)
-        self._stir(at_once=self._troubled or self.down)
-        self._troubled = False
+            feedback["extra_tokens"] = feedback.get("extra_tokens", 0) + extra_tokens
+        self._learn_limits(headers)
+        self._schedule_exchange(at_once=self._failing or self.down)
+        self._failing = False
 
-    def failed(self, fault: StepError, turn: Turn, telling: bool) -> None:
-        """`telling` is whether it counts towards the breaker, which one bad item's retries must not open."""
-        news = self._news
-        self._learn(fault.headers)
-        if fault.cause is ErrorKind.ITEM:  # the provider is there, and answered
-            return self._answered({}, 0)
-        news["trouble"], self._troubled = str(fault), True
-        if fault.cause is ErrorKind.THROTTLED:
-            news["throttled_epoch"] = max(turn.epoch, news.get("throttled_epoch", 0))
-            if (wait := fault.retry_after) is not None:
-                news["retry_after"] = max(wait, news.get("retry_after", 0))
-        elif telling:
-            news["faults"] = news.get("faults", 0) + 1
-        return self._stir(at_once=True)
+    def failed(self, error: StepError, admission: Admission, counts_towards_breaker: bool) -> None:
+        """Notes the failure for the fleet's limiter, which slows down or opens its circuit breaker."""
+        feedback = self._feedback
+        self._learn_limits(error.headers)
+        if error.kind is ErrorKind.ITEM:  # the provider is there, and answered
+            return self._note_reply({}, 0)
+        feedback["trouble"], self._failing = str(error), True
+        if error.kind is ErrorKind.THROTTLED:
+            feedback["throttled_epoch"] = max(admission.epoch, feedback.get("throttled_epoch", 0))
+            if (wait := error.retry_after) is not None:
+                feedback["retry_after"] = max(wait, feedback.get("retry_after", 0))
+        elif counts_towards_breaker:
+            feedback["faults"] = feedback.get("faults", 0) + 1
+        return self._schedule_exchange(at_once=True)
 
-    def hand_back_idlers(self, longer_than: float) -> None:
+    def preempt_waiters(self, longer_than: float) -> None:
         """Frees the slots of items that only wait here, so that other experiments can have them."""
-        waiting = [waiter for waiter in self._waiters if not waiter.turn.done()]
+        waiting = [waiter for waiter in self._waiters if not waiter.admission.done()]
         for waiter in waiting[1:]:
-            if waiter.yields and time.monotonic() - waiter.since > longer_than:
-                waiter.hold.interrupt("released")
+            if waiter.preemptible and time.monotonic() - waiter.since > longer_than:
+                waiter.claim.interrupt("released")
 
     async def close(self) -> None:
-        if self._pump is not None:
-            self._pump.cancel()
-            await asyncio.wait([self._pump])
+        if self._exchanger is not None:
+            self._exchanger.cancel()
+            await asyncio.wait([self._exchanger])
             with suppress(RedisUnavailable):
-                await self._link.exchange(self._name, self._ask([]))
+                await self._backend.exchange(self._name, self._request([]))
 
-    def _learn(self, headers: Mapping[str, str]) -> None:
-        if (rpm := headers.get("x-ratelimit-limit-requests", "")).isdecimal() and int(rpm):
-            self._news["learned_rpm"] = int(rpm)
-        if (tpm := headers.get("x-ratelimit-limit-tokens", "")).isdecimal() and int(tpm):
-            self._news["learned_tpm"] = int(tpm)
+    def _learn_limits(self, headers: Mapping[str, str]) -> None:
+        if rpm := providers.advertised_limit(headers, providers.RPM_HEADER):
+            self._feedback["learned_rpm"] = rpm
+        if tpm := providers.advertised_limit(headers, providers.TPM_HEADER):
+            self._feedback["learned_tpm"] = tpm
 
-    def _stir(self, at_once: bool) -> None:
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._ask_while_busy())
+    def _schedule_exchange(self, at_once: bool) -> None:
+        if self._exchanger is None or self._exchanger.done():
+            self._exchanger = asyncio.create_task(self._exchange_while_busy())
         elif at_once:
             self._wake.set()
 
-    def _ask(self, batch: list[_Waiter]) -> QuotaRequest:
+    def _request(self, batch: list[_Waiter]) -> QuotaRequest:
         if batch:
             self._limits = {}
             for quota in {waiter.quota for waiter in batch}:
                 for name in ("rpm", "tpm", "max_in_flight"):
                     if value := getattr(quota, name):
                         self._limits[name] = min(value, self._limits.get(name, value))
-        news, self._news = self._news, {}
+        feedback, self._feedback = self._feedback, {}
         return QuotaRequest(
             worker=self._worker,
             in_flight=self._in_flight,
             wants=[waiter.tokens for waiter in batch],
-            urgent=bool(batch) and batch[0].hold.priority > 0,
+            urgent=bool(batch) and batch[0].claim.priority > 0,
             limits=self._limits,
-            news=news,
+            news=feedback,
         )
 
-    async def _ask_while_busy(self) -> None:
+    async def _exchange_while_busy(self) -> None:
         while True:
             self._wake.clear()
-            self._waiters = [waiter for waiter in self._waiters if not waiter.turn.done()]
-            batch = self._waiters[:MAX_WANTS]
-            ask = self._ask(batch)
+            self._waiters = [waiter for waiter in self._waiters if not waiter.admission.done()]
+            batch = self._waiters[:MAX_BATCH]
+            request = self._request(batch)
             try:
-                grant = await self._link.exchange(self._name, ask)
+                grant = await self._backend.exchange(self._name, request)
             except RedisUnavailable:
                 await asyncio.sleep(0.25)
                 continue
             self.down, self.tpm = grant["down"], grant.get("tpm")
             for waiter, delay in zip(batch, grant["delays"], strict=False):
-                if not waiter.turn.done():
+                if not waiter.admission.done():
                     self._in_flight += 1
-                    waiter.turn.set_result(Turn(delay, grant["epoch"]))
+                    waiter.admission.set_result(Admission(delay, grant["epoch"]))
             self._blocked = len(grant["delays"]) < len(batch)
-            if not (self._waiters or self._in_flight or ask["in_flight"] or self._news):
+            if not (self._waiters or self._in_flight or request["in_flight"] or self._feedback):
                 return
-            if self._blocked or len(batch) < MAX_WANTS:
+            if self._blocked or len(batch) < MAX_BATCH:
                 pause = min(grant["retry_in"], MAX_SILENCE) if self._blocked else MAX_SILENCE
-                alarm = asyncio.get_running_loop().call_later(pause, self._wake.set)
+                timer = asyncio.get_running_loop().call_later(pause, self._wake.set)
                 await self._wake.wait()
-                alarm.cancel()
+                timer.cancel()

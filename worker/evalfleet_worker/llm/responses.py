@@ -5,6 +5,7 @@ from typing import Any
 
 from evalfleet_shared.records.conversation import Message, chat_form_call, text_of
 from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.llm import providers
 from evalfleet_worker.llm.reasoning import joined
 
 _PLACES = {  # where each Chat parameter goes
@@ -70,7 +71,7 @@ def param_as_given(param: str | None, params: dict[str, Any]) -> str | None:
 
 
 def choice_of(reply: dict[str, Any]) -> dict[str, Any]:
-    if (status := reply.get("status")) in ("failed", "cancelled", "queued", "in_progress"):
+    if (status := reply.get("status")) in providers.INTERRUPTED_STATUSES:
         raise StepError(f"the answer was interrupted ({status})", ErrorKind.TRANSIENT, maybe_billed=True)
     output = reply["output"]
     parts = [part for item in output if item["type"] == "message" for part in item["content"]]

@@ -1,22 +1,103 @@
-"""The openai SDK, less the work that it would repeat for every call: nearly half of the call's CPU."""
+"""The openai SDK on aiohttp, set up through public hooks to skip the work that it would repeat for every call."""
 
-from functools import cached_property
+import socket
+import urllib.request
+from functools import cache, cached_property
 from typing import Any
+from urllib.parse import parse_qsl
 
+import aiohttp
 import httpx2
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, Omit, RequestOptions
 
-from evalfleet_worker.llm.transport import Transport
+from evalfleet_shared.json_values import MAX_ANSWER_BYTES
+from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.llm import providers
 
-_NEEDLESS = ("x-stainless", "content-length", "accept-encoding", "connection", "host")  # or aiohttp's to set
+MAX_REPLY_BYTES = 4 * MAX_ANSWER_BYTES  # JSON's escapes take room
+_READ_HEADERS = {name.encode() for name in providers.READ_HEADERS}  # httpx2 scans all headers for each lookup
+_UNSENT_HEADERS = ("x-stainless", "content-length", "accept-encoding", "connection", "host")  # or aiohttp's to set
+# Left out, each would be copied or generated for every call. OpenAI's client never sends the idempotency key.
+_OPTIONS: RequestOptions = {
+    "headers": {},
+    "max_retries": 0,
+    "timeout": None,
+    "idempotency_key": "unused",
+    "security": {"bearer_auth": True},
+}
 
 
-class DirectClient(httpx2.AsyncClient):
-    """The SDK's requests come complete, and need no cookies, redirects or auth flow."""
+def _keepalive_socket(address: Any) -> socket.socket:
+    """NAT gateways drop a connection that is silent for minutes, as a long call's is."""
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if idle := getattr(socket, "TCP_KEEPIDLE", None):
+        sock.setsockopt(socket.IPPROTO_TCP, idle, 60)
+    return sock
+
+
+@cache
+def _proxy(scheme: str, host: str) -> str | None:
+    """aiohttp's own lookup reads the environment again, in a thread, for every request."""
+    return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
+
+
+class Transport(httpx2.AsyncBaseTransport):
+    """Has what the SDK's own aiohttp adapter lacks: TCP keepalive, and a cap on the size of a reply."""
+
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=10),
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url, body = request.url, bytearray()
+        headers = [(name, value) for name, value in request.headers.multi_items() if name != "accept-encoding"]
+        try:
+            async with self._session.request(
+                request.method,
+                str(url),
+                headers=headers,
+                data=await request.aread() or None,
+                allow_redirects=False,
+                proxy=_proxy(url.scheme, url.host),
+            ) as response:
+                while chunk := await response.content.readany():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise StepError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB", maybe_billed=True)
+        except aiohttp.ClientSSLError as error:
+            raise StepError(f"TLS failed: {error}", ErrorKind.SETUP) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            raise StepError(f"cannot connect to {url.netloc.decode()}", ErrorKind.OUTAGE) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise StepError(
+                f"the connection broke ({type(error).__name__})", ErrorKind.TRANSIENT, maybe_billed=True
+            ) from None
+        kept = [pair for pair in response.raw_headers if pair[0].lower() in _READ_HEADERS]
+        return httpx2.Response(response.status, headers=kept, content=bytes(body))
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _DirectClient(httpx2.AsyncClient):
+    """Serves one Sdk, whose requests to a URL differ only in content and need no cookies, redirects or auth flow."""
 
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport=transport, timeout=None, trust_env=False)
         self._direct = transport
+        self._templates: dict[httpx2.URL | str, tuple[httpx2.URL, httpx2.Headers]] = {}
+
+    def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
+        if url not in self._templates:
+            first = super().build_request(method, url, **options)
+            headers = {name: value for name, value in first.headers.items() if not name.startswith(_UNSENT_HEADERS)}
+            self._templates[url] = first.url, httpx2.Headers(headers)
+        full_url, template = self._templates[url]
+        return httpx2.Request(method, full_url, headers=template, stream=httpx2.ByteStream(options["content"]))
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         response = await self._direct.handle_async_request(request)
@@ -25,16 +106,26 @@ class DirectClient(httpx2.AsyncClient):
 
 
 class Sdk(AsyncOpenAI):
-    """For one endpoint and one key, so that requests to a path differ only in their content."""
+    """The client for one endpoint and one key."""
+
+    def __init__(self, transport: Transport, base_url: str, key: str, is_token: bool) -> None:
+        address, _, query = base_url.partition("?")
+        super().__init__(
+            api_key=key,
+            base_url=address or None,
+            default_query=dict(parse_qsl(query)) or None,
+            default_headers=None if is_token else providers.key_headers(address, query, key),
+            http_client=_DirectClient(transport),
+            max_retries=0,
+            timeout=None,
+        )
+        self._url_prefix = str(self.base_url.copy_with(fragment=None))
 
     @cached_property
-    def _first_requests(self) -> dict[str, tuple[httpx2.URL, httpx2.Headers]]:
-        return {}
+    def default_headers(self) -> dict[str, str | Omit]:
+        headers = super().default_headers.items()
+        return {name: value for name, value in headers if not name.lower().startswith(_UNSENT_HEADERS)}
 
-    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
-        if options.url not in self._first_requests:
-            first = super()._build_request(options, **more)
-            needed = {name: value for name, value in first.headers.items() if not name.startswith(_NEEDLESS)}
-            self._first_requests[options.url] = first.url, httpx2.Headers(needed)
-        url, headers = self._first_requests[options.url]
-        return httpx2.Request("POST", url, headers=headers, stream=httpx2.ByteStream(options.content))
+    async def post_json(self, path: str, content: bytes) -> httpx2.Response:
+        """`post` skips the SDK's request types and response models, and an absolute URL is parsed once, not twice."""
+        return await self.post(self._url_prefix + path, content=content, cast_to=httpx2.Response, options=_OPTIONS)

@@ -1,7 +1,7 @@
 """Lets a model call the user's Python tools, for a bounded number of turns."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,10 @@ from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.records.conversation import Message, ToolCall, tool_calls_in
 from evalfleet_shared.records.tools import ToolDefinition
-from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ModelSpec
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.chat import Reply, chat
+from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.reasoning import joined
-from evalfleet_worker.llm.services import FunctionError, Services
+from evalfleet_worker.llm.replies import Reply
 from evalfleet_worker.llm.tool_definitions import Offer, PythonTool, python_tool
 from evalfleet_worker.storable import storable
 
@@ -31,22 +30,22 @@ class Exchange:
         return bool(self.reply.tool_calls)
 
 
-async def converse(
-    services: Services,
-    spec: ModelSpec,
+async def run_tool_loop(
+    chat: Callable[[list[Message], dict[str, Any]], Awaitable[Reply]],
+    functions: FunctionRunner,
+    tools: Sequence[str],
+    max_turns: int,
+    timeout: float,
     messages: list[Message],
     params: dict[str, Any],
-    tools: Sequence[str],
-    max_turns: int = 8,
-    timeout: float = DEFAULT_TIMEOUT,
 ) -> Exchange:
     """Calls the model at most `max_turns` times. A tool's failure goes back to the model, and is recorded."""
-    found = [python_tool(path, services.code.function(path)) for path in tools]
+    found = [python_tool(path, functions.load(path)) for path in tools]
     by_name, definitions = {tool.definition.name: tool for tool in found}, [tool.definition for tool in found]
     offer, exchange = Offer(definitions), Exchange(Reply(""), [], [], definitions)
     sent, params = list(map(offer.as_sent, messages)), offer.added_to(params)
     for turn in range(1, max_turns + 1):
-        reply = (await chat(services, spec, sent, params)).value
+        reply = await chat(sent, params)
         reply.reasoning = joined(exchange.reply.reasoning, reply.reasoning)
         for place, call in enumerate(reply.tool_calls):
             call["id"] = call["id"] or f"call_{turn}_{place}"
@@ -56,10 +55,10 @@ async def converse(
             break
         parsed_calls = tool_calls_in([said])
         echoed = list(map(_echoed, reply.tool_calls, parsed_calls))
-        sent = [*sent, reply.message() | reply.wanted_back | {"tool_calls": echoed}]
+        sent = [*sent, reply.message() | reply.echoed_fields | {"tool_calls": echoed}]
         # One at a time, since a call may rely on the effects of the one before it.
         for call, parsed in zip(reply.tool_calls, parsed_calls, strict=True):
-            record, content = await _run(services, by_name, parsed, timeout)
+            record, content = await _run(functions, by_name, parsed, timeout)
             result = {"role": "tool", "tool_call_id": call["id"], "content": content}
             exchange.calls.append(record)
             exchange.messages.append(result)
@@ -74,7 +73,7 @@ def _echoed(call: dict[str, Any], parsed: ToolCall) -> dict[str, Any]:
 
 
 async def _run(
-    services: Services, tools: dict[str, PythonTool], call: ToolCall, timeout: float
+    functions: FunctionRunner, tools: dict[str, PythonTool], call: ToolCall, timeout: float
 ) -> tuple[ChildCall, str]:
     """The record of a call, and what the model is told."""
     record = ChildCall(name=call.name, kind="tool", inputs=call.arguments or {}, started_at=time.time())
@@ -85,7 +84,8 @@ async def _run(
         kind = "bad_arguments"
         function = tools[call.name].bound(call.arguments)
         kind = "tool_failed"
-        result = storable(await services.run(_never_again, timeout, services, function), "the result")
+        # No retry: a tool may have effects, and how the model copes with its failure is part of what is measured.
+        result = storable(await functions.run_once(function, timeout), "the result")
         record.outputs, content = {"output": result}, as_text(result)
     except (StepError, ValueError) as error:
         record.error = str(StepError(str(error)))
@@ -93,11 +93,3 @@ async def _run(
         content = as_text(record.outputs)
     record.latency = time.monotonic() - began
     return record, content
-
-
-async def _never_again(services: Services, function: Callable[[], Any]) -> Any:
-    """A tool may have effects, and how the model copes with its failure is a part of what is measured."""
-    try:
-        return await services.equipment.threads.run(function)
-    except Exception as error:
-        raise FunctionError(error) from error

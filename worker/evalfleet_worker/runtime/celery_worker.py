@@ -43,8 +43,8 @@ class Worker:
     def __init__(self, redis_url: str, slots: int, code_folder: Path, grace: float) -> None:
         self._url, self._grace = redis_url, grace
         self._loop = asyncio.new_event_loop()
-        self._link = RedisWorkerBackend.to(redis_url)
-        self._engine = Engine(self._link, slots, lambda: UserCode(code_folder), REPORT_LINGER)
+        self._backend = RedisWorkerBackend.to(redis_url)
+        self._engine = Engine(self._backend, slots, lambda: UserCode(code_folder), REPORT_LINGER)
         self._stopping = threading.Event()
         self._exit_code = 0
         self._consumer_pulse, self._handing_over = time.monotonic(), False
@@ -73,7 +73,7 @@ class Worker:
             if not consumer.is_alive():
                 log.error("Celery's consumer has ended")
                 self._stop(exit_code=1)
-            elif self._engine.equipment.threads.abandoned > MAX_ABANDONED_THREADS:
+            elif self._engine.resources.threads.abandoned > MAX_ABANDONED_THREADS:
                 log.error("too many functions hang past their timeouts; exiting for a restart")
                 self._stop(exit_code=1)
         log.info("stopping", grace=self._grace)
@@ -83,7 +83,7 @@ class Worker:
             log.error("the event loop is blocked; exiting without it")
             return 1
         consumer.join(timeout=2)
-        self._await(self._link.close())
+        self._await(self._backend.close())
         return self._exit_code
 
     def _stop(self, exit_code: int = 0) -> None:

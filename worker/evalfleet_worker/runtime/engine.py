@@ -18,7 +18,7 @@ from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus, RedisUna
 from evalfleet_shared.fleet.messages import MESSAGE_VERSION, Envelope, Load, Manifest, Report, WorkerState
 from evalfleet_shared.logs import log
 from evalfleet_worker.claims import ClaimedItem, Interrupted, Permit
-from evalfleet_worker.llm.services import WorkerResources
+from evalfleet_worker.llm.caller import WorkerResources
 from evalfleet_worker.pipeline import Pipeline
 from evalfleet_worker.runtime.readiness import obstacles, warm_up
 from evalfleet_worker.runtime.reporter import Reporter
@@ -41,14 +41,14 @@ class _Experiment:
 
 
 class Engine:
-    def __init__(self, link: WorkerBackend, slots: int, code: Callable[[], UserCode], linger: float = 0) -> None:
+    def __init__(self, backend: WorkerBackend, slots: int, code: Callable[[], UserCode], linger: float = 0) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}".replace(" ", "-")
-        self.equipment = WorkerResources(link, self.id)
+        self.resources = WorkerResources(backend, self.id)
         self.last_pulse = time.monotonic()
-        self._link, self._slots, self._code = link, slots, code
-        self._reporter = Reporter(link, linger)
+        self._backend, self._slots, self._code = backend, slots, code
+        self._reporter = Reporter(backend, linger)
         self._experiments: dict[str, _Experiment] = {}
-        self._holds: dict[ClaimedItem, asyncio.Task[None]] = {}
+        self._claims: dict[ClaimedItem, asyncio.Task[None]] = {}
         self._free_slots = asyncio.Semaphore(slots)
         self._room = asyncio.Event()
         self._stopping = False
@@ -71,12 +71,12 @@ class Engine:
         try:
             experiment = await self._experiment(envelope)
             asked, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
-            standing = await self._link.claim(envelope.key, self.id, tickets)
-            if alone and standing.held and self._holds:
+            standing = await self._backend.claim(envelope.key, self.id, tickets)
+            if alone and standing.held and self._claims:
                 self._next_alone = (envelope.key, standing.held)
                 await self._until_holding(0)
                 self._next_alone = None
-                asked, standing = time.monotonic(), await self._link.claim(envelope.key, self.id, tickets)
+                asked, standing = time.monotonic(), await self._backend.claim(envelope.key, self.id, tickets)
         except RedisUnavailable:
             return
         tasks = [task for task in envelope.tasks if task.item in standing.held]
@@ -91,20 +91,20 @@ class Engine:
             return
         self._heed(experiment, standing, asked, [])
         for task in tasks:
-            hold = ClaimedItem(envelope.key, experiment.manifest, experiment.permit, task)
+            claim = ClaimedItem(envelope.key, experiment.manifest, experiment.permit, task)
             if self._stopping:
-                hold.interrupt("released")
-            self._holds[hold] = asyncio.create_task(self._run(hold, pipeline))
+                claim.interrupt("released")
+            self._claims[claim] = asyncio.create_task(self._run(claim, pipeline))
         await self._until_holding(0 if alone else self._slots - 1)
 
     def stop_taking(self) -> None:
         self._stopping = True
         self._room.set()
-        for hold in self._holds:
-            hold.interrupt("released")
+        for claim in self._claims:
+            claim.interrupt("released")
 
     def abandon(self) -> None:
-        for task in self._holds.values():
+        for task in self._claims.values():
             task.cancel()
 
     def starved_for(self, last_taken: float) -> float:
@@ -114,23 +114,23 @@ class Engine:
     async def stop(self, grace: float) -> None:
         """Lets calls in flight finish for that long, and hands everything else back."""
         self.stop_taking()
-        if self._holds:
-            await asyncio.wait(self._holds.values(), timeout=grace)
-        if running := list(self._holds.values()):
+        if self._claims:
+            await asyncio.wait(self._claims.values(), timeout=grace)
+        if running := list(self._claims.values()):
             self.abandon()
             await asyncio.wait(running, timeout=1)
         await self._reporter.close(timeout=3)
         if self._heart is not None:
             self._heart.cancel()
             await asyncio.wait([self._heart])
-        for lane in self.equipment.lanes.values():
-            await lane.close()
+        for limiter in self.resources.limiters.values():
+            await limiter.close()
         with suppress(RedisUnavailable):
-            await self._link.leave(self.id)
-        await self.equipment.clients.close()
+            await self._backend.leave(self.id)
+        await self.resources.connections.close()
 
     async def _until_holding(self, most: int) -> None:
-        while len(self._holds) > most and not self._stopping:
+        while len(self._claims) > most and not self._stopping:
             self._room.clear()
             await self._room.wait()
 
@@ -142,7 +142,7 @@ class Engine:
             if time.monotonic() - known.used < RECHECK_SECONDS:
                 return known
         try:
-            manifest = await self._link.manifest(envelope.key) if envelope.version == MESSAGE_VERSION else None
+            manifest = await self._backend.manifest(envelope.key) if envelope.version == MESSAGE_VERSION else None
         except ValidationError:
             return None
         if manifest is None:
@@ -164,45 +164,47 @@ class Engine:
             if found := obstacles(manifest, code):
                 return " ".join(map(str, found))
             warm_up(manifest.plan)
-            return Pipeline(manifest.plan, self.equipment, code)
+            return Pipeline(manifest.plan, self.resources, code)
         except Exception as error:
             return f"it cannot set up the evaluators: {error}"
 
-    async def _run(self, hold: ClaimedItem, pipeline: Pipeline) -> None:
-        task = hold.task
-        bind_contextvars(experiment=hold.manifest.experiment, item=task.example.id, repetition=task.repetition)
+    async def _run(self, claim: ClaimedItem, pipeline: Pipeline) -> None:
+        task = claim.task
+        bind_contextvars(experiment=claim.manifest.experiment, item=task.example.id, repetition=task.repetition)
 
         def report(**news: object) -> None:
-            made = Report(item=task.item, ticket=task.ticket, spend=hold.take_spend(), **news)
-            self._reporter.add(hold.key, made)
+            made = Report(item=task.item, ticket=task.ticket, spend=claim.take_spend(), **news)
+            self._reporter.add(claim.key, made)
 
         finished = False
         try:
             async with self._free_slots:
-                hold.check()
-                hold.started = True
+                claim.check()
+                claim.started = True
                 if task.alone:
                     report(started_alone=True)
                     await self._reporter.flush(timeout=PERMIT_TRUSTED)
-                await pipeline.run(hold, report)
+                await pipeline.run(claim, report)
                 finished = True
         except Interrupted:
             pass
         except Exception as error:
             log.exception("an item failed in a way that it should not")
-            hold.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
+            claim.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
         finally:
             report(
-                ending="finished" if finished else hold.ending or "released", reason=hold.reason, charged=hold.charged
+                ending="finished" if finished else claim.ending or "released",
+                reason=claim.reason,
+                charged=claim.charged,
             )
-            del self._holds[hold]
+            del self._claims[claim]
             self._room.set()
 
-    def _heed(self, experiment: _Experiment, standing: ClaimStatus, asked: float, holds: list[ClaimedItem]) -> None:
+    def _heed(self, experiment: _Experiment, standing: ClaimStatus, asked: float, claims: list[ClaimedItem]) -> None:
         experiment.permit.until = asked + PERMIT_TRUSTED if standing.permitted else 0
-        for hold in holds:
-            if not standing.permitted or hold.task.item not in standing.held:
-                hold.interrupt("released")
+        for claim in claims:
+            if not standing.permitted or claim.task.item not in standing.held:
+                claim.interrupt("released")
 
     async def _beat_forever(self) -> None:
         reachable = True
@@ -220,32 +222,32 @@ class Engine:
                 log.exception("a heartbeat failed")
 
     async def _beat(self) -> None:
-        if len(self._holds) >= self._slots:
-            for lane in self.equipment.lanes.values():
-                lane.hand_back_idlers(IDLER_SECONDS)
+        if len(self._claims) >= self._slots:
+            for limiter in self.resources.limiters.values():
+                limiter.preempt_waiters(IDLER_SECONDS)
         held: dict[str, list[ClaimedItem]] = {}
-        for hold in self._holds:
-            held.setdefault(hold.key, []).append(hold)
+        for claim in self._claims:
+            held.setdefault(claim.key, []).append(claim)
         loads = {
             key: Load(
-                items={hold.task.item for hold in holds},
-                running=sum(hold.started and (hold.calls_in_flight > 0 or not hold.queued_for) for hold in holds),
-                waiting=Counter(hold.queued_for[0] for hold in holds if hold.queued_for),
+                items={claim.task.item for claim in claims},
+                running=sum(claim.started and (claim.calls_in_flight > 0 or not claim.queued_for) for claim in claims),
+                waiting=Counter(claim.queued_for[0] for claim in claims if claim.queued_for),
             )
-            for key, holds in held.items()
+            for key, claims in held.items()
         }
         if self._next_alone:
             key, items = self._next_alone
             loads.setdefault(key, Load()).items.update(items)
         slots = 0 if self._stopping else self._slots
-        state = WorkerState(id=self.id, slots=slots, beat=next(self._beats), held=len(self._holds), loads=loads)
-        if not await self._link.beat(state):
+        state = WorkerState(id=self.id, slots=slots, beat=next(self._beats), held=len(self._claims), loads=loads)
+        if not await self._backend.beat(state):
             self._queue_seen_empty = time.monotonic()
-        for key, holds in held.items():
+        for key, claims in held.items():
             asked, experiment = time.monotonic(), self._experiments[key]
-            standing = await self._link.claim(key, self.id, {hold.task.item: hold.task.ticket for hold in holds})
-            self._heed(experiment, standing, asked, holds)
+            standing = await self._backend.claim(key, self.id, {claim.task.item: claim.task.ticket for claim in claims})
+            self._heed(experiment, standing, asked, claims)
             experiment.used = asked
         for key in [key for key, old in self._experiments.items() if time.monotonic() - old.used > FORGET_SECONDS]:
-            if all(hold.key != key for hold in self._holds):
+            if all(claim.key != key for claim in self._claims):
                 del self._experiments[key]

@@ -7,7 +7,7 @@ from evalfleet_shared.errors import Problem
 from evalfleet_shared.fleet.messages import Manifest
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.evaluators.registry import evaluator_types
-from evalfleet_worker.llm.clients import DEFAULT_KEY_VARIABLE, base_url, secret
+from evalfleet_worker.llm.connections import DEFAULT_KEY_VARIABLE, base_url, secret
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 from evalfleet_worker.workload import http_calls, model_calls
@@ -52,8 +52,8 @@ def code_problems(plan: Plan, code: UserCode) -> list[Problem]:
     for path in plan.functions:
         try:
             code.function(path)
-        except CodeLoadError as fault:
-            problems.setdefault(str(fault), Problem(f"Cannot load {path}: {fault}"))
+        except CodeLoadError as error:
+            problems.setdefault(str(error), Problem(f"Cannot load {path}: {error}"))
     return [*problems.values(), *target_of(plan.spec, plan.answers).code_problems(code)]
 
 

@@ -10,8 +10,8 @@ MAX_REPORTS = 256
 
 
 class Reporter:
-    def __init__(self, link: WorkerBackend, linger: float) -> None:
-        self._link, self._linger = link, linger
+    def __init__(self, backend: WorkerBackend, linger: float) -> None:
+        self._backend, self._linger = backend, linger
         self._unsent: dict[str, list[Report]] = {}
         self._sending: asyncio.Task[None] | None = None
 
@@ -40,6 +40,6 @@ class Reporter:
     async def _send(self, key: str, batch: Batch) -> None:
         while True:
             try:
-                return await self._link.report(key, batch)
+                return await self._backend.report(key, batch)
             except RedisUnavailable:
                 await asyncio.sleep(0.25)

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.json_values import digest
@@ -11,11 +11,23 @@ from evalfleet_shared.records.answers import Answer, ChildCall
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
 from evalfleet_shared.spec.plan import AnswerSource, LiveAnswers
+from evalfleet_worker.endpoints import EndpointClient
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
+from evalfleet_worker.llm.functions import FunctionRunner
+from evalfleet_worker.llm.meter import Meter
 from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.outputs import failed, with_query
 from evalfleet_worker.user_code import UserCode
+
+
+class TargetClients(NamedTuple):
+    """What a target makes one item's calls through, and the meter that they share."""
+
+    models: ModelClient
+    functions: FunctionRunner
+    endpoints: EndpointClient
+    meter: Meter
 
 
 class Target(ABC):
@@ -30,7 +42,7 @@ class Target(ABC):
     has_tools = False  # whose definitions it gives as the `tools` context
 
     @abstractmethod
-    async def answer(self, example: Example, services: Services) -> Answer:
+    async def answer(self, example: Example, clients: TargetClients) -> Answer:
         """A failure of the target is an answer with an error, not an exception."""
 
     def known_answer(self, example: Example) -> Answer | None:
@@ -75,22 +87,22 @@ class LiveTarget(ConfiguredTarget):
     """A target that is called for each item. Its latency, tokens, cost and child calls are measured."""
 
     @abstractmethod
-    async def call(self, example: Example, services: Services) -> Answer:
+    async def call(self, example: Example, clients: TargetClients) -> Answer:
         """Raises StepError or ValueError if the target fails."""
 
     def request(self, example: Example) -> tuple[object, ...] | None:
         """All that decides its answer, as JSON values. None where the user's code has a part in the answer."""
         return None
 
-    async def answer(self, example: Example, services: Services) -> Answer:
+    async def answer(self, example: Example, clients: TargetClients) -> Answer:
         started_at, began = time.time(), time.monotonic()
         try:
-            answer = with_query(await self.call(example, services), self.spec)
+            answer = with_query(await self.call(example, clients), self.spec)
         except (StepError, ValueError) as error:
             answer = failed(error)
-        answer.started_at, answer.latency = started_at, time.monotonic() - began - services.waited
-        answer.input_tokens, answer.output_tokens, answer.cost = services.totals()
-        if calls := [*answer.calls, *services.child_calls]:
+        answer.started_at, answer.latency = started_at, time.monotonic() - began - clients.meter.waited
+        answer.input_tokens, answer.output_tokens, answer.cost = clients.meter.totals()
+        if calls := [*answer.calls, *clients.meter.child_calls]:
             answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
         return answer
 

@@ -12,8 +12,7 @@ from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.services import Services
-from evalfleet_worker.targets.base import LiveTarget
+from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.targets.outputs import answer_from
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
@@ -28,9 +27,10 @@ class FunctionTarget(LiveTarget):
         assert target.function is not None
         self._path = target.function
 
-    async def call(self, example: Example, services: Services) -> Answer:
+    async def call(self, example: Example, clients: TargetClients) -> Answer:
+        function = clients.functions.load(self._path)
         try:
-            returned = await services.run(_bound_to(services.code.function(self._path), example), self.target.timeout)
+            returned = await clients.functions.run(_bound_to(function, example), self.target.timeout)
         except StepError as error:
             missing = error.__cause__.args if isinstance(error.__cause__, KeyError) else ()
             close = [name for name in example.inputs if missing and _normalized(name) == _normalized(missing[0])]

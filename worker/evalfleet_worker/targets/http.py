@@ -7,9 +7,8 @@ from evalfleet_shared.errors import Problem
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
-from evalfleet_worker.endpoints import call_http, http_problems, request_of
-from evalfleet_worker.llm.services import Services
-from evalfleet_worker.targets.base import LiveTarget
+from evalfleet_worker.endpoints import http_problems, request_of
+from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.targets.outputs import answer_from
 
 
@@ -19,9 +18,9 @@ class HttpTarget(LiveTarget):
         self._http = target.http
         super().__init__(target.model_copy(update={"response": target.response or target.http.response}), spec)
 
-    async def call(self, example: Example, services: Services) -> Answer:
+    async def call(self, example: Example, clients: TargetClients) -> Answer:
         request = request_of(self._http, example.target_values())
-        reply = await call_http(services, self._http, request, wants_json=bool(self.target.response))
+        reply = await clients.endpoints.call(self._http, request, wants_json=bool(self.target.response))
         return answer_from(reply, self.target, self.spec.split, example)
 
     def request(self, example: Example) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from evalfleet_shared import templates
@@ -22,13 +23,11 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.tools import ToolDefinition, tool_entries
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, TargetSpec
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.chat import chat
-from evalfleet_worker.llm.services import Services
 from evalfleet_worker.llm.tool_definitions import Offer, python_tool, tool_name
-from evalfleet_worker.llm.tool_loop import Exchange, converse
+from evalfleet_worker.llm.tool_loop import Exchange, run_tool_loop
 from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.asides import ASK_FOR_ASSESSMENT, set_aside
-from evalfleet_worker.targets.base import LiveTarget
+from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
 _RESERVED_PARAMS = {
@@ -49,11 +48,11 @@ class ModelTarget(LiveTarget):
         self.needs_query = not target.prompt
         self.has_tools = bool(target.tools or self._model_spec.params.get("tools"))
 
-    async def call(self, example: Example, services: Services) -> Answer:
+    async def call(self, example: Example, clients: TargetClients) -> Answer:
         target, history = self.target, _prompt_messages(self.target, example)
         # The request for an assessment stays out of the history, or a judge would look for it in the answer.
         sent = _asking_for_assessment(history) if target.self_assessment else history
-        exchange = await self._exchange(sent, example, services)
+        exchange = await self._exchange(sent, example, clients)
         reply, calls_tools = exchange.reply, any("tool_calls" in message for message in exchange.messages)
         messages = storable(exchange.messages, "the answer") if calls_tools else []
         response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
@@ -108,19 +107,17 @@ class ModelTarget(LiveTarget):
             except StepError as error:
                 yield Problem(f"{error}.", key=("target", "tools"))
 
-    async def _exchange(self, messages: list[Message], example: Example, services: Services) -> Exchange:
-        target, model = self.target, self._model_spec
+    async def _exchange(self, messages: list[Message], example: Example, clients: TargetClients) -> Exchange:
+        target, params, chat = self.target, self._model_spec.params, partial(clients.models.chat, self.model)
         if target.tools:
-            return await converse(
-                services, model, messages, model.params, target.tools, target.max_turns, target.timeout
+            return await run_tool_loop(
+                chat, clients.functions, target.tools, target.max_turns, target.timeout, messages, params
             )
         if definitions := self._described_tools(example):
             offer = Offer(definitions)
-            reply = (
-                await chat(services, model, list(map(offer.as_sent, messages)), offer.added_to(model.params))
-            ).value
+            reply = await chat(list(map(offer.as_sent, messages)), offer.added_to(params))
             return Exchange(reply, [offer.as_defined(reply.message())], [], definitions)
-        reply = (await chat(services, model, messages, model.params)).value
+        reply = await chat(messages, params)
         return Exchange(reply, [reply.message()], [], [])
 
     def _bare_query(self, example: Example) -> str | None:

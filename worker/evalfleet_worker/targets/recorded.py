@@ -7,8 +7,7 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_shared.spec.plan import RecordedAnswers
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.services import Services
-from evalfleet_worker.targets.base import ConfiguredTarget, Target
+from evalfleet_worker.targets.base import ConfiguredTarget, Target, TargetClients
 from evalfleet_worker.targets.outputs import answer_from, failed, with_query
 
 
@@ -32,14 +31,14 @@ class ColumnTarget(ConfiguredTarget):
         except StepError as error:
             return failed(error)
 
-    async def answer(self, example: Example, services: Services) -> Answer:
+    async def answer(self, example: Example, clients: TargetClients) -> Answer:
         return self.known_answer(example)
 
 
 class StoredTarget(Target):
     """The driver copies the parent's answers before it sends any item, so a worker is never asked for one."""
 
-    async def answer(self, example: Example, services: Services) -> Answer:
+    async def answer(self, example: Example, clients: TargetClients) -> Answer:
         return failed(StepError("there is no stored answer to score"))
 
 
@@ -51,5 +50,5 @@ class PairedTarget(Target):
         responses = example.pair.responses()
         return Answer(outputs=responses, response=as_text(responses["candidate"]))
 
-    async def answer(self, example: Example, services: Services) -> Answer:
+    async def answer(self, example: Example, clients: TargetClients) -> Answer:
         return self.known_answer(example)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.built_in import BuiltIn
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 
 class Check(BuiltIn):
@@ -16,6 +16,6 @@ class Check(BuiltIn):
     def metrics(self) -> list[MetricInfo]:
         return [MetricInfo(key=self.key, kind="boolean", low=0, high=1)]
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         passes, reason = await self.check(case)
         return [Measurement(key=self.key, value=passes, reason=reason)]

@@ -13,7 +13,7 @@ from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.checks.base import Check
 from evalfleet_worker.evaluators.patterns import Pattern, first_match, within_timeout
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 Phrase = Annotated[str, Field(min_length=1)]
 
@@ -96,7 +96,7 @@ class Keywords(BuiltIn):
     def needs(self) -> tuple[str, ...]:
         return () if self.keywords else ("keywords",)
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         response = _searchable(case.response, self.ignore_case)
         wanted = self.keywords or [word.strip() for word in case.contexts.keywords or ()]
         missing = [word for word in wanted if _searchable(word, self.ignore_case) not in response]

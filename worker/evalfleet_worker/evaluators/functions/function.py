@@ -11,31 +11,30 @@ from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath, Section
 from evalfleet_shared.spec.plan import Step
 from evalfleet_worker.case import Case
-from evalfleet_worker.claims import Interrupted
-from evalfleet_worker.errors import StepError
+from evalfleet_worker.errors import FunctionError, StepError
 from evalfleet_worker.evaluators.base import Evaluator
 from evalfleet_worker.evaluators.functions.arguments import argument_plan
 from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.source import literal_keys, signature_in
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
-from evalfleet_worker.llm.services import FunctionError, Services
+from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
-ARGUMENTS: dict[str, Callable[[Case, str], Any]] = {  # of the case and the experiment's id
-    "run": lambda case, experiment: run_of(case.example, case.repetition, case.answer, experiment),
-    "example": lambda case, _: example_of(case.example),
-    "inputs": lambda case, _: to_json_value(case.example.inputs),
-    "outputs": lambda case, _: to_json_value(case.answer.outputs),
-    "reference_outputs": lambda case, _: to_json_value(case.example.outputs),
-    "attachments": lambda case, _: {},
-    "query": lambda case, _: case.query,
-    "response": lambda case, _: case.response,
-    "conversation": lambda case, _: to_json_value([*case.history, *case.messages]),
-    "expected_output": lambda case, _: (case.contexts.reference or [""])[0],
-    "expected_tool_calls": lambda case, _: case.contexts.model_copy(deep=True).expected_tool_calls or [],
-    "tools": lambda case, _: case.contexts.model_copy(deep=True).tools or [],
-    "context": lambda case, _: case.contexts.grounding,
-    "contexts": lambda case, _: case.contexts.plain(),
+ARGUMENTS: dict[str, Callable[[Case], Any]] = {
+    "run": lambda case: run_of(case.example, case.repetition, case.answer, case.experiment_id),
+    "example": lambda case: example_of(case.example),
+    "inputs": lambda case: to_json_value(case.example.inputs),
+    "outputs": lambda case: to_json_value(case.answer.outputs),
+    "reference_outputs": lambda case: to_json_value(case.example.outputs),
+    "attachments": lambda case: {},
+    "query": lambda case: case.query,
+    "response": lambda case: case.response,
+    "conversation": lambda case: to_json_value([*case.history, *case.messages]),
+    "expected_output": lambda case: (case.contexts.reference or [""])[0],
+    "expected_tool_calls": lambda case: case.contexts.model_copy(deep=True).expected_tool_calls or [],
+    "tools": lambda case: case.contexts.model_copy(deep=True).tools or [],
+    "context": lambda case: case.contexts.grounding,
+    "contexts": lambda case: case.contexts.plain(),
 }
 _CONTEXT_OF = {
     "expected_output": "reference",
@@ -101,26 +100,23 @@ class Function(Evaluator):
             return str(error)
         return None
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
-        function = services.code.function(self.path)
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        function = client.functions.load(self.path)
         try:
             plan = argument_plan(function, ARGUMENTS)
         except ValueError as error:  # only a worker can see this of a function that the driver has no copy of
-            services.hold.interrupt("halted", f"{self.path} {error}")
-            raise Interrupted from None
+            client.functions.halt(f"{self.path} {error}")
         wanted = [_CONTEXT_OF[name] for name in plan.names if name in _CONTEXT_OF]
         try:
             if "contexts" in plan.names or wanted:
                 case = replace(case, contexts=await case.fetch(*([] if "contexts" in plan.names else wanted)))
-            args, kwargs = plan.call_with(
-                {name: ARGUMENTS[name](case, services.hold.manifest.experiment) for name in plan.names}
-            )
-            return self._read(await services.run(function, self.timeout, *args, **kwargs))
-        except StepError as fault:
-            trace = [fault.traceback] if isinstance(fault, FunctionError) else []
+            args, kwargs = plan.call_with({name: ARGUMENTS[name](case) for name in plan.names})
+            return self._read(await client.functions.run(function, self.timeout, *args, **kwargs))
+        except StepError as error:
+            trace = [error.traceback] if isinstance(error, FunctionError) else []
             notes = [Diagnostic(severity="info", message=text) for text in trace]
             keys = list(self.metrics_) or literal_keys(function) or [self.key]
-            return [Measurement(key=key, error=str(fault), diagnostics=notes) for key in keys]
+            return [Measurement(key=key, error=str(error), diagnostics=notes) for key in keys]
 
     def _read(self, returned: object) -> list[Measurement]:
         key = next(iter(self.metrics_)) if len(self.metrics_) == 1 else self.key

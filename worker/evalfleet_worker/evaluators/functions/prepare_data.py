@@ -17,7 +17,7 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Evaluator
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
 from evalfleet_worker.evaluators.registry import evaluator_types
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 
 class PrepareData(Evaluator):
@@ -74,9 +74,11 @@ class PrepareData(Evaluator):
     def functions(self) -> list[str]:
         return [self.path, *self._inner.functions()]
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
-        run = run_of(case.example, case.repetition, case.answer, services.hold.manifest.experiment)
-        picked = await services.run(services.code.function(self.path), self.timeout, run, example_of(case.example))
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        run = run_of(case.example, case.repetition, case.answer, case.experiment_id)
+        picked = await client.functions.run(
+            client.functions.load(self.path), self.timeout, run, example_of(case.example)
+        )
         if not isinstance(picked, Mapping) or "prediction" not in picked:
             raise StepError("prepare_data should return a dict with 'prediction'")
         picked = to_json_value(picked)
@@ -90,7 +92,7 @@ class PrepareData(Evaluator):
         if picked.get("input") is not None:
             answer.query = as_text(picked["input"])
             answer.history = as_messages(answer.query)
-        return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), services)
+        return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), client)
 
     def _keep_settled_options(self) -> None:
         self.options = self._inner.model_dump(mode="json", exclude_unset=True, by_alias=True)

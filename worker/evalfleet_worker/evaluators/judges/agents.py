@@ -8,7 +8,7 @@ from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
 from evalfleet_worker.evaluators.judges.fencing import Part
 from evalfleet_worker.evaluators.judges.forms import TEXT, YES_OR_NO, Form
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 _INTENT_FINDINGS = ("conversation_has_intent", "correct_intent_detected", "intent_resolved")
 
@@ -28,8 +28,8 @@ class _AgentJudge(Judge):
     def material(self, case: Case) -> list[Part]:
         return material.context(case, "tools") + material.conversation(case) + material.actions(case)
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
-        [found] = await super().measure(case, services)
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        [found] = await super().measure(case, client)
         if undefined := _undefined_tools(case):
             message = f"The judge saw no definition of: {undefined}."
             found.diagnostics.append(Diagnostic(severity="warning", message=message))
@@ -98,7 +98,7 @@ or the agent made no call although the query needed one."""
     def request(self, case: Case, plan: Plan) -> object:
         return None if _undefined_tools(case) else super().request(case, plan)
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         if undefined := _undefined_tools(case):
             return [Measurement(key=self.key, value=False, reason=f"It calls what is not a defined tool: {undefined}.")]
-        return await super().measure(case, services)
+        return await super().measure(case, client)

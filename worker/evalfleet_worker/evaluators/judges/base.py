@@ -9,12 +9,12 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import model_identity
 from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.judges.fencing import Part, briefing
 from evalfleet_worker.evaluators.judges.forms import TEXT, Form, whole_number
 from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask
-from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 ONE_TO_FIVE = whole_number(1, 5)
 
@@ -60,16 +60,16 @@ class Judge(BuiltIn):
         return briefing(f"{_ROLE}\n{self.instructions(case)}", [*self.material(case), *more])
 
     def request(self, case: Case, plan: Plan) -> object:
-        return endpoint_of(plan.spec.models[self.judge or ""]), self.messages(case), self.form().instruction
+        return model_identity(plan.spec.models[self.judge or ""]), self.messages(case), self.form().instruction
 
-    async def verdict(self, case: Case, services: Services) -> Verdict:
-        return await ask(services, services.plan.spec.models[self.judge or ""], self.messages(case), self.form())
+    async def verdict(self, case: Case, client: ModelClient) -> Verdict:
+        return await ask(client, self.judge or "", self.messages(case), self.form())
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
-        verdict, scores = await self.verdict(case, services), self.form().scores
-        model = verdict.model or services.plan.spec.models[self.judge or ""].model
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        verdict, scores = await self.verdict(case, client), self.form().scores
+        model = verdict.model or client.model_id(self.judge or "")
         remarks = {name: value for name, value in verdict.fields.items() if name not in (*scores, "reasoning")}
-        metadata = {"judge": model, "prompt_version": self.version, **usage_of(services), **remarks}
+        metadata = {"judge": model, "prompt_version": self.version, **client.usage(), **remarks}
         return [
             Measurement(
                 key=self._key_of(score),

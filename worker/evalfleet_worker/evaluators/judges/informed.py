@@ -1,7 +1,5 @@
 """A judge that the user supplies with contexts, and with tools to check facts."""
 
-from functools import partial
-
 from pydantic import PositiveInt
 
 from evalfleet_shared.json_values import as_text
@@ -12,10 +10,8 @@ from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
 from evalfleet_worker.evaluators.judges.fencing import Part
-from evalfleet_worker.evaluators.judges.servers import server_of
 from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask, with_form
-from evalfleet_worker.llm.services import Services
-from evalfleet_worker.llm.tool_loop import converse
+from evalfleet_worker.llm.client import ModelClient
 
 
 class InformedJudge(Judge):
@@ -58,19 +54,17 @@ class InformedJudge(Judge):
     def request(self, case: Case, plan: Plan) -> object:
         return None if self.tools else super().request(case, plan)
 
-    async def verdict(self, case: Case, services: Services) -> Verdict:
+    async def verdict(self, case: Case, client: ModelClient) -> Verdict:
         if not self.tools:
-            return await super().verdict(case, services)
-        spec, form, verdict = services.plan.spec.models[self.judge or ""], self.form(), Verdict()
+            return await super().verdict(case, client)
+        model, form, verdict = self.judge or "", self.form(), Verdict()
         messages = with_form(self.messages(case), form, "Check facts with your tools first, where they can help.")
-        # With no schema, since on many servers one keeps the model from calling tools.
-        with_tools = partial(converse, tools=self.tools, max_turns=self.max_turns)
-        exchange = await server_of(services, spec).call(services, spec, messages, None, with_tools)
+        exchange = await client.judge_with_tools(model, messages, self.tools, self.max_turns)
         for call in exchange.calls:
             verdict.note(f"The judge called {call.name} with {as_text(call.inputs)}: {as_text(call.outputs)}")
         if not exchange.unfinished and verdict.take(exchange.reply, form, messages + exchange.messages):
             return verdict
         findings = material.transcript("your_fact_checks", exchange.messages[:-1])
-        final = await ask(services, spec, self.messages(case, *findings), form)
+        final = await ask(client, model, self.messages(case, *findings), form)
         final.diagnostics[:0] = verdict.diagnostics
         return final

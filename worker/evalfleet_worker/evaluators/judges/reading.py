@@ -7,7 +7,7 @@ from typing import Any
 
 from evalfleet_shared.json_values import encodable
 from evalfleet_worker.evaluators.judges.forms import Form, Unusable
-from evalfleet_worker.llm.chat import Reply
+from evalfleet_worker.llm.replies import Reply
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _LAYOUT = re.compile(r"""\\+[nrt]|[\s\\"']+""")

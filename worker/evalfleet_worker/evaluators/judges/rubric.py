@@ -148,6 +148,6 @@ class Rubric(InformedJudge):
             values["reference"] = "\n".join(case.contexts.reference or ())
             try:
                 criteria = templates.render(criteria, values)
-            except templates.TemplateError as fault:
-                raise StepError(f"in the criteria, {fault}") from None
+            except templates.TemplateError as error:
+                raise StepError(f"in the criteria, {error}") from None
         return f"Judge the response by these criteria alone:\n{criteria.strip()}\nThe scores:\n{self._scoring}"

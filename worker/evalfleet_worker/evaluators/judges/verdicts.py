@@ -6,13 +6,11 @@ from typing import Any
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.conversation import Message, text_of
 from evalfleet_shared.records.metrics import Diagnostic
-from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.judges.forms import Form, Unusable
 from evalfleet_worker.evaluators.judges.reading import verdict_in
-from evalfleet_worker.evaluators.judges.servers import server_of
-from evalfleet_worker.llm.chat import Reply, chat
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
+from evalfleet_worker.llm.replies import Reply
 
 MAX_KEPT_LENGTH = 20_000  # characters of a raw reply or of a judge's hidden reasoning
 
@@ -46,10 +44,10 @@ def with_form(messages: list[Message], form: Form, *advice: str) -> list[Message
     return [{**first, "content": "\n".join([text_of(first), *advice, form.instruction])}, *rest]
 
 
-async def ask(services: Services, spec: ModelSpec, messages: list[Message], form: Form) -> Verdict:
+async def ask(client: ModelClient, model: str, messages: list[Message], form: Form) -> Verdict:
     """`messages` come from `briefing`. Raises StepError if the first call fails."""
-    server, verdict, messages = server_of(services, spec), Verdict(), with_form(messages, form)
-    first = (await server.call(services, spec, messages, form, chat)).value
+    verdict, messages = Verdict(), with_form(messages, form)
+    first = await client.judge(model, messages, form.schema)
     if verdict.take(first, form, messages):
         return verdict
     *earlier, last = messages
@@ -57,10 +55,10 @@ async def ask(services: Services, spec: ModelSpec, messages: list[Message], form
     reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {form.instruction}"
     again = [*earlier, {**last, "content": f"{text_of(last)}\n{reminder}"}]
     try:
-        second = (await server.call(services, spec, again, form, chat, more_room=first.truncated)).value
-    except StepError as fault:
-        verdict.note(f"Asking again failed: {fault}")
+        second = await client.judge(model, again, form.schema, raise_cap=first.truncated)
+    except StepError as error:
+        verdict.note(f"Asking again failed: {error}")
         return verdict
     if verdict.take(second, form, messages) and first.truncated and (first.reasoning or not first.text.strip()):
-        server.give_room_to_think()
+        client.expect_reasoning(model)
     return verdict

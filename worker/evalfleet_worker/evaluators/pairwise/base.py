@@ -2,8 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -23,8 +22,7 @@ from evalfleet_shared.records.pairwise import (
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Evaluator
-from evalfleet_worker.evaluators.usage import usage_of
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 Shown = list[tuple[int, Answer]]  # each answer with its experiment's place (the base's is 0), in the order shown
 
@@ -59,16 +57,11 @@ class Pairwise(Evaluator):
     """Their ids, the base first."""
 
     @abstractmethod
-    async def rank(self, shown: Shown, case: Case, services: Services) -> Ranking: ...
+    async def rank(self, shown: Shown, case: Case, client: ModelClient) -> Ranking: ...
 
     def without_asking(self, shown: Shown) -> tuple[float, str] | None:
         """The value and the reason, where the answers settle it by themselves."""
         return None
-
-    @asynccontextmanager
-    async def paying(self, shown: Shown, case: Case, services: Services) -> AsyncIterator[Services]:
-        """What both orders make their calls through."""
-        yield services
 
     def metrics(self) -> list[MetricInfo]:
         return [
@@ -84,7 +77,7 @@ class Pairwise(Evaluator):
         marked = (old.model_copy(update={"metadata": old.metadata | {"reused": True}}) for old in stored)
         return [MetricResult.of(old, infos[old.key], {}) for old in marked]
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         pair = pair_in(case)
         orders = both_orders(pair, case.repetition)
         for place, answer in orders[0]:
@@ -94,8 +87,7 @@ class Pairwise(Evaluator):
             value, reason = settled
             found = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})
             return [found, Measurement(key=orders_key(self.key), value="unasked")]
-        async with self.paying(orders[0], case, services) as payer:
-            forward, backward = await self._rank_both(orders, case, payer)
+        forward, backward = await self.rank_both(orders, case, client)
         diagnostics = forward.diagnostics + backward.diagnostics
         if error := forward.error or backward.error:
             errored = self.errored(error)
@@ -105,12 +97,12 @@ class Pairwise(Evaluator):
         for place, key in enumerate(preference_keys(self.key, self.experiments[1:]), 1):
             measured += _combined(key, place, forward, backward)
         measured[0].diagnostics = diagnostics
-        measured[0].metadata |= usage_of(payer) if payer.served else {}
+        measured[0].metadata |= client.usage()
         return measured
 
-    async def _rank_both(self, orders: tuple[Shown, Shown], case: Case, services: Services) -> list[Ranking]:
+    async def rank_both(self, orders: tuple[Shown, Shown], case: Case, client: ModelClient) -> list[Ranking]:
         """Each runs to its end even if the other fails, so that its spend is counted."""
-        asked = (self.rank(shown, case, services) for shown in orders)
+        asked = (self.rank(shown, case, client) for shown in orders)
         rankings = await asyncio.gather(*asked, return_exceptions=True)
         for ranking in rankings:
             if isinstance(ranking, BaseException):

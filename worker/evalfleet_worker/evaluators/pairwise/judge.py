@@ -1,8 +1,5 @@
 """A model chooses the better of two answers."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 from pydantic import Field
 
 from evalfleet_shared.json_values import as_text
@@ -12,15 +9,13 @@ from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
+from evalfleet_worker.evaluators.base import model_identity
 from evalfleet_worker.evaluators.judges.fencing import Part, briefing
 from evalfleet_worker.evaluators.judges.forms import TEXT, Form, label
 from evalfleet_worker.evaluators.judges.material import transcript
-from evalfleet_worker.evaluators.judges.servers import server_of
 from evalfleet_worker.evaluators.judges.verdicts import ask, with_form
 from evalfleet_worker.evaluators.pairwise.base import Pairwise, Ranking, Shown, both_orders, pair_in
-from evalfleet_worker.evaluators.usage import endpoint_of
-from evalfleet_worker.llm.services import Services
-from evalfleet_worker.llm.sizing import size_of
+from evalfleet_worker.llm.client import ModelClient
 
 _USUAL_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
 _INSTRUCTIONS = """Two answers to one query follow, A and B. Decide which is better.
@@ -53,7 +48,7 @@ class PairwiseJudge(Pairwise):
         orders = both_orders(pair, case.repetition)
         if self.without_asking(orders[0]) or any(answer.error for _, answer in orders[0]):
             return None
-        return [endpoint_of(model), self._messages(orders[0], case)]
+        return [model_identity(model), self._messages(orders[0], case)]
 
     def without_asking(self, shown: Shown) -> tuple[float, str] | None:
         base, candidate = ("" if answer.refusal else _as_shown(answer) for _, answer in shown)
@@ -63,19 +58,14 @@ class PairwiseJudge(Pairwise):
             return None
         return WIN if candidate else LOSS, f"The {'base' if candidate else 'candidate'} is empty or a refusal."
 
-    @asynccontextmanager
-    async def paying(self, shown: Shown, case: Case, services: Services) -> AsyncIterator[Services]:
-        if not services.hold.manifest.budgeted:
-            yield services
-            return
-        spec = services.plan.spec.models[self.judge]
-        params = server_of(services, spec).dialect.params(_FORM, spec.params, more_room=False)
-        size = size_of({**params, "messages": with_form(self._messages(shown, case), _FORM)})
-        async with services.purse.covering(2, spec, size):
-            yield services
+    async def rank_both(self, orders: tuple[Shown, Shown], case: Case, client: ModelClient) -> list[Ranking]:
+        """One order is worth nothing without the other, so the budget must cover both."""
+        messages = with_form(self._messages(orders[0], case), _FORM)
+        async with client.all_or_none(2, self.judge, messages, _FORM.schema):
+            return await super().rank_both(orders, case, client)
 
-    async def rank(self, shown: Shown, case: Case, services: Services) -> Ranking:
-        verdict = await ask(services, services.plan.spec.models[self.judge], self._messages(shown, case), _FORM)
+    async def rank(self, shown: Shown, case: Case, client: ModelClient) -> Ranking:
+        verdict = await ask(client, self.judge, self._messages(shown, case), _FORM)
         scores = [] if verdict.error else _SCORES[verdict.fields["score"]]
         return Ranking(scores, verdict.fields.get("reasoning"), verdict.error, verdict.diagnostics)
 

@@ -3,19 +3,17 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
 from operator import mul, ne, sub
-from typing import Any, Literal
+from typing import Literal
 
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import model_identity
 from evalfleet_worker.evaluators.built_in import BuiltIn
-from evalfleet_worker.evaluators.usage import endpoint_of, usage_of
-from evalfleet_worker.llm.models import post
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 Vector = list[float]
 
@@ -35,14 +33,6 @@ _DISTANCES: dict[str, Callable[[Vector, Vector], float]] = {
 }
 
 
-def _vectors(count: int, reply: dict[str, Any]) -> list[Vector]:
-    vectors = [entry["embedding"] for entry in sorted(reply["data"], key=lambda entry: entry.get("index") or 0)]
-    sound = all(vector and len(vector) == len(vectors[0]) and math.isfinite(sum(vector)) for vector in vectors)
-    if len(vectors) != count or not sound:
-        raise ValueError("not one vector for each text")
-    return vectors
-
-
 class _Embedded(BuiltIn):
     embedder: str | None = None
     """The embedding model. Default: the experiment's embedder."""
@@ -60,15 +50,14 @@ class _Embedded(BuiltIn):
         return [self.embedder]
 
     def request(self, case: Case, plan: Plan) -> object:
-        return endpoint_of(plan.spec.models[self.embedder or ""]), case.response, case.contexts.reference
+        return model_identity(plan.spec.models[self.embedder or ""]), case.response, case.contexts.reference
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
-        spec = services.plan.spec.models[self.embedder or ""]
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        model = self.embedder or ""
         texts = [case.response or " ", *(case.contexts.reference or ())]  # providers refuse an empty text
-        body = {**spec.params, "model": spec.model, "input": texts, "encoding_format": "float"}
-        response, *references = (await post(services, spec, "/embeddings", body, partial(_vectors, len(texts)))).value
-        value, metadata = round(self.score(response, references), 12), {"embedder": spec.model, **usage_of(services)}
-        return [Measurement(key=self.key, value=value, metadata=metadata)]
+        response, *references = await client.embed(model, texts)
+        metadata = {"embedder": client.model_id(model), **client.usage()}
+        return [Measurement(key=self.key, value=round(self.score(response, references), 12), metadata=metadata)]
 
 
 class EmbeddingDistance(_Embedded):

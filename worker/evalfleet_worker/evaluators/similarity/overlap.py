@@ -10,7 +10,7 @@ import regex
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.built_in import BuiltIn
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 UNSPACED = r"\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"  # scripts; Han is one too
 
@@ -71,7 +71,7 @@ class _Overlap(BuiltIn):
     def needs(self) -> tuple[str, ...]:
         return ("reference",)
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         texts = [case.response, *(case.contexts.reference or ())]
         response, *references = [tokens_of(text, split_unspaced=self.variant is None) for text in texts]
         return [Measurement(key=self.key, value=self.score(response, references) if response else 0)]

@@ -6,7 +6,7 @@ from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.built_in import BuiltIn
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 MAX_CHARACTER_PAIRS = 10**9  # the work grows with the product of the lengths, and holds up the whole worker
 
@@ -41,7 +41,7 @@ class StringDistance(_Edits):
         high = 1 if self.normalize_score or self.distance.startswith("jaro") else None
         return [MetricInfo(key=self.key, higher_is_better=False, threshold=self.threshold, low=0, high=high)]
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         return [Measurement(key=self.key, value=self.least_distance(case, self.normalize_score))]
 
 
@@ -53,6 +53,6 @@ class StringSimilarity(_Edits):
     def metrics(self) -> list[MetricInfo]:
         return [MetricInfo(key=self.key, threshold=self.threshold, low=0, high=1)]
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         # Rounded, or one edit in ten would miss a threshold of 0.9 by a float's last digit.
         return [Measurement(key=self.key, value=round(1 - self.least_distance(case, normalized=True), 12))]

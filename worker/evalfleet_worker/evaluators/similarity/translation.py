@@ -15,7 +15,7 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.built_in import BuiltIn
 from evalfleet_worker.evaluators.similarity.overlap import UNSPACED, smoothed_bleu, tokens_of
-from evalfleet_worker.llm.services import Services
+from evalfleet_worker.llm.client import ModelClient
 
 Tokenizer = Literal["13a", "zh", "char", "intl", "none", "ja-mecab", "ko-mecab"]
 
@@ -54,7 +54,7 @@ class _Sacrebleu(BuiltIn):
     def needs(self) -> tuple[str, ...]:
         return ("reference",)
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         value, statistics = corpus.score_item(self.corpus_spec(), case.response, case.contexts.reference or [])
         return [Measurement(key=self.key, value=value, statistics=statistics)]
 
@@ -90,9 +90,9 @@ class Bleu(_Sacrebleu):
         [info] = super().metrics()
         return [info.model_copy(update={"corpus": None}) if self.variant else info]
 
-    async def measure(self, case: Case, services: Services) -> list[Measurement]:
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         if not self.variant:
-            return await super().measure(case, services)
+            return await super().measure(case, client)
         texts = [case.response, *(case.contexts.reference or ())]
         response, *references = [tokens_of(text, split_unspaced=False) for text in texts]
         return [Measurement(key=self.key, value=smoothed_bleu(response, references))]

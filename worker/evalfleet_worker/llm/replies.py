@@ -1,17 +1,14 @@
-"""One turn of a chat model."""
+"""Reads what a model replied."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from evalfleet_shared.json_values import as_text, to_json_value
-from evalfleet_shared.prices import output_cap
 from evalfleet_shared.records.conversation import Message, calls_in_chat_form, text_of
-from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
-from evalfleet_worker.llm import responses
-from evalfleet_worker.llm.models import post
+from evalfleet_worker.llm import providers, responses
 from evalfleet_worker.llm.reasoning import joined, split_reasoning
-from evalfleet_worker.llm.services import Sent, Services
 
 
 @dataclass
@@ -22,7 +19,7 @@ class Reply:
     truncated: bool = False
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     model: str | None = None
-    wanted_back: dict[str, Any] = field(default_factory=dict)  # fields that the server needs again beside tool results
+    echoed_fields: dict[str, Any] = field(default_factory=dict)  # the server needs them again with tool results
 
     def message(self) -> Message:
         if not self.tool_calls:
@@ -32,46 +29,38 @@ class Reply:
 
 def _reply_of(choice: dict[str, Any], model: object) -> Reply:
     finish = choice.get("finish_reason")
-    if finish in ("insufficient_system_resource", "aborted", "error"):
+    if finish in providers.INTERRUPTED_FINISH_REASONS:
         raise StepError(f"the answer was interrupted ({finish})", ErrorKind.TRANSIENT, maybe_billed=True)
-    if finish == "content_filter":
+    if finish in providers.FILTERED_FINISH_REASONS:
         raise StepError("the provider's content filter blocked the answer", maybe_billed=True)
     try:
         message = to_json_value(choice["message"])
     except ValueError as error:
         raise StepError(f"the reply {error}", maybe_billed=True) from None
     text, inline = split_reasoning(text_of(message))
+    separate = next(filter(None, map(message.get, providers.REASONING_FIELDS)), None)
     return Reply(
         text=text,
-        reasoning=joined(as_text(message.get("reasoning_content") or message.get("reasoning")), inline),
+        reasoning=joined(as_text(separate), inline),
         refusal=as_text(message.get("refusal")) or None,
         truncated=finish == "length",
         tool_calls=calls_in_chat_form(message.get("tool_calls")),
         model=to_json_value(model) if isinstance(model, str) else None,
-        wanted_back={name: message[name] for name in ("reasoning_content", "reasoning_details") if message.get(name)},
+        echoed_fields={name: message[name] for name in providers.ECHOED_FIELDS if message.get(name)},
     )
 
 
-def _read_completion(reply: dict[str, Any]) -> Reply:
+def read_completion(reply: dict[str, Any]) -> Reply:
     return _reply_of(reply["choices"][0], reply.get("model"))
 
 
-def _read_response(reply: dict[str, Any]) -> Reply:
+def read_response(reply: dict[str, Any]) -> Reply:
     return _reply_of(responses.choice_of(reply), reply.get("model"))
 
 
-async def chat(services: Services, spec: ModelSpec, messages: list[Message], params: dict[str, Any]) -> Sent[Reply]:
-    """Sends exactly these parameters. They are in the Chat Completions form, whichever API the model has."""
-    if spec.api == "chat":
-        body = {**params, "model": spec.model, "messages": messages}
-        return await post(services, spec, "/chat/completions", body, _read_completion)
-    body = responses.request_of(messages, params) | {"model": spec.model}
-    try:
-        sent = await post(services, spec, "/responses", body, _read_response)
-    except StepError as fault:
-        fault.param = responses.param_as_given(fault.param, params)
-        raise
-    # llama.cpp calls a response complete even when the cap has cut it.
-    if sent.usage and (cap := output_cap(body)) and sent.usage.output_tokens >= cap:
-        sent.value.truncated = True
-    return sent
+def read_embeddings(count: int, reply: dict[str, Any]) -> list[list[float]]:
+    vectors = [entry["embedding"] for entry in sorted(reply["data"], key=lambda entry: entry.get("index") or 0)]
+    valid = all(vector and len(vector) == len(vectors[0]) and math.isfinite(sum(vector)) for vector in vectors)
+    if len(vectors) != count or not valid:
+        raise ValueError("not one vector for each text")
+    return vectors

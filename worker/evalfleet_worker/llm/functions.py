@@ -1,0 +1,70 @@
+"""Runs users' functions for one step, with a timeout and with retries after transient errors."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any, NoReturn
+
+from evalfleet_worker.errors import FunctionError, StepError
+from evalfleet_worker.llm import retry
+from evalfleet_worker.llm.caller import Caller, current_caller
+
+
+class FunctionRunner:
+    def __init__(self, caller: Caller, paths: Container[str]) -> None:
+        self._caller, self._paths = caller, paths
+
+    def load(self, path: str) -> Callable[..., Any]:
+        """Loads only what the step declared, since no other function is checked before the experiment starts."""
+        if path not in self._paths:
+            raise LookupError(f"{path} is not among the functions that this step declares")
+        return self._caller.code.function(path)
+
+    async def run(self, function: Callable[..., Any], timeout: float, /, *args: Any, **kwargs: Any) -> Any:
+        """Returns the function's result. Raises FunctionError or Interrupted."""
+        caller = self._caller
+        if not caller.has_begun:
+            caller.claim.check()
+        retries = 0
+        while True:
+            try:
+                return await self._attempt(partial(function, *args, **kwargs), timeout)
+            except Exception as error:
+                failure = retry.classify(error, is_model=False)
+                action, delay = retry.after_function(failure, retries, caller.spec.retries, random.random())
+                if action is not retry.Action.RETRY:
+                    raise FunctionError(error) from error
+            retries += 1
+            with caller.meter.waiting():
+                await caller.claim.sleep(delay)
+
+    async def run_once(self, function: Callable[[], Any], timeout: float) -> Any:
+        """Makes one attempt, even if the item is being handed back. Raises FunctionError or Interrupted."""
+        try:
+            return await self._attempt(function, timeout)
+        except Exception as error:
+            raise FunctionError(error) from error
+
+    def halt(self, reason: str) -> NoReturn:
+        """Pauses the experiment, because a function cannot be called for any item."""
+        self._caller.claim.halt(reason)
+
+    async def _attempt(self, function: Callable[[], Any], timeout: float) -> Any:
+        caller, meter = self._caller, self._caller.meter
+        caller.has_begun = True
+        token = current_caller.set(caller)
+        running = asyncio.ensure_future(caller.resources.threads.run(function))
+        current_caller.reset(token)
+        deadline = time.monotonic() - meter.waited + timeout
+        try:
+            while not running.done():
+                if (remaining := deadline + meter.waited - time.monotonic()) <= 0:
+                    raise StepError(f"timed out after {timeout:g} s")
+                await asyncio.wait([running], timeout=remaining)
+        finally:
+            running.cancel()
+        if running.cancelled():
+            raise StepError("the function raised CancelledError")
+        return running.result()
