@@ -10,10 +10,9 @@ import pytest
 
 from evalfleet import EvaluationResult, EvaluationResults
 from evalfleet_shared.secrets import remember
-from evalfleet_worker.evaluators.functions.arguments import argument_plan
 from evalfleet_worker.evaluators.functions.function import ARGUMENTS
 from evalfleet_worker.evaluators.functions.results import measurements_in
-from evalfleet_worker.evaluators.functions.source import literal_keys, signature_in
+from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys, signature_in
 
 
 @dataclass

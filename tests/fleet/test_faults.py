@@ -14,7 +14,7 @@ ROWS = [{"query": f"question {n}"} for n in range(3)]
 TARGET = {"target": {"model": "writer"}}
 
 
-def test_passing_faults_of_every_kind_are_retried(project, provider):
+def test_transient_errors_of_every_kind_are_retried(project, provider):
     faults = {
         "500": failure(500, "oops"),
         "html": Http(502, b"<h1>Bad gateway</h1>"),
@@ -44,7 +44,7 @@ def test_being_throttled_uses_up_no_attempts(project, provider):
     ("fault", "attempts"),
     [(failure(400, "maximum context length"), 1), (failure(429, "Request too large"), 1), (failure(500, "oops"), 2)],
 )
-def test_a_fault_of_one_item_errors_that_item_alone(project, provider, fault, attempts):
+def test_a_permanent_error_of_one_item_errors_that_item_alone(project, provider, fault, attempts):
     provider.reply = lambda request: fault if request.text == "question 1" else "fine"
     project.run(ROWS, retries=1, **TARGET)
     assert [bool(row["error"]) for row in project.export()] == [False, True, False]

@@ -42,7 +42,7 @@ def test_values_stay_values_in_the_url_the_headers_and_the_body(project, provide
     assert "another path" in dots["error"]
 
 
-def test_replies_are_read_by_their_type_and_passing_faults_are_retried(project, provider):
+def test_replies_are_read_by_their_type_and_transient_errors_are_retried(project, provider):
     replies = {
         "retried": [failure(429, "slow", {"retry-after": 0}), failure(502, "bad gateway"), {"answer": "yes", "ms": 3}],
         "text": [Http(body="café".encode("latin-1"), headers={"content-type": "text/plain; charset=latin-1"})],

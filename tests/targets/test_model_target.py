@@ -8,8 +8,8 @@ import pytest
 
 from evalfleet_shared.json_values import MAX_ANSWER_BYTES
 from evalfleet_worker.llm.reasoning import split_reasoning
-from evalfleet_worker.llm.responses import param_as_given, request_of
-from evalfleet_worker.targets.asides import split_assessment
+from evalfleet_worker.llm.responses import chat_param_name, request_of
+from evalfleet_worker.targets.unscored import split_assessment
 from support.provider import Http, completion, failure, simulated
 
 WRITER = {"model": "writer"}
@@ -135,8 +135,8 @@ def test_chat_parameters_and_images_are_put_where_the_responses_api_wants_them()
         "store": True,
         "input": [{"role": "user", "content": sent}],
     }
-    assert param_as_given("text.format.type", params) == "response_format"
-    assert param_as_given("temperature", params) == "temperature"
+    assert chat_param_name("text.format.type", params) == "response_format"
+    assert chat_param_name("temperature", params) == "temperature"
 
 
 def test_a_dated_azure_endpoint_gets_its_version_and_its_key_header(project, provider):
@@ -185,7 +185,7 @@ def test_a_token_is_fetched_once_and_again_when_it_expires(project, provider):
         ("  plain ", "  plain ", None),
     ],
 )
-def test_only_reasoning_at_the_start_is_set_aside(text, answer, reasoning):
+def test_only_reasoning_at_the_start_is_separated(text, answer, reasoning):
     assert split_reasoning(text) == (answer, reasoning)
 
 

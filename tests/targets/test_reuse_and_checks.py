@@ -101,7 +101,7 @@ def test_a_function_target_gets_its_arguments_by_name_or_is_refused(project):
     assert "the dict of inputs" in " ".join(outcome.stderr.split())
 
 
-def test_a_function_that_misspells_an_input_is_told_its_name(project):
+def test_a_function_that_misspells_an_input_gets_a_suggestion(project):
     project.write("app.py", "def answer(inputs):\n    return inputs['user_question']\n")
     project.run([{"User Question": "Hi"}, {"topic": "Hi"}], target={"function": "app:answer"})
     close, far = project.export()

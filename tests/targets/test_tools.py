@@ -8,7 +8,7 @@ import pytest
 from evalfleet_shared.records.contexts import Contexts
 from evalfleet_shared.records.conversation import ToolCall
 from evalfleet_shared.records.tools import ToolDefinition
-from evalfleet_worker.llm.tool_definitions import Offer
+from evalfleet_worker.llm.tools import Toolset
 from support.provider import completion
 
 TOOLS = '''
@@ -126,10 +126,10 @@ def test_tools_that_are_only_described_are_offered_and_their_calls_recorded(proj
 
 def test_names_that_would_collide_once_sent_stay_apart():
     names = ["a.b", "a_b", "a b", "x" * 70, "x" * 71, "x" * 72]
-    offer = Offer([ToolDefinition(name=name) for name in names])
-    sent = [tool["function"]["name"] for tool in offer.added_to({})["tools"]]
+    toolset = Toolset([ToolDefinition(name=name) for name in names])
+    sent = [tool["function"]["name"] for tool in toolset.add_to({})["tools"]]
     assert (len(set(sent)), sent[1], max(map(len, sent))) == (6, "a_b", 64)
-    back = offer.as_defined({"tool_calls": [{"function": {"name": name}} for name in sent]})
+    back = toolset.as_defined({"tool_calls": [{"function": {"name": name}} for name in sent]})
     assert [call["function"]["name"] for call in back["tool_calls"]] == names
 
 

@@ -35,11 +35,11 @@ class Case:
         return self.answer.query if isinstance(self.answer.query, str) else last_user_text(self.history)
 
     async def fetch(self, *names: str) -> Contexts:
-        """Contexts that the evaluator did not declare; with no names, all. Raises StepError if a source fails."""
+        """Returns contexts that the evaluator did not declare, or all if none is named. Raises StepError."""
         return await self.fetcher(names) if self.fetcher else self.contexts
 
     def _inputs_as_query(self) -> str | None:
-        """Where several inputs make the query between them."""
+        """Joins the inputs into a query, for an example that has none."""
         example = self.example
-        asked = {name: value for name, value in example.inputs.items() if name not in example.contexts}
-        return "\n".join(f"{name}: {text}" for name, value in asked.items() if (text := as_text(value))) or None
+        inputs = {name: value for name, value in example.inputs.items() if name not in example.contexts}
+        return "\n".join(f"{name}: {text}" for name, value in inputs.items() if (text := as_text(value))) or None

@@ -1,4 +1,4 @@
-"""An item in a worker's hands, and the ways to make it let go."""
+"""An item that a worker has claimed, and the ways to interrupt it."""
 
 import asyncio
 import time
@@ -11,17 +11,17 @@ T = TypeVar("T")
 
 
 class Interrupted(BaseException):
-    """The item is to be handed back. Not an Exception, so that a user's `except Exception` lets it by."""
+    """The item is to be handed back. It is not an Exception, so a user's `except Exception` does not catch it."""
 
 
 @dataclass
 class Permit:
-    """A worker's latest word on whether an experiment may make paid calls."""
+    """Says until when an experiment may make paid calls, as far as this worker knows."""
 
     until: float = 0
 
     @property
-    def good(self) -> bool:
+    def is_valid(self) -> bool:
         return time.monotonic() < self.until
 
 
@@ -45,7 +45,7 @@ class ClaimedItem:
         return self.manifest.plan.spec.priority
 
     def interrupt(self, ending: Ending, reason: str | None = None) -> None:
-        """Calls in flight finish and are reported; no other starts."""
+        """Lets calls in flight finish and be reported, and keeps any other from starting."""
         if self.ending is None or ending == "halted":
             self.ending, self.reason = ending, reason
         for future in self._waits:
@@ -58,7 +58,7 @@ class ClaimedItem:
         raise Interrupted
 
     def check(self) -> None:
-        if not self.permit.good:
+        if not self.permit.is_valid:
             self.interrupt("released")
         if self.ending is not None:
             raise Interrupted
@@ -71,19 +71,19 @@ class ClaimedItem:
         finally:
             self._waits.discard(future)
             if not future.cancel() and not future.cancelled():
-                future.exception()  # seen, so that asyncio does not log it
+                future.exception()  # retrieved, so that asyncio does not log it
 
     async def sleep(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[None] = loop.create_future()
-        alarm = loop.call_later(seconds, lambda: None if future.done() else future.set_result(None))
+        timer = loop.call_later(seconds, lambda: None if future.done() else future.set_result(None))
         try:
             await self.wait(future)
         finally:
-            alarm.cancel()
+            timer.cancel()
 
     def spend(self, role: Role, model: str) -> Spend:
-        """The running count. Do not keep it across an await: `take_spend` starts a new one."""
+        """Returns the running count. Do not keep it across an await: `take_spend` starts a new one."""
         if (role, model) not in self._spend:
             self._spend[role, model] = Spend(role=role, model=model)
         return self._spend[role, model]

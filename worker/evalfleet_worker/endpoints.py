@@ -31,7 +31,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Request(NamedTuple):
-    """Without its secrets, which are added as it is sent."""
+    """A request without its secrets, which are added as it is sent."""
 
     method: str
     url: str
@@ -40,27 +40,27 @@ class Request(NamedTuple):
 
 
 class _Encoded(str):
-    """What `urlencode` gave, which is not encoded again."""
+    """A text that is already percent-encoded, and is not encoded again."""
 
 
-def _percent_encoded(value: Any) -> str:
+def _percent_encode(value: Any) -> str:
     return value if isinstance(value, _Encoded) else _Encoded(quote(str(templates.printed(value)), safe=""))
 
 
 def _urlencode(value: Any) -> str:
     if isinstance(value, dict):
-        return _Encoded("&".join(f"{_percent_encoded(key)}={_percent_encoded(value[key])}" for key in value))
-    return _percent_encoded(value)
+        return _Encoded("&".join(f"{_percent_encode(key)}={_percent_encode(value[key])}" for key in value))
+    return _percent_encode(value)
 
 
 @lru_cache(maxsize=256)
 def _url_template(source: str) -> Template:
-    environment = templates.environment.overlay(finalize=_percent_encoded)
+    environment = templates.environment.overlay(finalize=_percent_encode)
     environment.filters = environment.filters | {"urlencode": _urlencode}
     return environment.from_string(source)
 
 
-def _url(source: str, values: Mapping[str, Any]) -> str:
+def _render_url(source: str, values: Mapping[str, Any]) -> str:
     if "{" not in source:
         return source
     try:
@@ -72,11 +72,11 @@ def _url(source: str, values: Mapping[str, Any]) -> str:
     return url
 
 
-def _body(template: Any, values: Mapping[str, Any]) -> Any:
+def _render_body(template: Any, values: Mapping[str, Any]) -> Any:
     if isinstance(template, dict):
-        return {key: _body(inner, values) for key, inner in template.items()}
+        return {key: _render_body(inner, values) for key, inner in template.items()}
     if isinstance(template, list):
-        return [_body(inner, values) for inner in template]
+        return [_render_body(inner, values) for inner in template]
     if not isinstance(template, str):
         return to_json_value(template)
     if name := _ONLY_A_NAME.fullmatch(template):
@@ -88,15 +88,15 @@ def _body(template: Any, values: Mapping[str, Any]) -> Any:
 
 
 def request_of(http: HttpSpec, values: Mapping[str, Any]) -> Request:
-    """Raises StepError."""
+    """Renders the request's templates. Raises StepError."""
     try:
         headers = {name: templates.render(value, values).strip() for name, value in http.headers.items()}
-        body = _body(http.body, values)
+        body = _render_body(http.body, values)
     except ValueError as error:
         raise StepError(str(error)) from None
     for name in (name for name, value in headers.items() if _CONTROL.search(value)):
         raise StepError(f"the value for the header {name} has a line break or another control character")
-    return Request(http.method, _url(http.url, values), headers, body)
+    return Request(http.method, _render_url(http.url, values), headers, body)
 
 
 class EndpointClient:
@@ -115,7 +115,7 @@ class EndpointClient:
             response = await client.request(request.method, request.url, headers=headers, content=content)
             if not response.is_success:
                 raise http_error(response.status_code, _error_body(response), response.headers, is_model=False)
-            return CallResult(_read(response, wants_json), response.headers, cost=cost)
+            return CallResult(_read_reply(response, wants_json), response.headers, cost=cost)
 
         return (await self._caller.call(http, Size(), send)).value
 
@@ -137,33 +137,36 @@ def _error_body(response: "httpx2.Response") -> object:
         return response.text
 
 
-def _read(response: "httpx2.Response", wants_json: bool) -> Any:
-    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    says_json = kind.endswith(("/json", "+json"))
-    if not (wants_json or says_json):
-        if kind in ("text/html", "text/event-stream"):  # a sign-in page or a stream must not be scored as an answer
-            raise StepError(f"the reply is {kind}, not JSON or plain text")
+def _read_reply(response: "httpx2.Response", wants_json: bool) -> Any:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    declares_json = media_type.endswith(("/json", "+json"))
+    if not (wants_json or declares_json):
+        if media_type in (
+            "text/html",
+            "text/event-stream",
+        ):  # a sign-in page or a stream must not be scored as an answer
+            raise StepError(f"the reply is {media_type}, not JSON or plain text")
         return response.text
     try:
         return response.json()
     except RecursionError:
         raise StepError(f"the reply is nested more than {MAX_DEPTH} levels deep") from None
     except ValueError:
-        if says_json:  # most likely cut short on its way
+        if declares_json:  # most likely cut short on its way
             raise StepError("the reply is not valid JSON", ErrorKind.TRANSIENT) from None
-        raise StepError(f"the reply is {kind or 'of no stated type'}, not JSON") from None
+        raise StepError(f"the reply is {media_type or 'of no stated type'}, not JSON") from None
 
 
-def http_problems(http: HttpSpec, place: KeyPath) -> Iterator[Problem]:
+def http_problems(http: HttpSpec, key_path: KeyPath) -> Iterator[Problem]:
     if "{" in urlsplit(http.url).netloc:
         fix = "Put values in its path or its query only, after a / or a ?. For the host, use ${VARIABLE}."
-        yield Problem("a row may not choose the host.", fix, key=(*place, "url"))
+        yield Problem("a row may not choose the host.", fix, key=(*key_path, "url"))
     for key, names in (("headers", http.headers), ("headers_env", http.headers_env)):
         for name in (name for name in names if not _HEADER_NAME.fullmatch(name)):
-            yield Problem(f"{name!r} cannot be the name of a header.", key=(*place, key))
+            yield Problem(f"{name!r} cannot be the name of a header.", key=(*key_path, key))
     for key, part in (("headers", http.headers), ("body", http.body)):
         try:
             for source in templates.strings_in(part):
                 templates.checked(source)
         except ValueError as error:
-            yield Problem(f"{error}.", key=(*place, key))
+            yield Problem(f"{error}.", key=(*key_path, key))

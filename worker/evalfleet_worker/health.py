@@ -18,15 +18,15 @@ class _Server(ThreadingTCPServer):
 
 
 @contextmanager
-def health_check(trouble: Callable[[], str | None], port: int | None) -> Iterator[None]:
+def health_check(find_problem: Callable[[], str | None], port: int | None) -> Iterator[None]:
     """Answers on loopback with 200, or with 503 and what is stuck. Without a port it does nothing."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
-            stuck = trouble()
-            status, text = (404, "not found") if self.path != PATH else (503, stuck) if stuck else (200, "ok")
+            problem = find_problem()
+            status, text = (404, "not found") if self.path != PATH else (503, problem) if problem else (200, "ok")
             with suppress(ConnectionError):  # a probe may hang up early
                 self.send_response(status)
                 self.send_header("Content-Type", "text/plain; charset=utf-8")
@@ -42,8 +42,8 @@ def health_check(trouble: Callable[[], str | None], port: int | None) -> Iterato
     try:
         server = _Server(("127.0.0.1", port), Handler)
     except OSError as error:
-        what = f"Cannot listen on port {port} ({error.strerror})."
-        raise Refused(Problem(what, "Choose another --health-port.")) from None
+        message = f"Cannot listen on port {port} ({error.strerror})."
+        raise Refused(Problem(message, "Choose another --health-port.")) from None
     with server:
         threading.Thread(target=server.serve_forever, args=[0.1], name="evalfleet-health", daemon=True).start()
         try:
@@ -53,7 +53,7 @@ def health_check(trouble: Callable[[], str | None], port: int | None) -> Iterato
 
 
 def probe(port: int) -> str | None:
-    """What is wrong with the worker, or the `serve`, on that port of this machine."""
+    """Returns what is wrong with the worker, or the `serve`, on that port of this machine."""
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
             connection.request("GET", PATH)

@@ -23,7 +23,7 @@ from evalfleet_worker.llm.caller import Caller, WorkerResources
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.targets.base import TargetClients
-from evalfleet_worker.targets.outputs import failed
+from evalfleet_worker.targets.outputs import failed_answer
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import UserCode
 
@@ -36,14 +36,14 @@ class Pipeline:
         self._source_functions = {plan.spec.split, *(source.function or "" for source in plan.sources())}
 
     async def run(self, claim: ClaimedItem, report: Callable[..., None]) -> None:
-        """`report` takes fields of a Report. Raises Interrupted if the item is handed back unfinished."""
+        """Runs the item, passing fields of a Report to `report`. Raises Interrupted if it is handed back."""
         task, spec = claim.task, self._plan.spec
         answer = task.answer or await self._answer(claim, report)
         if not (steps := [step for step in self._plan.steps if step.key not in task.done]):
             return
         answer_id = answer.identity()
 
-        def tell(step: Step, metrics: list[MetricResult], reuse_key: str | None = None) -> None:
+        def report_scores(step: Step, metrics: list[MetricResult], reuse_key: str | None = None) -> None:
             report(scores=[Scores(step=step.key, answer_id=answer_id, metrics=metrics, reuse_key=reuse_key)])
 
         new_source_clients = partial(self._source_clients, claim, "judge")
@@ -55,7 +55,7 @@ class Pipeline:
                 case = split(case, spec.split)
         except StepError as error:
             for step in steps:
-                tell(step, self._errored(step, error))
+                report_scores(step, self._errored(step, error))
             return
         resolver = Resolver(case, new_source_clients)
 
@@ -64,7 +64,7 @@ class Pipeline:
                 outcome = await self._score(step, case, resolver, claim)
             except Exception as error:
                 outcome = self._errored(step, error), None
-            tell(step, *outcome)
+            report_scores(step, *outcome)
 
         if len(steps) == 1:  # spares a task
             await score(steps[0])
@@ -84,7 +84,7 @@ class Pipeline:
                 )
                 example = example.model_copy(update={"query": query})
         except StepError as error:
-            answer = failed(error)
+            answer = failed_answer(error)
         else:
             answer = await self._target.answer(example, self._target_clients(claim))
             answer.query = answer.query or query
@@ -100,11 +100,11 @@ class Pipeline:
         evaluator, lookup = self._evaluators[step.key], Lookup(self._plan, step, case, resolver.results)
         if case.answer.error and not evaluator.sees_failed_answers:
             raise StepError("the target failed")
-        contexts = await resolver.settle(partial(lookup.declared_by, evaluator))
+        contexts = await resolver.resolve(partial(lookup.declared_by, evaluator))
         used = contexts.plain()
 
         async def fetch(names: tuple[str, ...]) -> Contexts:
-            fetched = await resolver.settle(partial(lookup.named, names))
+            fetched = await resolver.resolve(partial(lookup.named, names))
             used.update(fetched.plain())
             return fetched
 
@@ -112,10 +112,10 @@ class Pipeline:
             case.example, case.repetition, case.answer, case.response, contexts, fetch, claim.manifest.experiment
         )
         client = ModelClient(Caller(self._resources, self._code, claim, "judge"), evaluator.functions())
-        found = await evaluator.evaluate(case, client)
-        for each in found if lookup.warning else ():
-            each.diagnostics = [*each.diagnostics, Diagnostic(severity="warning", message=lookup.warning)]
-        return self._results(step, found, used), evaluator.fingerprint(case, self._plan)
+        measurements = await evaluator.evaluate(case, client)
+        for measurement in measurements if lookup.warning else ():
+            measurement.diagnostics = [*measurement.diagnostics, Diagnostic(severity="warning", message=lookup.warning)]
+        return self._results(step, measurements, used), evaluator.fingerprint(case, self._plan)
 
     def _target_clients(self, claim: ClaimedItem) -> TargetClients:
         caller = Caller(self._resources, self._code, claim, "target")
@@ -127,10 +127,12 @@ class Pipeline:
         return SourceClients(FunctionRunner(caller, self._source_functions), EndpointClient(caller))
 
     def _errored(self, step: Step, error: Exception) -> list[MetricResult]:
-        cause = error_message(error)
-        log.info("an evaluator failed", evaluator=step.key, error=cause)
-        return self._results(step, self._evaluators[step.key].errored(cause), {})
+        message = error_message(error)
+        log.info("an evaluator failed", evaluator=step.key, error=message)
+        return self._results(step, self._evaluators[step.key].errored(message), {})
 
-    def _results(self, step: Step, found: list[Measurement], used: dict[str, Any]) -> list[MetricResult]:
+    def _results(self, step: Step, measurements: list[Measurement], used: dict[str, Any]) -> list[MetricResult]:
         evaluator = self._evaluators[step.key]
-        return [MetricResult.of(each, evaluator.info_for(each, step), used) for each in found]
+        return [
+            MetricResult.of(measurement, evaluator.info_for(measurement, step), used) for measurement in measurements
+        ]

@@ -1,4 +1,4 @@
-"""The door through which whatever a target, a tool or a source gave comes in."""
+"""Makes whatever a target, a tool or a source returned safe to store."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,17 +10,17 @@ from evalfleet_shared.secrets import without_secrets
 from evalfleet_worker.errors import StepError
 
 
-def with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a plain value, with every string changed."""
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Returns a copy of a plain value, with every string changed."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {change(key): with_texts(inner, change) for key, inner in value.items()}
-    return [with_texts(inner, change) for inner in value] if isinstance(value, list) else value
+        return {change(key): map_strings(inner, change) for key, inner in value.items()}
+    return [map_strings(inner, change) for inner in value] if isinstance(value, list) else value
 
 
 def storable(value: object, what: str) -> Any:
-    """A plain copy without known secrets. Raises StepError, naming `what`, if it is past a limit."""
+    """Returns a plain copy without known secrets. Raises StepError, naming `what`, if it exceeds a limit."""
     try:
         copy = to_json_value(value)
     except ValueError as error:
@@ -29,4 +29,4 @@ def storable(value: object, what: str) -> Any:
         raise StepError(f"{what} cannot be stored as JSON: {error!r}") from None
     if len(to_json(copy)) > MAX_ANSWER_BYTES:
         raise StepError(f"{what} is larger than {MAX_ANSWER_BYTES >> 20} MiB")
-    return with_texts(copy, without_secrets)
+    return map_strings(copy, without_secrets)

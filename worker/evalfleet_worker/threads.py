@@ -12,13 +12,13 @@ from typing import Any
 _IDLE_SECONDS = 10
 
 
-def _guarded(error: BaseException) -> BaseException:
-    """These would stop the event loop, or cannot cross a future."""
+def _safe_exception(error: BaseException) -> BaseException:
+    """Wraps the exceptions that would stop the event loop, or that a future cannot carry."""
     return RuntimeError(repr(error)) if isinstance(error, SystemExit | KeyboardInterrupt | StopIteration) else error
 
 
 class Threads:
-    """Daemon threads, reused. The standard pool would hold up the process's exit for one that hangs."""
+    """A pool of daemon threads. The standard pool would block the process's exit for one that hangs."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -27,7 +27,7 @@ class Threads:
 
     @property
     def abandoned(self) -> int:
-        """How many still run a function that nobody waits for."""
+        """The number of threads that still run a function which nobody waits for."""
         self._abandoned = {ended for ended in self._abandoned if not ended.is_set()}
         return len(self._abandoned)
 
@@ -36,21 +36,21 @@ class Threads:
             result = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
             return await result if inspect.isawaitable(result) else result
         except (SystemExit, KeyboardInterrupt) as error:
-            raise _guarded(error) from error
+            raise _safe_exception(error) from error
 
     async def _in_thread(self, function: Callable[[], Any]) -> Any:
         loop, context, ended = asyncio.get_running_loop(), contextvars.copy_context(), threading.Event()
         future = loop.create_future()
 
         def job() -> None:
-            settle: Callable[[Any], None]
+            resolve: Callable[[Any], None]
             try:
-                settle, outcome = future.set_result, context.run(function)
+                resolve, outcome = future.set_result, context.run(function)
             except BaseException as error:
-                settle, outcome = future.set_exception, _guarded(error)
+                resolve, outcome = future.set_exception, _safe_exception(error)
             ended.set()
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: None if future.done() else settle(outcome))
+                loop.call_soon_threadsafe(lambda: None if future.done() else resolve(outcome))
 
         self._jobs.put(job)
         if not self._idle.acquire(blocking=False):

@@ -25,11 +25,11 @@ class CodeLoadError(Exception):
     """A function cannot be loaded. The message says why."""
 
 
-def method_of(given: object) -> Callable[..., Any] | None:
-    """What is called of a function, or of an object that stands for one."""
-    if isinstance(given, type):
-        return given
-    candidates = (*(getattr(given, name, None) for name in _METHODS), given)
+def method_of(value: object) -> Callable[..., Any] | None:
+    """Returns what to call: the function itself, or the method of an object that stands for one."""
+    if isinstance(value, type):
+        return value
+    candidates = (*(getattr(value, name, None) for name in _METHODS), value)
     return next(filter(callable, candidates), None)
 
 
@@ -40,7 +40,7 @@ def name_of(function: object) -> str:
 
 
 def numbered(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of name_2, name_3, ... that is free."""
+    """Returns the name, or else the first of name_2, name_3, ... that is free."""
     return next(each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken)
 
 
@@ -50,7 +50,7 @@ class UserCode:
         self._loaded = dict(self._live)
 
     def file_of(self, path: str) -> Path | None:
-        """The source of the module of "module:name", if it is in the folder."""
+        """Returns the source of the module of "module:name", if it is in the folder."""
         parts = path.partition(":")[0].split(".")
         if path in self._live or not all(part.isidentifier() for part in parts):
             return None
@@ -58,7 +58,7 @@ class UserCode:
         return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
 
     def digests(self, paths: list[str]) -> dict[str, str]:
-        """By module. Line ends are left out, since a checkout may change them."""
+        """Returns a digest for each module. Line ends are normalized, since a checkout may change them."""
         files = {path.partition(":")[0]: self.file_of(path) for path in paths}
         return {
             module: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
@@ -76,15 +76,15 @@ class UserCode:
         if module_name == LIVE_MODULE:
             fix = "Repeat that call, with resume= and the experiment's id."
             raise CodeLoadError(f"it was passed to evaluate() in Python, and cannot be imported. {fix}")
-        found: Any = self._import(module_name, path)
+        value: Any = self._import(module_name, path)
         for attribute in name.split("."):
-            if not hasattr(found, attribute):
-                known = [key for key in dir(found) if not key.startswith("_")]
+            if not hasattr(value, attribute):
+                known = [key for key in dir(value) if not key.startswith("_")]
                 raise CodeLoadError(f"{module_name} has no {name!r}. {suggest(attribute, known)}".strip())
-            found = getattr(found, attribute)
-            if isinstance(found, ModuleType) or attribute.startswith("__"):
+            value = getattr(value, attribute)
+            if isinstance(value, ModuleType) or attribute.startswith("__"):
                 raise CodeLoadError(f"{path} reaches outside {module_name}. Name a function of that module.")
-        if (function := method_of(found)) is None:
+        if (function := method_of(value)) is None:
             raise CodeLoadError(f"{path} is not a function.")
         return function
 

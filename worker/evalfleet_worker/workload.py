@@ -6,7 +6,7 @@ from evalfleet_worker.targets.registry import target_of
 
 
 def model_calls(plan: Plan) -> list[str]:
-    """The name of the model of each call, the target's first."""
+    """Returns the name of the model of each call, the target's first."""
     target = target_of(plan.spec, plan.answers)
     return [*filter(None, [target.model]), *(name for step in plan.steps for name in step.models)]
 

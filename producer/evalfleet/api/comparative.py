@@ -19,8 +19,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_worker.evaluators.functions.arguments import argument_plan
-from evalfleet_worker.evaluators.functions.source import literal_keys
+from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
 from evalfleet_worker.evaluators.pairwise.function import ARGUMENTS, BY_POSITION
 from evalfleet_worker.user_code import name_of

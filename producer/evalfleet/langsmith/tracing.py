@@ -20,8 +20,8 @@ MAX_CALLS = 200
 MAX_CHARACTERS = 100_000  # of one call's inputs, or outputs
 
 
-def kept(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What is stored of them. A record must never be the reason that a call fails."""
+def storable_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what is stored of the values. Recording must never be the reason that a call fails."""
     try:
         # Turning an iterator into JSON would use it up.
         values = to_json_value(
@@ -36,8 +36,11 @@ def kept(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def recorded(caller: Caller, name: str, kind: str, inputs: Mapping[str, Any]) -> Iterator[ChildCall]:
-    call, began = ChildCall(name=name, kind=kind, inputs=kept(inputs), started_at=time.time()), time.monotonic()
+def record_call(caller: Caller, name: str, kind: str, inputs: Mapping[str, Any]) -> Iterator[ChildCall]:
+    call, began = (
+        ChildCall(name=name, kind=kind, inputs=storable_values(inputs), started_at=time.time()),
+        time.monotonic(),
+    )
     if len(caller.meter.child_calls) < MAX_CALLS:
         caller.meter.child_calls.append(call)
     try:
@@ -71,22 +74,22 @@ def _traced(function: Callable[..., Any], kind: str, name: str | None) -> Callab
         inputs = {}
         with suppress(TypeError):  # the call itself will say what is wrong
             inputs = {key: value for key, value in signature.bind(*args, **kwargs).arguments.items() if key != "self"}
-        with recorded(caller, name or name_of(function), kind, inputs) as call:
+        with record_call(caller, name or name_of(function), kind, inputs) as call:
 
-            def note(result: Any) -> Any:
-                call.outputs = kept(result if isinstance(result, Mapping) else {"output": result})
+            def record_result(result: Any) -> Any:
+                call.outputs = storable_values(result if isinstance(result, Mapping) else {"output": result})
                 return result
 
-            yield note
+            yield record_result
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with recording(args, kwargs) as note:
-            return note(function(*args, **kwargs))
+        with recording(args, kwargs) as record_result:
+            return record_result(function(*args, **kwargs))
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        with recording(args, kwargs) as note:
-            return note(await function(*args, **kwargs))
+        with recording(args, kwargs) as record_result:
+            return record_result(await function(*args, **kwargs))
 
     return call_async if inspect.iscoroutinefunction(function) else call

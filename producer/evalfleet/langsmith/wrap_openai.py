@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, Self, TypeVar
 
-from evalfleet.langsmith.tracing import kept, recorded
+from evalfleet.langsmith.tracing import record_call, storable_values
 from evalfleet_shared import prices
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.json_values import to_json_value
@@ -23,23 +23,30 @@ from evalfleet_worker.llm.providers import read_usage
 from evalfleet_worker.llm.retry import classify
 from evalfleet_worker.llm.sizing import size_of
 
-_RAW = "X-Stainless-Raw-Response"  # makes the SDK return the reply's headers and body, with `parse()` for the rest
+# The SDK has no public hook that sees every call of a client that is already in use. So we wrap its `request`, read
+# the options that it is passed, and set the header with which `with_raw_response` asks for the headers and the body.
+_RAW_HEADER = "X-Stainless-Raw-Response"
 _OPENAI = "https://api.openai.com/v1"
-_NAMES = {"/chat/completions": None, "/responses": None, "/completions": "OpenAI", "/embeddings": "OpenAIEmbeddings"}
+_CALL_NAMES = {
+    "/chat/completions": None,
+    "/responses": None,
+    "/completions": "OpenAI",
+    "/embeddings": "OpenAIEmbeddings",
+}
 
 
 class WrappedCall:
     def __init__(self, caller: Caller, spec: ModelSpec, name: str, options: Any, body: dict[str, Any]) -> None:
         self._caller, self._spec, self._name, self._body = caller, spec, name, body
         headers = dict(options.headers or {})
-        self._user_wants_raw = _RAW in headers
-        self.options = options.model_copy(update={"max_retries": 0, "headers": {_RAW: "true", **headers}})
+        self._user_wants_raw = _RAW_HEADER in headers
+        self.options = options.model_copy(update={"max_retries": 0, "headers": {_RAW_HEADER: "true", **headers}})
         self._reply: dict[str, Any] = {}
 
     @classmethod
     def of(cls, caller: Caller, client: Any, options: Any, chat_name: str) -> Self | None:
-        """None for a request that asks no model anything."""
-        if options.url not in _NAMES or not isinstance(options.json_data, dict):
+        """Returns None for a request that is not a call to a model."""
+        if options.url not in _CALL_NAMES or not isinstance(options.json_data, dict):
             return None
         body = to_json_value({**options.json_data, **(options.extra_json or {})})
         if not isinstance(body.get("model"), str):
@@ -47,17 +54,17 @@ class WrappedCall:
         if isinstance(client.api_key, str):
             remember(client.api_key)
         spec = _spec_for(caller, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
-        return cls(caller, spec, _NAMES[options.url] or chat_name, options, body)
+        return cls(caller, spec, _CALL_NAMES[options.url] or chat_name, options, body)
 
     async def limited(self, send: Callable[[], Awaitable[Any]]) -> Any:
         async def attempt() -> CallResult[Any]:
             return self._read(await send())
 
-        with recorded(self._caller, self._name, "llm", self._body) as call:
+        with record_call(self._caller, self._name, "llm", self._body) as call:
             try:
                 result = await self._caller.call(self._spec, size_of(self._body), attempt)
             except StepError as error:
-                # The SDK's own exception, which the user may be catching. One that could pass has been retried enough.
+                # The SDK's own exception, which the user may be catching. A transient one has had its retries.
                 original = error.__cause__
                 if isinstance(original, Exception) and classify(original).kind is ErrorKind.ITEM:
                     raise original from None
@@ -65,12 +72,12 @@ class WrappedCall:
             return self._finish(call, result)
 
     def unlimited(self, send: Callable[[], Any]) -> Any:
-        """For a sync client in an async function: counted, but not held back."""
+        """Counts the call without limiting it, for a sync client in an async function."""
         advice = "Use AsyncOpenAI there, or make the function a plain `def`."
         if self._caller.claim.manifest.budgeted:
             raise StepError(f"the budget cannot hold a sync client in an async function. {advice}")
-        _warn_once(f"A sync client in an async function stalls every other item, and no limit holds it. {advice}")
-        with recorded(self._caller, self._name, "llm", self._body) as call:
+        _warn_once(f"A sync client in an async function stalls every other item, and no limit applies to it. {advice}")
+        with record_call(self._caller, self._name, "llm", self._body) as call:
             result = self._read(send())
             result.cost = prices.cost(self._spec, *result.usage) if result.usage else None
             self._caller.record(self._spec.model, result)
@@ -81,11 +88,13 @@ class WrappedCall:
 
     def _read(self, raw: Any) -> CallResult[Any]:
         text = raw.http_response.text
-        self._reply = _whole_of_stream(text) if self._body.get("stream") else _object_in(text)
+        self._reply = _join_stream(text) if self._body.get("stream") else _parse_object(text)
         return CallResult(raw, raw.http_response.headers, read_usage(self._reply))
 
     def _finish(self, call: ChildCall, result: CallResult[Any]) -> Any:
-        call.outputs = kept({key: value for key, value in self._reply.items() if key != "data"})  # but no vectors
+        call.outputs = storable_values(
+            {key: value for key, value in self._reply.items() if key != "data"}
+        )  # but no vectors
         call.latency, call.cost = result.latency, result.cost
         if result.usage:
             call.input_tokens, call.output_tokens = result.usage.input_tokens, result.usage.output_tokens
@@ -98,22 +107,24 @@ def _warn_once(message: str) -> None:
 
 
 def _spec_for(caller: Caller, model: str, endpoint: str) -> ModelSpec:
-    """The limits and price of the experiment's model of that name and endpoint, if it has one."""
-    alike = [spec for spec in caller.spec.models.values() if spec.model == model]
-    there = [spec for spec in alike if (spec.base_url or "").rstrip("/") == endpoint]
-    spec = next(iter(there or [spec for spec in alike if spec.base_url is None]), None) or ModelSpec(model=model)
-    return spec if there or endpoint == _OPENAI else spec.model_copy(update={"base_url": endpoint})
+    """Returns the experiment's model of that name and endpoint, for its limits and price, or else a bare spec."""
+    same_name = [spec for spec in caller.spec.models.values() if spec.model == model]
+    same_endpoint = [spec for spec in same_name if (spec.base_url or "").rstrip("/") == endpoint]
+    spec = next(iter(same_endpoint or [spec for spec in same_name if spec.base_url is None]), None) or ModelSpec(
+        model=model
+    )
+    return spec if same_endpoint or endpoint == _OPENAI else spec.model_copy(update={"base_url": endpoint})
 
 
-def _object_in(text: str) -> dict[str, Any]:
+def _parse_object(text: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(text), dict):
-            return found
+        if isinstance(value := json.loads(text), dict):
+            return value
     return {}
 
 
-def _whole_of_stream(text: str) -> dict[str, Any]:
-    events = [_object_in(line.removeprefix("data:")) for line in text.split("\n") if line.startswith("data:")]
+def _join_stream(text: str) -> dict[str, Any]:
+    events = [_parse_object(line.removeprefix("data:")) for line in text.split("\n") if line.startswith("data:")]
     if responses := [event["response"] for event in events if isinstance(event.get("response"), dict)]:
         return dict(responses[-1])
     deltas = (choice.get("delta") or {} for event in events for choice in event.get("choices") or ())
@@ -143,17 +154,17 @@ def wrap_openai(client: C, *, chat_name: str = "ChatOpenAI", **ignored: Any) -> 
 
 
 def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> Callable[..., Any]:
-    def request(cast_to: Any, options: Any, **how: Any) -> Any:
+    def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         caller = current_caller.get()
         if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
-            return original(cast_to, options, **how)
+            return original(cast_to, options, **kwargs)
 
         def send() -> Any:
-            raw = original(cast_to, call.options, **how)
+            raw = original(cast_to, call.options, **kwargs)
             raw.http_response.read()
             return raw
 
-        if _running_loop() is caller.loop:  # to wait here would stop the loop that grants the turn
+        if _running_loop() is caller.loop:  # to wait here would stop the loop that admits the call
             return call.unlimited(send)
         limited = call.limited(lambda: caller.resources.threads.run(send))
         return call.for_user(asyncio.run_coroutine_threadsafe(limited, caller.loop).result())
@@ -162,22 +173,22 @@ def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> 
 
 
 def _async_request(client: Any, original: Callable[..., Awaitable[Any]], chat_name: str) -> Callable[..., Any]:
-    async def request(cast_to: Any, options: Any, **how: Any) -> Any:
-        caller, own_loop = current_caller.get(), asyncio.get_running_loop()
+    async def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
+        caller, client_loop = current_caller.get(), asyncio.get_running_loop()
         if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
-            return await original(cast_to, options, **how)
+            return await original(cast_to, options, **kwargs)
 
         async def send() -> Any:
-            raw = await original(cast_to, call.options, **how)
+            raw = await original(cast_to, call.options, **kwargs)
             await raw.http_response.aread()
             return raw
 
-        return call.for_user(await _on(caller.loop, call.limited(lambda: _on(own_loop, send()))))
+        return call.for_user(await _run_on(caller.loop, call.limited(lambda: _run_on(client_loop, send()))))
 
     return request
 
 
-async def _on(loop: asyncio.AbstractEventLoop, coroutine: Any) -> Any:
+async def _run_on(loop: asyncio.AbstractEventLoop, coroutine: Any) -> Any:
     """A sync function may run a loop of its own, to which its client then belongs."""
     if loop is asyncio.get_running_loop():
         return await coroutine

@@ -17,7 +17,7 @@ def code_and_key_problems(builder: PlanBuilder, code: UserCode, embedded: bool) 
         plan = builder.build()
         problems += missing_settings(plan) + code_problems(plan, code)
     for evaluator in builder.evaluators:
-        if isinstance(evaluator, Function) and (error := evaluator.signature_fault(code, may_import=embedded)):
+        if isinstance(evaluator, Function) and (error := evaluator.signature_error(code, may_import=embedded)):
             problems.append(Problem(f"{evaluator.key} {error}", key=builder.key_paths[evaluator.key]))
     return problems
 

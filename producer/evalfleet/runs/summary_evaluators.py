@@ -15,9 +15,8 @@ from evalfleet_shared.json_values import as_list
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import Answer
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.functions.arguments import argument_plan
 from evalfleet_worker.evaluators.functions.results import measurements_in
-from evalfleet_worker.evaluators.functions.source import literal_keys
+from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
 from evalfleet_worker.user_code import name_of, numbered
 

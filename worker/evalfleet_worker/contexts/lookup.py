@@ -22,7 +22,7 @@ class ContextConsumer(Protocol):
     def may_use(self) -> tuple[str, ...]: ...
 
 
-class NotRunYet(Exception):
+class SourcePending(Exception):
     """A context's source has to be called first."""
 
     def __init__(self, source: SourceSpec) -> None:
@@ -30,11 +30,11 @@ class NotRunYet(Exception):
 
 
 def call_key(source: SourceSpec) -> str:
-    """Equal for sources that differ only in the part of the result that they take, so that they share one call."""
+    """Returns a key that is equal for sources which take different parts of one result, so they share a call."""
     return source.http.model_dump_json(exclude={"response"}) if source.http else source.function or ""
 
 
-def part_of(result: Any, source: SourceSpec) -> Any:
+def select_part(result: Any, source: SourceSpec) -> Any:
     path = source.response or (source.http.response if source.http else None)
     try:
         return get_path(result, path) if path and result is not None else result
@@ -43,7 +43,7 @@ def part_of(result: Any, source: SourceSpec) -> Any:
 
 
 class Lookup:
-    """One step's view of an item's contexts. Its methods raise StepError, or NotRunYet."""
+    """One step's view of an item's contexts. Its methods raise StepError, or SourcePending."""
 
     def __init__(self, plan: Plan, step: Step, case: Case, results: dict[str, Any]) -> None:
         """`results` holds, by `call_key`, what each source that has run returned, or its StepError."""
@@ -53,43 +53,45 @@ class Lookup:
 
     def declared_by(self, evaluator: ContextConsumer) -> Contexts:
         needs = evaluator.needs()
-        values = {name: self._value(name, matters=name in needs) for name in (*needs, *evaluator.may_use())}
+        values = {name: self._value(name, required=name in needs) for name in (*needs, *evaluator.may_use())}
         contexts = _typed(values)
         present = contexts.plain() if needs else {}
         for name in (name for name in needs if name not in present):
-            raise StepError(self._why_absent(name, values[name]))
+            raise StepError(self._absence_message(name, values[name]))
         return contexts
 
     def named(self, names: Iterable[str]) -> Contexts:
-        """Those that are absent are left out. No names stands for all."""
+        """Returns the named contexts that are present, or all of them if none is named."""
         values = {}
         for name in names or self._all_names():
             try:
-                values[name] = self._value(name, matters=True)
+                values[name] = self._value(name, required=True)
             except StepError:
-                if not self._answer.error:  # else the source most likely failed for want of an answer
+                if not self._answer.error:  # else the source most likely failed because there is no answer
                     raise
         return _typed(values)
 
     def _all_names(self) -> list[str]:
-        several = self._several(None, matters=not self._answer.error)
-        names = [*self._example.contexts, *self._sources, *several, "grounding", "tools"]
+        contexts = self._wildcard(None, required=not self._answer.error)
+        names = [*self._example.contexts, *self._sources, *contexts, "grounding", "tools"]
         return [name for name in dict.fromkeys(names) if name != ANY_CONTEXT]
 
-    def _value(self, name: str, matters: bool) -> Any:
+    def _value(self, name: str, required: bool) -> Any:
         if source := self._sources.get(name):
             value = self._from_source(name, source)
         else:
-            usual = self._example.contexts.get(name, (self._answer.tools or None) if name == "tools" else None)
-            has_stand_in = name == "grounding" and ("chunks" in self._sources or "chunks" in self._example.contexts)
-            given = self._several(name, matters and usual is None and not has_stand_in).get(name)
-            value = usual if given is None else given
-        return self._value("chunks", matters) if name == "grounding" and not value else value
+            default = self._example.contexts.get(name, (self._answer.tools or None) if name == "tools" else None)
+            has_fallback = name == "grounding" and ("chunks" in self._sources or "chunks" in self._example.contexts)
+            fetched = self._wildcard(name, required and default is None and not has_fallback).get(name)
+            value = default if fetched is None else fetched
+        return self._value("chunks", required) if name == "grounding" and not value else value
 
     def _from_source(self, name: str, source: SourceSpec) -> Any:
         if source.from_row:
-            own = name in self._step.contexts
-            return (self._example.own_contexts.get(self._step.key, {}) if own else self._example.contexts).get(name)
+            is_per_step = name in self._step.contexts
+            return (self._example.own_contexts.get(self._step.key, {}) if is_per_step else self._example.contexts).get(
+                name
+            )
         if source.output is not None:
             try:
                 return get_path(self._answer.outputs, source.output)
@@ -100,17 +102,17 @@ class Lookup:
         except StepError as error:
             raise StepError(f"the source of the context {name!r} failed: {error}") from error
 
-    def _several(self, name: str | None, matters: bool) -> dict[str, Any]:
-        """If their source fails, a step that has what it needs without it goes on."""
+    def _wildcard(self, name: str | None, required: bool) -> dict[str, Any]:
+        """Returns the contexts of the `*` source. If that fails, only a step that requires it fails."""
         if (source := self._sources.get(ANY_CONTEXT)) is None:
             return {}
         try:
-            several = self._result(source)
-            if not isinstance(several, dict | None):
-                raise StepError(f"it should return a dict of contexts by name, not a {type(several).__name__}")
-            return several or {}
+            contexts = self._result(source)
+            if not isinstance(contexts, dict | None):
+                raise StepError(f"it should return a dict of contexts by name, not a {type(contexts).__name__}")
+            return contexts or {}
         except StepError as error:
-            if matters:
+            if required:
                 what = f"the context {name!r}" if name else "the contexts"
                 raise StepError(f"the source of {what} failed: {error}") from error
             self.warning = f"Scored without the contexts' function, which failed: {error}"
@@ -118,12 +120,12 @@ class Lookup:
 
     def _result(self, source: SourceSpec) -> Any:
         if (key := call_key(source)) not in self._results:
-            raise NotRunYet(source)
+            raise SourcePending(source)
         if isinstance(result := self._results[key], StepError):
             raise result
-        return part_of(result, source)
+        return select_part(result, source)
 
-    def _why_absent(self, name: str, value: object) -> str:
+    def _absence_message(self, name: str, value: object) -> str:
         source = self._sources.get(name) or (self._sources.get("chunks") if name == "grounding" else None)
         if source is None or source.from_row:
             return f"this row lacks the context {name!r}"
@@ -142,11 +144,11 @@ def _typed(values: dict[str, Any]) -> Contexts:
 def known_case(
     plan: Plan, step: Step, evaluator: ContextConsumer, example: Example, repetition: int, answer: Answer
 ) -> Case | None:
-    """The case that a worker would score. None where it would have to call something first, or would score none."""
+    """Returns the case that a worker would score, or None if it would make a call first or score nothing."""
     if ":" in plan.spec.split or answer.error:
         return None
     case = split(Case(example, repetition, answer, answer.response), plan.spec.split)
     try:
         return replace(case, contexts=Lookup(plan, step, case, {}).declared_by(evaluator))
-    except (StepError, NotRunYet):
+    except (StepError, SourcePending):
         return None

@@ -12,7 +12,7 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.contexts.item import Item
-from evalfleet_worker.contexts.lookup import NotRunYet, call_key, part_of
+from evalfleet_worker.contexts.lookup import SourcePending, call_key, select_part
 from evalfleet_worker.endpoints import EndpointClient, request_of
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.functions import FunctionRunner
@@ -31,22 +31,22 @@ class Resolver:
 
     def __init__(self, case: Case, new_clients: Callable[[], SourceClients]) -> None:
         self._case, self._new_clients = case, new_clients
-        self._running: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.results: dict[str, Any] = {}
 
-    async def settle(self, look_up: Callable[[], Contexts]) -> Contexts:
+    async def resolve(self, look_up: Callable[[], Contexts]) -> Contexts:
         """Runs sources until `look_up` has all that it asks for."""
         while True:
             try:
                 return look_up()
-            except NotRunYet as wanted:
-                source, key = wanted.source, call_key(wanted.source)
-            async with self._running[key]:
+            except SourcePending as pending:
+                source, key = pending.source, call_key(pending.source)
+            async with self._locks[key]:
                 if key not in self.results:
                     case = self._case
                     try:
                         self.results[key] = await _call(
-                            self._new_clients(), source, case.example, case.repetition, _answered(case)
+                            self._new_clients(), source, case.example, case.repetition, _answer_fields(case)
                         )
                     except StepError as error:
                         self.results[key] = error
@@ -55,9 +55,9 @@ class Resolver:
 async def resolve_query(
     clients: SourceClients, source: SourceSpec, example: Example, repetition: int
 ) -> str | list[Message]:
-    """From a function or an HTTP call. Raises StepError."""
+    """Fetches the query from a function or an HTTP call. Raises StepError."""
     try:
-        return as_query(part_of(await _call(clients, source, example, repetition, {}), source))
+        return as_query(select_part(await _call(clients, source, example, repetition, {}), source))
     except StepError as error:
         raise StepError(f"the source of the query failed: {error}") from error
 
@@ -68,7 +68,7 @@ def as_query(value: object) -> str | list[Message]:
     return conversation_in(value) or as_text(value)
 
 
-def _answered(case: Case) -> dict[str, Any]:
+def _answer_fields(case: Case) -> dict[str, Any]:
     return {
         "query": case.query,
         "response": case.response,
@@ -79,16 +79,16 @@ def _answered(case: Case) -> dict[str, Any]:
 
 
 async def _call(
-    clients: SourceClients, source: SourceSpec, example: Example, repetition: int, answered: dict[str, Any]
+    clients: SourceClients, source: SourceSpec, example: Example, repetition: int, answer_fields: dict[str, Any]
 ) -> Any:
     if source.http is not None:
-        values = example.row_values() | {"reference_outputs": example.outputs} | answered
+        values = example.row_values() | {"reference_outputs": example.outputs} | answer_fields
         wants_json = bool(source.response or source.http.response)
         result = await clients.endpoints.call(source.http, request_of(source.http, values), wants_json, cost=0)
     else:
         unanswered: dict[str, Any] = {"query": "", "response": "", "outputs": {}, "conversation": [], "error": None}
         row = {"inputs": example.inputs, "reference_outputs": example.outputs, "metadata": example.metadata}
-        copies = {name: to_json_value(value) for name, value in (unanswered | answered | row).items()}
+        copies = {name: to_json_value(value) for name, value in (unanswered | answer_fields | row).items()}
         item = Item(id=example.id, repetition=repetition, **copies)
         result = await clients.functions.run(clients.functions.load(source.function or ""), source.timeout, item)
     return storable(result, "its result")

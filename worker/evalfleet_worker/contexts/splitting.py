@@ -12,14 +12,14 @@ from evalfleet_worker.storable import storable
 
 
 def split(case: Case, splitter: str) -> Case:
-    """By a built-in splitter. A stored answer may have been cut by another."""
+    """Applies a built-in splitter. A stored answer may have been split by another."""
     if case.answer.error or (splitter != "full" and not user_places(case.answer.messages)):
         return case
-    return _with_halves(case, *halves([*case.history, *case.messages], splitter))
+    return _with_split(case, *halves([*case.history, *case.messages], splitter))
 
 
 async def split_by_function(case: Case, spec: ExperimentSpec, functions: FunctionRunner) -> Case:
-    """Raises StepError."""
+    """Applies the user's splitter. Raises StepError."""
     if case.answer.error:
         return case
     path, timeout = spec.split, spec.target.timeout if spec.target else DEFAULT_TIMEOUT
@@ -30,11 +30,11 @@ async def split_by_function(case: Case, spec: ExperimentSpec, functions: Functio
         raise StepError(f"the splitter {path} failed: {error}") from error
     match [[] if part == [] else conversation_in(part) for part in parts] if isinstance(parts, list) else None:
         case [list(query), list(response)]:
-            return _with_halves(case, query, response)
+            return _with_split(case, query, response)
     raise StepError(f"the splitter {path} should return two lists of messages: the query's and the response's")
 
 
-def _with_halves(case: Case, query: list[Message], response: list[Message]) -> Case:
+def _with_split(case: Case, query: list[Message], response: list[Message]) -> Case:
     if (query, response) == (case.history, case.messages):
         return case
     changes = {"history": query, "messages": response, "response": assistant_text(response), "query": None}

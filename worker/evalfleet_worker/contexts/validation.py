@@ -18,21 +18,21 @@ def source_problems(plan: Plan) -> list[Problem]:
         problems.append(Problem(f"there is no splitter {spec.split!r}.", fix, key=("split",)))
     if spec.query and spec.query.http:
         problems += http_problems(spec.query.http, ("query", "http"))
-    problems += _of_contexts(spec.contexts, ("contexts",))
-    for place, step in enumerate(plan.steps):
-        problems += _of_contexts(step.contexts, ("evaluators", place, step.evaluator, "contexts"))
+    problems += _context_problems(spec.contexts, ("contexts",))
+    for index, step in enumerate(plan.steps):
+        problems += _context_problems(step.contexts, ("evaluators", index, step.evaluator, "contexts"))
     return problems
 
 
-def _of_contexts(sources: dict[str, SourceSpec], place: KeyPath) -> Iterator[Problem]:
+def _context_problems(sources: dict[str, SourceSpec], key_path: KeyPath) -> Iterator[Problem]:
     for name, source in sources.items():
         if source.http:
-            yield from http_problems(source.http, (*place, name, "http"))
+            yield from http_problems(source.http, (*key_path, name, "http"))
         if name == ANY_CONTEXT and not source.is_fetched:
             fix = "Give it a function or an HTTP call that returns them by name."
-            yield Problem("stands for several contexts.", fix, key=(*place, name))
+            yield Problem("stands for several contexts.", fix, key=(*key_path, name))
         elif source.value is not None:
             try:
                 Contexts.of({name: source.value})
             except ValueError as error:
-                yield Problem(f"{error}.", key=(*place, name))
+                yield Problem(f"{error}.", key=(*key_path, name))

@@ -1,7 +1,8 @@
-"""What every evaluator has. Its fields are its options in the experiment file."""
+"""The base classes of evaluators. An evaluator's fields are its options in the experiment file."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -14,18 +15,45 @@ from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, Section,
 from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.extraction import Extract
-from evalfleet_worker.evaluators.patterns import AT_ONCE, within_timeout
+from evalfleet_worker.evaluators.patterns import INLINE_TIMEOUT, Pattern, last_capture, within_timeout
 from evalfleet_worker.llm.client import ModelClient
 
 
+class Extract(Section):
+    """Patterns that pick the part to score: the first group of the last match."""
+
+    response: Pattern | None = None
+    """An answer with no match fails."""
+    reference: Pattern | None = None
+    """A row where no reference has a match is errored."""
+
+    @model_validator(mode="after")
+    def _has_a_pattern(self) -> Self:
+        if not (self.response or self.reference):
+            raise ValueError("needs a pattern under response or reference")
+        return self
+
+    def apply(self, case: Case, timeout: float) -> Case:
+        """Extracts the case's texts. A response with no match is empty. Raises StepError or TimeoutError."""
+        contexts, response = case.contexts, case.response
+        if self.reference and contexts.reference:
+            captures = [last_capture(self.reference, text, timeout) for text in contexts.reference]
+            if not (references := [text for text in captures if text and text.strip()]):
+                raise StepError("the reference has no match for extract.reference")
+            contexts = contexts.model_copy(update={"reference": references})
+        if self.response:
+            response = last_capture(self.response, response, timeout) or ""
+        return replace(case, response=response, contexts=contexts)
+
+
 class Evaluator(Section):
-    model_config = ConfigDict(frozen=False)  # planning settles some options
+    model_config = ConfigDict(frozen=False)  # planning resolves some options
 
     name: ClassVar[str]
+    requires_contexts: ClassVar[tuple[str, ...]] = ()  # override `needs` where they depend on the options
     version: ClassVar[int] = 1  # raised whenever the same case could get another score
-    scores_blank_answers: ClassVar[bool] = False  # else they get the worst score unseen
-    sees_failed_answers: ClassVar[bool] = False  # else it is errored unseen when the target fails
+    scores_blank_answers: ClassVar[bool] = False  # else they get the worst score without being measured
+    sees_failed_answers: ClassVar[bool] = False  # else it is errored, and not called, when the target fails
     sees_tool_calls: ClassVar[bool] = False  # so an answer of tool calls alone is not blank
     needs_query: ClassVar[bool] = False
     is_pairwise: ClassVar[bool] = False  # it compares experiments, so no experiment file names it
@@ -43,11 +71,11 @@ class Evaluator(Section):
         self.key = self.key or self.name
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
-        self.settle()
+    def _validate_options(self) -> Self:
+        self.resolve_options()
         return self
 
-    def settle(self) -> None:
+    def resolve_options(self) -> None:
         """Checks the options against each other, and fills in those that follow from others. Raises ValueError."""
 
     @abstractmethod
@@ -55,61 +83,62 @@ class Evaluator(Section):
 
     @abstractmethod
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
-        """One measurement for each metric. Raising StepError errors them all."""
+        """Returns one measurement for each metric. Raising StepError errors them all."""
 
     def needs(self) -> tuple[str, ...]:
-        """The contexts without which it is not called."""
-        return ()
+        """Returns the contexts without which it is not called."""
+        return self.requires_contexts
 
     def may_use(self) -> tuple[str, ...]:
+        """Returns the contexts that it is given where the item has them."""
         return ()
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
-        """At planning: settles and names the model of each call. Raises ValueError if there is none."""
+        """Resolves and returns the model of each call, at planning. Raises ValueError if there is none."""
         return []
 
     def functions(self) -> list[str]:
-        """The users' functions that it calls."""
+        """Returns the users' functions that it calls. `client.functions` loads no others."""
         return []
 
     def fit(self, references: Iterable[str]) -> None:
-        """At planning: settles options that depend on the dataset. The references are read only if it iterates."""
+        """Resolves options that depend on the dataset, at planning. The references are read only if iterated."""
 
     def info_for(self, measurement: Measurement, step: Step) -> MetricInfo:
         return next(info for info in step.metrics if info.key == measurement.key)
 
     def request(self, case: Case, plan: Plan) -> object:
-        """All that decides its paid call, as a plain value. None where a result is never reused."""
+        """Returns all that decides its paid call, as a plain value, or None if its results are never reused."""
         return None
 
     def fingerprint(self, case: Case, plan: Plan) -> str | None:
-        """Equal for the same rendered request, endpoint and repetition. None where a result is never reused."""
+        """Returns a digest of the request, the endpoint and the repetition, or None if no result can be reused."""
         if type(self).request is Evaluator.request:
             return None
         try:
-            case = self.extract.applied(case, AT_ONCE) if self.extract else case
-            unseen = not self.scores_blank_answers and self.is_blank(case)
-            request = None if unseen else self.request(case, plan)
+            case = self.extract.apply(case, INLINE_TIMEOUT) if self.extract else case
+            skipped = not self.scores_blank_answers and self.is_blank(case)
+            request = None if skipped else self.request(case, plan)
         except (StepError, TimeoutError):
             return None
         return None if request is None else digest(self.name, self.version, case.repetition, request)
 
     def reuse(self, stored: Sequence[Measurement], case: Case) -> list[MetricResult] | None:
-        """A step's results that have this case's fingerprint, under today's key and threshold. None if unfit."""
+        """Returns stored results with this case's fingerprint under the current key and threshold, if they fit."""
         infos, results = self.metrics(), []
         for info in infos:
-            same = [old for old in stored if old.key.endswith(info.key.removeprefix(self.key))]
-            if len(stored) != len(infos) or len(same) != 1 or same[0].error is not None:
+            matches = [old for old in stored if old.key.endswith(info.key.removeprefix(self.key))]
+            if len(stored) != len(infos) or len(matches) != 1 or matches[0].error is not None:
                 return None
-            changes = {"key": info.key, "passed": None, "metadata": same[0].metadata | {"reused": True}}
-            results.append(MetricResult.of(same[0].model_copy(update=changes), info, case.contexts.plain()))
+            changes = {"key": info.key, "passed": None, "metadata": matches[0].metadata | {"reused": True}}
+            results.append(MetricResult.of(matches[0].model_copy(update=changes), info, case.contexts.plain()))
         return results
 
-    def errored(self, cause: str) -> list[Measurement]:
-        return [Measurement(key=info.key, error=cause) for info in self.metrics()]
+    def errored(self, message: str) -> list[Measurement]:
+        return [Measurement(key=info.key, error=message) for info in self.metrics()]
 
     def is_blank(self, case: Case) -> bool:
-        """Whether the answer gives it nothing to score."""
+        """Returns whether the answer gives it nothing to score."""
         if case.answer.refusal or case.response.strip():
             return bool(case.answer.refusal)
         needs_text = not self.sees_tool_calls or (self.extract and self.extract.response)
@@ -118,18 +147,18 @@ class Evaluator(Section):
     async def evaluate(self, case: Case, client: ModelClient) -> list[Measurement]:
         if self.extract is None:
             return await self._measure_or_worst(case, client)
-        part = await within_timeout(partial(self.extract.applied, case))
-        found = await self._measure_or_worst(part, client)
+        extracted = await within_timeout(partial(self.extract.apply, case))
+        measurements = await self._measure_or_worst(extracted, client)
         if not self.extract.response:
-            return found
+            return measurements
         can_fail = {info.key for info in self.metrics() if info.can_pass}
-        for each in found:
-            if part.response.strip():
-                each.metadata = each.metadata | {"extracted": shorten(part.response)}
-            elif each.error is None and case.response.strip():
-                each.reason, each.diagnostics = "The answer has no match for extract.response.", []
-                each.passed = False if each.key in can_fail else None
-        return found
+        for measurement in measurements:
+            if extracted.response.strip():
+                measurement.metadata = measurement.metadata | {"extracted": shorten(extracted.response)}
+            elif measurement.error is None and case.response.strip():
+                measurement.reason, measurement.diagnostics = "The answer has no match for extract.response.", []
+                measurement.passed = False if measurement.key in can_fail else None
+        return measurements
 
     async def _measure_or_worst(self, case: Case, client: ModelClient) -> list[Measurement]:
         if "reference" in self.needs():
@@ -156,3 +185,25 @@ def _check_answer_is_named(case: Case) -> None:
 def model_identity(spec: ModelSpec) -> object:
     """Returns what decides a model's reply, besides the request. Limits, prices and keys do not."""
     return spec.base_url, spec.model, spec.api, spec.params
+
+
+class BuiltIn(Evaluator):
+    """Its scale and contexts are known in advance, so a mistake in its options can be refused."""
+
+    @model_validator(mode="after")
+    def _threshold_is_on_the_scale(self) -> Self:
+        info, threshold = self.metrics()[0], self.threshold
+        if threshold is None or info.low is None:
+            return self
+        if threshold < info.low or (info.high is not None and threshold > info.high):
+            scale = f"{info.low:g} up" if info.high is None else f"{info.low:g} to {info.high:g}"
+            raise ValueError(f"its threshold should be on its scale, from {scale}")
+        return self
+
+    @model_validator(mode="after")
+    def _uses_its_own_contexts(self) -> Self:
+        used = [*self.needs(), *self.may_use()]
+        used += ["chunks"] if "grounding" in used else []
+        if unused := [name for name in self.contexts if name not in used]:
+            raise ValueError(f"has no use for the context {unused[0]!r}. It takes {', '.join(used) or 'none'}")
+        return self

@@ -11,12 +11,12 @@ from evalfleet_worker.evaluators.base import Evaluator
 
 @cache
 def evaluator_types() -> dict[str, type[Evaluator]]:
-    found = pkgutil.walk_packages(evaluators.__path__, f"{evaluators.__name__}.")
-    members = [member for module in found for member in vars(importlib.import_module(module.name)).values()]
-    kinds: list[type[Evaluator]] = [
+    modules = pkgutil.walk_packages(evaluators.__path__, f"{evaluators.__name__}.")
+    members = [member for module in modules for member in vars(importlib.import_module(module.name)).values()]
+    classes: list[type[Evaluator]] = [
         member for member in members if isinstance(member, type) and Evaluator in member.__mro__
     ]
-    return {kind.name: kind for kind in kinds if "name" in vars(kind)}
+    return {cls.name: cls for cls in classes if "name" in vars(cls)}
 
 
 def evaluator_of(step: Step) -> Evaluator:

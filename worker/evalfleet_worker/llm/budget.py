@@ -1,4 +1,4 @@
-"""One step's dealings with the experiment's budget: each call's worst case is reserved before it is made."""
+"""Keeps one step within the experiment's budget, by reserving each call's worst case before it is made."""
 
 import random
 import secrets
@@ -36,7 +36,7 @@ class Budget:
 
     @asynccontextmanager
     async def reserve_together(self, count: int, spec: ModelSpec, size: Size) -> AsyncIterator[None]:
-        """For calls that are worth nothing without each other: the first starts only if there is room for all."""
+        """Reserves for calls that are worth nothing without each other, so the first starts only if all can."""
         worst_cost = self._worst_cost(spec, size)
         together = Reservation(await self._reserve(count * worst_cost, eager=False), 0)
         self._covered = [worst_cost] * count
@@ -46,7 +46,7 @@ class Budget:
             await self.settle(together, 0)
 
     def _worst_cost(self, spec: ModelSpec, size: Size) -> float:
-        worst_cost = prices.cost(spec, size.most_input_tokens, size.most_output_tokens)
+        worst_cost = prices.cost(spec, size.max_input_tokens, size.max_output_tokens)
         if worst_cost is None:
             self._claim.halt(f"{spec.model} has no known price, so the budget cannot hold it")
         return worst_cost
@@ -54,20 +54,20 @@ class Budget:
     async def _reserve(self, amount: float, eager: bool) -> str:
         name, claim = f"call:{secrets.token_hex(8)}", self._claim
         claim.check()
-        answer = await self._ask(name, amount)
+        status = await self._try_reserve(name, amount)
         claim.queued_for.append(BUDGET)
         try:
-            while answer == "over_budget":
+            while status == "over_budget":
                 await claim.sleep(0.05 if eager else random.uniform(0.1, 0.4))
-                answer = await self._ask(name, amount)
+                status = await self._try_reserve(name, amount)
         finally:
             claim.queued_for.remove(BUDGET)
-        if answer != "reserved":
+        if status != "reserved":
             claim.interrupt("released")
             raise Interrupted
         return name
 
-    async def _ask(self, name: str, amount: float) -> str:
+    async def _try_reserve(self, name: str, amount: float) -> str:
         try:
             return await self._backend.reserve(self._claim.key, name, amount)
         except RedisUnavailable:

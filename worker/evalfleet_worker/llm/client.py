@@ -18,7 +18,7 @@ from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.meter import CallResult
 from evalfleet_worker.llm.replies import Reply, read_completion, read_embeddings, read_response
 from evalfleet_worker.llm.sizing import size_of
-from evalfleet_worker.llm.tool_loop import Exchange, run_tool_loop
+from evalfleet_worker.llm.tools import Exchange, run_tool_loop
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -56,7 +56,7 @@ class ModelClient:
         try:
             result = await self._post(spec, "responses", body, read_response)
         except StepError as error:
-            error.param = responses.param_as_given(error.param, params)
+            error.param = responses.chat_param_name(error.param, params)
             raise
         result.value.truncated |= providers.reached_output_cap(body, result.usage)
         return result.value

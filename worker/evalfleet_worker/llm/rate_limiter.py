@@ -1,4 +1,4 @@
-"""One worker's queue for one quota. It asks the fleet's limiter for many turns at a time."""
+"""One worker's queue for one quota. It asks the fleet's limiter to admit many calls at a time."""
 
 import asyncio
 import math
@@ -80,7 +80,7 @@ class RateLimiter:
         self._note_reply(headers, extra_tokens)
 
     async def serves_others(self, claim: ClaimedItem) -> bool:
-        """After a refusal that may be meant for one item or for all. Waits for the calls that can tell."""
+        """Returns whether a refusal was meant for one item alone. It waits for the calls that can show that."""
         self._refusals += 1
         while self._refusals < REFUSALS_TO_HALT:
             if self.last_success > -math.inf:

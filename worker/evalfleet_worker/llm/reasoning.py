@@ -1,4 +1,4 @@
-"""Sets aside the reasoning that some servers leave at the start of a model's text."""
+"""Separates the reasoning that some servers leave at the start of a model's text."""
 
 import re
 
@@ -7,22 +7,22 @@ _LONE_CLOSING = re.compile(r"^</think>\r?$", re.MULTILINE)
 
 
 def split_reasoning(text: str) -> tuple[str, str | None]:
-    """The answer, and the reasoning. A tag further on is a part of the answer."""
-    thoughts, start = [], 0
+    """Returns the answer and the reasoning. A tag further on is a part of the answer."""
+    blocks, start = [], 0
     while opening := _OPENING.match(text, start):
         closing = re.compile(f"</{opening[1]}>", re.IGNORECASE).search(text, opening.end())
         # A block that never closes was cut off, and no answer came.
-        thoughts.append(text[opening.end() : closing.start() if closing else None])
+        blocks.append(text[opening.end() : closing.start() if closing else None])
         start = closing.end() if closing else len(text)
     # Some chat templates write the opening tag themselves, so the reply has only the closing one.
-    if not thoughts and "</think>" in text and (closing := _LONE_CLOSING.search(text)):
+    if not blocks and "</think>" in text and (closing := _LONE_CLOSING.search(text)):
         before = text[: closing.start()]
         if "<think>" not in before and "```" not in before and not before.lstrip().startswith("{"):
-            thoughts, start = [before], closing.end()
-    if not thoughts:
+            blocks, start = [before], closing.end()
+    if not blocks:
         return text, None
-    return text[start:].lstrip(), joined(*thoughts)
+    return text[start:].lstrip(), join_paragraphs(*blocks)
 
 
-def joined(*thoughts: str | None) -> str | None:
-    return "\n\n".join(thought.strip() for thought in thoughts if thought and thought.strip()) or None
+def join_paragraphs(*blocks: str | None) -> str | None:
+    return "\n\n".join(block.strip() for block in blocks if block and block.strip()) or None

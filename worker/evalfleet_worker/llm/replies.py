@@ -8,7 +8,7 @@ from evalfleet_shared.json_values import as_text, to_json_value
 from evalfleet_shared.records.conversation import Message, calls_in_chat_form, text_of
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers, responses
-from evalfleet_worker.llm.reasoning import joined, split_reasoning
+from evalfleet_worker.llm.reasoning import join_paragraphs, split_reasoning
 
 
 @dataclass
@@ -41,7 +41,7 @@ def _reply_of(choice: dict[str, Any], model: object) -> Reply:
     separate = next(filter(None, map(message.get, providers.REASONING_FIELDS)), None)
     return Reply(
         text=text,
-        reasoning=joined(as_text(separate), inline),
+        reasoning=join_paragraphs(as_text(separate), inline),
         refusal=as_text(message.get("refusal")) or None,
         truncated=finish == "length",
         tool_calls=calls_in_chat_form(message.get("tool_calls")),

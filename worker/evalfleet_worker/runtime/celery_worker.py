@@ -33,10 +33,10 @@ def _envelope(body: str) -> Envelope:
     try:
         return Envelope.model_validate_json(body)
     except ValidationError:
-        # Another release's. These fields stay in every version, so that its items can be declined with the reason.
-        sent = json.loads(body)
-        tasks = [Task.model_construct(item=task["item"], ticket=task["ticket"]) for task in sent["tasks"]]  # type: ignore[call-arg]
-        return Envelope.model_construct(version=0, key=sent["key"], epoch=2**62, tasks=tasks)
+        # It is from another release. Every version has these fields, so its items can be declined with the reason.
+        raw = json.loads(body)
+        tasks = [Task.model_construct(item=task["item"], ticket=task["ticket"]) for task in raw["tasks"]]  # type: ignore[call-arg]
+        return Envelope.model_construct(version=0, key=raw["key"], epoch=2**62, tasks=tasks)
 
 
 class Worker:
@@ -47,13 +47,13 @@ class Worker:
         self._engine = Engine(self._backend, slots, lambda: UserCode(code_folder), REPORT_LINGER)
         self._stopping = threading.Event()
         self._exit_code = 0
-        self._consumer_pulse, self._handing_over = time.monotonic(), False
+        self._last_consumed, self._handing_over = time.monotonic(), False
 
     def trouble(self) -> str | None:
-        """What is stuck, if anything. Being idle, full, short of quota or cut off from Redis is not."""
-        if time.monotonic() - self._engine.last_pulse > STUCK_SECONDS:
+        """Returns what is stuck, if anything. Being idle, full, short of quota or cut off from Redis is not."""
+        if time.monotonic() - self._engine.last_heartbeat > STUCK_SECONDS:
             return "the event loop is blocked"
-        if self._engine.starved_for(self._consumer_pulse) > STUCK_SECONDS and not self._handing_over:
+        if self._engine.starved_for(self._last_consumed) > STUCK_SECONDS and not self._handing_over:
             return "tasks are waiting, and this worker has room but takes none"
         return None
 
@@ -65,7 +65,7 @@ class Worker:
         evaluator_types()
         threading.Thread(target=self._loop.run_forever, name="evalfleet-loop", daemon=True).start()
         self._await(self._engine.start())
-        # Celery gets a thread that can be left behind: while Redis is away, it does not heed a stop.
+        # Celery gets a thread that can be left behind: while Redis is away, it ignores a stop.
         consumer = threading.Thread(target=self._consume, name="evalfleet-celery", daemon=True)
         consumer.start()
         log.info("ready", worker=self._engine.id)
@@ -105,7 +105,7 @@ class Worker:
             try:
                 self._await(self._engine.take(_envelope(body)))
             finally:
-                self._consumer_pulse, self._handing_over = time.monotonic(), False
+                self._last_consumed, self._handing_over = time.monotonic(), False
 
         app.task(name=keys.TASK_NAME, shared=False)(run_items)
         app.WorkController(

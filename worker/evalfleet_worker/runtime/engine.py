@@ -25,8 +25,8 @@ from evalfleet_worker.runtime.reporter import Reporter
 from evalfleet_worker.user_code import UserCode
 
 BEAT_SECONDS = 0.5
-PERMIT_TRUSTED = WORKER_SECONDS - 2  # so that a worker stops calling before its claims can lapse
-IDLER_SECONDS = 5
+PERMIT_SECONDS = WORKER_SECONDS - 2  # so that a worker stops calling before its claims can lapse
+PREEMPT_SECONDS = 5
 RECHECK_SECONDS = 5
 FORGET_SECONDS = 300
 
@@ -44,23 +44,23 @@ class Engine:
     def __init__(self, backend: WorkerBackend, slots: int, code: Callable[[], UserCode], linger: float = 0) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}".replace(" ", "-")
         self.resources = WorkerResources(backend, self.id)
-        self.last_pulse = time.monotonic()
+        self.last_heartbeat = time.monotonic()
         self._backend, self._slots, self._code = backend, slots, code
         self._reporter = Reporter(backend, linger)
         self._experiments: dict[str, _Experiment] = {}
         self._claims: dict[ClaimedItem, asyncio.Task[None]] = {}
         self._free_slots = asyncio.Semaphore(slots)
-        self._room = asyncio.Event()
+        self._slot_freed = asyncio.Event()
         self._stopping = False
         self._beats = itertools.count()
         self._next_alone: tuple[str, set[int]] | None = None  # claimed, and waiting for the worker to empty
         self._queue_seen_empty = time.monotonic()
-        self._heart: asyncio.Task[None] | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         with suppress(RedisUnavailable):
             await self._beat()
-        self._heart = asyncio.create_task(self._beat_forever())
+        self._heartbeat = asyncio.create_task(self._beat_forever())
 
     async def take(self, envelope: Envelope) -> None:
         """Starts the envelope's tasks, and returns once there is room for more.
@@ -70,16 +70,16 @@ class Engine:
         alone = any(task.alone for task in envelope.tasks)
         try:
             experiment = await self._experiment(envelope)
-            asked, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
-            standing = await self._backend.claim(envelope.key, self.id, tickets)
-            if alone and standing.held and self._claims:
-                self._next_alone = (envelope.key, standing.held)
-                await self._until_holding(0)
+            asked_at, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
+            status = await self._backend.claim(envelope.key, self.id, tickets)
+            if alone and status.held and self._claims:
+                self._next_alone = (envelope.key, status.held)
+                await self._wait_for_claims(0)
                 self._next_alone = None
-                asked, standing = time.monotonic(), await self._backend.claim(envelope.key, self.id, tickets)
+                asked_at, status = time.monotonic(), await self._backend.claim(envelope.key, self.id, tickets)
         except RedisUnavailable:
             return
-        tasks = [task for task in envelope.tasks if task.item in standing.held]
+        tasks = [task for task in envelope.tasks if task.item in status.held]
         pipeline = experiment.pipeline if experiment else "it cannot read this release's messages"
         if isinstance(pipeline, str) or experiment is None:
             for task in tasks:
@@ -89,17 +89,17 @@ class Engine:
                 )
             await asyncio.sleep(BEAT_SECONDS if tasks else 0)  # lets the workers that can run it get there first
             return
-        self._heed(experiment, standing, asked, [])
+        self._apply_status(experiment, status, asked_at, [])
         for task in tasks:
             claim = ClaimedItem(envelope.key, experiment.manifest, experiment.permit, task)
             if self._stopping:
                 claim.interrupt("released")
             self._claims[claim] = asyncio.create_task(self._run(claim, pipeline))
-        await self._until_holding(0 if alone else self._slots - 1)
+        await self._wait_for_claims(0 if alone else self._slots - 1)
 
     def stop_taking(self) -> None:
         self._stopping = True
-        self._room.set()
+        self._slot_freed.set()
         for claim in self._claims:
             claim.interrupt("released")
 
@@ -108,7 +108,7 @@ class Engine:
             task.cancel()
 
     def starved_for(self, last_taken: float) -> float:
-        """For how long tasks have stood in the queue while this worker took none."""
+        """Returns how long tasks have waited in the queue while this worker took none."""
         return time.monotonic() - max(last_taken, self._queue_seen_empty)
 
     async def stop(self, grace: float) -> None:
@@ -120,27 +120,27 @@ class Engine:
             self.abandon()
             await asyncio.wait(running, timeout=1)
         await self._reporter.close(timeout=3)
-        if self._heart is not None:
-            self._heart.cancel()
-            await asyncio.wait([self._heart])
+        if self._heartbeat is not None:
+            self._heartbeat.cancel()
+            await asyncio.wait([self._heartbeat])
         for limiter in self.resources.limiters.values():
             await limiter.close()
         with suppress(RedisUnavailable):
             await self._backend.leave(self.id)
         await self.resources.connections.close()
 
-    async def _until_holding(self, most: int) -> None:
-        while len(self._claims) > most and not self._stopping:
-            self._room.clear()
-            await self._room.wait()
+    async def _wait_for_claims(self, at_most: int) -> None:
+        while len(self._claims) > at_most and not self._stopping:
+            self._slot_freed.clear()
+            await self._slot_freed.wait()
 
     async def _experiment(self, envelope: Envelope) -> _Experiment | None:
-        known = self._experiments.get(envelope.key)
-        if known and known.epoch >= envelope.epoch:
-            if not isinstance(known.pipeline, str):
-                known.used = time.monotonic()
-            if time.monotonic() - known.used < RECHECK_SECONDS:
-                return known
+        cached = self._experiments.get(envelope.key)
+        if cached and cached.epoch >= envelope.epoch:
+            if not isinstance(cached.pipeline, str):
+                cached.used = time.monotonic()
+            if time.monotonic() - cached.used < RECHECK_SECONDS:
+                return cached
         try:
             manifest = await self._backend.manifest(envelope.key) if envelope.version == MESSAGE_VERSION else None
         except ValidationError:
@@ -154,15 +154,15 @@ class Engine:
             log.warning("declining", experiment=manifest.experiment, reason=pipeline)
         else:
             log.info("joining", experiment=manifest.experiment)
-        experiment = _Experiment(manifest, envelope.epoch, pipeline, permit=known.permit if known else Permit())
+        experiment = _Experiment(manifest, envelope.epoch, pipeline, permit=cached.permit if cached else Permit())
         self._experiments[envelope.key] = experiment
         return experiment
 
     def _prepare(self, manifest: Manifest) -> Pipeline | str:
         code = self._code()
         try:
-            if found := obstacles(manifest, code):
-                return " ".join(map(str, found))
+            if problems := obstacles(manifest, code):
+                return " ".join(map(str, problems))
             warm_up(manifest.plan)
             return Pipeline(manifest.plan, self.resources, code)
         except Exception as error:
@@ -172,9 +172,9 @@ class Engine:
         task = claim.task
         bind_contextvars(experiment=claim.manifest.experiment, item=task.example.id, repetition=task.repetition)
 
-        def report(**news: object) -> None:
-            made = Report(item=task.item, ticket=task.ticket, spend=claim.take_spend(), **news)
-            self._reporter.add(claim.key, made)
+        def report(**fields: object) -> None:
+            message = Report(item=task.item, ticket=task.ticket, spend=claim.take_spend(), **fields)
+            self._reporter.add(claim.key, message)
 
         finished = False
         try:
@@ -183,13 +183,13 @@ class Engine:
                 claim.started = True
                 if task.alone:
                     report(started_alone=True)
-                    await self._reporter.flush(timeout=PERMIT_TRUSTED)
+                    await self._reporter.flush(timeout=PERMIT_SECONDS)
                 await pipeline.run(claim, report)
                 finished = True
         except Interrupted:
             pass
         except Exception as error:
-            log.exception("an item failed in a way that it should not")
+            log.exception("an item failed unexpectedly")
             claim.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
         finally:
             report(
@@ -198,19 +198,21 @@ class Engine:
                 charged=claim.charged,
             )
             del self._claims[claim]
-            self._room.set()
+            self._slot_freed.set()
 
-    def _heed(self, experiment: _Experiment, standing: ClaimStatus, asked: float, claims: list[ClaimedItem]) -> None:
-        experiment.permit.until = asked + PERMIT_TRUSTED if standing.permitted else 0
+    def _apply_status(
+        self, experiment: _Experiment, status: ClaimStatus, asked_at: float, claims: list[ClaimedItem]
+    ) -> None:
+        experiment.permit.until = asked_at + PERMIT_SECONDS if status.permitted else 0
         for claim in claims:
-            if not standing.permitted or claim.task.item not in standing.held:
+            if not status.permitted or claim.task.item not in status.held:
                 claim.interrupt("released")
 
     async def _beat_forever(self) -> None:
         reachable = True
         while True:
             await asyncio.sleep(BEAT_SECONDS)
-            self.last_pulse = time.monotonic()
+            self.last_heartbeat = time.monotonic()
             try:
                 await self._beat()
                 reachable = True
@@ -224,7 +226,7 @@ class Engine:
     async def _beat(self) -> None:
         if len(self._claims) >= self._slots:
             for limiter in self.resources.limiters.values():
-                limiter.preempt_waiters(IDLER_SECONDS)
+                limiter.preempt_waiters(PREEMPT_SECONDS)
         held: dict[str, list[ClaimedItem]] = {}
         for claim in self._claims:
             held.setdefault(claim.key, []).append(claim)
@@ -244,10 +246,10 @@ class Engine:
         if not await self._backend.beat(state):
             self._queue_seen_empty = time.monotonic()
         for key, claims in held.items():
-            asked, experiment = time.monotonic(), self._experiments[key]
-            standing = await self._backend.claim(key, self.id, {claim.task.item: claim.task.ticket for claim in claims})
-            self._heed(experiment, standing, asked, claims)
-            experiment.used = asked
+            asked_at, experiment = time.monotonic(), self._experiments[key]
+            status = await self._backend.claim(key, self.id, {claim.task.item: claim.task.ticket for claim in claims})
+            self._apply_status(experiment, status, asked_at, claims)
+            experiment.used = asked_at
         for key in [key for key, old in self._experiments.items() if time.monotonic() - old.used > FORGET_SECONDS]:
             if all(claim.key != key for claim in self._claims):
                 del self._experiments[key]

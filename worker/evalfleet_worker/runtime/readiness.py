@@ -47,7 +47,7 @@ def missing_settings(plan: Plan) -> list[Problem]:
 
 
 def code_problems(plan: Plan, code: UserCode) -> list[Problem]:
-    """The functions that cannot be loaded, and those that the target cannot call."""
+    """Returns a problem for each function that cannot be loaded, or that the target cannot call."""
     problems: dict[str, Problem] = {}
     for path in plan.functions:
         try:
@@ -58,11 +58,11 @@ def code_problems(plan: Plan, code: UserCode) -> list[Problem]:
 
 
 def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
-    """Empty when nothing stands in the way. Imports the user's modules, which may take a while."""
+    """Returns whatever keeps this process from running it. Imports the user's modules, which may be slow."""
     problems = missing_settings(manifest.plan)
     for step in manifest.plan.steps:
-        kind = evaluator_types().get(step.evaluator)
-        if kind is None or kind.version != step.version:
+        cls = evaluator_types().get(step.evaluator)
+        if cls is None or cls.version != step.version:
             fix = "Run the same release of evalfleet everywhere."
             problems.append(Problem(f"Version {step.version} of {step.evaluator} is not in this release.", fix))
     digests = code.digests(manifest.plan.functions)

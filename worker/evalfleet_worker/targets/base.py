@@ -17,7 +17,7 @@ from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.meter import Meter
 from evalfleet_worker.storable import storable
-from evalfleet_worker.targets.outputs import failed, with_query
+from evalfleet_worker.targets.outputs import failed_answer, with_query
 from evalfleet_worker.user_code import UserCode
 
 
@@ -43,33 +43,33 @@ class Target(ABC):
 
     @abstractmethod
     async def answer(self, example: Example, clients: TargetClients) -> Answer:
-        """A failure of the target is an answer with an error, not an exception."""
+        """Returns the answer. If the target fails, the answer has the error, and nothing is raised."""
 
     def known_answer(self, example: Example) -> Answer | None:
-        """The answer, where the example alone decides it. The driver then looks for verdicts to reuse."""
+        """Returns the answer, where the example alone decides it. The driver then looks for verdicts to reuse."""
         return None
 
     def reuse_key(self, example: Example, repetition: int) -> str | None:
-        """Equal where a stored answer can stand for a new one. None where answers are never reused."""
+        """Returns a key that is equal where a stored answer can replace a new one, or None if none can."""
         return None
 
     def http_calls(self) -> list[HttpSpec]:
         return []
 
     def functions(self) -> list[str]:
-        """The user's functions that it calls, each as "module:name"."""
+        """Returns the user's functions that it calls, each as "module:name"."""
         return []
 
     def templates(self) -> list[str]:
-        """The templates that it renders with a row's inputs."""
+        """Returns the templates that it renders with a row's inputs."""
         return []
 
     def problems(self) -> Iterable[Problem]:
-        """What is wrong with its spec."""
+        """Returns what is wrong with its spec."""
         return ()
 
     def code_problems(self, code: UserCode) -> Iterable[Problem]:
-        """What is wrong with its functions' signatures. A function that cannot be loaded is reported elsewhere."""
+        """Returns what is wrong with its functions' signatures. One that cannot be loaded is reported elsewhere."""
         return ()
 
 
@@ -88,10 +88,10 @@ class LiveTarget(ConfiguredTarget):
 
     @abstractmethod
     async def call(self, example: Example, clients: TargetClients) -> Answer:
-        """Raises StepError or ValueError if the target fails."""
+        """Calls the target. Raises StepError or ValueError if it fails."""
 
     def request(self, example: Example) -> tuple[object, ...] | None:
-        """All that decides its answer, as JSON values. None where the user's code has a part in the answer."""
+        """Returns all that decides its answer, as JSON values, or None if the user's code has a part in it."""
         return None
 
     async def answer(self, example: Example, clients: TargetClients) -> Answer:
@@ -99,7 +99,7 @@ class LiveTarget(ConfiguredTarget):
         try:
             answer = with_query(await self.call(example, clients), self.spec)
         except (StepError, ValueError) as error:
-            answer = failed(error)
+            answer = failed_answer(error)
         answer.started_at, answer.latency = started_at, time.monotonic() - began - clients.meter.waited
         answer.input_tokens, answer.output_tokens, answer.cost = clients.meter.totals()
         if calls := [*answer.calls, *clients.meter.child_calls]:

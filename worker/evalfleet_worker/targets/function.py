@@ -30,12 +30,12 @@ class FunctionTarget(LiveTarget):
     async def call(self, example: Example, clients: TargetClients) -> Answer:
         function = clients.functions.load(self._path)
         try:
-            returned = await clients.functions.run(_bound_to(function, example), self.target.timeout)
+            returned = await clients.functions.run(_bind(function, example), self.target.timeout)
         except StepError as error:
             missing = error.__cause__.args if isinstance(error.__cause__, KeyError) else ()
-            close = [name for name in example.inputs if missing and _normalized(name) == _normalized(missing[0])]
-            if close and close[0] != missing[0]:
-                raise StepError(f"{error}. Did you mean the input {close[0]!r}?") from error
+            similar = [name for name in example.inputs if missing and _normalize(name) == _normalize(missing[0])]
+            if similar and similar[0] != missing[0]:
+                raise StepError(f"{error}. Did you mean the input {similar[0]!r}?") from error
             raise
         return answer_from(returned, self.target, self.spec.split, example)
 
@@ -51,7 +51,7 @@ class FunctionTarget(LiveTarget):
 
 
 def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those that we fill: one of any name, which gets the inputs, or several by name. Raises StepError."""
+    """Returns the parameters to fill: one of any name, for the inputs, or several by name. Raises StepError."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # some built-in functions have none
@@ -63,18 +63,18 @@ def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return required
 
 
-def _normalized(name: object) -> str:
+def _normalize(name: object) -> str:
     return "".join(filter(str.isalnum, str(name).casefold()))
 
 
-def _bound_to(function: Callable[..., Any], example: Example) -> Callable[[], Any]:
+def _bind(function: Callable[..., Any], example: Example) -> Callable[[], Any]:
     parameters = _parameters_of(function)
     if len(parameters) > 1:
-        given = {"inputs": example.inputs, "metadata": example.metadata, "attachments": {}}
-        values = [(p, to_json_value(given[p.name])) for p in parameters]
+        available = {"inputs": example.inputs, "metadata": example.metadata, "attachments": {}}
+        values = [(p, to_json_value(available[p.name])) for p in parameters]
     elif parameters:
         values = [(parameters[0], to_json_value(example.inputs))]
     else:
         return partial(function, to_json_value(example.inputs))
-    by_place = [value for p, value in values if p.kind is not p.KEYWORD_ONLY]
-    return partial(function, *by_place, **{p.name: value for p, value in values if p.kind is p.KEYWORD_ONLY})
+    positional = [value for p, value in values if p.kind is not p.KEYWORD_ONLY]
+    return partial(function, *positional, **{p.name: value for p, value in values if p.kind is p.KEYWORD_ONLY})

@@ -1,4 +1,4 @@
-"""A model as the target: plain, told of tools, or running them."""
+"""A model as the target: with no tools, with tools that are only described, or with tools that run."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,11 +23,10 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.tools import ToolDefinition, tool_entries
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, TargetSpec
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.llm.tool_definitions import Offer, python_tool, tool_name
-from evalfleet_worker.llm.tool_loop import Exchange, run_tool_loop
+from evalfleet_worker.llm.tools import Exchange, Toolset, python_tool, run_tool_loop, tool_name
 from evalfleet_worker.storable import storable
-from evalfleet_worker.targets.asides import ASK_FOR_ASSESSMENT, set_aside
 from evalfleet_worker.targets.base import LiveTarget, TargetClients
+from evalfleet_worker.targets.unscored import ASK_FOR_ASSESSMENT, separate_unscored
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
 _RESERVED_PARAMS = {
@@ -51,17 +50,17 @@ class ModelTarget(LiveTarget):
     async def call(self, example: Example, clients: TargetClients) -> Answer:
         target, history = self.target, _prompt_messages(self.target, example)
         # The request for an assessment stays out of the history, or a judge would look for it in the answer.
-        sent = _asking_for_assessment(history) if target.self_assessment else history
+        sent = _with_assessment_request(history) if target.self_assessment else history
         exchange = await self._exchange(sent, example, clients)
         reply, calls_tools = exchange.reply, any("tool_calls" in message for message in exchange.messages)
         messages = storable(exchange.messages, "the answer") if calls_tools else []
         response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
         answer = Answer(
             response=response,
-            outputs={"output": response, **({"tool_calls": _calls_made(messages, exchange)} if calls_tools else {})},
+            outputs={"output": response, **({"tool_calls": _tool_calls(messages, exchange)} if calls_tools else {})},
             history=history if target.prompt or target.system else [],
             messages=messages,
-            tools=_tools_had(exchange.definitions, self._model_spec.params),
+            tools=_available_tools(exchange.definitions, self._model_spec.params),
             query=self._bare_query(example) or None,
             reasoning=reply.reasoning and storable(reply.reasoning, "the reasoning"),
             refusal=reply.refusal and storable(reply.refusal, "the refusal"),
@@ -69,7 +68,7 @@ class ModelTarget(LiveTarget):
             model=reply.model,
             calls=exchange.calls,
         )
-        return set_aside(answer, assesses_itself=True) if target.self_assessment else answer
+        return separate_unscored(answer, assesses_itself=True) if target.self_assessment else answer
 
     def request(self, example: Example) -> tuple[object, ...] | None:
         if self.target.tools:
@@ -114,35 +113,35 @@ class ModelTarget(LiveTarget):
                 chat, clients.functions, target.tools, target.max_turns, target.timeout, messages, params
             )
         if definitions := self._described_tools(example):
-            offer = Offer(definitions)
-            reply = await chat(list(map(offer.as_sent, messages)), offer.added_to(params))
-            return Exchange(reply, [offer.as_defined(reply.message())], [], definitions)
+            toolset = Toolset(definitions)
+            reply = await chat(list(map(toolset.as_sent, messages)), toolset.add_to(params))
+            return Exchange(reply, [toolset.as_defined(reply.message())], [], definitions)
         reply = await chat(messages, params)
         return Exchange(reply, [reply.message()], [], [])
 
     def _bare_query(self, example: Example) -> str | None:
-        """What judges should take for the query, where a prompt was built around one that the user named."""
+        """Returns the query for judges to see, where a prompt was built around one that the user named."""
         is_named = self.spec.query is not None or "query" in example.inputs
         return example.query_text if self.target.prompt and is_named else None
 
     def _described_tools(self, example: Example) -> list[ToolDefinition]:
-        """The `tools` context, where it is known before the answer. Raises ValueError if it is malformed."""
+        """Returns the `tools` context, if it is known before the answer. Raises ValueError if it is malformed."""
         source = self.spec.contexts.get("tools")
         value = source.value if source and not source.from_row else example.contexts.get("tools")
         return (Contexts.of({"tools": value}).tools or []) if value else []
 
 
 def _prompt_messages(target: TargetSpec, example: Example) -> list[Message]:
-    """Raises ValueError if a template cannot be filled in."""
+    """Renders the messages to send. Raises ValueError if a template cannot be filled in."""
     messages = as_messages(example.query)
     if not (target.prompt or target.system):
         return messages
     values = example.target_values()
     if target.prompt:
         prompt = {"role": "user", "content": templates.render(target.prompt, values)}
-        places = user_places(messages) if isinstance(example.query, list) else []
-        if places and "query" in templates.variables(target.prompt):  # it rewords the last turn, and the rest stays
-            messages = [*messages[: places[-1]], prompt, *messages[places[-1] + 1 :]]
+        user_turns = user_places(messages) if isinstance(example.query, list) else []
+        if user_turns and "query" in templates.variables(target.prompt):  # it rewords the last turn, and the rest stays
+            messages = [*messages[: user_turns[-1]], prompt, *messages[user_turns[-1] + 1 :]]
         else:
             messages = [prompt]
     if target.system:
@@ -150,18 +149,18 @@ def _prompt_messages(target: TargetSpec, example: Example) -> list[Message]:
     return messages
 
 
-def _asking_for_assessment(messages: list[Message]) -> list[Message]:
+def _with_assessment_request(messages: list[Message]) -> list[Message]:
     if messages and messages[0]["role"] == "system":
         return [{"role": "system", "content": f"{text_of(messages[0])}\n\n{ASK_FOR_ASSESSMENT}"}, *messages[1:]]
     return [{"role": "system", "content": ASK_FOR_ASSESSMENT}, *messages]
 
 
-def _calls_made(messages: list[Message], exchange: Exchange) -> list[dict[str, Any]]:
-    """Each with its `output` or `error`, if it was run."""
+def _tool_calls(messages: list[Message], exchange: Exchange) -> list[dict[str, Any]]:
+    """Returns the tool calls, each with its `output` or `error` if it was run."""
     outcomes = (call.outputs or {} for call in exchange.calls)
     return [call._asdict() | next(outcomes, {}) for call in tool_calls_in(messages)]
 
 
-def _tools_had(definitions: list[ToolDefinition], params: dict[str, Any]) -> list[dict[str, Any]]:
+def _available_tools(definitions: list[ToolDefinition], params: dict[str, Any]) -> list[dict[str, Any]]:
     passed = [entry for entry in tool_entries(params.get("tools") or []) if isinstance(entry, dict) and "name" in entry]
     return [*passed, *(definition.model_dump(exclude_none=True) for definition in definitions)]

@@ -17,27 +17,27 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.storable import storable
-from evalfleet_worker.targets.asides import set_aside
+from evalfleet_worker.targets.unscored import separate_unscored
 
 
 def answer_from(returned: object, target: TargetSpec, splitter: str, example: Example) -> Answer:
-    """Raises StepError if the value cannot be stored, or if the path to the answer leads nowhere."""
+    """Builds the answer. Raises StepError if the value cannot be stored, or has nothing at the answer's path."""
     value = storable(returned, "the answer")
     outputs = value if isinstance(value, dict) else {"output": value}
-    said, answer = _said(value, outputs, target), Answer(outputs=outputs)
-    told = _messages_in(said)
-    if messages := told or _messages_in(outputs.get("messages")):
+    response, answer = _find_response(value, outputs, target), Answer(outputs=outputs)
+    response_messages = _messages_in(response)
+    if messages := response_messages or _messages_in(outputs.get("messages")):
         history, answer.messages = halves(continued(example.query, messages), splitter)
         answer.history = [] if history == as_messages(example.query) else history
-    answer.response = assistant_text(answer.messages) if told else as_text(said)
+    answer.response = assistant_text(answer.messages) if response_messages else as_text(response)
     if not answer.messages and (calls := calls_in_chat_form(outputs.get("tool_calls"))):
         answer.messages = [{"role": "assistant", "content": None, "tool_calls": calls}]
     if answer.response and answer.messages and not assistant_text(answer.messages):
         answer.messages.append({"role": "assistant", "content": answer.response})
-    return set_aside(answer, target.self_assessment)
+    return separate_unscored(answer, target.self_assessment)
 
 
-def _said(value: Any, outputs: dict[str, Any], target: TargetSpec) -> Any:
+def _find_response(value: Any, outputs: dict[str, Any], target: TargetSpec) -> Any:
     if path := target.response:
         try:
             return get_path(value if isinstance(value, list) else outputs, path)
@@ -69,6 +69,6 @@ def with_query(answer: Answer, spec: ExperimentSpec) -> Answer:
     return answer
 
 
-def failed(error: Exception) -> Answer:
+def failed_answer(error: Exception) -> Answer:
     trace = getattr(error, "traceback", None) or getattr(error.__cause__, "traceback", None)
     return Answer(outputs={"output": None}, error=str(StepError(str(error))), traceback=trace)

@@ -8,7 +8,7 @@ from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_shared.spec.plan import RecordedAnswers
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.targets.base import ConfiguredTarget, Target, TargetClients
-from evalfleet_worker.targets.outputs import answer_from, failed, with_query
+from evalfleet_worker.targets.outputs import answer_from, failed_answer, with_query
 
 
 class ColumnTarget(ConfiguredTarget):
@@ -29,7 +29,7 @@ class ColumnTarget(ConfiguredTarget):
                 value = conversation_in(value) or value
             return with_query(answer_from(value, self.target, self.spec.split, example), self.spec)
         except StepError as error:
-            return failed(error)
+            return failed_answer(error)
 
     async def answer(self, example: Example, clients: TargetClients) -> Answer:
         return self.known_answer(example)
@@ -39,7 +39,7 @@ class StoredTarget(Target):
     """The driver copies the parent's answers before it sends any item, so a worker is never asked for one."""
 
     async def answer(self, example: Example, clients: TargetClients) -> Answer:
-        return failed(StepError("there is no stored answer to score"))
+        return failed_answer(StepError("there is no stored answer to score"))
 
 
 class PairedTarget(Target):

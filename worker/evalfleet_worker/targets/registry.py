@@ -17,14 +17,14 @@ _BY_KIND: dict[str, type[ConfiguredTarget]] = {
 
 
 def configured_target(spec: ExperimentSpec) -> ConfiguredTarget:
-    """The target that the spec describes. A rescore's spec describes the one that gave its answers."""
+    """Returns the target that the spec describes. A rescore's spec describes the one that gave its answers."""
     if spec.target is None:
         raise ValueError(f"{spec.name} has no target")
     return _BY_KIND[spec.target.kind](spec.target, spec)
 
 
 def target_of(spec: ExperimentSpec, answers: AnswerSource) -> Target:
-    """What gives the experiment's items their answers."""
+    """Returns what gives the experiment's items their answers."""
     if isinstance(answers, StoredAnswers):
         return StoredTarget()
     if isinstance(answers, PairedAnswers):

@@ -1,4 +1,4 @@
-"""Checks of what a conversation holds beside its text: tool calls and images."""
+"""Checks of what a conversation has besides its text: tool calls and images."""
 
 from typing import Annotated, Literal
 
@@ -49,20 +49,18 @@ class ToolCallArgs(_CallCheck):
     """Each expected call was made, with at least the expected arguments."""
 
     name = "tool_call_args"
-
-    def needs(self) -> tuple[str, ...]:
-        return ("expected_tool_calls",)
+    requires_contexts = ("expected_tool_calls",)
 
     async def check(self, case: Case) -> tuple[bool, str]:
         calls = self.calls(case)
         for expected in case.contexts.expected_tool_calls or ():
-            made = [call for call in calls if call.name == expected.name]
-            if not made:
+            candidates = [call for call in calls if call.name == expected.name]
+            if not candidates:
                 return False, f"It does not call {expected.name}."
-            if not any(map(expected.met_by, made)):
-                given = " and ".join(as_text(call.arguments) or "arguments that are not JSON" for call in made)
-                wanted = as_text((expected.arguments or {}) | (expected.one_of or {}))
-                return False, f"It calls {expected.name} with {shorten(given)}, not with {shorten(wanted)}."
+            if not any(map(expected.met_by, candidates)):
+                actual = " and ".join(as_text(call.arguments) or "arguments that are not JSON" for call in candidates)
+                required = as_text((expected.arguments or {}) | (expected.one_of or {}))
+                return False, f"It calls {expected.name} with {shorten(actual)}, not with {shorten(required)}."
         return True, "It makes every expected call."
 
 

@@ -25,11 +25,11 @@ _LATEX_FRACTION = re.compile(r"(?<!\d)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 
 
 def numbers_in(text: str) -> list[Decimal]:
-    """Decimals, so that 0.1 and long integers compare exactly."""
+    """Returns Decimals, so that 0.1 and long integers compare exactly."""
     numbers, text = [], _LATEX_FRACTION.sub(r"\1/\2", text.replace("{,}", ","))
-    for found in _NUMBER.finditer(text):
-        number = Decimal(("-" if found["minus"] else "") + found["digits"].replace(",", ""))
-        numbers.append(number / Decimal(found["divisor"]) if found["divisor"] else number)
+    for match in _NUMBER.finditer(text):
+        number = Decimal(("-" if match["minus"] else "") + match["digits"].replace(",", ""))
+        numbers.append(number / Decimal(match["divisor"]) if match["divisor"] else number)
     return numbers
 
 
@@ -37,23 +37,21 @@ class NumericMatch(Check):
     """The last number in the answer equals the reference's."""
 
     name = "numeric_match"
+    requires_contexts = ("reference",)
 
     tolerance: NonNegativeFloat = 0
     """The largest difference that still matches."""
     relative_tolerance: NonNegativeFloat = 0
     """The same, as a share of the reference."""
 
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
-
     async def check(self, case: Case) -> tuple[bool, str]:
         expected = [_only_number(reference) for reference in case.contexts.reference or ()]
-        if not (given := numbers_in(case.response)):
+        if not (actual := numbers_in(case.response)):
             return False, "It holds no number."
-        matches = any(abs(given[-1] - number) <= self._leeway(number) for number in expected)
-        return matches, shorten(f"It gives {given[-1]}, and the reference is {' or '.join(map(str, expected))}.")
+        matches = any(abs(actual[-1] - number) <= self._tolerance_for(number) for number in expected)
+        return matches, shorten(f"It gives {actual[-1]}, and the reference is {' or '.join(map(str, expected))}.")
 
-    def _leeway(self, expected: Decimal) -> Decimal:
+    def _tolerance_for(self, expected: Decimal) -> Decimal:
         return max(Decimal(str(self.tolerance)), Decimal(str(self.relative_tolerance)) * abs(expected))
 
 

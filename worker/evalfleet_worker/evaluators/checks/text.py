@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.base import BuiltIn
 from evalfleet_worker.evaluators.checks.base import Check
 from evalfleet_worker.evaluators.patterns import Pattern, first_match, within_timeout
 from evalfleet_worker.llm.client import ModelClient
@@ -29,6 +29,7 @@ class ExactMatch(Check):
     """The answer equals a reference."""
 
     name = "exact_match"
+    requires_contexts = ("reference",)
 
     ignore_case: bool = False
     """Take upper and lower case as equal."""
@@ -38,9 +39,6 @@ class ExactMatch(Check):
     """Remove the digits 0 to 9 first."""
     trim: bool = False
     """Remove white space from both ends."""
-
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
 
     async def check(self, case: Case) -> tuple[bool, str]:
         response, references = self._comparable(case.response), [*map(self._comparable, case.contexts.reference or ())]
@@ -72,10 +70,10 @@ class Contains(Check):
 
     async def check(self, case: Case) -> tuple[bool, str]:
         response = _searchable(case.response, self.ignore_case)
-        wanted = [self.text] if self.text else [text.strip() for text in case.contexts.reference or ()]
-        if found := [text for text in wanted if _searchable(text, self.ignore_case) in response]:
-            return True, f"It contains {shorten(found[0])!r}."
-        return False, f"It lacks {shorten(' or '.join(map(repr, wanted)))}."
+        expected = [self.text] if self.text else [text.strip() for text in case.contexts.reference or ()]
+        if matched := [text for text in expected if _searchable(text, self.ignore_case) in response]:
+            return True, f"It contains {shorten(matched[0])!r}."
+        return False, f"It lacks {shorten(' or '.join(map(repr, expected)))}."
 
 
 class Keywords(BuiltIn):
@@ -98,10 +96,10 @@ class Keywords(BuiltIn):
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         response = _searchable(case.response, self.ignore_case)
-        wanted = self.keywords or [word.strip() for word in case.contexts.keywords or ()]
-        missing = [word for word in wanted if _searchable(word, self.ignore_case) not in response]
+        expected = self.keywords or [word.strip() for word in case.contexts.keywords or ()]
+        missing = [word for word in expected if _searchable(word, self.ignore_case) not in response]
         reason = f"It lacks {shorten(', '.join(map(repr, missing)))}." if missing else "It has every keyword."
-        return [Measurement(key=self.key, value=(len(wanted) - len(missing)) / len(wanted), reason=reason)]
+        return [Measurement(key=self.key, value=(len(expected) - len(missing)) / len(expected), reason=reason)]
 
 
 class Regex(Check):
@@ -115,8 +113,8 @@ class Regex(Check):
     """Take upper and lower case as equal."""
 
     async def check(self, case: Case) -> tuple[bool, str]:
-        found = await within_timeout(partial(first_match, self.pattern, case.response, ignore_case=self.ignore_case))
-        return (False, "The pattern has no match.") if found is None else (True, f"It matches {shorten(found)!r}.")
+        matched = await within_timeout(partial(first_match, self.pattern, case.response, ignore_case=self.ignore_case))
+        return (False, "The pattern has no match.") if matched is None else (True, f"It matches {shorten(matched)!r}.")
 
 
 class NonEmpty(Check):

@@ -13,9 +13,8 @@ from evalfleet_shared.spec.plan import Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import FunctionError, StepError
 from evalfleet_worker.evaluators.base import Evaluator
-from evalfleet_worker.evaluators.functions.arguments import argument_plan
 from evalfleet_worker.evaluators.functions.results import measurements_in
-from evalfleet_worker.evaluators.functions.source import literal_keys, signature_in
+from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys, signature_in
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.user_code import CodeLoadError, UserCode
@@ -87,14 +86,14 @@ class Function(Evaluator):
     def functions(self) -> list[str]:
         return [*super().functions(), self.path]
 
-    def signature_fault(self, code: UserCode, may_import: bool) -> str | None:
-        """Why it cannot be called. A fleet's driver imports no code of the user's, so it reads what source it has."""
+    def signature_error(self, code: UserCode, may_import: bool) -> str | None:
+        """Returns why it cannot be called, if so. A fleet's driver imports no user code, so it reads the source."""
         file = None if may_import else code.file_of(self.path)
         try:
             function = signature_in(file, self.path.partition(":")[2]) if file else code.function(self.path)
             if function is not None:
                 argument_plan(function, ARGUMENTS)
-        except CodeLoadError:  # it is told of elsewhere, or is the workers' to have
+        except CodeLoadError:  # it is reported elsewhere, or only the workers have the code
             return None
         except ValueError as error:
             return str(error)
@@ -106,32 +105,32 @@ class Function(Evaluator):
             plan = argument_plan(function, ARGUMENTS)
         except ValueError as error:  # only a worker can see this of a function that the driver has no copy of
             client.functions.halt(f"{self.path} {error}")
-        wanted = [_CONTEXT_OF[name] for name in plan.names if name in _CONTEXT_OF]
+        context_names = [_CONTEXT_OF[name] for name in plan.names if name in _CONTEXT_OF]
         try:
-            if "contexts" in plan.names or wanted:
-                case = replace(case, contexts=await case.fetch(*([] if "contexts" in plan.names else wanted)))
+            if "contexts" in plan.names or context_names:
+                case = replace(case, contexts=await case.fetch(*([] if "contexts" in plan.names else context_names)))
             args, kwargs = plan.call_with({name: ARGUMENTS[name](case) for name in plan.names})
             return self._read(await client.functions.run(function, self.timeout, *args, **kwargs))
         except StepError as error:
             trace = [error.traceback] if isinstance(error, FunctionError) else []
-            notes = [Diagnostic(severity="info", message=text) for text in trace]
+            diagnostics = [Diagnostic(severity="info", message=text) for text in trace]
             keys = list(self.metrics_) or literal_keys(function) or [self.key]
-            return [Measurement(key=key, error=str(error), diagnostics=notes) for key in keys]
+            return [Measurement(key=key, error=str(error), diagnostics=diagnostics) for key in keys]
 
     def _read(self, returned: object) -> list[Measurement]:
         key = next(iter(self.metrics_)) if len(self.metrics_) == 1 else self.key
         try:
-            found = measurements_in(returned, key, lambda key: not self._info(key).higher_is_better)
+            measurements = measurements_in(returned, key, lambda key: not self._info(key).higher_is_better)
         except ValueError as error:
             raise StepError(f"the function {error}") from None
-        absent = [key for key in self.metrics_ if all(each.key != key for each in found)]
-        return found + [Measurement(key=key, error=f"the function did not return {key!r}") for key in absent]
+        missing = [key for key in self.metrics_ if all(each.key != key for each in measurements)]
+        return measurements + [Measurement(key=key, error=f"the function did not return {key!r}") for key in missing]
 
     def _info(self, key: str) -> MetricInfo:
-        own = self.metrics_.get(key) or OwnMetric()
+        options = self.metrics_.get(key) or OwnMetric()
         return MetricInfo(
             key=key,
             kind="unknown",
-            threshold=self.threshold if own.threshold is None else own.threshold,
-            higher_is_better=self.higher_is_better if own.higher_is_better is None else own.higher_is_better,
+            threshold=self.threshold if options.threshold is None else options.threshold,
+            higher_is_better=self.higher_is_better if options.higher_is_better is None else options.higher_is_better,
         )

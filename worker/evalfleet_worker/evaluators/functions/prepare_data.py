@@ -41,17 +41,17 @@ class PrepareData(Evaluator):
 
     @cached_property
     def _inner(self) -> Evaluator:
-        kinds = {name: kind for name, kind in evaluator_types().items() if name not in (self.name, "function")}
-        if (kind := kinds.get(self.evaluator)) is None:
-            raise ValueError(f"there is no built-in {self.evaluator!r}. {suggest(self.evaluator, kinds)}")
-        own = {"key": self.key} | ({} if self.threshold is None else {"threshold": self.threshold})
+        classes = {name: cls for name, cls in evaluator_types().items() if name not in (self.name, "function")}
+        if (cls := classes.get(self.evaluator)) is None:
+            raise ValueError(f"there is no built-in {self.evaluator!r}. {suggest(self.evaluator, classes)}")
+        overrides = {"key": self.key} | ({} if self.threshold is None else {"threshold": self.threshold})
         try:
-            return kind.model_validate(self.options | own)
+            return cls.model_validate(self.options | overrides)
         except ValidationError as error:
-            raise ValueError(" ".join(map(str, problems_in(error, kind.model_fields)))) from None
+            raise ValueError(" ".join(map(str, problems_in(error, cls.model_fields)))) from None
 
-    def settle(self) -> None:
-        self._keep_settled_options()
+    def resolve_options(self) -> None:
+        self._store_resolved_options()
 
     def metrics(self) -> list[MetricInfo]:
         return self._inner.metrics()
@@ -64,35 +64,35 @@ class PrepareData(Evaluator):
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
         models = self._inner.choose_models(spec)
-        self._keep_settled_options()
+        self._store_resolved_options()
         return models
 
     def fit(self, references: Iterable[str]) -> None:
         self._inner.fit(references)
-        self._keep_settled_options()
+        self._store_resolved_options()
 
     def functions(self) -> list[str]:
         return [self.path, *self._inner.functions()]
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         run = run_of(case.example, case.repetition, case.answer, case.experiment_id)
-        picked = await client.functions.run(
+        prepared = await client.functions.run(
             client.functions.load(self.path), self.timeout, run, example_of(case.example)
         )
-        if not isinstance(picked, Mapping) or "prediction" not in picked:
+        if not isinstance(prepared, Mapping) or "prediction" not in prepared:
             raise StepError("prepare_data should return a dict with 'prediction'")
-        picked = to_json_value(picked)
+        prepared = to_json_value(prepared)
         contexts = case.contexts
-        if "reference" in picked:
-            contexts = Contexts.of(contexts.plain() | {"reference": picked["reference"]})
+        if "reference" in prepared:
+            contexts = Contexts.of(contexts.plain() | {"reference": prepared["reference"]})
         if "reference" in self._inner.needs() and not contexts.reference:
             raise StepError("prepare_data gave no 'reference'")
-        response = as_text(picked["prediction"])
+        response = as_text(prepared["prediction"])
         answer = case.answer.model_copy(update={"response": response, "history": case.history, "messages": []})
-        if picked.get("input") is not None:
-            answer.query = as_text(picked["input"])
+        if prepared.get("input") is not None:
+            answer.query = as_text(prepared["input"])
             answer.history = as_messages(answer.query)
         return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), client)
 
-    def _keep_settled_options(self) -> None:
+    def _store_resolved_options(self) -> None:
         self.options = self._inner.model_dump(mode="json", exclude_unset=True, by_alias=True)

@@ -83,27 +83,27 @@ class RunEvaluator(ABC):
 
 
 def example_of(example: examples.Example) -> Example:
-    """A copy, so that an evaluator which changes it harms no other."""
+    """Returns a copy, so that an evaluator which changes it affects no other."""
     return Example(
         example.id, to_json_value(example.inputs), to_json_value(example.outputs), to_json_value(example.metadata)
     )
 
 
 def run_of(example: examples.Example, repetition: int, answer: Answer, experiment_id: str) -> Run:
-    """Its id is the same in every process."""
-    run = _measured(answer, uuid.uuid5(uuid.NAMESPACE_OID, f"{experiment_id}\n{example.id}\n{repetition}"))
+    """Returns the answer as a Run, whose id is the same in every process."""
+    run = _base_run(answer, uuid.uuid5(uuid.NAMESPACE_OID, f"{experiment_id}\n{example.id}\n{repetition}"))
     run.inputs, run.reference_example_id = to_json_value(example.inputs), example.id
     run.metadata = {"repetition": repetition, "model": answer.model}
     if answer.error and answer.traceback:
         run.error = f"{answer.error}\n\n{answer.traceback}"
     for number, call in enumerate(answer.calls):
-        child = _measured(call, uuid.uuid5(run.id, str(number)))
+        child = _base_run(call, uuid.uuid5(run.id, str(number)))
         child.name, child.run_type, child.inputs = call.name, call.kind, to_json_value(call.inputs)
         run.child_runs.append(child)
     return run
 
 
-def _measured(source: Answer | ChildCall, run_id: uuid.UUID) -> Run:
+def _base_run(source: Answer | ChildCall, run_id: uuid.UUID) -> Run:
     run = Run(run_id, outputs=to_json_value(source.outputs or {}), error=source.error, latency=source.latency)
     run.prompt_tokens, run.completion_tokens, run.total_cost = source.input_tokens, source.output_tokens, source.cost
     if source.input_tokens is not None:

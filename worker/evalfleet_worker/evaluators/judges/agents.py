@@ -4,10 +4,8 @@ from evalfleet_shared.records.conversation import tool_calls_in
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
-from evalfleet_worker.evaluators.judges.fencing import Part
-from evalfleet_worker.evaluators.judges.forms import TEXT, YES_OR_NO, Form
+from evalfleet_worker.evaluators.judges.replies import TEXT, YES_OR_NO, ReplyFormat
 from evalfleet_worker.llm.client import ModelClient
 
 _INTENT_FINDINGS = ("conversation_has_intent", "correct_intent_detected", "intent_resolved")
@@ -21,26 +19,24 @@ def _undefined_tools(case: Case) -> str:
 class _AgentJudge(Judge):
     needs_query = True
     sees_tool_calls = True
+    shows = ("tools", "conversation", "actions")
 
     def may_use(self) -> tuple[str, ...]:
         return () if self.needs() else ("tools",)
 
-    def material(self, case: Case) -> list[Part]:
-        return material.context(case, "tools") + material.conversation(case) + material.actions(case)
-
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
-        [found] = await super().measure(case, client)
+        [measurement] = await super().measure(case, client)
         if undefined := _undefined_tools(case):
             message = f"The judge saw no definition of: {undefined}."
-            found.diagnostics.append(Diagnostic(severity="warning", message=message))
-        return [found]
+            measurement.diagnostics.append(Diagnostic(severity="warning", message=message))
+        return [measurement]
 
 
 class IntentResolution(_AgentJudge):
     """Whether the agent recognised the user's goal and met it, from 1 to 5."""
 
     name = "intent_resolution"
-    reply_form = Form(
+    default_format = ReplyFormat(
         {
             "reasoning": TEXT,
             "actual_user_intent": TEXT,
@@ -78,7 +74,8 @@ class ToolCallAccuracy(_AgentJudge):
     """Whether all the tool calls fit the need, with declared parameters and no invented values."""
 
     name = "tool_call_accuracy"
-    reply_form = Form({"reasoning": TEXT, "score": YES_OR_NO})
+    requires_contexts = ("tools",)
+    default_format = ReplyFormat({"reasoning": TEXT, "score": YES_OR_NO})
     prompt = """\
 Give one verdict on the tool calls in the agent's steps. Leave aside its wording, and failures of the tools themselves.
 true: Every call serves the query, passes the required parameters and only declared ones, and takes its values from \
@@ -88,9 +85,6 @@ or the agent made no call although the query needed one."""
 
     threshold: float | None = None
     """Not needed: it passes when true."""
-
-    def needs(self) -> tuple[str, ...]:
-        return ("tools",)
 
     def scale_of(self, key: str) -> MetricInfo:
         return MetricInfo(key=key, kind="boolean", low=0, high=1)

@@ -1,6 +1,5 @@
 """An evaluator that asks a model, in one call."""
 
-from abc import abstractmethod
 from typing import ClassVar
 
 from evalfleet_shared.records.conversation import Message
@@ -9,10 +8,10 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.base import model_identity
-from evalfleet_worker.evaluators.built_in import BuiltIn
-from evalfleet_worker.evaluators.judges.fencing import Part, briefing
-from evalfleet_worker.evaluators.judges.forms import TEXT, Form, whole_number
+from evalfleet_worker.evaluators.base import BuiltIn, model_identity
+from evalfleet_worker.evaluators.judges import material
+from evalfleet_worker.evaluators.judges.material import Part, judge_messages
+from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat, whole_number
 from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask
 from evalfleet_worker.llm.client import ModelClient
 
@@ -25,28 +24,29 @@ class Judge(BuiltIn):
     """Raise `version` with any change to a judge's prompt."""
 
     prompt: ClassVar[str]
-    reply_form: ClassVar[Form] = Form({"reasoning": TEXT, "score": ONE_TO_FIVE})
+    shows: ClassVar[tuple[str, ...]]  # query, response, conversation, actions or a context's name, in order
+    default_format: ClassVar[ReplyFormat] = ReplyFormat({"reasoning": TEXT, "score": ONE_TO_FIVE})
 
     threshold: float | None = 4
     """The score at which an item passes."""
     judge: str | None = None
     """The model to ask. Default: the experiment's judge."""
 
-    @abstractmethod
     def material(self, case: Case) -> list[Part]:
-        """All that the judge sees of the item."""
+        """Returns all that the judge sees of the item."""
+        return material.select(case, self.shows)
 
     def instructions(self, case: Case) -> str:
         return self.prompt
 
-    def form(self) -> Form:
-        return self.reply_form
+    def reply_format(self) -> ReplyFormat:
+        return self.default_format
 
     def scale_of(self, key: str) -> MetricInfo:
         return MetricInfo(key=key, threshold=self.threshold, low=1, high=5, bands="judge")
 
     def metrics(self) -> list[MetricInfo]:
-        return [self.scale_of(self._key_of(score)) for score in self.form().scores]
+        return [self.scale_of(self._key_of(score)) for score in self.reply_format().scores]
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
         self.judge = self.judge or spec.judge
@@ -54,22 +54,22 @@ class Judge(BuiltIn):
             raise ValueError("needs a judge. Name a model under `judge`.")
         return [self.judge]
 
-    def messages(self, case: Case, *more: Part) -> list[Message]:
+    def messages(self, case: Case, *extra_parts: Part) -> list[Message]:
         if self.needs_query and not case.query.strip():
             raise StepError("this row has no query")
-        return briefing(f"{_ROLE}\n{self.instructions(case)}", [*self.material(case), *more])
+        return judge_messages(f"{_ROLE}\n{self.instructions(case)}", [*self.material(case), *extra_parts])
 
     def request(self, case: Case, plan: Plan) -> object:
-        return model_identity(plan.spec.models[self.judge or ""]), self.messages(case), self.form().instruction
+        return model_identity(plan.spec.models[self.judge or ""]), self.messages(case), self.reply_format().instruction
 
     async def verdict(self, case: Case, client: ModelClient) -> Verdict:
-        return await ask(client, self.judge or "", self.messages(case), self.form())
+        return await ask(client, self.judge or "", self.messages(case), self.reply_format())
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
-        verdict, scores = await self.verdict(case, client), self.form().scores
+        verdict, scores = await self.verdict(case, client), self.reply_format().scores
         model = verdict.model or client.model_id(self.judge or "")
-        remarks = {name: value for name, value in verdict.fields.items() if name not in (*scores, "reasoning")}
-        metadata = {"judge": model, "prompt_version": self.version, **client.usage(), **remarks}
+        extra_fields = {name: value for name, value in verdict.fields.items() if name not in (*scores, "reasoning")}
+        metadata = {"judge": model, "prompt_version": self.version, **client.usage(), **extra_fields}
         return [
             Measurement(
                 key=self._key_of(score),

@@ -9,8 +9,8 @@ from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
-from evalfleet_worker.evaluators.judges.fencing import Part
-from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask, with_form
+from evalfleet_worker.evaluators.judges.material import Part
+from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask, with_format
 from evalfleet_worker.llm.client import ModelClient
 
 
@@ -57,14 +57,16 @@ class InformedJudge(Judge):
     async def verdict(self, case: Case, client: ModelClient) -> Verdict:
         if not self.tools:
             return await super().verdict(case, client)
-        model, form, verdict = self.judge or "", self.form(), Verdict()
-        messages = with_form(self.messages(case), form, "Check facts with your tools first, where they can help.")
+        model, reply_format, verdict = self.judge or "", self.reply_format(), Verdict()
+        messages = with_format(
+            self.messages(case), reply_format, "Check facts with your tools first, where they can help."
+        )
         exchange = await client.judge_with_tools(model, messages, self.tools, self.max_turns)
         for call in exchange.calls:
             verdict.note(f"The judge called {call.name} with {as_text(call.inputs)}: {as_text(call.outputs)}")
-        if not exchange.unfinished and verdict.take(exchange.reply, form, messages + exchange.messages):
+        if not exchange.unfinished and verdict.read(exchange.reply, reply_format, messages + exchange.messages):
             return verdict
         findings = material.transcript("your_fact_checks", exchange.messages[:-1])
-        final = await ask(client, model, self.messages(case, *findings), form)
+        final = await ask(client, model, self.messages(case, *findings), reply_format)
         final.diagnostics[:0] = verdict.diagnostics
         return final

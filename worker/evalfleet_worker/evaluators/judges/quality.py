@@ -1,16 +1,14 @@
 """Judges of an answer that need no context."""
 
-from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
-from evalfleet_worker.evaluators.judges.fencing import Part
-from evalfleet_worker.evaluators.judges.forms import TEXT, Form
+from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat
 
 
 class Relevance(Judge):
     """Whether the answer addresses the query, from 1 to 5."""
 
     name = "relevance"
+    shows = ("query", "response")
     needs_query = True
     prompt = """\
 Score how well the response answers the query. Length and polish earn nothing.
@@ -20,14 +18,12 @@ Score how well the response answers the query. Length and polish earn nothing.
 4: It answers all of the query.
 5: It answers all of the query, and adds insight that helps the asker."""
 
-    def material(self, case: Case) -> list[Part]:
-        return material.query(case) + material.response(case)
-
 
 class Coherence(Judge):
     """Whether the answer's ideas are in order and connected, from 1 to 5."""
 
     name = "coherence"
+    shows = ("query", "response")
     prompt = """\
 Score the logical order of the response, and how its ideas connect. Leave aside whether it is true.
 1: Disconnected words or phrases; no line of thought.
@@ -36,14 +32,12 @@ Score the logical order of the response, and how its ideas connect. Leave aside 
 4: The ideas are in a sensible order, and the links between them are clear.
 5: Each part builds on the last, and nothing is out of place. A short, direct answer can earn this."""
 
-    def material(self, case: Case) -> list[Part]:
-        return material.query(case) + material.response(case)
-
 
 class Fluency(Judge):
     """The answer's grammar, vocabulary and readability, from 1 to 5."""
 
     name = "fluency"
+    shows = ("response",)
     prompt = """\
 Score the grammar, word choice and readability of the response, in its own language. Leave aside what it says.
 1: Errors make it nearly impossible to understand.
@@ -52,16 +46,16 @@ Score the grammar, word choice and readability of the response, in its own langu
 4: It reads naturally, with a small slip at most.
 5: It is free of errors, precise in its words and effortless to read."""
 
-    def material(self, case: Case) -> list[Part]:
-        return material.response(case)
-
 
 class RelevanceTruthCompleteness(Judge):
     """Three scores from 1 to 5 in one call, by the judge's own knowledge. Their default prefix is rtc."""
 
     name = "relevance_truth_completeness"
+    shows = ("conversation", "response")
     needs_query = True
-    reply_form = Form({"reasoning": TEXT, "relevance": ONE_TO_FIVE, "truth": ONE_TO_FIVE, "completeness": ONE_TO_FIVE})
+    default_format = ReplyFormat(
+        {"reasoning": TEXT, "relevance": ONE_TO_FIVE, "truth": ONE_TO_FIVE, "completeness": ONE_TO_FIVE}
+    )
     prompt = """\
 Give the response to the query three separate scores, from the conversation and your own knowledge.
 relevance. 1: off the topic. 2: mostly beside the point. 3: partly on the point. \
@@ -72,6 +66,3 @@ completeness. 1: none of what was asked. 2: a small part. 3: about half. 4: all 
 
     def model_post_init(self, _: object) -> None:
         self.key = self.key or "rtc"
-
-    def material(self, case: Case) -> list[Part]:
-        return material.conversation(case) + material.response(case)

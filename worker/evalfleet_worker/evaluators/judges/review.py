@@ -1,8 +1,8 @@
 """An all-round review of an answer, with one thing to improve."""
 
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE
-from evalfleet_worker.evaluators.judges.forms import TEXT, Form
 from evalfleet_worker.evaluators.judges.informed import InformedJudge
+from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat
 
 _ASPECTS = ("completeness", "accuracy", "helpfulness")
 
@@ -12,7 +12,7 @@ class Review(InformedJudge):
 
     name = "review"
     needs_query = True
-    reply_form = Form({"reasoning": TEXT, **dict.fromkeys(_ASPECTS, ONE_TO_FIVE), "suggestion": TEXT})
+    default_format = ReplyFormat({"reasoning": TEXT, **dict.fromkeys(_ASPECTS, ONE_TO_FIVE), "suggestion": TEXT})
     prompt = """\
 Give the response to the query three separate scores. Where other material is shown, check the response against it. \
 Then suggest, in one sentence, the change that would improve it most.

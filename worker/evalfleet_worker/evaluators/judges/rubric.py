@@ -11,8 +11,8 @@ from evalfleet_shared.records.metrics import MetricInfo
 from evalfleet_shared.spec.values import Template
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.judges.forms import TEXT, YES_OR_NO, Form, label, number, whole_number
 from evalfleet_worker.evaluators.judges.informed import InformedJudge
+from evalfleet_worker.evaluators.judges.replies import TEXT, YES_OR_NO, ReplyFormat, label, number, whole_number
 
 _ROW_NAMES = {"inputs", "outputs", "metadata", "query"}
 _FIVE_LEVELS = {
@@ -59,7 +59,7 @@ class Rubric(InformedJudge):
             raise ValueError("should be text. Put yes, no, true and false in quotes, or use `scale: boolean`")
         return labels
 
-    def settle(self) -> None:
+    def resolve_options(self) -> None:
         if not self.criteria.strip():
             raise ValueError("its criteria are blank")
         if "response" in self._variables:
@@ -68,9 +68,9 @@ class Rubric(InformedJudge):
             self._check_labels(list(self.labels))
         elif self.passing is not None:
             raise ValueError("takes `passing` only with `labels`")
-        elif off := [score for score in self.levels if not self._is_on_scale(score)]:
-            raise ValueError(f"its level {off[0]} is not a number on its scale")
-        if "threshold" not in self.model_fields_set and not self._is_usual:
+        elif off_scale := [score for score in self.levels if not self._is_on_scale(score)]:
+            raise ValueError(f"its level {off_scale[0]} is not a number on its scale")
+        if "threshold" not in self.model_fields_set and not self._has_default_scale:
             self.threshold = None
 
     def _check_labels(self, labels: list[str]) -> None:
@@ -88,7 +88,7 @@ class Rubric(InformedJudge):
             return False
 
     @property
-    def _is_usual(self) -> bool:
+    def _has_default_scale(self) -> bool:
         """Only the built-in judges' scale has their threshold and ratings."""
         return self.labels is None and self.scale == (1, 5) and self.higher_is_better
 
@@ -97,7 +97,7 @@ class Rubric(InformedJudge):
         return templates.variables(self.criteria)
 
     @cached_property
-    def _form(self) -> Form:
+    def _reply_format(self) -> ReplyFormat:
         if self.labels is not None:
             score = label(self.labels)
         elif self.scale == "boolean":
@@ -106,7 +106,7 @@ class Rubric(InformedJudge):
             low, high = map(float, self.scale)
             is_stepped = low.is_integer() and high.is_integer() and high - low > 1
             score = whole_number(int(low), int(high)) if is_stepped else number(low, high)
-        return Form({"reasoning": TEXT, "score": score})
+        return ReplyFormat({"reasoning": TEXT, "score": score})
 
     @cached_property
     def _scoring(self) -> str:
@@ -123,15 +123,19 @@ class Rubric(InformedJudge):
             meanings = {f"{low:g}": _FIVE_LEVELS["1"], f"{high:g}": _FIVE_LEVELS["5"], "In between": "In proportion."}
         return "\n".join(f"{score}: {meaning}" for score, meaning in meanings.items())
 
-    def form(self) -> Form:
-        return self._form
+    def reply_format(self) -> ReplyFormat:
+        return self._reply_format
 
     def scale_of(self, key: str) -> MetricInfo:
         if self.labels is not None:
             return MetricInfo(key=key, kind="label", passing_labels=self.passing)
         info = MetricInfo(key=key, kind="boolean", higher_is_better=self.higher_is_better, low=0, high=1)
         if self.scale != "boolean":
-            info.kind, info.threshold, info.bands = "number", self.threshold, "judge" if self._is_usual else None
+            info.kind, info.threshold, info.bands = (
+                "number",
+                self.threshold,
+                "judge" if self._has_default_scale else None,
+            )
             info.low, info.high = self.scale
         return info
 

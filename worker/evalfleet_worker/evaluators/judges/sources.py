@@ -1,15 +1,15 @@
-"""Judges that hold an answer against a reference or a source, and the judge of what was retrieved."""
+"""Judges that compare an answer with a reference or a source, and the judge of what was retrieved."""
 
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
-from evalfleet_worker.evaluators.judges.fencing import Part
 
 
 class Completeness(Judge):
     """How much of the reference the answer covers, from 1 to 5."""
 
     name = "completeness"
+    shows = ("reference", "response")
+    requires_contexts = ("reference",)
     prompt = """\
 Break the reference into its claims, and score how many of them the response states correctly, in any words. \
 Extra content costs nothing. Of several references, use the one that the response covers best.
@@ -19,17 +19,13 @@ Extra content costs nothing. Of several references, use the one that the respons
 4: Most of them; only minor ones are missing.
 5: All of them."""
 
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
-
-    def material(self, case: Case) -> list[Part]:
-        return material.context(case, "reference") + material.response(case)
-
 
 class Equivalence(Judge):
     """Whether the answer means the same as the reference, from 1 to 5."""
 
     name = "equivalence"
+    shows = ("query", "reference", "response")
+    requires_contexts = ("reference",)
     prompt = """\
 Score how far the response means the same as the reference, as an answer to the query if there is one. \
 Wording and format do not count. Of several references, use the closest.
@@ -39,17 +35,13 @@ Wording and format do not count. Of several references, use the closest.
 4: Its main point is the same, and only details differ.
 5: It means the same."""
 
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
-
-    def material(self, case: Case) -> list[Part]:
-        return material.query(case) + material.context(case, "reference") + material.response(case)
-
 
 class Groundedness(Judge):
     """Whether the grounding supports the answer's claims, from 1 to 5."""
 
     name = "groundedness"
+    shows = ("grounding", "query", "response")
+    requires_contexts = ("grounding",)
     prompt = """\
 Score how far the grounding supports the claims of the response. \
 A claim that the grounding does not support is unsupported, even if you know it to be true.
@@ -59,20 +51,16 @@ A claim that the grounding does not support is unsupported, even if you know it 
 4: Every claim is supported, but it omits something in the grounding that {needed}.
 5: Every claim is supported, and it omits nothing that {needed}."""
 
-    def needs(self) -> tuple[str, ...]:
-        return ("grounding",)
-
     def instructions(self, case: Case) -> str:
         return self.prompt.format(needed="the query calls for" if case.query.strip() else "is essential")
-
-    def material(self, case: Case) -> list[Part]:
-        return material.context(case, "grounding") + material.query(case) + material.response(case)
 
 
 class Retrieval(Judge):
     """Whether the chunks serve the query, with the best first, from 1 to 5. It does not see the answer."""
 
     name = "retrieval"
+    shows = ("query", "chunks")
+    requires_contexts = ("chunks",)
     needs_query = True
     scores_blank_answers = True
     prompt = """\
@@ -83,9 +71,3 @@ Score their usefulness for answering it, and their order. Leave aside whether th
 3: What is needed is there, but ranked low, below chunks of no use.
 4: What is needed is there, and near the top.
 5: What is needed is there, and the most useful chunks come first."""
-
-    def needs(self) -> tuple[str, ...]:
-        return ("chunks",)
-
-    def material(self, case: Case) -> list[Part]:
-        return material.query(case) + material.context(case, "chunks")

@@ -7,8 +7,7 @@ from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.conversation import Message, text_of
 from evalfleet_shared.records.metrics import Diagnostic
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.judges.forms import Form, Unusable
-from evalfleet_worker.evaluators.judges.reading import verdict_in
+from evalfleet_worker.evaluators.judges.replies import ReplyFormat, UnusableReply, parse_verdict
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.replies import Reply
 
@@ -25,40 +24,40 @@ class Verdict:
     def note(self, message: str) -> None:
         self.diagnostics.append(Diagnostic(severity="info", message=shorten(message, MAX_KEPT_LENGTH)))
 
-    def take(self, reply: Reply, form: Form, messages: list[Message]) -> bool:
-        """Whether the reply to these messages is usable. If not, it is kept as it came."""
+    def read(self, reply: Reply, reply_format: ReplyFormat, messages: list[Message]) -> bool:
+        """Reads the reply, and returns whether it is usable. One that is not is kept as a diagnostic."""
         self.model = reply.model
         if reply.reasoning:
             self.note(f"The judge's reasoning: {reply.reasoning}")
         material = "\n".join(text_of(message) for message in messages if message["role"] in ("user", "tool"))
         try:
-            self.fields, self.error = verdict_in(reply, form, material), None
-        except Unusable as cause:
+            self.fields, self.error = parse_verdict(reply, reply_format, material), None
+        except UnusableReply as cause:
             self.error = str(cause)
             self.note(f"Not used, since {cause}: {reply.refusal or reply.text}")
         return self.error is None
 
 
-def with_form(messages: list[Message], form: Form, *advice: str) -> list[Message]:
+def with_format(messages: list[Message], reply_format: ReplyFormat, *advice: str) -> list[Message]:
     first, *rest = messages
-    return [{**first, "content": "\n".join([text_of(first), *advice, form.instruction])}, *rest]
+    return [{**first, "content": "\n".join([text_of(first), *advice, reply_format.instruction])}, *rest]
 
 
-async def ask(client: ModelClient, model: str, messages: list[Message], form: Form) -> Verdict:
-    """`messages` come from `briefing`. Raises StepError if the first call fails."""
-    verdict, messages = Verdict(), with_form(messages, form)
-    first = await client.judge(model, messages, form.schema)
-    if verdict.take(first, form, messages):
+async def ask(client: ModelClient, model: str, messages: list[Message], reply_format: ReplyFormat) -> Verdict:
+    """Asks with messages from `judge_messages`. Raises StepError if the first call fails."""
+    verdict, messages = Verdict(), with_format(messages, reply_format)
+    first = await client.judge(model, messages, reply_format.schema)
+    if verdict.read(first, reply_format, messages):
         return verdict
     *earlier, last = messages
     # At temperature 0 the same request would get the same reply.
-    reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {form.instruction}"
-    again = [*earlier, {**last, "content": f"{text_of(last)}\n{reminder}"}]
+    reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {reply_format.instruction}"
+    retry_messages = [*earlier, {**last, "content": f"{text_of(last)}\n{reminder}"}]
     try:
-        second = await client.judge(model, again, form.schema, raise_cap=first.truncated)
+        second = await client.judge(model, retry_messages, reply_format.schema, raise_cap=first.truncated)
     except StepError as error:
         verdict.note(f"Asking again failed: {error}")
         return verdict
-    if verdict.take(second, form, messages) and first.truncated and (first.reasoning or not first.text.strip()):
+    if verdict.read(second, reply_format, messages) and first.truncated and (first.reasoning or not first.text.strip()):
         client.expect_reasoning(model)
     return verdict

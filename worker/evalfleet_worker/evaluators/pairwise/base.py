@@ -24,12 +24,12 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Evaluator
 from evalfleet_worker.llm.client import ModelClient
 
-Shown = list[tuple[int, Answer]]  # each answer with its experiment's place (the base's is 0), in the order shown
+Order = list[tuple[int, Answer]]  # each answer with its experiment's index (the base's is 0), in the order shown
 
 
 @dataclass
 class Ranking:
-    """What one order gave."""
+    """The outcome of one order."""
 
     scores: list[float] = field(default_factory=list)  # in the order shown; higher is better
     reason: str | None = None
@@ -43,10 +43,10 @@ def pair_in(case: Case) -> Pair:
     return case.example.pair
 
 
-def both_orders(pair: Pair, repetition: int) -> tuple[Shown, Shown]:
+def both_orders(pair: Pair, repetition: int) -> tuple[Order, Order]:
     """Reversing the list swaps the base with every candidate."""
-    shown = [(place, answers[repetition]) for place, answers in enumerate(pair.answers)]
-    return shown, shown[::-1]
+    order = [(index, answers[repetition]) for index, answers in enumerate(pair.answers)]
+    return order, order[::-1]
 
 
 class Pairwise(Evaluator):
@@ -57,10 +57,10 @@ class Pairwise(Evaluator):
     """Their ids, the base first."""
 
     @abstractmethod
-    async def rank(self, shown: Shown, case: Case, client: ModelClient) -> Ranking: ...
+    async def rank(self, order: Order, case: Case, client: ModelClient) -> Ranking: ...
 
-    def without_asking(self, shown: Shown) -> tuple[float, str] | None:
-        """The value and the reason, where the answers settle it by themselves."""
+    def trivial_outcome(self, order: Order) -> tuple[float, str] | None:
+        """Returns the value and the reason, where the answers decide it with no call."""
         return None
 
     def metrics(self) -> list[MetricInfo]:
@@ -80,39 +80,39 @@ class Pairwise(Evaluator):
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         pair = pair_in(case)
         orders = both_orders(pair, case.repetition)
-        for place, answer in orders[0]:
+        for index, answer in orders[0]:
             if answer.error:
-                raise StepError(f"the target of {self.experiments[place]} failed")
-        if settled := self.without_asking(orders[0]):
-            value, reason = settled
-            found = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})
-            return [found, Measurement(key=orders_key(self.key), value="unasked")]
+                raise StepError(f"the target of {self.experiments[index]} failed")
+        if outcome := self.trivial_outcome(orders[0]):
+            value, reason = outcome
+            measurement = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})
+            return [measurement, Measurement(key=orders_key(self.key), value="unasked")]
         forward, backward = await self.rank_both(orders, case, client)
         diagnostics = forward.diagnostics + backward.diagnostics
         if error := forward.error or backward.error:
             errored = self.errored(error)
             errored[0].diagnostics = diagnostics
             return errored
-        measured = []
-        for place, key in enumerate(preference_keys(self.key, self.experiments[1:]), 1):
-            measured += _combined(key, place, forward, backward)
-        measured[0].diagnostics = diagnostics
-        measured[0].metadata |= client.usage()
-        return measured
+        measurements = []
+        for index, key in enumerate(preference_keys(self.key, self.experiments[1:]), 1):
+            measurements += _combine(key, index, forward, backward)
+        measurements[0].diagnostics = diagnostics
+        measurements[0].metadata |= client.usage()
+        return measurements
 
-    async def rank_both(self, orders: tuple[Shown, Shown], case: Case, client: ModelClient) -> list[Ranking]:
-        """Each runs to its end even if the other fails, so that its spend is counted."""
-        asked = (self.rank(shown, case, client) for shown in orders)
-        rankings = await asyncio.gather(*asked, return_exceptions=True)
+    async def rank_both(self, orders: tuple[Order, Order], case: Case, client: ModelClient) -> list[Ranking]:
+        """Runs each order to its end even if the other fails, so that its spend is counted."""
+        calls = (self.rank(order, case, client) for order in orders)
+        rankings = await asyncio.gather(*calls, return_exceptions=True)
         for ranking in rankings:
             if isinstance(ranking, BaseException):
                 raise ranking
         return [ranking for ranking in rankings if isinstance(ranking, Ranking)]
 
 
-def _combined(key: str, place: int, forward: Ranking, backward: Ranking) -> list[Measurement]:
+def _combine(key: str, index: int, forward: Ranking, backward: Ranking) -> list[Measurement]:
     base_first, candidate_first = (
-        TIE if scores[place] == scores[0] else WIN if scores[place] > scores[0] else LOSS
+        TIE if scores[index] == scores[0] else WIN if scores[index] > scores[0] else LOSS
         for scores in (forward.scores, backward.scores[::-1])
     )
     # A judge that leans to the first position is kinder to the candidate when the candidate comes first.

@@ -9,9 +9,9 @@ from evalfleet_shared.secrets import without_secrets
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.functions.arguments import argument_plan
+from evalfleet_worker.evaluators.functions.signatures import argument_plan
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
-from evalfleet_worker.evaluators.pairwise.base import Pairwise, Ranking, Shown
+from evalfleet_worker.evaluators.pairwise.base import Order, Pairwise, Ranking
 from evalfleet_worker.llm.client import ModelClient
 
 ARGUMENTS = ("runs", "example", "inputs", "outputs", "reference_outputs")
@@ -30,18 +30,20 @@ class PairwiseFunction(Pairwise):
     def functions(self) -> list[str]:
         return [self.path]
 
-    async def rank(self, shown: Shown, case: Case, client: ModelClient) -> Ranking:
+    async def rank(self, order: Order, case: Case, client: ModelClient) -> Ranking:
         function = client.functions.load(self.path)
         example = example_of(case.example)
-        runs = [run_of(case.example, case.repetition, answer, self.experiments[place]) for place, answer in shown]
+        runs = [run_of(case.example, case.repetition, answer, self.experiments[index]) for index, answer in order]
         run_ids = [str(run.id) for run in runs]
         values = (runs, example, example.inputs, [run.outputs for run in runs], example.outputs)
         arguments = argument_plan(function, ARGUMENTS, BY_POSITION)
         args, kwargs = arguments.call_with(dict(zip(ARGUMENTS, values, strict=True)))
-        return _ranking(to_json_value(await client.functions.run(function, DEFAULT_TIMEOUT, *args, **kwargs)), run_ids)
+        return _read_ranking(
+            to_json_value(await client.functions.run(function, DEFAULT_TIMEOUT, *args, **kwargs)), run_ids
+        )
 
 
-def _ranking(returned: Any, run_ids: list[str]) -> Ranking:
+def _read_ranking(returned: Any, run_ids: list[str]) -> Ranking:
     scores, comment = returned, None
     if isinstance(returned, Mapping):
         scores, comment = returned.get("scores"), returned.get("comment")

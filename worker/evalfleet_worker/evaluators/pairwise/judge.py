@@ -10,21 +10,20 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.base import model_identity
-from evalfleet_worker.evaluators.judges.fencing import Part, briefing
-from evalfleet_worker.evaluators.judges.forms import TEXT, Form, label
-from evalfleet_worker.evaluators.judges.material import transcript
-from evalfleet_worker.evaluators.judges.verdicts import ask, with_form
-from evalfleet_worker.evaluators.pairwise.base import Pairwise, Ranking, Shown, both_orders, pair_in
+from evalfleet_worker.evaluators.judges.material import Part, judge_messages, transcript
+from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat, label
+from evalfleet_worker.evaluators.judges.verdicts import ask, with_format
+from evalfleet_worker.evaluators.pairwise.base import Order, Pairwise, Ranking, both_orders, pair_in
 from evalfleet_worker.llm.client import ModelClient
 
-_USUAL_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
+_DEFAULT_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
 _INSTRUCTIONS = """Two answers to one query follow, A and B. Decide which is better.
 {criteria}
 A reference, if there is one, shows what is correct. So does a source.
 Order, length and a confident tone are no merit in themselves.
 Reason briefly, then give "A" or "B" as the score, or "tie" if neither is better."""
 _SCORES = {"A": [1.0, 0.0], "B": [0.0, 1.0], "tie": [0.0, 0.0]}
-_FORM = Form({"reasoning": TEXT, "score": label(_SCORES)})
+_FORMAT = ReplyFormat({"reasoning": TEXT, "score": label(_SCORES)})
 
 
 class PairwiseJudge(Pairwise):
@@ -37,7 +36,7 @@ class PairwiseJudge(Pairwise):
     """The ids of the base and the candidate."""
     judge: str
     """The model that chooses."""
-    criteria: str = _USUAL_CRITERIA
+    criteria: str = _DEFAULT_CRITERIA
     """What makes one answer better."""
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
@@ -46,41 +45,41 @@ class PairwiseJudge(Pairwise):
     def request(self, case: Case, plan: Plan) -> object:
         pair, model = pair_in(case), plan.spec.models[self.judge]
         orders = both_orders(pair, case.repetition)
-        if self.without_asking(orders[0]) or any(answer.error for _, answer in orders[0]):
+        if self.trivial_outcome(orders[0]) or any(answer.error for _, answer in orders[0]):
             return None
         return [model_identity(model), self._messages(orders[0], case)]
 
-    def without_asking(self, shown: Shown) -> tuple[float, str] | None:
-        base, candidate = ("" if answer.refusal else _as_shown(answer) for _, answer in shown)
+    def trivial_outcome(self, order: Order) -> tuple[float, str] | None:
+        base, candidate = ("" if answer.refusal else _render(answer) for _, answer in order)
         if base == candidate:
             return TIE, "The answers are the same." if base else "Both answers are empty or refusals."
         if base and candidate:
             return None
         return WIN if candidate else LOSS, f"The {'base' if candidate else 'candidate'} is empty or a refusal."
 
-    async def rank_both(self, orders: tuple[Shown, Shown], case: Case, client: ModelClient) -> list[Ranking]:
+    async def rank_both(self, orders: tuple[Order, Order], case: Case, client: ModelClient) -> list[Ranking]:
         """One order is worth nothing without the other, so the budget must cover both."""
-        messages = with_form(self._messages(orders[0], case), _FORM)
-        async with client.all_or_none(2, self.judge, messages, _FORM.schema):
+        messages = with_format(self._messages(orders[0], case), _FORMAT)
+        async with client.all_or_none(2, self.judge, messages, _FORMAT.schema):
             return await super().rank_both(orders, case, client)
 
-    async def rank(self, shown: Shown, case: Case, client: ModelClient) -> Ranking:
-        verdict = await ask(client, self.judge, self._messages(shown, case), _FORM)
+    async def rank(self, order: Order, case: Case, client: ModelClient) -> Ranking:
+        verdict = await ask(client, self.judge, self._messages(order, case), _FORMAT)
         scores = [] if verdict.error else _SCORES[verdict.fields["score"]]
         return Ranking(scores, verdict.fields.get("reasoning"), verdict.error, verdict.diagnostics)
 
-    def _messages(self, shown: Shown, case: Case) -> list[Message]:
+    def _messages(self, order: Order, case: Case) -> list[Message]:
         pair, query = pair_in(case), case.example.query or ""
         parts: list[Part] = [
             *([("query", query)] if isinstance(query, str) else transcript("query", query)),
             *(("reference", reference) for reference in pair.contexts.get("reference", ())),
             *([("source", pair.contexts["grounding"])] if "grounding" in pair.contexts else []),
-            *((f"answer_{letter}", _as_shown(answer)) for letter, (_, answer) in zip("AB", shown, strict=True)),
+            *((f"answer_{letter}", _render(answer)) for letter, (_, answer) in zip("AB", order, strict=True)),
         ]
-        return briefing(_INSTRUCTIONS.format(criteria=self.criteria), parts)
+        return judge_messages(_INSTRUCTIONS.format(criteria=self.criteria), parts)
 
 
-def _as_shown(answer: Answer) -> str:
-    """Its tool calls, without their ids, and then its text."""
+def _render(answer: Answer) -> str:
+    """Returns its tool calls, without their ids, and then its text."""
     calls = [call.get("function", call) for message in answer.messages for call in message.get("tool_calls") or ()]
     return "\n".join([*(f"[tool call] {as_text(call)}" for call in calls), answer.response]).strip()

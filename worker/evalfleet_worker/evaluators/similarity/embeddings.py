@@ -11,8 +11,7 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.base import model_identity
-from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.base import BuiltIn, model_identity
 from evalfleet_worker.llm.client import ModelClient
 
 Vector = list[float]
@@ -34,14 +33,13 @@ _DISTANCES: dict[str, Callable[[Vector, Vector], float]] = {
 
 
 class _Embedded(BuiltIn):
+    requires_contexts = ("reference",)
+
     embedder: str | None = None
     """The embedding model. Default: the experiment's embedder."""
 
     @abstractmethod
     def score(self, response: Vector, references: list[Vector]) -> float: ...
-
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
         self.embedder = self.embedder or spec.embedder

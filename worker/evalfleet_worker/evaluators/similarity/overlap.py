@@ -9,7 +9,7 @@ import regex
 
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.base import BuiltIn
 from evalfleet_worker.llm.client import ModelClient
 
 UNSPACED = r"\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"  # scripts; Han is one too
@@ -23,27 +23,27 @@ _BY_CHARACTER = regex.compile(
 
 
 def tokens_of(text: str, split_unspaced: bool) -> list[str]:
-    """Case is ignored. Unless it is split by character, a run of Chinese is one token."""
+    """Splits the text, ignoring case. Unless it is split by character, a run of Chinese is one token."""
     for old, new in _REPLACED.items():
         text = text.replace(old, new)
     return (_BY_CHARACTER if split_unspaced else _BY_SPACES).findall(text.upper())
 
 
 def ngrams(tokens: list[str], *orders: int) -> Counter[tuple[str, ...]]:
-    return Counter(tuple(tokens[at : at + order]) for order in orders for at in range(len(tokens) - order + 1))
+    return Counter(tuple(tokens[start : start + order]) for order in orders for start in range(len(tokens) - order + 1))
 
 
 _ORDERS = (1, 2, 3, 4)
 
 
 def smoothed_bleu(response: list[str], references: list[list[str]]) -> float:
-    """Sentence BLEU with Chen and Cherry's fourth smoothing, in which all four orders count however short the text."""
+    """Returns sentence BLEU with Chen and Cherry's smoothing 4. All four orders count, however short the text."""
     length, log_precision, unmatched_orders = len(response), 0.0, 0
     for order in _ORDERS:
-        said, allowed = ngrams(response, order), Counter[tuple[str, ...]]()
+        counts, allowed = ngrams(response, order), Counter[tuple[str, ...]]()
         for reference in references:
             allowed |= ngrams(reference, order)
-        matches: float = (said & allowed).total()
+        matches: float = (counts & allowed).total()
         if not matches:
             if order == 1:
                 return 0
@@ -51,12 +51,14 @@ def smoothed_bleu(response: list[str], references: list[list[str]]) -> float:
                 continue
             unmatched_orders += 1
             matches = math.log(length) / (5 * 2**unmatched_orders)
-        log_precision += math.log(matches / max(1, said.total())) / len(_ORDERS)
+        log_precision += math.log(matches / max(1, counts.total())) / len(_ORDERS)
     closest = min(map(len, references), key=lambda other: (abs(other - length), other))
     return math.exp(log_precision + min(0, 1 - closest / length))
 
 
 class _Overlap(BuiltIn):
+    requires_contexts = ("reference",)
+
     threshold: float | None = 0.5
     """The score, from 0 to 1, at which an item passes."""
     variant: Literal["meai"] | None = None
@@ -67,9 +69,6 @@ class _Overlap(BuiltIn):
 
     def metrics(self) -> list[MetricInfo]:
         return [MetricInfo(key=self.key, threshold=self.threshold, low=0, high=1, bands="unit")]
-
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         texts = [case.response, *(case.contexts.reference or ())]
@@ -83,9 +82,9 @@ class Gleu(_Overlap):
     name = "gleu"
 
     def score(self, response: list[str], references: list[list[str]]) -> float:
-        said, others = ngrams(response, *_ORDERS), [ngrams(reference, *_ORDERS) for reference in references]
-        shared = sum((said & other).total() for other in others)
-        return shared / sum(max(said.total(), other.total()) for other in others)
+        counts, others = ngrams(response, *_ORDERS), [ngrams(reference, *_ORDERS) for reference in references]
+        shared = sum((counts & other).total() for other in others)
+        return shared / sum(max(counts.total(), other.total()) for other in others)
 
 
 class F1(_Overlap):
@@ -94,5 +93,5 @@ class F1(_Overlap):
     name = "f1"
 
     def score(self, response: list[str], references: list[list[str]]) -> float:
-        said = Counter(response)
-        return max(2 * (said & Counter(other)).total() / (len(response) + len(other)) for other in references)
+        counts = Counter(response)
+        return max(2 * (counts & Counter(other)).total() / (len(response) + len(other)) for other in references)

@@ -5,18 +5,17 @@ from typing import Literal
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.base import BuiltIn
 from evalfleet_worker.llm.client import ModelClient
 
-MAX_CHARACTER_PAIRS = 10**9  # the work grows with the product of the lengths, and holds up the whole worker
+MAX_CHARACTER_PAIRS = 10**9  # the work grows with the product of the lengths, and blocks the whole worker
 
 
 class _Edits(BuiltIn):
+    requires_contexts = ("reference",)
+
     distance: Literal["jaro_winkler", "jaro", "levenshtein", "damerau_levenshtein", "hamming", "indel"] = "jaro_winkler"
     """Which of rapidfuzz's distances to use."""
-
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
 
     def least_distance(self, case: Case, normalized: bool) -> float:
         import rapidfuzz.distance
@@ -24,9 +23,9 @@ class _Edits(BuiltIn):
         references = case.contexts.reference or []
         if len(case.response) * sum(map(len, references)) > MAX_CHARACTER_PAIRS:
             raise StepError("the texts are too long for an edit distance")
-        kind = getattr(rapidfuzz.distance, self.distance.title().replace("_", ""))
-        between = kind.normalized_distance if normalized else kind.distance
-        return float(min(between(case.response, reference) for reference in references))
+        algorithm = getattr(rapidfuzz.distance, self.distance.title().replace("_", ""))
+        distance = algorithm.normalized_distance if normalized else algorithm.distance
+        return float(min(distance(case.response, reference) for reference in references))
 
 
 class StringDistance(_Edits):
@@ -46,7 +45,7 @@ class StringDistance(_Edits):
 
 
 class StringSimilarity(_Edits):
-    """One less the normalised edit distance from the reference: 1 is identical."""
+    """One minus the normalised edit distance from the reference: 1 is identical."""
 
     name = "string_similarity"
 

@@ -13,7 +13,7 @@ from evalfleet_shared import corpus
 from evalfleet_shared.records.metrics import CorpusSpec, Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.built_in import BuiltIn
+from evalfleet_worker.evaluators.base import BuiltIn
 from evalfleet_worker.evaluators.similarity.overlap import UNSPACED, smoothed_bleu, tokens_of
 from evalfleet_worker.llm.client import ModelClient
 
@@ -37,6 +37,7 @@ def tokenizer_for(references: Iterable[str]) -> Tokenizer:
 
 class _Sacrebleu(BuiltIn):
     scores_blank_answers = True  # their references' lengths count in the corpus score
+    requires_contexts = ("reference",)
 
     threshold: float | None = 0.5
     """The item's score, from 0 to 1, at which it passes."""
@@ -50,9 +51,6 @@ class _Sacrebleu(BuiltIn):
         return [
             MetricInfo(key=self.key, threshold=self.threshold, low=0, high=1, bands="unit", corpus=self.corpus_spec())
         ]
-
-    def needs(self) -> tuple[str, ...]:
-        return ("reference",)
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         value, statistics = corpus.score_item(self.corpus_spec(), case.response, case.contexts.reference or [])
@@ -69,7 +67,7 @@ class Bleu(_Sacrebleu):
     variant: Literal["meai"] | None = None
     """meai: the sentence BLEU of Microsoft.Extensions.AI.Evaluation, which has no corpus score."""
 
-    def settle(self) -> None:
+    def resolve_options(self) -> None:
         if self.variant and self.tokenize:
             raise ValueError("takes `tokenize` or `variant`, not both: the meai variant has its own tokens")
 

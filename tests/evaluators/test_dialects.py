@@ -69,7 +69,7 @@ def test_an_unusable_reply_is_asked_for_once_more_and_then_errored_with_its_caus
         assert result["metadata"]["input_tokens"] == 20
 
 
-def test_a_thinker_that_ran_out_of_room_gets_more_from_then_on(project, provider):
+def test_a_reasoning_judge_that_hit_its_cap_gets_a_higher_one_from_then_on(project, provider):
     thought = '<think>Perhaps {"reasoning": "No.", "score": 1}'
     provider.reply = lambda r: (
         f"{thought}</think>{GOOD}" if r.body["max_tokens"] > 500 else completion(thought, "length")

@@ -4,8 +4,8 @@ import re
 
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import assistant_text, text_of
-from evalfleet_worker.llm.reasoning import joined, split_reasoning
-from evalfleet_worker.storable import with_texts
+from evalfleet_worker.llm.reasoning import join_paragraphs, split_reasoning
+from evalfleet_worker.storable import map_strings
 
 ASK_FOR_ASSESSMENT = (
     "When your answer is complete, say briefly how accurate and complete you think it is, "
@@ -20,17 +20,17 @@ _HEADED = re.compile(
 
 
 def split_assessment(text: str) -> tuple[str, str | None]:
-    """The answer, and an assessment that is between tags, or that runs from a heading to the end."""
+    """Returns the answer, and an assessment that is between tags or runs from a heading to the end."""
     if tagged := _TAGGED.findall(text):
-        return _TAGGED.sub("", text).strip(), joined(*tagged)
+        return _TAGGED.sub("", text).strip(), join_paragraphs(*tagged)
     if headings := list(_HEADED.finditer(text)):
         answer = text[: headings[-1].start()].rstrip().removesuffix("\n---").rstrip()
-        return answer, joined(text[headings[-1].end() :])
+        return answer, join_paragraphs(text[headings[-1].end() :])
     return text, None
 
 
-def set_aside(answer: Answer, assesses_itself: bool) -> Answer:
-    """Both are kept in fields of their own, and leave the response, the messages and the outputs."""
+def separate_unscored(answer: Answer, assesses_itself: bool) -> Answer:
+    """Moves reasoning and any assessment out of the response, the messages and the outputs, into their fields."""
     texts = [text_of(message) for message in answer.messages if message["role"] == "assistant"]
     is_joined = bool(texts) and answer.response == assistant_text(answer.messages)
     changes = {}
@@ -39,12 +39,12 @@ def set_aside(answer: Answer, assesses_itself: bool) -> Answer:
         rest, assessment = split_assessment(rest) if assesses_itself else (rest, None)
         if rest != text:
             changes[text] = rest
-            answer.reasoning = joined(answer.reasoning, reasoning)
-            answer.self_assessment = joined(answer.self_assessment, assessment)
+            answer.reasoning = join_paragraphs(answer.reasoning, reasoning)
+            answer.self_assessment = join_paragraphs(answer.self_assessment, assessment)
     if changes:
-        answer.messages = with_texts(answer.messages, lambda text: changes.get(text, text))
+        answer.messages = map_strings(answer.messages, lambda text: changes.get(text, text))
         if is_joined:
             changes[answer.response] = assistant_text(answer.messages)
-        answer.outputs = with_texts(answer.outputs, lambda text: changes.get(text, text))
+        answer.outputs = map_strings(answer.outputs, lambda text: changes.get(text, text))
         answer.response = changes.get(answer.response, answer.response)
     return answer

@@ -1,0 +1,98 @@
+"""Fills the parameters of a user's function by name, and reads its signature and keys from its source."""
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+from evalfleet_shared.errors import suggest
+
+
+@dataclass(frozen=True)
+class ArgumentPlan:
+    positional: list[str]
+    keywords: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.positional, *self.keywords]
+
+    def call_with(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        return [values[name] for name in self.positional], {name: values[name] for name in self.keywords}
+
+
+def argument_plan(
+    function: Callable[..., Any] | Signature, known: Collection[str], pair: Sequence[str] = ("run", "example")
+) -> ArgumentPlan:
+    """Plans the call, or raises ValueError. Two required parameters that are not both known get `pair`."""
+    signature = function if isinstance(function, Signature) else inspect.signature(function)
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p for p in named if p.default is p.empty]
+    if unknown := [p.name for p in required if p.name not in known]:
+        by_position = len(required) == 2 and all(p.kind != p.KEYWORD_ONLY for p in required)
+        # As in (outputs, refrence_outputs), which would fail on every item if it were given the pair.
+        is_a_typo = get_close_matches(unknown[0], known) and any(p.name not in (*unknown, *pair) for p in required)
+        if by_position and not is_a_typo:
+            return ArgumentPlan(list(pair), [])
+        raise ValueError(f"has a parameter {unknown[0]!r} that nothing fills. {suggest(unknown[0], known)}")
+    if filled := [p for p in named if p.name in known]:
+        positional = [p.name for p in filled if p.kind == p.POSITIONAL_ONLY]
+        return ArgumentPlan(positional, [p.name for p in filled if p.name not in positional])
+    if Parameter.VAR_POSITIONAL in kinds:  # a decorator's wrapper
+        return ArgumentPlan(list(pair), [])
+    raise ValueError(f"takes nothing to evaluate. Give it any of: {', '.join(known)}.")
+
+
+_RESULT_FIELDS = {"score", "scores", "value", "passed", "comment"}
+
+
+def literal_keys(function: Callable[..., Any]) -> list[str]:
+    """Returns the metric keys in its source, as in `{"key": "tone", "score": 1}` or `EvaluationResult(key="tone")`."""
+    if getattr(function, "__name__", None) == "<lambda>":  # its source is a whole line, with any others on it
+        return []
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    except (OSError, TypeError, SyntaxError):
+        return []
+    keys = []
+    for node in ast.walk(tree):
+        fields: dict[object, ast.expr] = {}
+        if isinstance(node, ast.Dict):
+            fields = {k.value: v for k, v in zip(node.keys, node.values, strict=True) if isinstance(k, ast.Constant)}
+        elif isinstance(node, ast.Call):
+            fields = {keyword.arg: keyword.value for keyword in node.keywords}
+        key = fields.get("key")
+        if isinstance(key, ast.Constant) and key.value and fields.keys() & _RESULT_FIELDS:
+            keys.append(str(key.value))
+    return list(dict.fromkeys(keys))
+
+
+def signature_in(file: Path, name: str) -> Signature | None:
+    """Returns None unless the file defines the function at its top level, with no decorator."""
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in reversed(ast.parse(file.read_bytes()).body):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+                return None if node.decorator_list else _signature(node.args)
+    return None
+
+
+def _signature(arguments: ast.arguments) -> Signature:
+    def parameter(argument: ast.arg, kind: Any, default: ast.expr | None = None) -> Parameter:
+        return Parameter(argument.arg, kind, default=Parameter.empty if default is None else None)
+
+    leading: list[tuple[ast.arg, Any]] = [(argument, Parameter.POSITIONAL_ONLY) for argument in arguments.posonlyargs]
+    leading += [(argument, Parameter.POSITIONAL_OR_KEYWORD) for argument in arguments.args]
+    defaults = [*[None] * (len(leading) - len(arguments.defaults)), *arguments.defaults]
+    parameters = [parameter(*pair, default) for pair, default in zip(leading, defaults, strict=True)]
+    if arguments.vararg:
+        parameters.append(parameter(arguments.vararg, Parameter.VAR_POSITIONAL))
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        parameters.append(parameter(argument, Parameter.KEYWORD_ONLY, default))
+    return Signature(parameters)
