@@ -31,7 +31,7 @@ def test_symmetric_values_with_no_scale_get_students_interval():
 
 
 @given(st.lists(st.floats(1, 5), min_size=1, max_size=30))
-def test_an_interval_on_a_scale_holds_the_mean_stays_on_the_scale_and_is_never_a_point(values):
+def test_an_interval_on_a_scale_contains_the_mean_stays_on_the_scale_and_is_never_a_point(values):
     start, end = mean_interval(np.array(values), 1, 5)
     assert 1 <= start < end <= 5
     assert start - 1e-9 <= np.mean(values) <= end + 1e-9

@@ -44,7 +44,7 @@ def test_items_that_have_not_run_are_there_and_marked(project, provider):
     assert [(row["done"], row["inputs.query"]) for row in exported_csv(project)[1]] == [("false", "a"), ("false", "b")]
 
 
-def test_formulas_stay_text_and_made_up_keys_do_not_widen_the_sheet(project):
+def test_formulas_stay_text_and_many_output_keys_do_not_widen_the_sheet(project):
     said = {"answer": "=1+1", **{f"key {n}": n for n in range(MAX_COLUMNS + 1)}}
     project.run([{"id": "@me", "query": "+1+1", "said": said}])
     [row] = exported_csv(project)[1]

@@ -40,15 +40,17 @@ def leased(db, ids=("x", "y")):
     return Lease.take(db, experiments.create(db, f"trial-{next(numbers)}", PLAN, examples), "test")
 
 
-def batch(item=0, **news):
+def batch(item=0, **fields):
     return Batch(
-        id=str(next(numbers)), reports=[Report(item=item, spend=[Spend(role="judge", model="m", calls=1)], **news)]
+        id=str(next(numbers)), reports=[Report(item=item, spend=[Spend(role="judge", model="m", calls=1)], **fields)]
     )
 
 
 def scored(step, answer, value, key=None):
-    found = Measurement(key=key or step, value=value, error=None if value is not None else "it broke")
-    return [Scores(step=step, answer_id=answer.identity(), metrics=[MetricResult.of(found, MetricInfo(key=step), {})])]
+    measurement = Measurement(key=key or step, value=value, error=None if value is not None else "it broke")
+    return [
+        Scores(step=step, answer_id=answer.identity(), metrics=[MetricResult.of(measurement, MetricInfo(key=step), {})])
+    ]
 
 
 @st.composite
@@ -98,8 +100,8 @@ def test_a_task_carries_the_steps_that_are_stored(db):
     assert (first.answer, first.done, second.answer, second.done) == (answer, ["a"], None, [])
 
 
-@pytest.mark.parametrize("key", ["a", "made up"])
-def test_a_key_that_another_step_gives_errors_only_the_latecomer(db, key):
+@pytest.mark.parametrize("key", ["a", "unplanned"])
+def test_a_key_that_another_step_gives_errors_only_the_later_step(db, key):
     lease, answer = leased(db), Answer(response="yes")
     collect(lease, [batch(answer=answer, scores=scored("a", answer, 1, key))])
     collect(lease, [batch(scores=scored("b", answer, 2, key))])

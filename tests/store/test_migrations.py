@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
+from alembic import command
+from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine, inspect, text
 
 from decisions.recorded import run_matches
 from evalfleet_collector.analysis.baselines import baseline_of
 from evalfleet_collector.store import experiments, rows, search
-from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.database import REVISION, Database, alembic_config
 from evalfleet_shared.records.examples import Example
 from release import stores
 
@@ -58,6 +60,13 @@ def store(project, any_store):
 def references(upgraded, column):
     ids = {experiment.pk: experiment.id for experiment in upgraded.values()}
     return {each.id: ids[pk] for each in upgraded.values() if (pk := getattr(each, column)) is not None}
+
+
+def test_an_upgraded_store_has_the_schema_of_a_new_one(store):
+    with Database(store.url) as db, db.writing() as connection:
+        config = alembic_config(connection)
+        command.check(config)
+        assert ScriptDirectory.from_config(config).get_current_head() == REVISION
 
 
 def test_each_experiment_gets_its_kind_stop_reason_parent_and_baseline(store):

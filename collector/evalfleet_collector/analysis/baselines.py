@@ -1,4 +1,4 @@
-"""Which experiment another is measured against."""
+"""Decides which experiment another is measured against."""
 
 from dataclasses import replace
 
@@ -9,14 +9,14 @@ from evalfleet_shared.errors import Problem, Refused, suggest
 
 
 def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
-    """The one recorded when it was completed; failing that, what its `baseline` key names now."""
+    """Returns the baseline recorded at completion or, failing that, the one that the `baseline` key names."""
     if recorded := experiments.by_pk(db, experiment.baseline_pk):
         return recorded
     return resolve(db, experiment.plan.spec.baseline, experiment.name, experiment)
 
 
 def resolve(db: Database, choice: str, name: str, experiment: Experiment | None = None) -> Experiment | None:
-    """Returns what `choice` means to this experiment, or else to the next of this name. None is its own baseline."""
+    """Returns what `choice` means to this experiment, or to the next of this name. It is never its own baseline."""
     own_pk = experiment.pk if experiment else None
     if choice == "pinned":
         pinned = history.pinned(db, name)
@@ -32,8 +32,8 @@ def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
     """A first run has no `previous` or `pinned`, but a baseline that is named must exist."""
     if choice in ("previous", "pinned", name):
         return []
-    if found := resolve(db, choice, name):
-        return [replace(problem, key=("baseline",)) for problem in _unfit(found)]
+    if baseline := resolve(db, choice, name):
+        return [replace(problem, key=("baseline",)) for problem in _kind_problems(baseline)]
     if experiments.lookup(db, choice):
         what, fix = f"no experiment named {choice!r} is complete and whole.", "Finish one, or give an id."
     else:
@@ -43,11 +43,11 @@ def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
 
 
 def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
-    """What `--baseline` names. Raises Refused if that is none."""
-    found = resolve(db, choice, experiment.name, experiment)
-    problems = _unfit(found) if found else baseline_problems(db, choice, experiment.name)
-    if found and not problems:
-        return found
+    """Returns the experiment that `--baseline` names. Raises Refused if there is none."""
+    baseline = resolve(db, choice, experiment.name, experiment)
+    problems = _kind_problems(baseline) if baseline else baseline_problems(db, choice, experiment.name)
+    if baseline and not problems:
+        return baseline
     problem = problems[0] if problems else Problem(f"{choice!r} stands for no other experiment.", "Give an id.")
     raise Refused(Problem(problem.what, problem.fix, "--baseline"))
 
@@ -60,8 +60,8 @@ def baselines_in_use(db: Database) -> set[str]:
 
 
 def pin(db: Database, experiment: Experiment) -> None:
-    """Makes it the one pinned experiment of its name."""
-    if problems := _unfit(experiment):
+    """Makes this the only pinned experiment of its name."""
+    if problems := _kind_problems(experiment):
         raise Refused(*problems)
     if experiment.status != "completed":
         raise Refused(Problem(f"{experiment.id} is not complete, so it cannot be a baseline.", "Resume it first."))
@@ -73,7 +73,7 @@ def unpin(db: Database, experiment: Experiment) -> None:
     history.set_pinned(db, experiment.name, None)
 
 
-def _unfit(baseline: Experiment) -> list[Problem]:
+def _kind_problems(baseline: Experiment) -> list[Problem]:
     """A pairwise experiment has none of the metrics, so every `max_drop` would be skipped, and pass."""
     if baseline.kind != "pairwise":
         return []

@@ -30,20 +30,21 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
 
 
 def delete(db: Database, experiment: Experiment) -> None:
-    """A name's latest run may go, though it would be the next `previous`: that is how a bad run is disowned."""
+    """A name's latest run may go, though it would be the next `previous`: that is how a bad run is discarded."""
     if experiment.pinned:
         fix = f"Pin another first, or run `evalfleet pin {experiment.id} --clear`."
         raise Refused(Problem(f"{experiment.id} is the pinned baseline.", fix))
-    if experiment.id in baselines.baselines_in_use(db) and (user := _measured_against(db, experiment)):
-        fix = f"Delete {user.id} first, or complete a run that takes its place."
-        raise Refused(Problem(f"{experiment.id} is the baseline of {user.id}.", fix))
+    if experiment.id in baselines.baselines_in_use(db) and (dependent := _dependent_of(db, experiment)):
+        fix = f"Delete {dependent.id} first, or complete a run that takes its place."
+        raise Refused(Problem(f"{experiment.id} is the baseline of {dependent.id}.", fix))
     experiments.remove(db, experiment)
 
 
-def _measured_against(db: Database, baseline: Experiment) -> Experiment | None:
+def _dependent_of(db: Database, baseline: Experiment) -> Experiment | None:
     others = [*history.newest_evaluations(db), *history.unfinished(db)]
     for other in sorted(others, key=lambda other: -other.pk):
-        own, next_runs = baselines.baseline_of(db, other), baselines.resolve(db, other.plan.spec.baseline, other.name)
-        if other.pk != baseline.pk and baseline.pk in [used.pk for used in (own, next_runs) if used]:
+        current = baselines.baseline_of(db, other)
+        upcoming = baselines.resolve(db, other.plan.spec.baseline, other.name)
+        if other.pk != baseline.pk and baseline.pk in [used.pk for used in (current, upcoming) if used]:
             return other
     return None

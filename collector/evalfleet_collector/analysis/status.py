@@ -1,4 +1,4 @@
-"""What is running, on which workers and under which quotas."""
+"""Reports what is running, on which workers and under which quotas."""
 
 from datetime import UTC, datetime
 
@@ -54,7 +54,7 @@ class WorkerStatus(BaseModel):
 
 class QuotaStatus(BaseModel):
     name: str
-    calls_per_minute: float  # of late
+    calls_per_minute: float  # the recent rate
     rpm: float | None  # configured or learned
     tpm: float | None
     max_in_flight: float | None
@@ -70,10 +70,10 @@ class FleetStatus(BaseModel):
 
 def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None = None) -> FleetStatus:
     if experiment_id is None:
-        found = experiments.queued_or_running(db) + history.paused(db, MAX_PAUSED)
+        shown = experiments.queued_or_running(db) + history.paused(db, MAX_PAUSED)
     else:
-        found = [experiments.find(db, experiment_id)]
-    status = FleetStatus(experiments=[Entry.of(experiment) for experiment in found])
+        shown = [experiments.find(db, experiment_id)]
+    status = FleetStatus(experiments=[Entry.of(experiment) for experiment in shown])
     if view is not None:
         status.workers = [WorkerStatus(id=worker.id, slots=worker.slots, items=worker.held) for worker in view.workers]
         status.quotas = [

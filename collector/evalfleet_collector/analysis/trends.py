@@ -1,4 +1,4 @@
-"""Each metric of a name, run after run."""
+"""Follows each metric of a name from one experiment to the next."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _MAX_NAMES = 200
 class Point(BaseModel):
     id: str
     created_at: datetime
-    failed: bool  # a gate's rule on this metric did
+    failed: bool  # a gate's rule on this metric failed
     mean: float | None
     ci95: Interval | None
     pass_rate: float | None
@@ -43,7 +43,7 @@ def trend_names(db: Database) -> list[str]:
 
 
 def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:
-    """Of complete experiments, less those cut by --limit or made by rescore."""
+    """Uses the complete evaluations, without those cut by --limit."""
     trends, digest = Trends(name=name), None
     for experiment in reversed(history.whole_evaluations(db, name, limit)):
         summary = summary_of(db, experiment)
@@ -70,16 +70,16 @@ class Chart:
 
 
 def chart_of(trend: Trend) -> Chart | None:
-    """Means or, for labels, pass rates. None where there are neither."""
+    """Charts the means or, for labels, the pass rates. Returns None where there are neither."""
     has_means = any(point.mean is not None for point in trend.points)
     values = [point.mean if has_means else point.pass_rate if point.scored else None for point in trend.points]
-    reached = [value for value in values if value is not None]
-    reached += [end for point in trend.points for end in point.ci95 or ()]
-    return Chart("mean" if has_means else "pass rate", values, _ticks(min(reached), max(reached))) if reached else None
+    plotted = [value for value in values if value is not None]
+    plotted += [end for point in trend.points for end in point.ci95 or ()]
+    return Chart("mean" if has_means else "pass rate", values, _ticks(min(plotted), max(plotted))) if plotted else None
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round figures that span the range."""
+    """Returns round figures that span the range."""
     rough = max((high - low) / 4, abs(high) / 1000) or 0.25
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)

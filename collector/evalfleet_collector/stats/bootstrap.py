@@ -16,7 +16,7 @@ CORPUS_SPAN = 100.0
 
 
 def blocks_for(pairs: int) -> NDArray[np.int64]:
-    """The block of each pair. Resampling random blocks has the spread of resampling pairs, in bounded memory."""
+    """Returns each pair's block. Resampling random blocks has the spread of resampling pairs, in bounded memory."""
     return np.random.default_rng(SEED).permutation(pairs) % MAX_BLOCKS
 
 
@@ -32,6 +32,6 @@ def paired_bootstrap(base: Floats, candidate: Floats, score: Callable[[list[floa
             drawn = np.bincount(generator.integers(blocks, size=blocks), minlength=blocks).astype(float)
             deltas.append(score((drawn @ candidate).tolist()) - score((drawn @ base).tolist()))
         variance = float(np.var(deltas)) * blocks / max(1, blocks - 1)
-    # One made-up gain and one made-up loss, as in `paired_mean`.
-    made_up = (delta / max(1, changed)) ** 2 + (CORPUS_SPAN / (pairs + 2)) ** 2 * math.exp(-changed)
-    return Estimate(before, after, delta, delta, math.sqrt(variance + 2 * made_up), pairs, CORPUS_SPAN)
+    # Two pseudo-observations, a gain and a loss, as in `paired_mean`.
+    pseudo_square = (delta / max(1, changed)) ** 2 + (CORPUS_SPAN / (pairs + 2)) ** 2 * math.exp(-changed)
+    return Estimate(before, after, delta, delta, math.sqrt(variance + 2 * pseudo_square), pairs, CORPUS_SPAN)

@@ -13,20 +13,20 @@ ALPHA = 0.05
 Z = 1.959963984540054  # the normal quantile, written out so that a proportion needs no SciPy
 
 
-def t_quantile(freedom: int, alpha: float = ALPHA) -> float:
+def t_quantile(degrees_of_freedom: int, alpha: float = ALPHA) -> float:
     from scipy.special import stdtrit  # scipy.stats takes a second to import
 
-    return float(stdtrit(freedom, 1 - alpha / 2))
+    return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))
 
 
 def wilson(successes: float, n: float) -> Interval:
     centre = (successes + Z**2 / 2) / (n + Z**2)
-    reach = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
-    return (0.0 if successes <= 0 else centre - reach), (1.0 if successes >= n else centre + reach)
+    half_width = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
+    return (0.0 if successes <= 0 else centre - half_width), (1.0 if successes >= n else centre + half_width)
 
 
 def mean_interval(values: Floats, low: float | None = None, high: float | None = None) -> Interval | None:
-    """`low` and `high` are the ends of the scale. None where there are too few values to tell."""
+    """`low` and `high` are the ends of the scale. Returns None where there are too few values."""
     if not len(values):
         return None
     if low is None or high is None or low >= high:
@@ -35,39 +35,36 @@ def mean_interval(values: Floats, low: float | None = None, high: float | None =
         start, end = _student(values)
     else:
         shares = (values - low) / (high - low)
-        start, end = (low + share * (high - low) for share in _of_shares(shares))
+        start, end = (low + share * (high - low) for share in _bounded_interval(shares))
     start, end = start if low is None else max(low, start), end if high is None else min(high, end)
     return (start, end) if math.isfinite(start) and math.isfinite(end) else None
 
 
-def _of_shares(shares: Floats) -> Interval:
+def _bounded_interval(shares: Floats) -> Interval:
     n, mean = len(shares), min(1.0, max(0.0, float(shares.mean())))
-    widest = mean * (1 - mean)  # the variance of all-or-nothing scores with this mean
+    max_variance = mean * (1 - mean)  # the variance of all-or-nothing scores with this mean
     variance = float(shares.var())
-    if n == 1 or variance >= widest - 1e-12:
-        return wilson(mean * n, n) if variance <= widest + 1e-12 else _on_scale(mean, n * widest / variance or n)
-    if variance < 1e-18:  # all alike, yet this share of the examples not drawn could lie at either end
+    if n == 1 or variance >= max_variance - 1e-12:
+        effective_n = n if variance <= max_variance + 1e-12 else n * max_variance / variance or n
+        return wilson(mean * effective_n, effective_n)
+    if variance < 1e-18:  # all are equal, yet this share of the unsampled examples could lie at either end
         unseen = Z**2 / (n + Z**2)
         return mean * (1 - unseen), mean + (1 - mean) * unseen
     # Near an end of the scale, a sample can easily lack the rare outright failure or success.
-    lacking = math.exp(-n * min(mean, 1 - mean))
-    scaled = _on_scale(mean, n * widest / (variance + (widest - variance) * lacking))
-    student = _student(shares)
+    chance_of_missing = math.exp(-n * min(mean, 1 - mean))
+    effective_n = n * max_variance / (variance + (max_variance - variance) * chance_of_missing)
+    scaled, student = wilson(mean * effective_n, effective_n), _student(shares)
     return min(scaled[0], student[0]), max(scaled[1], student[1])
 
 
-def _on_scale(mean: float, effective_n: float) -> Interval:
-    return wilson(mean * effective_n, effective_n)
-
-
 def _student(values: Floats) -> Interval:
-    """Student's interval, leaning towards the long tail as Wilson's does: the variance moves with the mean."""
+    """Returns Student's interval, shifted towards the long tail as Wilson's is: the variance moves with the mean."""
     n, mean = len(values), float(values.mean())
     unit = float(np.abs(values - mean).max())  # so that no power of a huge value overflows
     if not 0 < unit < math.inf:
         return mean, mean
     deviations, t = (values - mean) / unit, t_quantile(n - 1)
     squares = float((deviations**2).sum())
-    lean = t**2 * float((deviations**3).sum()) / squares / (2 * n)
-    reach = math.sqrt(lean**2 + t**2 * squares / (n - 1) / n)
-    return mean + (lean - reach) * unit, mean + (lean + reach) * unit
+    shift = t**2 * float((deviations**3).sum()) / squares / (2 * n)
+    half_width = math.sqrt(shift**2 + t**2 * squares / (n - 1) / n)
+    return mean + (shift - half_width) * unit, mean + (shift + half_width) * unit

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.scans import example_documents_at
 from evalfleet_collector.store.tables import examples, items, scores, usage
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.messages import Spend
@@ -73,13 +74,16 @@ def all_rows(db: Database, experiment: Experiment) -> Iterator[ItemRow]:
         yield from rows_of(db, experiment, range(start, min(start + _PAGE, experiment.total)))
 
 
+def examples_at(db: Database, experiment: Experiment, positions: Sequence[int]) -> list[Example]:
+    return [Example.model_validate_json(document) for document in example_documents_at(db, experiment, positions)]
+
+
 def all_examples(db: Database, experiment: Experiment) -> Iterator[Example]:
     """Yields them in the dataset's order. Raises Refused if the experiment is deleted meanwhile."""
     for start in range(0, experiment.example_count, _PAGE):
-        page = (examples.c.experiment == experiment.pk, examples.c.position.between(start, start + _PAGE - 1))
-        if not (stored := db.fetch_column(select(examples.c.data).where(*page).order_by(examples.c.position))):
+        if not (page := examples_at(db, experiment, range(start, start + _PAGE))):
             raise Refused(f"{experiment.id} has been deleted.")
-        yield from map(Example.model_validate_json, stored)
+        yield from page
 
 
 def shared_examples(db: Database, sides: Sequence[Experiment], repetitions: int) -> Iterator[list[list[ItemRow]]]:
@@ -104,11 +108,6 @@ def shared_examples(db: Database, sides: Sequence[Experiment], repetitions: int)
 def count_distinct_examples(db: Database, sides: Sequence[Experiment]) -> int:
     query = select(func.count(examples.c.id.distinct())).where(examples.c.experiment.in_([side.pk for side in sides]))
     return db.fetch_column(query)[0]
-
-
-def example_ids(db: Database, experiment: Experiment, positions: Sequence[int]) -> list[str]:
-    query = select(examples.c.id).where(examples.c.experiment == experiment.pk, examples.c.position.in_(positions))
-    return db.fetch_column(query.order_by(examples.c.position))
 
 
 def stored_answers(db: Database, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Answer]:

@@ -71,12 +71,6 @@ def errored_step_pages(db: Database, experiment: Experiment, step: str) -> Itera
     return _score_pages(db, experiment, query.group_by(scores.c.item).having(successes == 0))
 
 
-def numbers(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, float]]:
-    """Yields each item that has a number for a metric, with the number."""
-    query = select(scores.c.item, scores.c.value).where(of_metric(experiment, key), scores.c.value.is_not(None))
-    return chain.from_iterable(_score_pages(db, experiment, query))
-
-
 def labels(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, str]]:
     """Yields each item that has a label for a metric, with the label, whose escapes SQLAlchemy must undo."""
     query = select(scores.c.item, scores.c.label).where(of_metric(experiment, key), scores.c.label.is_not(None))

@@ -37,16 +37,6 @@ def samples_of_step(db: Database, experiment: Experiment, step: str) -> dict[str
     return samples
 
 
-def count_values(db: Database, experiment: Experiment, key: str) -> dict[float | None, int]:
-    query = select(scores.c.value, func.count()).where(of_metric(experiment, key))
-    return dict(db.fetch(query.group_by(scores.c.value)))
-
-
-def count_labels(db: Database, experiment: Experiment, key: str) -> dict[str | None, int]:
-    query = select(scores.c.label, func.count()).where(of_metric(experiment, key))
-    return dict(db.fetch(query.group_by(scores.c.label)))
-
-
 def commonest_errors(db: Database, experiment: Experiment, limit: int) -> list[tuple[str, str, int]]:
     """Returns each error's step, cause and number of items. Items whose answer failed are left out."""
     failed_answers = select(items.c.item).where(items.c.experiment == experiment.pk, items.c.error.is_not(None))

@@ -1,4 +1,4 @@
-"""The statistics of agreement between verdicts and labels."""
+"""Measures the agreement between verdicts and labels."""
 
 from decimal import ROUND_FLOOR, Decimal
 
@@ -27,7 +27,7 @@ def agreement(labels: Integers, verdicts: Integers, classes: list[str], examples
 
 
 def rank_correlation(labels: Floats, values: Floats) -> RankCorrelation | None:
-    """None where either never varies."""
+    """Returns None where either never varies."""
     if labels.min() == labels.max() or values.min() == values.max():
         return None
     from scipy import stats
@@ -37,25 +37,25 @@ def rank_correlation(labels: Floats, values: Floats) -> RankCorrelation | None:
     )
 
 
-def best_bar(good: Mask, values: Floats, present: float | None) -> float | None:
-    """The value at or above which passing gives the highest kappa; of equals, the nearest to the present bar."""
-    bars, places = np.unique(values, return_inverse=True)
-    if len(bars) < 2 or good.all() or not good.any():
+def best_bar(good: Mask, values: Floats, current: float | None) -> float | None:
+    """Returns the threshold that gives the highest kappa; of equally good ones, the nearest to the current one."""
+    thresholds, indexes = np.unique(values, return_inverse=True)
+    if len(thresholds) < 2 or good.all() or not good.any():
         return None
-    passing = np.bincount(places)[::-1].cumsum()[::-1] / len(values)
-    rightly_passing = np.bincount(places, weights=good)[::-1].cumsum()[::-1] / len(values)
+    passing = np.bincount(indexes)[::-1].cumsum()[::-1] / len(values)
+    true_positives = np.bincount(indexes, weights=good)[::-1].cumsum()[::-1] / len(values)
     share = good.mean()
-    kappas = 2 * (rightly_passing - passing * share) / (passing + share - 2 * passing * share)
+    kappas = 2 * (true_positives - passing * share) / (passing + share - 2 * passing * share)
     best = np.flatnonzero(kappas > kappas.max() - 1e-12)
-    now = 0 if present is None else np.searchsorted(bars, present)
-    place = best[np.abs(best - now).argmin()]
-    if present is not None and place == now:
-        return present
-    return _roundest(float(bars[place - 1]), float(bars[place])) if place else float(bars[0])
+    current_index = 0 if current is None else np.searchsorted(thresholds, current)
+    index = best[np.abs(best - current_index).argmin()]
+    if current is not None and index == current_index:
+        return current
+    return _roundest(float(thresholds[index - 1]), float(thresholds[index])) if index else float(thresholds[0])
 
 
 def _roundest(failing: float, passing: float) -> float:
-    """The shortest number that parts the two, so that it can be copied into a file as it is printed."""
+    """Returns the shortest number that separates the two, so that it can be copied into a file as it is printed."""
     exact = Decimal(repr(passing))
     floors = (float(exact.scaleb(digits).to_integral(ROUND_FLOOR).scaleb(-digits)) for digits in range(12))
     return next((floor for floor in floors if floor > failing), passing)

@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from evalfleet_collector.analysis.calibration.agreement import agreement, best_bar, rank_correlation
-from evalfleet_collector.analysis.calibration.classes import Classes, classify, classify_preferences
 from evalfleet_collector.analysis.calibration.models import Agreement, BestThreshold, Calibration, Disagreement
-from evalfleet_collector.analysis.calibration.sample import MAX_CLASSES, Sample, read_sample
+from evalfleet_collector.analysis.calibration.sample import (
+    MAX_CLASSES,
+    Classes,
+    Sample,
+    classify,
+    classify_preferences,
+    read_sample,
+)
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -26,16 +32,16 @@ def calibrate(
     labels, values = sample.labels, sample.verdicts.numbers
     is_preference = experiment.kind == "pairwise" and values is not None
     classes = classify_preferences(sample, positive) if is_preference else classify(sample, positive)
-    found = Agreement()
+    figures = Agreement()
     if classes.labels is not None and classes.verdicts is not None:
-        found = agreement(classes.labels, classes.verdicts, classes.names, sample.examples)
+        figures = agreement(classes.labels, classes.verdicts, classes.names, sample.examples)
     calibration = Calibration(
-        **dict(found),
+        **dict(figures),
         id=experiment.id,
         metric=metric,
         labels=column,
         positive=labels.names_of(classes.positive)[:MAX_CLASSES],
-        negative=labels.names_of(set(labels.words) - classes.positive)[:MAX_CLASSES] if classes.positive else [],
+        negative=labels.names_of(set(labels.distinct) - classes.positive)[:MAX_CLASSES] if classes.positive else [],
         threshold=sample.info.threshold,
         higher_is_better=sample.info.higher_is_better,
         items=sample.tally,
@@ -43,9 +49,9 @@ def calibrate(
     if values is not None and not is_preference:
         calibration.best_threshold = _best_threshold(sample, classes, values)
         ranked = labels.numbers
-        if ranked is None or (classes.positive and len(labels.words) == 2):
+        if ranked is None or (classes.positive and len(labels.distinct) == 2):
             ranked = None if classes.good is None else classes.good.astype(float)
-        if ranked is not None and max(len(labels.words), len(sample.verdicts.words)) > 2:
+        if ranked is not None and max(len(labels.distinct), len(sample.verdicts.distinct)) > 2:
             calibration.rank_correlation = rank_correlation(ranked, values)
     calibration.disagreements = _disagreements(db, experiment, sample, classes, _gaps(sample, classes, calibration))
     return calibration
@@ -53,27 +59,27 @@ def calibrate(
 
 def _best_threshold(sample: Sample, classes: Classes, values: Floats) -> BestThreshold | None:
     info = sample.info
-    if classes.good is None or set(sample.verdicts.words) <= {0.0, 1.0}:
+    if classes.good is None or set(sample.verdicts.distinct) <= {0.0, 1.0}:
         return None
     sign = 1 if info.higher_is_better else -1
-    bar = best_bar(classes.good, sign * values, None if info.threshold is None else sign * info.threshold)
-    if bar is None:
+    threshold = best_bar(classes.good, sign * values, None if info.threshold is None else sign * info.threshold)
+    if threshold is None:
         return None
     names = classes.names if classes.positive else ["positive", "negative"]
-    found = agreement((~classes.good).astype(int), (sign * values < bar).astype(int), names, sample.examples)
-    return BestThreshold(**dict(found), threshold=sign * bar)
+    figures = agreement((~classes.good).astype(int), (sign * values < threshold).astype(int), names, sample.examples)
+    return BestThreshold(**dict(figures), threshold=sign * threshold)
 
 
 def _gaps(sample: Sample, classes: Classes, calibration: Calibration) -> Floats:
-    """How far each verdict is from its label: 0 where they agree."""
+    """Returns how far each verdict is from its label, which is 0 where they agree."""
     labels, values, best = sample.labels.numbers, sample.verdicts.numbers, calibration.best_threshold
     if classes.labels is not None and classes.verdicts is not None:
         gaps: Floats = np.abs(classes.labels - classes.verdicts).astype(float)
         if values is None:
             return gaps.clip(0, 1)
-        bar = calibration.threshold
-        if classes.positive and bar is not None:
-            gaps *= 1 + np.abs(values - bar)
+        threshold = calibration.threshold
+        if classes.positive and threshold is not None:
+            gaps *= 1 + np.abs(values - threshold)
         return gaps
     if values is not None and best is not None:
         passed = values >= best.threshold if calibration.higher_is_better else values <= best.threshold
@@ -90,25 +96,25 @@ def _gaps(sample: Sample, classes: Classes, calibration: Calibration) -> Floats:
 def _disagreements(
     db: Database, experiment: Experiment, sample: Sample, classes: Classes, gaps: Floats
 ) -> list[Disagreement]:
-    """One for each example, however often it was repeated."""
+    """Returns the widest disagreements, at most one for each example."""
     widest: dict[int, int] = {}
-    for place in np.argsort(-gaps, kind="stable"):
-        if not gaps[place] or len(widest) == WIDEST_DISAGREEMENTS:
+    for index in np.argsort(-gaps, kind="stable"):
+        if not gaps[index] or len(widest) == WIDEST_DISAGREEMENTS:
             break
-        widest.setdefault(sample.items[place] // experiment.repetitions, place)
-    rows = rows_of(db, experiment, [int(sample.items[place]) for place in widest.values()])
+        widest.setdefault(sample.items[index] // experiment.repetitions, index)
+    rows = rows_of(db, experiment, [int(sample.items[index]) for index in widest.values()])
     return [
         Disagreement(
             example_id=row.example.id,
             repetition=row.repetition,
-            label=sample.labels.names[sample.labels.codes[place]],
+            label=sample.labels.names[sample.labels.codes[index]],
             value=row.metrics[sample.info.key].value,
-            verdict=None if classes.verdicts is None else classes.names[classes.verdicts[place]],
+            verdict=None if classes.verdicts is None else classes.names[classes.verdicts[index]],
             reason=row.metrics[sample.info.key].reason,
             query=shorten(row.example.query_text),
             **_responses(row),
         )
-        for place, row in zip(widest.values(), rows, strict=True)
+        for index, row in zip(widest.values(), rows, strict=True)
     ]
 
 

@@ -53,7 +53,7 @@ class Calibration(Agreement):
     id: str
     metric: str
     labels: str  # the column
-    positive: list[str]  # the labels that should pass; empty where verdicts are compared as they stand
+    positive: list[str]  # the labels that should pass; empty where verdicts are compared with labels directly
     negative: list[str]  # the other labels
     threshold: float | None
     higher_is_better: bool

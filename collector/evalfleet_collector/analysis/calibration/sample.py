@@ -1,8 +1,8 @@
-"""Reads a metric's verdicts beside people's labels."""
+"""Reads a metric's verdicts beside people's labels, and puts both in classes that can be compared."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -18,16 +18,20 @@ from evalfleet_collector.store.scans import NO_CELL, cells_of
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.metrics import MetricInfo
+from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, WINNERS
 
 MAX_CLASSES = 100
 
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-Word = str | float
+Label = str | float
+
+_YES: set[Label] = {1.0, "true", "yes", "pass", "passed"}
+_NO: set[Label] = {0.0, "false", "no", "fail", "failed"}
 
 
-def word_for(text: str) -> Word:
-    """The same for all the ways in which people write one label: 1, "1.0"; true, "TRUE"; "Yes ", "yes"."""
+def normalize(text: str) -> Label:
+    """Returns one value for all the ways to write a label: 1, "1.0"; true, "TRUE"; "Yes ", "yes"."""
     try:
         number = float(text)
     except ValueError:
@@ -39,23 +43,23 @@ def word_for(text: str) -> Word:
 class Column:
     """Labels or verdicts, one for each item that is compared."""
 
-    words: list[Word]  # the distinct ones: numbers in order, then the others
+    distinct: list[Label]  # numbers in order, then the others
     names: list[str]  # as they are first written
-    codes: Integers  # places in `words`
+    codes: Integers  # indexes into `distinct`
 
     @classmethod
-    def of(cls, written: Sequence[str], places: Integers, whose: str) -> Self:
-        """`places` index `written`."""
-        used, codes = np.unique(places, return_inverse=True)
-        names: dict[Word, str] = {}
-        for place in used:
-            names.setdefault(word_for(written[place]), written[place].strip())
-        words = in_order(names)
-        if len(texts := [word for word in words if isinstance(word, str)]) > MAX_CLASSES:
-            raise _too_varied(whose, texts[0])
-        order = {word: place for place, word in enumerate(words)}
-        merged = np.array([order[word_for(written[place])] for place in used])
-        return cls(words, [names[word] for word in words], merged[codes])
+    def of(cls, written: Sequence[str], indexes: Integers, source: str) -> Self:
+        """`indexes` point into `written`. `source` names the column or the metric, for a message."""
+        used, codes = np.unique(indexes, return_inverse=True)
+        names: dict[Label, str] = {}
+        for index in used:
+            names.setdefault(normalize(written[index]), written[index].strip())
+        distinct = _sorted_labels(names)
+        if len(texts := [label for label in distinct if isinstance(label, str)]) > MAX_CLASSES:
+            raise _too_varied(source, texts[0])
+        order = {label: index for index, label in enumerate(distinct)}
+        merged = np.array([order[normalize(written[index])] for index in used])
+        return cls(distinct, [names[label] for label in distinct], merged[codes])
 
     @classmethod
     def of_numbers(cls, numbers: Floats) -> Self:
@@ -64,14 +68,14 @@ class Column:
 
     @property
     def numbers(self) -> Floats | None:
-        """None unless every one is a number."""
-        return np.array(self.words, float)[self.codes] if isinstance(self.words[-1], float) else None
+        """The values as numbers, or None unless every one is a number."""
+        return np.array(self.distinct, float)[self.codes] if isinstance(self.distinct[-1], float) else None
 
-    def names_of(self, words: set[Word]) -> list[str]:
-        return [name for word, name in zip(self.words, self.names, strict=True) if word in words]
+    def names_of(self, wanted: set[Label]) -> list[str]:
+        return [name for label, name in zip(self.distinct, self.names, strict=True) if label in wanted]
 
-    def among(self, words: set[Word]) -> Mask:
-        return np.array([word in words for word in self.words])[self.codes]
+    def among(self, wanted: set[Label]) -> Mask:
+        return np.array([label in wanted for label in self.distinct])[self.codes]
 
 
 @dataclass
@@ -79,14 +83,14 @@ class Sample:
     info: MetricInfo
     tally: ItemTally
     items: Integers  # those that are compared
-    examples: int  # how many they are of
+    examples: int  # the number of examples that those items belong to
     labels: Column
     verdicts: Column
     passed: Mask | None  # None unless every verdict passes or fails
 
 
-def in_order(words: Iterable[Word]) -> list[Word]:
-    return sorted(words, key=lambda word: (isinstance(word, str), word))
+def _sorted_labels(labels: Iterable[Label]) -> list[Label]:
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
 def read_sample(db: Database, experiment: Experiment, metric: str, column: str) -> Sample:
@@ -94,11 +98,11 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
     metrics = metrics_of(db, experiment)
     if metric not in metrics:
         raise Refused(Problem(f"{experiment.id} has no metric {metric!r}.", suggest(metric, metrics)))
-    found = values_of(db, experiment, metrics[metric])
+    scores = values_of(db, experiment, metrics[metric])
     written, by_example = _labels(db, experiment, column)
-    labels, outcomes = by_example.repeat(experiment.repetitions), found.outcomes.ravel()
-    labelled, in_words = labels >= 0, found.kind == "label"
-    items = np.flatnonzero(labelled & (found.labels >= 0 if in_words else found.measured).ravel())
+    labels, outcomes = by_example.repeat(experiment.repetitions), scores.outcomes.ravel()
+    labelled, gives_labels = labels >= 0, scores.kind == "label"
+    items = np.flatnonzero(labelled & (scores.labels >= 0 if gives_labels else scores.measured).ravel())
     errored, unlabelled = int((labelled & (outcomes == ERRORED)).sum()), int((~labelled).sum())
     if not len(items):
         fix = f"It errored on {errored:,}: see `evalfleet show {experiment.id}`." if errored else ""
@@ -106,36 +110,133 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
     total, compared = experiment.total, len(items)
     unscored = total - compared - errored - unlabelled
     return Sample(
-        found.info,
+        scores.info,
         ItemTally(total=total, compared=compared, errored=errored, unlabelled=unlabelled, unscored=unscored),
         items,
         len(np.unique(items // experiment.repetitions)),
         Column.of(written, labels[items], f"The column {column!r}"),
-        Column.of(found.label_names, found.labels.ravel()[items].astype(int), f"The metric {metric!r}")
-        if in_words
-        else Column.of_numbers(found.values.ravel()[items]),
+        Column.of(scores.label_names, scores.labels.ravel()[items].astype(int), f"The metric {metric!r}")
+        if gives_labels
+        else Column.of_numbers(scores.values.ravel()[items]),
         outcomes[items] == PASSED if (outcomes[items] >= FAILED).all() else None,
     )
 
 
 def _labels(db: Database, experiment: Experiment, column: str) -> tuple[list[str], Integers]:
-    """The labels as they are written, and each example's place among them, or -1."""
-    places, by_example = dict[str, int](), np.full(experiment.example_count, -1)
+    """Returns the labels as they are written, and each example's index among them, or -1."""
+    indexes, by_example = dict[str, int](), np.full(experiment.example_count, -1)
     exists, texts = False, 0
     for position, cell in enumerate(cells_of(db, experiment, column)):
         exists = exists or cell is not NO_CELL
         if cell is not NO_CELL and (label := as_text(cell).strip()):
-            texts += label not in places and isinstance(word_for(label), str)
-            by_example[position] = places.setdefault(label, len(places))
+            texts += label not in indexes and isinstance(normalize(label), str)
+            by_example[position] = indexes.setdefault(label, len(indexes))
             if texts > 10 * MAX_CLASSES:  # far more than spellings could account for
                 raise _too_varied(f"The column {column!r}", label)
     if not exists:
         raise no_such_column(db, experiment, column)
-    if not places:
+    if not indexes:
         raise Refused(Problem(f"No row of {experiment.id} has a label in {column!r}.", "It is blank throughout."))
-    return list(places), by_example
+    return list(indexes), by_example
 
 
-def _too_varied(whose: str, instance: str) -> Refused:
-    what = f"{whose} has more than {MAX_CLASSES} different values, such as {shorten(instance, 40)!r}."
+def _too_varied(source: str, example: str) -> Refused:
+    what = f"{source} has more than {MAX_CLASSES} different values, such as {shorten(example, 40)!r}."
     return Refused(Problem(what, "Calibration needs a few classes, or numbers."))
+
+
+@dataclass
+class Classes:
+    """Labels and verdicts as indexes into `names`. Either is None where it cannot be put in classes."""
+
+    names: list[str] = field(default_factory=list)
+    labels: Integers | None = None
+    verdicts: Integers | None = None
+    positive: set[Label] = field(default_factory=set)  # empty where verdicts are compared with labels directly
+    good: Mask | None = None  # the items that people would pass
+
+
+def classify(sample: Sample, positive: Sequence[str]) -> Classes:
+    """Raises Refused where only the user can say which labels should pass."""
+    labels, verdicts = sample.labels, sample.verdicts
+    if positive:
+        return _two_classes(sample, _positive_values(labels, positive))
+    shared = set(labels.distinct) & set(verdicts.distinct)
+    two_valued = sample.passed is not None or verdicts.numbers is not None or set(verdicts.distinct) <= _YES | _NO
+    if set(labels.distinct) <= _YES | _NO and two_valued and sample.info.higher_is_better:
+        return _two_classes(sample, _YES)
+    if labels.numbers is not None and verdicts.numbers is not None and sample.info.kind != "boolean":
+        return _on_a_scale(sample)
+    if shared and sample.info.kind == "label":
+        return _class_per_value(labels, verdicts)
+    fix = "Name the label that should pass, with --positive."
+    if sample.info.kind == "label" and sample.passed is None:
+        fix = f"The verdicts are {_listed(verdicts.names)}: write the labels in the same words."
+    elif isinstance(labels.distinct[0], float) and labels.numbers is None:
+        fix += " Or, if the labels are a scale, leave blank those that are not numbers."
+    raise Refused(Problem(f"It is unclear how {sample.info.key!r} maps to the labels {_listed(labels.names)}.", fix))
+
+
+def classify_preferences(sample: Sample, positive: Sequence[str]) -> Classes:
+    """Classifies a pairwise metric, whose verdicts are base, tie and candidate."""
+    labels, names = sample.labels, list(WINNERS.values())
+    if not positive and not set(labels.distinct) <= set(names):
+        fix = "Name the label that means the candidate is better, with --positive."
+        raise Refused(Problem(f"The labels are {_listed(labels.names)}, not base, tie and candidate.", fix))
+    wins = _positive_values(labels, positive) if positive else {normalize("candidate")}
+    codes = np.where(labels.among(wins), 2, np.where(labels.among({"tie"}), 1, 0))
+    verdicts = np.array([(LOSS, TIE, WIN).index(label) for label in sample.verdicts.distinct])[sample.verdicts.codes]
+    return Classes(names, codes, verdicts)
+
+
+def _positive_values(labels: Column, positive: Sequence[str]) -> set[Label]:
+    for name in positive:
+        if normalize(name) not in labels.distinct:
+            raise Refused(Problem(f"No item that was scored has the label {name!r}.", suggest(name, labels.names)))
+    return set(map(normalize, positive))
+
+
+def _two_classes(sample: Sample, positive: set[Label]) -> Classes:
+    labels, verdicts, good = sample.labels, sample.verdicts, sample.labels.among(positive)
+    passed, verdicts_are_labels = sample.passed, set(verdicts.distinct) <= set(labels.distinct)
+    if passed is None and (verdicts_are_labels or (verdicts.numbers is None and positive & set(verdicts.distinct))):
+        passed = verdicts.among(positive)
+    elif passed is None and set(verdicts.distinct) <= {0.0, 1.0}:
+        passed = verdicts.among({float(sample.info.higher_is_better)})
+    elif passed is None and verdicts.numbers is None:
+        what = f"{sample.info.key!r} neither passes nor fails, and never gives that label."
+        raise Refused(Problem(what, f"Its verdicts are {_listed(verdicts.names)}."))
+    yes, no = labels.names_of(positive), labels.names_of(set(labels.distinct) - positive)
+    names = [yes[0], no[0]] if len(yes) == len(no) == 1 else ["positive", "negative"]
+    return Classes(names, (~good).astype(int), None if passed is None else (~passed).astype(int), positive, good)
+
+
+def _on_a_scale(sample: Sample) -> Classes:
+    """Exact agreement means something only where both use the same whole steps."""
+    labels, verdicts, info = sample.labels, sample.verdicts, sample.info
+    steps = np.array(sorted({*labels.distinct, *verdicts.distinct}))
+    if (steps % 1).any() or len(steps) > MAX_CLASSES:
+        return Classes()
+    if info.low is not None and info.high is not None:
+        same_scale = info.low <= steps[0] and steps[-1] <= info.high
+    else:
+        same_scale = set(labels.distinct) <= set(verdicts.distinct) or set(verdicts.distinct) <= set(labels.distinct)
+    if not same_scale:
+        return Classes()
+    classes = _class_per_value(labels, verdicts)
+    if info.threshold is not None:
+        classes.good = labels.among({label for label in labels.distinct if info.outcome(label) == "passed"})
+    return classes
+
+
+def _class_per_value(labels: Column, verdicts: Column) -> Classes:
+    names = dict(zip(verdicts.distinct + labels.distinct, verdicts.names + labels.names, strict=True))
+    distinct = _sorted_labels(names)
+    if len(distinct) > 2 * MAX_CLASSES:
+        raise Refused(Problem("The labels and verdicts mix words with many numbers.", "Use one or the other."))
+    codes = [np.array([*map(distinct.index, side.distinct)])[side.codes] for side in (labels, verdicts)]
+    return Classes([names[label] for label in distinct], labels=codes[0], verdicts=codes[1])
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(repr(shorten(name, 40)) for name in names[:10]) + (", …" if len(names) > 10 else "")

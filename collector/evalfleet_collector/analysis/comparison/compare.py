@@ -25,7 +25,7 @@ FIRST_IDS = 10
 
 
 def compare(db: Database, base: Experiment, candidates: Sequence[Experiment], regressions: int = 5) -> Comparisons:
-    """With up to `regressions` of the worst for each metric."""
+    """Lists up to `regressions` of the worst regressions for each metric."""
     return Comparisons(comparisons=[_compare(db, base, candidate, regressions) for candidate in candidates])
 
 
@@ -68,7 +68,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
             corpus=_difference(corpus) if corpus else None,
             regressions=worst_regressions(db, paired, regressions),
         )
-    _correct(list(comparison.metrics.values()))
+    _correct_p_values(list(comparison.metrics.values()))
     return comparison
 
 
@@ -84,7 +84,7 @@ def _difference(estimate: Estimate | None) -> Difference:
     )
 
 
-def _correct(metrics: list[MetricComparison]) -> None:
+def _correct_p_values(metrics: list[MetricComparison]) -> None:
     """A corpus score is another view of its metric, so it takes that metric's place in the correction."""
     tested = [metric for metric in metrics if metric.p_value is not None]
     of_means = holm([metric.p_value or 0 for metric in tested])
@@ -100,5 +100,5 @@ def _correct(metrics: list[MetricComparison]) -> None:
 def _one_sided(db: Database, experiment: Experiment, shared: Positions, metrics: list[str]) -> OneSided:
     alone = np.ones(experiment.example_count, bool)
     alone[shared] = False
-    ids = rows.example_ids(db, experiment, np.flatnonzero(alone)[:FIRST_IDS].tolist())
+    ids = [example.id for example in rows.examples_at(db, experiment, np.flatnonzero(alone)[:FIRST_IDS].tolist())]
     return OneSided(examples=int(alone.sum()), example_ids=ids, metrics=metrics)

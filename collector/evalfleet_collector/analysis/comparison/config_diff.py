@@ -1,4 +1,4 @@
-"""What differs between two experiments besides their scores: the dataset, the target, a judge, a rubric."""
+"""Finds what differs between two experiments besides their scores: the dataset, the target, a judge, a rubric."""
 
 import json
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _Settings = dict[tuple[Part, str], Any]
 
 
 @dataclass
-class _Asked:
+class _Question:
     query: Any = None
     contexts: Any = None
     own_contexts: Any = None
@@ -37,16 +37,15 @@ def setup_changes(db: Database, base: Experiment, candidate: Experiment, pairing
     shared = {step.key for step in base.plan.steps} & {step.key for step in candidate.plan.steps}
     before, after = (_settings(side.plan, shared) | _answering_models(db, side) for side in (base, candidate))
     changes = [
-        SetupChange(
-            part=part, what=what, base=_shown(before.get((part, what))), candidate=_shown(after.get((part, what)))
-        )
+        SetupChange(part=part, what=what, base=_text(before, part, what), candidate=_text(after, part, what))
         for part, what in before | after
         if before.get((part, what)) != after.get((part, what))
     ]
     return [*_dataset_changes(db, base, candidate, pairing), *changes]
 
 
-def _shown(value: Any) -> str | None:
+def _text(settings: _Settings, part: Part, what: str) -> str | None:
+    value = settings.get((part, what))
     return None if value is None else shorten(as_text(value), _MAX_VALUE_LENGTH)
 
 
@@ -66,8 +65,9 @@ def _settings(plan: Plan, steps: set[str]) -> _Settings:
     for step in (step for step in plan.steps if step.key in steps):
         options = {name: value for name, value in step.options.items() if name not in ("key", "judge", "embedder")}
         sections.append(("evaluator", step.key, {"evaluator": step.evaluator, "version": step.version, **options}))
-        for place, name in enumerate(dict.fromkeys(step.models), 1):
-            sections.append(("judge", f"{step.key}.judge{place if place > 1 else ''}", settings_of(spec.models[name])))
+        for number, name in enumerate(dict.fromkeys(step.models), 1):
+            judge = "judge" if number == 1 else f"judge{number}"
+            sections.append(("judge", f"{step.key}.{judge}", settings_of(spec.models[name])))
     return {(part, path): value for part, name, section in sections for path, value in _leaves(name, section)}
 
 
@@ -96,7 +96,8 @@ def _dataset_changes(db: Database, base: Experiment, candidate: Experiment, pair
     edited = _edited_ids(db, base, candidate, pairing)
     if first := list(islice(edited, 3)):
         count = len(first) + sum(1 for _ in edited)
-        what = f"the query or contexts of {counted(count, 'example')} ({', '.join(first)}{', ...' * (count > 3)})"
+        ids = ", ".join([*first, "..."] if count > len(first) else first)
+        what = f"the query or contexts of {counted(count, 'example')} ({ids})"
         changes.append(SetupChange(part="dataset", what=what))
     return changes
 
@@ -108,13 +109,13 @@ def _dataset(experiment: Experiment) -> str:
 
 
 def _edited_ids(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> Iterator[str]:
-    """The shared examples that ask or expect something else. Recorded answers are meant to differ."""
-    asked = TypeAdapter(_Asked).validator.validate_json  # quicker than reading a whole example
+    """Yields the shared examples whose query or contexts differ. Recorded answers are meant to differ."""
+    parse_question = TypeAdapter(_Question).validator.validate_json  # quicker than reading a whole example
     for start in range(0, len(pairing.base), DOCUMENTS_PAGE):
         before = example_documents_at(db, base, pairing.base[start : start + DOCUMENTS_PAGE].tolist())
         after = example_documents_at(db, candidate, pairing.candidate[start : start + DOCUMENTS_PAGE].tolist())
         for old, new in zip(before, after, strict=True):
-            if old == new or ((question := asked(new)) == asked(old) and question.query):
+            if old == new or ((question := parse_question(new)) == parse_question(old) and question.query):
                 continue
             if _edited(json.loads(old), example := json.loads(new)):
                 yield example["id"]

@@ -12,11 +12,11 @@ Part = Literal["dataset", "target", "judge", "evaluator", "contexts", "repetitio
 
 
 class Difference(BaseModel):
-    """Over the examples scored on both sides. The figures are None where there are none."""
+    """A difference over the examples scored on both sides. The figures are None where there are no such examples."""
 
     base: float | None = None
     candidate: float | None = None
-    delta: float | None = None  # candidate less base
+    delta: float | None = None  # candidate minus base
     ci95: Interval | None = None  # of delta, not corrected
     p_value: float | None = None  # corrected for the number of metrics
     change: Change = "unclear"
@@ -72,7 +72,7 @@ class Comparison(BaseModel):
     only_in_base: OneSided = OneSided()
     only_in_candidate: OneSided = OneSided()
     differences: list[SetupChange] = []
-    notes: list[str] = []  # cautions, such as an unfinished side or a metric that cannot be compared
+    notes: list[str] = []  # warnings, such as an unfinished side or a metric that cannot be compared
     pairwise: PairwiseSummary | None = None  # with `--judge`
 
 

@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from evalfleet_collector.analysis.summary.cache import recall
 from evalfleet_collector.analysis.summary.metrics import corpus_statistics
-from evalfleet_collector.analysis.summary.values import MetricValues, Positions
+from evalfleet_collector.analysis.summary.values import MetricValues, Positions, cached
 from evalfleet_collector.stats.bootstrap import blocks_for, paired_bootstrap
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
@@ -44,7 +43,7 @@ class PairedMetric:
 
     @property
     def sign(self) -> int:
-        """Turns a difference into a gain."""
+        """The factor that turns a difference into a gain."""
         return 1 if self.candidate.values.info.higher_is_better else -1
 
     def gains(self) -> Floats:
@@ -56,7 +55,7 @@ class PairedMetric:
         return paired_mean(self.base.means, self.candidate.means, span) if self.pairs else None
 
     def corpus_estimate(self, db: Database) -> Estimate | None:
-        """None unless both sides have the same corpus score."""
+        """Returns None unless both sides compute the same corpus score."""
         spec = self.candidate.values.info.corpus
         if not self.pairs or spec is None or spec != self.base.values.info.corpus:
             return None
@@ -68,14 +67,14 @@ class PairedMetric:
 
 
 def line_up(db: Database, base: Experiment, candidate: Experiment) -> Pairing:
-    """By the ids' hashes. A join could turn quadratic, since a planner has no statistics on a fresh experiment."""
+    """Matches the ids' hashes. A join could turn quadratic, since a planner has no statistics on a new experiment."""
     _, in_candidate, in_base = np.intersect1d(_id_hashes(db, candidate), _id_hashes(db, base), return_indices=True)
     order = np.argsort(in_candidate)
     return Pairing(in_base[order], in_candidate[order])
 
 
 def mismatch(base: MetricValues, candidate: MetricValues) -> str | None:
-    """Why the two cannot be compared, if they cannot."""
+    """Returns why the two cannot be compared, or None if they can."""
     if not all(side.measured.any() or side.label_names for side in (base, candidate)):
         return None
     if (base.kind == "label") != (candidate.kind == "label"):
@@ -113,4 +112,4 @@ def _block_sums(db: Database, side: Side, blocks: Positions) -> Floats | None:
 
 
 def _id_hashes(db: Database, experiment: Experiment) -> Positions:
-    return recall(experiment, "ids", lambda: np.fromiter(map(hash, escaped_ids(db, experiment)), np.int64))
+    return cached(experiment, "ids", lambda: np.fromiter(map(hash, escaped_ids(db, experiment)), np.int64))

@@ -16,7 +16,7 @@ from evalfleet_shared.spec.experiment import GateRule
 
 
 def rejudge(db: Database, experiment: Experiment, rules: Sequence[GateRule], choice: str | None) -> GateResult:
-    """With no rules, by its own; with no choice of baseline, against the one that it had."""
+    """The rules default to the experiment's own, and the baseline to the one that it had."""
     if not rules and not experiment.plan.spec.gate:
         raise Refused(Problem(f"{experiment.id} has no gate.", "Give one, as in --rule '{metric: NAME, mean: 0.9}'."))
     summary = summary_of(db, experiment)

@@ -1,104 +1,102 @@
-"""The rules that hold a metric to a fixed bar. Items that were not measured are tried at both ends."""
+"""Judges the rules that set a fixed threshold. Items that errored are tried at both ends of the scale."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.summary.models import MetricSummary, Verdict
+from evalfleet_collector.analysis.summary.models import MetricSummary, RuleResult, Verdict
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, FAILED, PASSED, MetricValues
 from evalfleet_collector.formatting import beside, counted, figure, percent
 from evalfleet_collector.stats import Interval
 
-
-@dataclass(frozen=True)
-class Finding:
-    verdict: Verdict
-    message: str
-    observed: float | None = None
-    bounds: Interval | None = None
-    offending: NDArray[np.int64] | None = None  # item numbers, the most telling first
+Items = NDArray[np.int64]
 
 
-def meets(value: float, bar: float, higher_is_better: bool = True) -> bool:
-    """A mean of tenths can miss its bar by a rounding error."""
-    return math.isclose(value, bar, rel_tol=1e-12) or (value > bar) == higher_is_better
+def meets(value: float, threshold: float, higher_is_better: bool = True) -> bool:
+    """Allows for rounding, by which a mean of tenths can miss its threshold."""
+    return math.isclose(value, threshold, rel_tol=1e-12) or (value > threshold) == higher_is_better
 
 
-def pass_rate(found: MetricValues, bar: float) -> Finding:
-    total, counts = found.outcomes.size, np.bincount(found.outcomes.ravel(), minlength=PASSED + 1).tolist()
-    if not found.can_pass:
-        return Finding("inconclusive", "It neither passes nor fails. Give it a threshold, or gate its mean.")
-    bounds = (counts[PASSED] / total, (counts[PASSED] + counts[ERRORED]) / total)
-    verdict = _verdict(bounds, bar, higher_is_better=True)
-    message = f"{counts[PASSED]:,}/{total:,} passed ({percent(bounds[0])})."
-    if counts[ERRORED] and verdict != "pass":
-        message += f" Had the {counts[ERRORED]:,} that errored passed, it would be {percent(bounds[1])}."
+def judge_threshold(result: RuleResult, metric: MetricValues, summary: MetricSummary) -> Items | None:
+    """Fills in the result, which starts as inconclusive. Returns the items that count against it, the worst first."""
+    if result.rule == "pass_rate":
+        return _judge_pass_rate(result, metric)
+    if summary.mean is None:
+        result.message = "No item has a number for it."
+        return None
+    if result.rule == "mean":
+        observed = summary.corpus.score if result.corpus and summary.corpus else summary.mean
+        return _judge_mean(result, metric, summary, observed)
+    return _judge_every_item(result, metric, summary)
+
+
+def _judge_pass_rate(result: RuleResult, metric: MetricValues) -> Items | None:
+    if not metric.can_pass:
+        result.message = "It neither passes nor fails. Give it a threshold, or gate its mean."
+        return None
+    total, counts = metric.outcomes.size, np.bincount(metric.outcomes.ravel(), minlength=PASSED + 1).tolist()
+    rate, at_best = counts[PASSED] / total, (counts[PASSED] + counts[ERRORED]) / total
+    result.observed, result.bounds = rate, (rate, at_best)
+    result.verdict = _verdict(result.bounds, result.bar, higher_is_better=True)
+    result.message = f"{counts[PASSED]:,}/{total:,} passed ({percent(rate)})."
+    if counts[ERRORED] and result.verdict != "pass":
+        result.message += f" Had the {counts[ERRORED]:,} that errored passed, it would be {percent(at_best)}."
     if counts[ABSENT]:
-        message += f" {counted(counts[ABSENT], 'item')} had no result."
-    offending = np.concatenate([np.flatnonzero(found.outcomes == outcome) for outcome in (FAILED, ERRORED)])
-    return Finding(verdict, message, bounds[0], bounds, offending)
+        result.message += f" {counted(counts[ABSENT], 'item')} had no result."
+    return np.concatenate([np.flatnonzero(metric.outcomes == FAILED), errored_items(metric)])
 
 
-def mean(found: MetricValues, summary: MetricSummary, bar: float, of_corpus: bool) -> Finding:
-    observed = summary.corpus.score if of_corpus and summary.corpus else summary.mean
-    if observed is None:
-        return _no_numbers()
-    low, high = (0, 100) if of_corpus else _ends(found)
+def _judge_mean(result: RuleResult, metric: MetricValues, summary: MetricSummary, observed: float) -> Items:
+    threshold, (low, high) = result.bar, (0, 100) if result.corpus else _scale(metric)
     share = summary.errored / (summary.scored + summary.errored)
     bounds = (observed + (low - observed) * share, observed + (high - observed) * share)
-    verdict = _verdict(bounds, bar, found.info.higher_is_better)
-    message = f"{beside(observed, bar)} over {summary.scored:,}/{found.outcomes.size:,} items."
+    result.observed, result.bounds = observed, bounds
+    result.verdict = _verdict(bounds, threshold, metric.info.higher_is_better)
+    result.message = f"{beside(observed, threshold)} over {summary.scored:,}/{metric.outcomes.size:,} items."
     if summary.errored:
-        message += (
-            f" With the {summary.errored:,} that errored anywhere from {low:g} to {high:g},"
-            f" it would be {beside(bounds[0], bar)} to {beside(bounds[1], bar)}."
-        )
-    short = _short_of(found, bar / 100 if of_corpus else bar)
-    return Finding(verdict, message, observed, bounds, short if verdict == "fail" else errored_items(found))
+        result.message += f" With the {summary.errored:,} that errored anywhere from {low:g} to {high:g},"
+        result.message += f" it would be {beside(bounds[0], threshold)} to {beside(bounds[1], threshold)}."
+    if result.verdict == "fail":
+        return _misses(metric, threshold / 100 if result.corpus else threshold)
+    return errored_items(metric)
 
 
-def every_item(found: MetricValues, summary: MetricSummary, bar: float) -> Finding:
-    higher = found.info.higher_is_better
-    worst = summary.min if higher else summary.max
-    if worst is None:
-        return _no_numbers()
-    scored = f"{summary.scored:,}/{found.outcomes.size:,} scored items"
-    if len(short := _short_of(found, bar)):
-        message = f"{len(short):,} of {scored} fell {'short' if higher else 'over'}; the worst is {beside(worst, bar)}."
-        return Finding("fail", message, worst, offending=short)
-    message = f"The worst of {scored} is {figure(worst)}."
-    if summary.errored and _verdict(_ends(found), bar, higher) != "pass":
-        message += f" The {summary.errored:,} that errored could be worse."
-        return Finding("inconclusive", message, worst, offending=errored_items(found))
-    if summary.errored and (found.info.low if higher else found.info.high) is None:
-        message += f" The {summary.errored:,} that errored would pass anywhere in the observed range."
-    return Finding("pass", message, worst)
+def _judge_every_item(result: RuleResult, metric: MetricValues, summary: MetricSummary) -> Items:
+    higher = metric.info.higher_is_better
+    result.observed = worst = float(np.nanmin(metric.values) if higher else np.nanmax(metric.values))
+    scored = f"{summary.scored:,}/{metric.outcomes.size:,} scored items"
+    if len(misses := _misses(metric, result.bar)):
+        fell = f"{len(misses):,} of {scored} fell {'short' if higher else 'over'}"
+        result.verdict, result.message = "fail", f"{fell}; the worst is {beside(worst, result.bar)}."
+        return misses
+    result.verdict, result.message = "pass", f"The worst of {scored} is {figure(worst)}."
+    if summary.errored and _verdict(_scale(metric), result.bar, higher) != "pass":
+        result.verdict = "inconclusive"
+        result.message += f" The {summary.errored:,} that errored could be worse."
+    elif summary.errored and (metric.info.low if higher else metric.info.high) is None:
+        result.message += f" The {summary.errored:,} that errored would pass anywhere in the observed range."
+    return errored_items(metric)
 
 
-def _no_numbers() -> Finding:
-    return Finding("inconclusive", "No item has a number for it.")
-
-
-def _verdict(bounds: Interval, bar: float, higher_is_better: bool) -> Verdict:
-    met = [meets(end, bar, higher_is_better) for end in bounds]
+def _verdict(bounds: Interval, threshold: float, higher_is_better: bool) -> Verdict:
+    met = [meets(end, threshold, higher_is_better) for end in bounds]
     return "pass" if all(met) else "inconclusive" if any(met) else "fail"
 
 
-def _ends(found: MetricValues) -> Interval:
-    """Of the scale or, where it has none, of the observed range."""
-    low = np.nanmin(found.values) if found.info.low is None else found.info.low
-    high = np.nanmax(found.values) if found.info.high is None else found.info.high
+def _scale(metric: MetricValues) -> Interval:
+    """Returns the ends of the scale or, where it has none, of the observed range."""
+    low = np.nanmin(metric.values) if metric.info.low is None else metric.info.low
+    high = np.nanmax(metric.values) if metric.info.high is None else metric.info.high
     return float(low), float(high)
 
 
-def errored_items(found: MetricValues) -> NDArray[np.int64]:
-    return np.flatnonzero(found.outcomes == ERRORED)
+def errored_items(metric: MetricValues) -> Items:
+    return np.flatnonzero(metric.outcomes == ERRORED)
 
 
-def _short_of(found: MetricValues, bar: float) -> NDArray[np.int64]:
-    """The worst first."""
-    margins = (found.values.ravel() - bar) * (1 if found.info.higher_is_better else -1)
-    short = np.flatnonzero(margins < -1e-12 * abs(bar))
-    return short[np.argsort(margins[short], kind="stable")]
+def _misses(metric: MetricValues, threshold: float) -> Items:
+    """Returns the items that miss the threshold, the worst first."""
+    margins = (metric.values.ravel() - threshold) * (1 if metric.info.higher_is_better else -1)
+    misses = np.flatnonzero(margins < -1e-12 * abs(threshold))
+    return misses[np.argsort(margins[misses], kind="stable")]

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.gates import thresholds as gate_bars
+from evalfleet_collector.analysis.gates import thresholds
 from evalfleet_collector.analysis.gates.max_drop import FIRST_OFFENDERS, DropRules
 from evalfleet_collector.analysis.summary.models import GateResult, Offender, RuleResult, Summary, Verdict
-from evalfleet_collector.analysis.summary.values import Metric, MetricValues, metrics_of, values_of
+from evalfleet_collector.analysis.summary.values import Metric, metrics_of, values_of
 from evalfleet_collector.formatting import percent
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -29,18 +28,20 @@ def judge(
     drops = DropRules(db, experiment, baseline, drop_rules) if baseline and drop_rules else None
     for rule in rules:
         metric = metrics.get(rule.metric)
-        found = values_of(db, experiment, metric) if metric else None
-        for result in _bars_of(rule, metric.info.higher_is_better if metric else True):
+        values = values_of(db, experiment, metric) if metric else None
+        for result in _pending_results(rule, metric.info.higher_is_better if metric else True):
             results.append(result)
-            if metric is None or found is None:
+            if metric is None or values is None:
                 result.message = f"No evaluator gave this metric. {suggest(rule.metric, metrics)}".strip()
             elif not summary.metrics[rule.metric].scored:
                 result.message = "No item was scored."
-                result.offenders = _offenders(db, experiment, metric, gate_bars.errored_items(found))
+                result.offenders = _offenders(db, experiment, metric, thresholds.errored_items(values))
             elif result.rule != "max_drop":
-                _hold_to_bar(db, experiment, summary, metric, found, result)
+                items = thresholds.judge_threshold(result, values, summary.metrics[rule.metric])
+                if result.verdict != "pass" and items is not None:
+                    result.offenders = _offenders(db, experiment, metric, items)
             elif drops:
-                drops.judge(result, found)
+                drops.judge(result, values)
             else:
                 result.verdict, result.message = "skipped", _no_baseline(experiment)
     verdict, reason = _overall(summary, results)
@@ -50,7 +51,7 @@ def judge(
 
 
 def explain(gate: GateResult) -> str:
-    """Why it did not pass, with the first offenders."""
+    """Says why the gate did not pass, with the first offenders."""
     lines = [" ".join(filter(None, [f"The gate's verdict is {gate.verdict}.", gate.reason]))]
     for rule in gate.rules:
         if rule.verdict in ("fail", "inconclusive"):
@@ -59,13 +60,13 @@ def explain(gate: GateResult) -> str:
     return "\n".join(lines)
 
 
-def _bars_of(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
-    """A result for each bar that the rule sets, as yet inconclusive."""
+def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
+    """Yields an inconclusive result for each threshold that the rule sets."""
     side, corpus = "at least" if higher_is_better else "at most", "corpus " if rule.corpus else ""
     for kind in ("mean", "pass_rate", "min", "max_drop"):
         if (bar := getattr(rule, kind)) is None:
             continue
-        asks = {
+        titles = {
             "mean": f"{'corpus score' if rule.corpus else 'mean'} {side} {bar:.10g}",
             "pass_rate": f"pass rate at least {bar * 100:.10g}%",
             "min": f"every item {side} {bar:.10g}",
@@ -76,35 +77,20 @@ def _bars_of(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
             rule=kind,
             bar=bar,
             corpus=rule.corpus and kind in ("mean", "max_drop"),
-            title=f"{rule.metric}: {asks[kind]}",
+            title=f"{rule.metric}: {titles[kind]}",
             verdict="inconclusive",
             message="",
         )
 
 
-def _hold_to_bar(
-    db: Database, experiment: Experiment, summary: Summary, metric: Metric, found: MetricValues, result: RuleResult
-) -> None:
-    if result.rule == "pass_rate":
-        finding = gate_bars.pass_rate(found, result.bar)
-    elif result.rule == "mean":
-        finding = gate_bars.mean(found, summary.metrics[metric.key], result.bar, result.corpus)
-    else:
-        finding = gate_bars.every_item(found, summary.metrics[metric.key], result.bar)
-    result.verdict, result.message = finding.verdict, finding.message
-    result.observed, result.bounds = finding.observed, finding.bounds
-    if finding.verdict != "pass" and finding.offending is not None:
-        result.offenders = _offenders(db, experiment, metric, finding.offending)
-
-
-def _offenders(db: Database, experiment: Experiment, metric: Metric, items: NDArray[np.int64]) -> list[Offender]:
-    """The first of these items, one to an example."""
+def _offenders(db: Database, experiment: Experiment, metric: Metric, items: thresholds.Items) -> list[Offender]:
+    """Describes the first few of these items, at most one for each example."""
     firsts = np.sort(np.unique(items // experiment.repetitions, return_index=True)[1])[:FIRST_OFFENDERS]
     offenders = []
-    others = {info.key for step in experiment.plan.steps if step.key != metric.step for info in step.metrics}
-    others -= {metric.step}
+    other_steps_keys = {info.key for step in experiment.plan.steps if step.key != metric.step for info in step.metrics}
+    other_steps_keys -= {metric.step}
     for row in rows_of(db, experiment, items[firsts].tolist()):
-        errors = (result for result in row.metrics.values() if result.error and result.key not in others)
+        errors = (result for result in row.metrics.values() if result.error and result.key not in other_steps_keys)
         result = row.metrics.get(metric.key) or next(errors)
         value, reason = result.value, result.error or result.reason
         offenders.append(

@@ -56,7 +56,7 @@ class SummaryMetric(BaseModel):
 
 
 class Latency(BaseModel):
-    """Of the target's answers, in seconds, without time spent waiting for quota."""
+    """The latency of the target's answers, in seconds, without time spent waiting for quota."""
 
     p50: float
     p90: float
@@ -65,19 +65,18 @@ class Latency(BaseModel):
     max: float
 
 
-class RoleUsage(BaseModel):
+class _Spend(BaseModel):
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0  # None where any call's cost is unknown
+
+
+class RoleUsage(_Spend):
     models: dict[str, int] = {}  # calls, by model
 
 
-class Usage(BaseModel):
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = 0
+class Usage(_Spend):
     target: RoleUsage = RoleUsage()
     judges: RoleUsage = RoleUsage()
 
@@ -103,12 +102,12 @@ class Offender(BaseModel):
         shown = value if isinstance(value, str) else figure(value)
         if self.baseline_value is not None:
             shown = f"{figure(self.baseline_value)} to {shown}"
-        which = self.example_id + (f", repetition {self.repetition}" if self.repetition else "")
-        return " ".join(f"{which}: {shown}{f' ({self.reason})' if self.reason else ''}".split())
+        item = self.example_id + (f", repetition {self.repetition}" if self.repetition else "")
+        return " ".join(f"{item}: {shown}{f' ({self.reason})' if self.reason else ''}".split())
 
 
 class RuleResult(BaseModel):
-    """One bar on one metric."""
+    """The verdict on one threshold for one metric."""
 
     metric: str
     rule: Literal["mean", "pass_rate", "min", "max_drop"]
@@ -125,7 +124,7 @@ class RuleResult(BaseModel):
 
 class GateResult(BaseModel):
     verdict: Verdict
-    reason: str | None = None  # why there is no verdict, where that is not a rule's doing
+    reason: str | None = None  # why there is no verdict, where no rule is the cause
     baseline: str | None = None  # the id that max_drop compared with
     rules: list[RuleResult] = []
 

@@ -1,4 +1,4 @@
-"""An experiment's metrics for each value of a column."""
+"""Summarizes an experiment's metrics for each value of a column."""
 
 from array import array
 from collections import defaultdict
@@ -11,6 +11,7 @@ from evalfleet_collector.analysis.summary.models import Slice, Slices
 from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import examples_at
 from evalfleet_collector.store.scans import NO_CELL, cell_in, cells_of, example_documents_at
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, shorten
@@ -21,7 +22,7 @@ _FEW_VALUES, _SHORT_VALUE = 40, 60
 
 
 def slices_of(db: Database, experiment: Experiment, column: str, limit: int = 50) -> Slices:
-    """The `limit` largest. An example whose cell is a list is in the slice of each entry."""
+    """Returns the `limit` largest slices. An example whose cell is a list is in the slice of each entry."""
     groups = _largest_groups(db, experiment, column, limit)
     slices = [
         Slice(
@@ -40,7 +41,7 @@ def slices_of(db: Database, experiment: Experiment, column: str, limit: int = 50
 
 
 def columns_to_slice(db: Database, experiment: Experiment) -> list[str]:
-    """The columns with a few short values that repeat, going by a sample."""
+    """Returns the columns that have a few short, repeated values in a sample of the examples."""
     sample = _sample(db, experiment)
     seen: dict[str, set[str | None]] = defaultdict(set)
     for example in sample:
@@ -72,13 +73,13 @@ def _largest_groups(db: Database, experiment: Experiment, column: str, limit: in
             hashes.append(hash(value))
     if not exists:
         raise no_such_column(db, experiment, column)
-    members, of_members = np.asarray(positions), np.asarray(hashes)
-    distinct, firsts, sizes = np.unique(of_members, return_index=True, return_counts=True)
+    members, member_hashes = np.asarray(positions), np.asarray(hashes)
+    distinct, firsts, sizes = np.unique(member_hashes, return_index=True, return_counts=True)
     groups = {}
-    for place in np.lexsort((firsts, -sizes))[:limit]:
-        [data] = example_documents_at(db, experiment, [int(members[firsts[place]])])
-        value = next(value for value in _values_in(cell_in(data, column)) if hash(value) == distinct[place])
-        groups[value] = members[of_members == distinct[place]]
+    for index in np.lexsort((firsts, -sizes))[:limit]:
+        [document] = example_documents_at(db, experiment, [int(members[firsts[index]])])
+        value = next(value for value in _values_in(cell_in(document, column)) if hash(value) == distinct[index])
+        groups[value] = members[member_hashes == distinct[index]]
     return groups
 
 
@@ -88,11 +89,11 @@ def _values_in(cell: Any) -> list[str | None]:
     if cell is NO_CELL or cell == []:
         return [None]
     entries = cell if isinstance(cell, list) else [cell]
-    whole = (int(entry) if isinstance(entry, float) and entry.is_integer() else entry for entry in entries)
-    return list(dict.fromkeys(as_text(entry).strip() or None for entry in whole))
+    normalized = (int(entry) if isinstance(entry, float) and entry.is_integer() else entry for entry in entries)
+    return list(dict.fromkeys(as_text(entry).strip() or None for entry in normalized))
 
 
 def _sample(db: Database, experiment: Experiment) -> list[Example]:
     count = experiment.example_count
     drawn = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
-    return list(map(Example.model_validate_json, example_documents_at(db, experiment, sorted(drawn.tolist()))))
+    return examples_at(db, experiment, sorted(drawn.tolist()))

@@ -5,23 +5,26 @@ from contextlib import suppress
 
 import numpy as np
 
-from evalfleet_collector.analysis.pairwise import pairwise_of
+from evalfleet_collector.analysis.pairwise import PairwiseSummary
 from evalfleet_collector.analysis.summary import models
-from evalfleet_collector.analysis.summary.metrics import summarize_metric
+from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
+from evalfleet_collector.analysis.summary.models import Summary, SummaryMetric
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
 from evalfleet_collector.store import experiments, rows, scans, scores
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.messages import Spend
+from evalfleet_shared.records.pairwise import orders_key, preference_keys
+from evalfleet_shared.spec.plan import PairedAnswers
 
 COMMONEST_ERRORS = 10
 SLOW_TO_SUMMARIZE = 20_000  # items
 
 
-def summary_of(db: Database, experiment: Experiment) -> models.Summary:
+def summary_of(db: Database, experiment: Experiment) -> Summary:
     """Returns the stored summary if there is one, and otherwise summarizes what is stored so far."""
     stored = experiment.summary
-    summary = models.Summary.model_validate_json(stored) if stored else compute_summary(db, experiment)
+    summary = Summary.model_validate_json(stored) if stored else compute_summary(db, experiment)
     summary.status, summary.reason = experiment.shown_status
     if not stored and experiment.status in ("paused", "cancelled") and experiment.done >= SLOW_TO_SUMMARIZE:
         with suppress(StoreUnavailable):
@@ -29,9 +32,7 @@ def summary_of(db: Database, experiment: Experiment) -> models.Summary:
     return summary
 
 
-def record_summary_metrics(
-    db: Database, experiment: Experiment, results: Mapping[str, models.SummaryMetric]
-) -> models.Summary:
+def record_summary_metrics(db: Database, experiment: Experiment, results: Mapping[str, SummaryMetric]) -> Summary:
     """Adds summary evaluators' results. They last until the experiment is run again, which makes them stale."""
     experiment = experiments.refreshed(db, experiment)
     summary = summary_of(db, experiment)
@@ -56,13 +57,11 @@ def _role_usage(spend: list[Spend]) -> models.RoleUsage:
     )
 
 
-def compute_summary(db: Database, experiment: Experiment) -> models.Summary:
+def compute_summary(db: Database, experiment: Experiment) -> Summary:
     """Summarizes the stored steps, without a gate's verdict."""
-    metrics = {
-        key: summarize_metric(db, experiment, values_of(db, experiment, metric))
-        for key, metric in metrics_of(db, experiment).items()
-    }
-    return models.Summary(
+    metrics = metrics_of(db, experiment)
+    summaries = {key: summarize_metric(db, experiment, values_of(db, experiment, metrics[key])) for key in metrics}
+    return Summary(
         id=experiment.id,
         name=experiment.name,
         status=experiment.status,
@@ -70,12 +69,26 @@ def compute_summary(db: Database, experiment: Experiment) -> models.Summary:
         repetitions=experiment.repetitions,
         max_errors=experiment.plan.spec.max_errors,
         answers=models.AnswerCounts(**rows.count_flagged_answers(db, experiment)),
-        metrics=metrics,
-        pairwise=pairwise_of(db, experiment),
+        metrics=summaries,
+        pairwise=_pairwise(db, experiment, summaries),
         errors=_commonest_errors(db, experiment),
         latency=_latency(db, experiment),
         models=rows.commonest_models(db, experiment),
         usage=usage_of(rows.spend_of(db, experiment)),
+    )
+
+
+def _pairwise(db: Database, experiment: Experiment, figures: dict[str, models.MetricSummary]) -> PairwiseSummary | None:
+    if not isinstance(paired := experiment.plan.answers, PairedAnswers):
+        return None
+    metrics = metrics_of(db, experiment)
+    preferences = {
+        key: summarize_preference(candidate, values_of(db, experiment, metrics[key]), figures[orders_key(key)].labels)
+        for step in experiment.plan.steps
+        for key, candidate in preference_keys(step.key, paired.candidates).items()
+    }
+    return PairwiseSummary(
+        id=experiment.id, base=paired.base, pairs=experiment.total, left_out=paired.left_out, preferences=preferences
     )
 
 

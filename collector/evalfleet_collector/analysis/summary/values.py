@@ -1,14 +1,16 @@
-"""One metric's results as compact arrays, 11 bytes an item, with a row for each example."""
+"""Reads one metric's scores as compact arrays, 11 bytes an item, with a row for each example."""
 
-from collections.abc import Iterator
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.summary.cache import recall
 from evalfleet_collector.analysis.summary.models import Kind
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.store import scans, scores
@@ -17,11 +19,16 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.records.metrics import MetricInfo, MetricResult
 from evalfleet_shared.spec.plan import Step
 
+T = TypeVar("T")
 Positions = NDArray[np.int64]
 
 ABSENT, ERRORED, SCORED, FAILED, PASSED = range(5)
 _OUTCOME_CODES = {"errored": ERRORED, "scored": SCORED, "failed": FAILED, "passed": PASSED}
 _MAX_LABELS = 10_000
+_MAX_ARRAYS, _MAX_ITEMS = 64, 2_000_000  # about 24 MB
+
+_cache: OrderedDict[Hashable, tuple[int, Any]] = OrderedDict()
+_cache_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Metric:
 
 
 def is_open(step: Step) -> bool:
-    """Whether its keys are known only once it has run."""
+    """Returns whether the step's keys are known only once it has run."""
     return not step.metrics or any(info.kind == "unknown" for info in step.metrics)
 
 
@@ -68,11 +75,11 @@ def _discover_metrics(db: Database, experiment: Experiment, step: Step) -> Itera
 class MetricValues:
     """Each array is examples by repetitions, so an item's number is its flat index."""
 
-    info: MetricInfo  # with a user's function's kind and scale settled
+    info: MetricInfo  # with a user's function's kind and scale inferred
     can_pass: bool
     outcomes: NDArray[np.int8]
     values: Floats  # NaN where there is no number
-    labels: NDArray[np.int16]  # a place in `label_names`, or -1
+    labels: NDArray[np.int16]  # an index into `label_names`, or -1
     label_names: list[str]
 
     @property
@@ -92,19 +99,36 @@ class MetricValues:
         return replace(self, outcomes=outcomes, values=values, labels=labels)
 
     def example_means(self) -> Floats:
-        """NaN for an example with no scored repetition."""
+        """Returns each example's mean, or NaN where no repetition is scored."""
         counts = self.measured.sum(axis=1)
         means: Floats = np.nansum(self.values, axis=1) / np.where(counts, counts, np.nan)
         return means
 
     def as_passes(self) -> "MetricValues":
-        """1 for a pass and 0 for a failure, which gives labels a number."""
+        """Returns 1 for each pass and 0 for each failure, so that labels can be compared."""
         values = np.where(self.outcomes >= FAILED, self.outcomes == PASSED, np.nan)
         return replace(self, info=MetricInfo(key=self.info.key, kind="boolean", low=0, high=1), values=values)
 
 
+def cached(experiment: Experiment, what: Hashable, read: Callable[[], T]) -> T:
+    """Caches an array of a complete experiment, since one report asks for it several times. It must not be changed."""
+    if experiment.status != "completed":
+        return read()
+    key = (experiment.key, experiment.lease_epoch, what)  # running it again takes a new lease
+    with _cache_lock:
+        if key in _cache:
+            _cache.move_to_end(key)
+            return cast(T, _cache[key][1])
+    array = read()
+    with _cache_lock:
+        _cache[key] = (experiment.total, array)
+        while len(_cache) > _MAX_ARRAYS or sum(items for items, _ in _cache.values()) > _MAX_ITEMS:
+            _cache.popitem(last=False)
+    return array
+
+
 def values_of(db: Database, experiment: Experiment, metric: Metric) -> MetricValues:
-    return recall(experiment, ("values", metric.key), lambda: _read(db, experiment, metric))
+    return cached(experiment, ("values", metric.key), lambda: _read(db, experiment, metric))
 
 
 def _read(db: Database, experiment: Experiment, metric: Metric) -> MetricValues:
@@ -122,14 +146,14 @@ def _read(db: Database, experiment: Experiment, metric: Metric) -> MetricValues:
             if label in label_indexes or len(label_indexes) < _MAX_LABELS:
                 labels[item] = label_indexes.setdefault(label, len(label_indexes))
     values[np.isinf(values)] = np.nan
-    info = _settled(metric, values[~np.isnan(values)])
+    info = _infer_info(metric, values[~np.isnan(values)])
     can_pass = (info.kind != "unknown" and info.can_pass) or info.threshold is not None or (outcomes >= FAILED).any()
     shape = (-1, experiment.repetitions)
     by_example = (outcomes.reshape(shape), values.reshape(shape), labels.reshape(shape))
     return MetricValues(info, bool(can_pass), *by_example, list(label_indexes))
 
 
-def _settled(metric: Metric, numbers: Floats) -> MetricInfo:
+def _infer_info(metric: Metric, numbers: Floats) -> MetricInfo:
     kind, low, high = metric.info.kind, metric.info.low, metric.info.high
     if kind == "unknown" and metric.sample:
         binary = bool(len(numbers)) and bool(np.isin(numbers, (0, 1)).all())
@@ -139,8 +163,8 @@ def _settled(metric: Metric, numbers: Floats) -> MetricInfo:
             low, high = 0, 1
     if kind == "boolean":
         low, high = 0, 1
-    if len(numbers):  # a scale that the values overrun is no scale
+    if len(numbers):  # an end of the scale that the values exceed is dropped
         low = low if low is None or low <= numbers.min() else None
         high = high if high is None or high >= numbers.max() else None
-    threshold = None if kind == "label" else metric.info.threshold  # a function's is for its numbers
+    threshold = None if kind == "label" else metric.info.threshold  # a function's threshold applies only to its numbers
     return metric.info.model_copy(update={"kind": kind, "low": low, "high": high, "threshold": threshold})
