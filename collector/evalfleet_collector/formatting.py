@@ -1,16 +1,15 @@
 """How figures are written, wherever people read them."""
 
 import math
-from typing import TYPE_CHECKING
+from datetime import datetime
 
-if TYPE_CHECKING:
-    from evalfleet_collector.analysis.comparison.models import Difference
+from evalfleet_shared.json_values import as_text
 
 MISSING = "-"
 
 
 def figure(value: float | None, like: float | None = None, finer: int = 0) -> str:
-    """With the decimals that suit `like`, which by default is the value itself, and `finer` more."""
+    """Uses the decimals that suit `like`, which by default is the value itself, plus `finer` more."""
     if value is None:
         return MISSING
     size = abs(value if like is None else like)
@@ -27,7 +26,7 @@ def signed(value: float | None, like: float | None = None) -> str:
 
 
 def interval(ends: tuple[float, float] | None, like: float | None = None) -> str:
-    """With up to two more decimals, where it would seem to be a point or to end at zero."""
+    """Adds up to two decimals where the interval would seem to be a point or to end at zero."""
     if ends is None:
         return MISSING
     like = like or max(map(abs, ends))
@@ -38,17 +37,8 @@ def interval(ends: tuple[float, float] | None, like: float | None = None) -> str
     return f"[{start}, {end}]"
 
 
-def change(difference: "Difference") -> list[str]:
-    """The base, the candidate, their difference, its interval and its p-value."""
-    level = max(abs(difference.base or 0), abs(difference.candidate or 0)) or None
-    reach = max(map(abs, difference.ci95 or [0]))
-    like = level if level and reach >= level / 100 else reach or None
-    sides = (figure(difference.base, level), figure(difference.candidate, level))
-    return [*sides, signed(difference.delta, like), interval(difference.ci95, like), p_value(difference.p_value)]
-
-
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """A share is never rounded to 100% or to 0%."""
     if share is None:
         return MISSING
     if 0 < share < 0.0005:
@@ -57,7 +47,7 @@ def percent(share: float | None) -> str:
 
 
 def p_value(value: float | None) -> str:
-    """One that is significant never reads as 0.050."""
+    """A significant p-value never reads as 0.050."""
     if value is None:
         return MISSING
     if 0.0495 <= value < 0.05:
@@ -66,11 +56,21 @@ def p_value(value: float | None) -> str:
 
 
 def beside(value: float, bar: float) -> str:
-    """With enough digits to show which side of the bar it is on."""
+    """Uses enough digits to show which side of the bar the value is on."""
     shown, digits = figure(value), 4
     while not math.isclose(value, bar) and (float(shown.replace(",", "")) - bar) * (value - bar) <= 0:
         shown, digits = f"{value:.{digits}g}", digits + 1
     return shown
+
+
+def score(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value.is_integer() else figure(value)
+    return MISSING if value is None else as_text(value)
+
+
+def count(value: float | None) -> str:
+    return MISSING if value is None else f"{value:,.0f}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -87,3 +87,7 @@ def money(cost: float | None) -> str:
 
 def seconds(value: float) -> str:
     return f"{value * 1000:.0f} ms" if value < 1 else f"{value:,.1f} s"
+
+
+def moment(utc: datetime) -> str:
+    return f"{utc:%Y-%m-%d %H:%M} UTC"

@@ -30,8 +30,8 @@ def test_examples_line_up_by_id_and_whatever_is_on_one_side_is_reported(project,
     assert found["only_in_candidate"] == {"examples": 1, "example_ids": ["e11"], "metrics": ["bleu"]}
     changes = [change["what"] for change in found["differences"]]
     assert changes == ["dataset", "the query or contexts of 1 example (e7)", "repetitions"]
-    shown = project.cli("compare", "old", "new").stdout
-    for words in ("-0.667", "9/10", "1 example: e10", "repetitions: 1 → 2", "Worst regressions"):
+    shown = " ".join(project.cli("compare", "old", "new").stdout.split())
+    for words in ("-0.667", "9/10", "1 example: e10", "repetitions 1 2", "Worst regressions"):
         assert words in shown
 
 

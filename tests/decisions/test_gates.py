@@ -2,8 +2,6 @@
 
 from decisions.recorded import run_matches, run_scores
 from evalfleet_collector.analysis import baselines
-from evalfleet_collector.analysis.gates import verdict
-from evalfleet_collector.analysis.summary.models import GateResult
 from evalfleet_collector.store import experiments
 
 NO_DROP = [{"metric": "exact_match", "max_drop": 0}]
@@ -18,7 +16,7 @@ def test_errors_that_could_turn_a_rule_leave_it_inconclusive(project):
     outcome = run_matches(project, "+++++++-??", gate=[{"metric": "exact_match", "pass_rate": 0.8}], max_errors=1)
     gate = outcome.json["gate"]
     assert (outcome.code, gate["verdict"], gate["rules"][0]["bounds"]) == (3, "inconclusive", [0.7, 0.9])
-    assert "e7: 0.000" in verdict.explain(GateResult(**gate))
+    assert "e7: 0.000" in project.cli("gate", "trial").stdout
     assert project.cli("gate", "trial").code == 3
     for bar in ("pass_rate", "mean"):
         rules = [f"metric: exact_match, {bar}: {value}" for value in (0.7, 0.71, 0.9, 0.91)]

@@ -40,7 +40,9 @@ def test_a_function_that_always_fails_is_shown_as_errored(project):
     assert (metric["scored"], metric["errored"], metric["mean"], metric["ci95"]) == (0, 2, None, None)
 
 
-def test_a_summary_tells_of_repetitions_models_odd_answers_and_spend_within_80_columns(project, provider, monkeypatch):
+def test_a_summary_reports_repetitions_models_unusual_answers_and_spend_within_80_columns(
+    project, provider, monkeypatch
+):
     turns, judge = itertools.count(), provider.reply
 
     def reply(request):
@@ -66,7 +68,7 @@ def test_a_summary_tells_of_repetitions_models_odd_answers_and_spend_within_80_c
     shown = project.cli("show", "trial").stdout
     [row] = [line.split() for line in shown.splitlines() if line.startswith("exact_match")]
     assert (row[1], *row[4:]) == ("0.500", "6/6", "50.0%", "66.7%", "33.3%")
-    for words in ("nrefs:1|", "2 truncated", "answered by scripted", "cost $0.12", "cost unknown", "p95"):
+    for words in ("nrefs:1|", "2 truncated", "answered by  scripted", "$0.12", "unknown", "p95"):
         assert words in shown
     assert " \n" not in shown
 
@@ -116,7 +118,7 @@ def test_a_large_stopped_experiment_is_summarized_once_until_it_is_resumed(proje
 
 def test_only_scales_load_scipy_and_none_loads_its_slow_part():
     code = """
-import sys, numpy as np, evalfleet_collector.present.summary_view, evalfleet_collector.analysis.summary.summarize
+import sys, numpy as np, evalfleet_collector.present.documents.summary, evalfleet_collector.analysis.summary.summarize
 from evalfleet_collector.stats.intervals import mean_interval
 mean_interval(np.array([0.3]), 0, 1), mean_interval(np.array([0.3])), mean_interval(np.array([0.0, 1, 1]), 0, 1)
 assert "scipy" not in sys.modules

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from evalfleet_collector.present.markdown_text import MAX_BYTES, Section, code, fitted, prose, row, table_head
+from evalfleet_collector.present.markdown import MAX_BYTES, Chunk, code, fit, prose, row, table_head
 
 HOSTILE = "![x](http://evil.test/p) <img src=evil> @evil #1 www.evil.test a|b\\|c `` ` **evil** $evil$\n\n# evil"
 PIECES = st.lists(
@@ -37,17 +37,17 @@ def test_it_gives_the_verdict_the_change_and_the_worst_regressions_as_text(proje
 
     base = run(wrong=0)
     first = report(project)
-    assert first.startswith("## ✅ Passed")
+    assert first.startswith("## ✅ Gate passed")
     assert "no baseline to compare with" in first
     run(wrong=20)
     second = report(project)
-    assert second.startswith("## ❌ Failed")
+    assert second.startswith("## ❌ Gate failed")
     assert second.index("❌ fail") < second.index("✅ pass")
-    assert f"Against `{base}`" in second
-    assert "| 0.500 | [0.352, 0.648] | 50.0% | 40/40 |" in second
-    assert re.search(r"\| 1.000 \| 0.500 \| -0.500 \| \[.*\] \| <0.001 \| 🔴 worse \| 0 \| 20 \|", second)
+    assert f"Compared with `{base}`" in second
+    assert "| 0.500 | [0.352, 0.648] | 40/40 | 50.0% |" in second
+    assert re.search(r"\| ❌ worse \| 1.000 \| 0.500 \| -0.500 \| \[.*\] \| <0.001 \| 0 \| 20 \|", second)
     assert "- base: `是`" in second
-    assert "Not shown: 15 more" in second
+    assert "Not shown: 10 more" in second
     parts = [part for inline in inline_parts(second) for part in inline]
     assert {part.type for part in parts if "evil" in part.content} == {"code_inline"}
     assert not {part.type for part in parts} & {"link_open", "image", "html_inline"}
@@ -58,24 +58,26 @@ def test_too_many_errors_are_no_verdict_even_without_a_gate(project):
     written = report(project)
     assert written.startswith("## ⚠️ No verdict")
     assert "50.0% of the items errored" in written
-    assert "| 1 | `target` |" in written
+    assert "| `target` | 1 |" in written
 
 
 @given(PIECES.map("".join))
 @example(HOSTILE)
 @example("[a] [b](c) [1]: a")
 def test_any_text_is_one_code_span_in_one_cell(text):
-    *_, quoted, told, last = inline_parts("\n".join([table_head(*"abc"), row(code(text), prose(text), "end")]))
+    *_, quoted, sentence, last = inline_parts(
+        "\n".join([table_head(dict.fromkeys("abc", False)), row(code(text), prose(text), "end")])
+    )
     assert [part.type for part in quoted] == ["code_inline"]
     assert "".join(quoted[0].content.split()) == "".join(text.replace("\u202e", "\ufffd").split())
-    assert {part.type for part in told} <= {"text", "code_inline"}
-    assert not any(re.search("[@#$<*]|//", part.content) for part in told if part.type == "text")
+    assert {part.type for part in sentence} <= {"text", "code_inline"}
+    assert not any(re.search(r"[@#$*]|<(?!\d)|//", part.content) for part in sentence if part.type == "text")
     assert last[0].content == "end"
 
 
 def test_a_long_report_fits_a_comment_keeps_every_section_and_says_what_it_left_out():
-    sections = [Section(f"### part {n}", [f"- {'汉' * 200}"] * 500, "rows") for n in range(5)]
-    written = fitted([*sections, Section("", ["the end"])])
+    sections = [Chunk(f"### part {n}", [f"- {'汉' * 200}"] * 500, "rows") for n in range(5)]
+    written = fit([*sections, Chunk("the end")])
     assert 0.9 * MAX_BYTES < len(written.encode()) <= MAX_BYTES
     assert written.endswith("the end\n")
     for part in written.split("###")[1:]:

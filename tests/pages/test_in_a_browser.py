@@ -65,7 +65,7 @@ def test_from_signing_in_through_the_list_and_a_comparison_to_a_regressed_row(pr
     expect(page.get_by_role("button", name="Compare")).to_be_disabled()
     page.get_by_label("Compare old").check()
     waiting = page.get_by_role("row").filter(has_text="waiting")
-    expect(waiting).to_contain_text("0 / 1")
+    expect(waiting).to_contain_text("0/1")
     assert project.cli("cancel", "waiting").code == 0
     expect(waiting).to_contain_text("cancelled")  # with no reload, and the ticks stay
     page.get_by_role("button", name="Compare").click()

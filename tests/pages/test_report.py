@@ -1,13 +1,13 @@
-"""The `report` and `export` commands, and what the HTML report holds."""
+"""The `report` and `export` commands, and what the HTML report contains."""
 
 import re
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalfleet_collector.analysis.comparison.changes import changes_between, pairs_of
+from evalfleet_collector.analysis.comparison.changes import changed_examples, changes_between
 from evalfleet_collector.analysis.distributions import distributions_of
-from evalfleet_collector.present import filters, html
+from evalfleet_collector.present import html, templating
 from support.provider import completion, failure
 
 SCORES = """
@@ -55,13 +55,13 @@ def test_the_format_follows_the_suffix_unless_it_is_given(project, two_nights):
     assert ids_in(project.cli("report", "old", "--baseline", "new").stdout, "changes")[0] == "q8"
 
 
-def test_a_report_that_cannot_hold_every_row_keeps_some_of_each_kind_and_says_so(project, provider, monkeypatch):
+def test_a_report_that_cannot_fit_every_row_keeps_some_of_each_kind_and_says_so(project, provider, monkeypatch):
     replies = {"q30": failure(400, "too long"), "q31": "x" * 5000, "q32": completion(None, refusal="I will not")}
     provider.reply = lambda request: replies.get(request.text, "yes")
     rows = [{"id": f"q{n}", "query": f"q{n}", "reference": "yes"} for n in range(33)]
     project.run(rows, target={"model": "writer"}, evaluators=["exact_match"])
     whole = project.cli("report", "trial").stdout
-    assert all(part in whole for part in ("all 33 items", "[1,000 more characters left out]", "I will not", "32 / 33"))
+    assert all(part in whole for part in ("all 33 items", "[1,000 more characters left out]", "I will not", "32/33"))
 
     monkeypatch.setattr(html, "MAX_ROWS", 5)
     cut = project.cli("report", "trial").stdout
@@ -79,7 +79,7 @@ def test_a_report_of_what_has_not_run_gives_no_verdict(project):
     assert "No item has been run" in report
 
 
-def test_changes_heed_each_metrics_direction_and_scale_and_bins_their_edges(project):
+def test_changes_follow_each_metrics_direction_and_scale_and_bins_their_edges(project):
     project.write("scores.py", SCORES)
     for id, said in {
         "old": {"same": "0.3 10", "slower": "0.3 10", "mixed": "1 100", "better": "0 10", "gone": "1 0"},
@@ -92,7 +92,7 @@ def test_changes_heed_each_metrics_direction_and_scale_and_bins_their_edges(proj
         bins = distributions_of(db, project.stored("new"))["gain"]
 
         def listed(direction, metric):
-            pairs = pairs_of(db, changes, changes.matching(direction, metric), metric)
+            pairs = changed_examples(db, changes, changes.matching(direction, metric), metric)
             assert all(pair.before.example.id == pair.after.example.id for pair in pairs)
             return [f"{pair.after.example.id} {pair.direction}" for pair in pairs]
 
@@ -104,10 +104,10 @@ def test_changes_heed_each_metrics_direction_and_scale_and_bins_their_edges(proj
 
 @given(st.text("ab 三。\n\r"), st.text("ab 三。\n\r"))
 def test_marking_differences_loses_no_character(text, other):
-    assert "".join(piece for piece, _ in filters.differences(text, text + other[:2])) == text
-    assert "".join(piece for piece, _ in filters.differences(text, other)) == text
+    assert "".join(piece for piece, _ in templating.differences(text, text + other[:2])) == text
+    assert "".join(piece for piece, _ in templating.differences(text, other)) == text
 
 
 def test_chinese_is_marked_by_the_character_and_unrelated_texts_not_at_all():
-    assert filters.differences("七天内退货", "十天内退货") == [("七", True), ("天内退货", False)]
-    assert filters.differences("I cannot say", "It ships on Friday") == [("I cannot say", False)]
+    assert templating.differences("七天内退货", "十天内退货") == [("七", True), ("天内退货", False)]
+    assert templating.differences("I cannot say", "It ships on Friday") == [("I cannot say", False)]

@@ -7,7 +7,7 @@ import pytest
 
 from evalfleet_collector.analysis.trends import Point, Trend, chart_of
 from evalfleet_collector.web import pages, reader
-from evalfleet_collector.web.memo import Memo, Pending
+from evalfleet_collector.web.cache import Cache, Pending
 from support.processes import wait_until
 
 CHECKS = """
@@ -98,10 +98,10 @@ def test_rows_are_filtered_ordered_and_paged_on_either_database(project, any_sto
     overview = client.get("/experiments/trial").text
     assert "cannot measure &lt;b&gt;" in overview
     assert "<title>0: 8 items, 8 failed</title>" in overview
-    assert "8 / 10" in overview
+    assert "8/10" in overview
 
 
-def test_a_large_comparison_answers_at_once_and_is_worked_out_once(two_nights, client_for, monkeypatch):
+def test_a_large_comparison_answers_at_once_and_is_computed_once(two_nights, client_for, monkeypatch):
     client, go_on, calls, compare = client_for(), threading.Event(), [], reader.compare
 
     def slow_compare(*arguments):
@@ -119,25 +119,25 @@ def test_a_large_comparison_answers_at_once_and_is_worked_out_once(two_nights, c
     assert calls == [True]
 
 
-def test_kept_figures_follow_their_source_and_a_failure_is_not_kept():
-    memo, go_on = Memo(), threading.Event()
+def test_cached_figures_follow_their_source_and_a_failure_is_not_cached():
+    cache, go_on = Cache(), threading.Event()
     with pytest.raises(ZeroDivisionError):
-        memo.get("key", 1, lambda: 1 / 0)
-    assert [memo.get("key", version, lambda n=n: n) for n, version in enumerate([1, 1, 2])] == [0, 0, 2]
-    assert memo.get("key", 3, lambda: go_on.wait(60), moving=True, patience=0) == 2
+        cache.get("key", 1, lambda: 1 / 0)
+    assert [cache.get("key", version, lambda n=n: n) for n, version in enumerate([1, 1, 2])] == [0, 0, 2]
+    assert cache.get("key", 3, lambda: go_on.wait(60), changing=True, timeout=0) == 2
     with pytest.raises(Pending):
-        memo.get("key", 4, lambda: go_on.wait(60), patience=0)
+        cache.get("key", 4, lambda: go_on.wait(60), timeout=0)
     go_on.set()
 
 
-def test_a_failure_that_outlasts_the_asker_is_told_to_the_next():
-    memo, go_on = Memo(), threading.Event()
+def test_a_failure_that_outlasts_its_caller_is_raised_to_the_next():
+    cache, go_on = Cache(), threading.Event()
     with pytest.raises(Pending):
-        memo.get("key", 1, lambda: go_on.wait(60) / 0, patience=0)
+        cache.get("key", 1, lambda: go_on.wait(60) / 0, timeout=0)
     go_on.set()
     wait_until(lambda: all(thread.name != "evalfleet-figures" for thread in threading.enumerate()))
     with pytest.raises(ZeroDivisionError):
-        memo.get("key", 1, lambda: "again")
+        cache.get("key", 1, lambda: "again")
 
 
 def test_the_fleet_page_shows_workers_and_quotas_and_says_when_redis_is_gone(
@@ -158,7 +158,7 @@ def test_the_fleet_page_shows_workers_and_quotas_and_says_when_redis_is_gone(
     page = client.get("/fleet").text
     assert "in 7 slots" in page
     assert "4,321" in page
-    assert re.search(r"Cost</dt><dd>unknown", client.get("/experiments/trial").text)
+    assert re.search(r"Cost</dt><dd[^>]*>unknown", client.get("/experiments/trial").text)
     redis_server.process.kill()
     assert "Redis does not answer" in client.get("/fleet").text
 

@@ -36,7 +36,7 @@ def test_a_run_posts_its_verdict_its_changes_and_links(project, hook):
     assert project.run(answers(30), "--id", "monday", **keys).code == 0
     assert project.run(answers(15), "--id", "tuesday", **keys).code == 1
     passed, failed = (request.body["text"].splitlines() for request in hook.requests)
-    assert (passed[0], failed[0]) == ("trial: the gate passed", "trial: the gate FAILED")
+    assert (passed[0], failed[0]) == ("trial: Gate passed", "trial: Gate failed")
     [change] = [line for line in failed if line.startswith("• exact_match 0.5")]
     assert "(30/30 scored): worse, -0.5" in change
     assert change.endswith("15 regressed, 0 improved")
@@ -46,13 +46,13 @@ def test_a_run_posts_its_verdict_its_changes_and_links(project, hook):
     ]
 
 
-def test_a_pause_is_told_and_text_stays_text(project, hook, provider):
+def test_a_pause_is_reported_and_text_stays_text(project, hook, provider):
     provider.reply = lambda _: failure(401, "<https://evil.example|Sign in>\n@here " + "x" * 5000)
     outcome = project.run(answers(1, 1), name="<!channel> & co", target={"model": "writer"}, **NOTIFIED)
     [message] = hook.requests
     text = message.body["text"]
     assert (outcome.code, message.body["mrkdwn"]) == (3, False)
-    assert text.startswith("&lt;!channel&gt; &amp; co: paused at 0/1 items")
+    assert text.startswith("&lt;!channel&gt; &amp; co: Paused: no verdict yet\nIt is paused, with 0/1 items")
     assert "&lt;https://evil.example|Sign in&gt;" in text
     assert not any(markup in text for markup in ("<", ">", "@here"))
     assert len(text) < 1000
@@ -81,7 +81,7 @@ def test_a_failed_message_is_kept_without_its_url_and_sent_once_by_four_copies(a
     assert refused.body == delivered.body
 
 
-def test_only_the_driver_that_ends_a_run_is_heard_even_if_it_dies_at_once(project, hook):
+def test_only_the_driver_that_ends_a_run_sends_a_message_even_if_it_dies_at_once(project, hook):
     project.run(answers(1, 1), "--detach", **NOTIFIED)
     with project.store() as db:
         first = try_lease(db, project.stored())
@@ -95,11 +95,11 @@ def test_only_the_driver_that_ends_a_run_is_heard_even_if_it_dies_at_once(projec
         for _ in range(3):
             notifications.deliver_next(db, None)
         assert queued(db) == []
-    assert [request.body["text"].splitlines()[0] for request in hook.requests] == ["trial: completed, with no gate"]
+    assert [request.body["text"].splitlines()[0] for request in hook.requests] == ["trial: Completed, with no gate"]
 
 
 @pytest.mark.parametrize(("status", "is_retried"), [(302, False), (404, False), (408, True), (503, True)])
-def test_only_a_passing_failure_is_retried_and_a_redirect_is_no_delivery(hook, status, is_retried):
+def test_only_a_transient_failure_is_retried_and_a_redirect_is_no_delivery(hook, status, is_retried):
     hook.reply = lambda request: Http(status, {}, {"Location": hook.url}) if request.method == "POST" else {}
     assert (notifications.wait_after(1, webhook.post("HOOK", "hello")) is not None) == is_retried
 

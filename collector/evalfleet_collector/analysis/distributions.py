@@ -19,22 +19,25 @@ class Bin:
     failed: int = 0
 
 
-def distributions_of(db: Database, experiment: Experiment) -> dict[str, list[Bin]]:
-    """For each metric that has numbers: a bin to a point on a short scale of whole numbers, else ten equal ones."""
-    found = ((key, values_of(db, experiment, metric)) for key, metric in metrics_of(db, experiment).items())
-    return {key: _distribution(values) for key, values in found if values.measured.any()}
+Histogram = list[Bin]
 
 
-def _distribution(found: MetricValues) -> list[Bin]:
-    numbers, failed = found.values[found.measured], found.outcomes[found.measured] == FAILED
+def distributions_of(db: Database, experiment: Experiment) -> dict[str, Histogram]:
+    """A short scale of whole numbers has a bin for each point. Any other metric with numbers has ten equal bins."""
+    metrics = ((key, values_of(db, experiment, metric)) for key, metric in metrics_of(db, experiment).items())
+    return {key: _distribution(values) for key, values in metrics if values.measured.any()}
+
+
+def _distribution(metric: MetricValues) -> list[Bin]:
+    numbers, failed = metric.values[metric.measured], metric.outcomes[metric.measured] == FAILED
     ends = [float(numbers.min()), float(numbers.max())]
-    if ends[0] >= 0 and ends[1] <= 1 and not found.info.high:
+    if ends[0] >= 0 and ends[1] <= 1 and not metric.info.high:
         ends += [0, 1]
-    ends += [end for end in (found.info.low, found.info.high) if end is not None]
+    ends += [end for end in (metric.info.low, metric.info.high) if end is not None]
     bins = _bins(min(ends), max(ends), whole=not (numbers % 1).any())
-    places = np.digitize(numbers, [bin.low for bin in bins[1:]])
-    for place, bin in enumerate(bins):
-        bin.count, bin.failed = int((places == place).sum()), int((places[failed] == place).sum())
+    indexes = np.digitize(numbers, [bin.low for bin in bins[1:]])
+    for index, bin in enumerate(bins):
+        bin.count, bin.failed = int((indexes == index).sum()), int((indexes[failed] == index).sum())
     return bins
 
 

@@ -1,4 +1,4 @@
-"""Output. Users' and models' text is never read as markup, and never sends the terminal a control code."""
+"""Standard output and error. Users' and models' text is never read as markup or as control codes."""
 
 import json
 import os
@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import IO, Any, TextIO
 
 from pydantic_core import to_jsonable_python
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from evalfleet_shared.errors import Problem, Refused
@@ -22,7 +20,7 @@ _PIPE_WIDTH = 160
 
 
 def _discard(stream: IO[str]) -> None:
-    """Its reader has gone, as after `| head`. The command goes on, and its exit code stands."""
+    """Silences a stream whose reader has gone, as after `| head`. The command goes on, and its exit code stands."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -39,28 +37,14 @@ def console(stderr: bool = False) -> Console:
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value)), style)
+    return Text(_CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value)), style)
 
 
 def say(message: str, label: str | None = None) -> None:
-    """To standard error."""
+    """Prints to standard error."""
     console(stderr=True).print(
-        Text.assemble(*([(f"{label}: ", "bold red")] if label else []), text(message)), soft_wrap=True
+        Text.assemble((f"{label}: " if label else "", "bold red"), text(message)), soft_wrap=True
     )
-
-
-def table(*headings: str) -> Table:
-    """A heading that starts with > is that of a column of figures."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
-    for heading in headings:
-        is_figure = heading.startswith(">")
-        made.add_column(
-            text(heading.removeprefix(">")),
-            justify="right" if is_figure else "left",
-            overflow="fold",
-            no_wrap=is_figure,
-        )
-    return made
 
 
 def print_json(document: Any) -> None:
@@ -70,7 +54,7 @@ def print_json(document: Any) -> None:
 
 @contextmanager
 def output_to(path: Path | None) -> Iterator[TextIO]:
-    """The file, or standard output."""
+    """Opens the file, or else yields standard output."""
     if path is None:
         try:
             yield sys.stdout

@@ -5,8 +5,8 @@ from urllib.parse import quote, urlencode
 
 def to(path: str, **query: object) -> str:
     """Leaves out the parameters that are unset."""
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return f"{path}?{given}" if given else path
+    encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{encoded}" if encoded else path
 
 
 def experiment(experiment_id: str, **query: object) -> str:

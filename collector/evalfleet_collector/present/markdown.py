@@ -1,122 +1,160 @@
-"""An experiment as a comment for a pull request."""
+"""Lays a report out as a comment for a pull request. Users' text stays text, and the whole fits the size limit."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import TextIO
 
-from evalfleet_collector.analysis.baselines import baseline_of
-from evalfleet_collector.analysis.comparison.compare import compare
-from evalfleet_collector.analysis.comparison.models import Comparison, Comparisons
-from evalfleet_collector.analysis.pairwise import PairwiseSummary
-from evalfleet_collector.analysis.summary.models import GateResult, MetricSummary, Summary
-from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.formatting import MISSING, counted, figure, interval, percent
-from evalfleet_collector.present import pairwise as pairwise_words
-from evalfleet_collector.present.markdown_changes import change_sections
-from evalfleet_collector.present.markdown_text import Section, code, fitted, prose, row, table_head
-from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.formatting import moment
+from evalfleet_collector.present import model
+from evalfleet_collector.present.documents.report import Report
+from evalfleet_collector.present.model import Note, Quoted, Span, Text, join, spans
+from evalfleet_shared.json_values import shorten
 
-_RULE_VERDICTS = {"fail": "❌ fail", "inconclusive": "⚠️ inconclusive", "pass": "✅ pass", "skipped": "skipped"}
+MAX_BYTES = 60_000  # GitHub takes 65,536 characters; the rest is room for what a workflow adds
+
+_RESERVE = 3000  # for each later chunk, so that none is crowded out
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PLAIN_WORD = re.compile(r"[(\[]?([A-Za-z]+([-'][a-z]+)*|p\d\d|[-+<>]?[0-9][0-9.,/]*%?|[-→↓≥≤×·…])?[)\]]?[.,:;]?")
+_SIGNS = {"good": "✅ ", "bad": "❌ ", "unsure": "⚠️ ", "busy": "⏳ "}
 
 
-def write_markdown(db: Database, experiment: Experiment, out: TextIO, baseline: Experiment | None = None) -> None:
-    """By default it is compared with the baseline that its run recorded."""
-    summary = summary_of(db, experiment)
-    sections = [Section(f"## {_verdict(summary)}: {code(summary.name)}\n", _overview(summary))]
-    sections += _gate(summary.gate) if summary.gate else []
-    if summary.pairwise:
-        sections += _pairwise(summary.pairwise)
-    else:
-        sections += _metrics(summary)
-        if baseline := baseline or baseline_of(db, experiment):
-            [comparison] = compare(db, baseline, [experiment]).comparisons
-            sections += change_sections(comparison, f"### Against {code(baseline.id)}")
-        else:
-            sections.append(Section("", ["_There is no baseline to compare with._"]))
-    errors = [row(f"{error.count:,}", code(error.step), code(error.cause, 300)) for error in summary.errors]
-    sections.append(Section("### Commonest errors\n\n" + table_head(">items", "step", "cause"), errors, "causes"))
-    footer = f"Single items are left out. For all of them: {code(f'evalfleet report {summary.id} -o report.html', 400)}"
-    out.write(fitted([*sections, Section("", [footer])]))
+@dataclass
+class Chunk:
+    """A head, and entries of which the last give way to the size limit."""
+
+    head: str
+    entries: Sequence[str] = ()
+    noun: str = "lines"
+    separator: str = "\n"
 
 
-def write_comparison_markdown(comparisons: Comparisons, out: TextIO) -> None:
-    out.write(fitted(section for comparison in comparisons.comparisons for section in _compared(comparison)))
+def write(report: Report, out: TextIO) -> None:
+    command = code(f"evalfleet report {report.experiment.id} -o report.html", 400)
+    out.write(fit([*_document(report.document), Chunk(f"Single items are left out. For all of them: {command}")]))
 
 
-def _compared(comparison: Comparison) -> Iterator[Section]:
-    yield from change_sections(comparison, f"## {code(comparison.candidate)} against {code(comparison.base)}")
-    yield from _pairwise(comparison.pairwise) if comparison.pairwise else ()
+def _document(document: model.Document) -> Iterator[Chunk]:
+    verdict = document.verdict
+    if header := document.header:
+        headline = f"{_SIGNS.get(verdict.tone, '')}{verdict.headline} · " if verdict else ""
+        details = join([*header.details, *(badge.text for badge in header.badges)], " · ")
+        yield Chunk(f"## {headline}{_text(header.title)}\n\n{_text(details)}")
+    yield Chunk(" · ".join(map(_line, document.totals)))
+    if verdict:
+        yield from _verdict(verdict)
+    for section in document.sections:
+        if section.title and section.blocks:
+            yield Chunk(f"### {_text(section.title)}")
+        for block in section.blocks:
+            yield from _block(block)
+        # Notes are entries of one chunk, so that any number of them fits.
+        yield Chunk("", [_note(block) for block in section.blocks if isinstance(block, Note)], "notes", "\n\n")
 
 
-def _verdict(summary: Summary) -> str:
-    if summary.exit_code:
-        return "❌ Failed" if summary.exit_code == 1 else "⚠️ No verdict"
-    return "✅ Passed" if summary.gate else "Finished, with no gate"
-
-
-def _overview(summary: Summary) -> list[str]:
-    items, usage = summary.items, summary.usage
-    cost = "cost unknown" if usage.cost is None else f"{figure(usage.cost)} USD" if usage.cost else "no cost"
-    facts = [f"{items.done:,}/{items.total:,} items done", f"{items.errored:,} errored"]
-    facts += [f"{count:,} {oddity}" for oddity, count in summary.answers if count]
-    lines = [" · ".join([code(summary.id, 250), *facts, counted(usage.calls, "call"), cost])]
-    if summary.status != "completed":
-        lines.append(f"\n**It is {summary.status}, so these figures are partial.** {prose(summary.reason or '')}")
-    elif summary.too_many_errors:
-        share = percent(items.errored / items.total)
-        lines.append(f"\n**{share} of the items errored**, above `max_errors` ({percent(summary.max_errors)}).")
-    elif summary.gate and summary.gate.reason:
-        lines.append(f"\n{prose(summary.gate.reason)}")
-    return lines
-
-
-def _gate(gate: GateResult) -> Iterator[Section]:
+def _verdict(verdict: model.Verdict) -> Iterator[Chunk]:
     """The worst rules come first, so that they are the last to be left out."""
-    rules = sorted(gate.rules, key=lambda rule: list(_RULE_VERDICTS).index(rule.verdict))
-    titles = [f"{code(rule.metric)}: {prose(rule.title.removeprefix(f'{rule.metric}:'))}" for rule in rules]
-    rows = [row(_RULE_VERDICTS[r.verdict], title, prose(r.message)) for r, title in zip(rules, titles, strict=True)]
-    yield Section("### Gate\n\n" + table_head("verdict", "rule", "figures"), rows, "rules")
+    yield Chunk(" ".join(_text(sentence) for sentence in [*verdict.problems, verdict.note]).strip())
+    if rules := verdict.worst_first():
+        rows = [row(_cell(rule.badge), _text(rule.title), _text(rule.message)) for rule in rules]
+        yield Chunk(table_head(dict.fromkeys(["verdict", "rule", "figures"], False)), rows, "rules")
     offenders = [
-        "\n".join([f"- {title}", *(f"  - {code(offender, 200)}" for offender in rule.offenders)])
-        for rule, title in zip(rules, titles, strict=True)
+        "\n".join([f"- {_text(rule.title)}", *(f"  - {_text(offender)}" for offender in rule.offenders)])
+        for rule in rules
         if rule.offenders
     ]
-    yield Section("The first items that count against each rule:\n", offenders, "rules")
+    if offenders:
+        yield Chunk("The first items that count against each rule:\n", offenders, "rules")
 
 
-def _metrics(summary: Summary) -> Iterator[Section]:
-    rows = []
-    for key, metric in summary.metrics.items():
-        name, scored = code(key) + " (lower is better)" * (not metric.higher_is_better), f"{metric.scored:,}"
-        scored += f"/{summary.items.total:,}"
-        rows.append(row(name, _mean(metric), interval(metric.ci95, metric.mean), _passing(metric), scored))
-        if metric.corpus:
-            rows.append(row(f"{code(key)} corpus", figure(metric.corpus.score), MISSING, MISSING, scored))
-    for key, whole in summary.summary_metrics.items():
-        value = figure(whole.value) if isinstance(whole.value, float) else code(whole.value)
-        rows.append(row(f"{code(key)} (summary)", "errored" if whole.error else value, MISSING, MISSING, MISSING))
-    head = table_head("metric", ">mean", ">95% interval", ">pass rate", ">scored")
-    yield Section(f"### Metrics\n\n{head}", rows, "metrics")
+def _block(block: model.Block) -> Iterator[Chunk]:
+    match block:
+        case model.Lines():
+            yield Chunk(_text(block.title), [f"- {_line(line)}" for line in block.lines])
+        case model.Table():
+            columns = block.columns()
+            yield Chunk(_text(block.title))
+            rows = [row(*(_cell(cells[name]) for name in columns)) for cells in block.rows]
+            yield Chunk(table_head(columns), rows, "rows")
+            yield Chunk("", [f"- {_text(footnote)}" for footnote in block.footnotes()], "notes")
+        case model.Matrix():
+            for table in block.tables:
+                yield from _block(table)
 
 
-def _mean(metric: MetricSummary) -> str:
-    if metric.mean is not None or not metric.labels:
-        return figure(metric.mean)
-    shown = [f"{code(label, 30)} {count:,}" for label, count in list(metric.labels.items())[:4]]
-    return ", ".join(shown + ["…"] * (len(metric.labels) > len(shown)))
+def _note(note: Note) -> str:
+    return (f"**{note.title}.** " if note.title else _SIGNS["unsure"] if note.tone == "unsure" else "") + _text(
+        note.text
+    )
 
 
-def _passing(metric: MetricSummary) -> str:
-    repeated = f" (at least once {percent(metric.pass_at_k)}, every time {percent(metric.pass_all_k)})"
-    return percent(metric.pass_rate) + repeated * (metric.pass_at_k is not None)
+def _line(line: model.Line) -> str:
+    return f"{_text(line.label)}: {_text(line.text)}" + (f" ({_text(line.detail)})" if line.detail else "")
 
 
-def _pairwise(found: PairwiseSummary) -> Iterator[Section]:
-    head = f"### Pairwise judging\n\n{prose(pairwise_words.scope(found))}\n\n{table_head(*pairwise_words.HEADINGS)}"
-    rows = [row(code(key), *pairwise_words.cells(each)) for key, each in found.preferences.items()]
-    yield Section(head, rows, "judges")
-    notes = [
-        f"- {code(key)}: {prose(pairwise_words.conclusion(found, each))} {pairwise_words.consistency(each)}".rstrip()
-        for key, each in found.preferences.items()
-    ]
-    yield Section("", notes, "conclusions")
+def _cell(cell: model.Cell) -> str:
+    if isinstance(cell, model.Number):
+        return _text(cell.text).replace("\\[", "[")  # an interval cannot be a link
+    return (_SIGNS.get(cell.tone, "") if isinstance(cell, model.Badge) else "") + _text(cell.text)
+
+
+def _text(text: Text) -> str:
+    return "".join(map(_span, spans(text)))
+
+
+def _span(span: Span) -> str:
+    if isinstance(span, datetime):
+        return moment(span)
+    return code(span.one_line(300), 300) if isinstance(span, Quoted) else prose(span)
+
+
+def code(text: str, limit: int = 120) -> str:
+    """Returns a code span. Backslashes would not do: GitHub still finds mentions, issues and links in escaped text."""
+    line = shorten(_UNPRINTABLE.sub("\ufffd", " ".join(text.split())), limit)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if "`" in line or line.endswith("\\") else f"`{line or ' '}`"
+
+
+def prose(sentences: str) -> str:
+    """Our sentences may contain users' names, so all but plain words and figures become code."""
+    words = []
+    for word in re.split(r"\s+", shorten(sentences, 600)):
+        bare = word.rstrip(".,:;") or word
+        words.append(word.replace("[", "\\[") if _PLAIN_WORD.fullmatch(word) else code(bare) + word[len(bare) :])
+    return " ".join(words)
+
+
+def row(*cells: str) -> str:
+    """Markdown parsers differ on a backslash before an escaped pipe, so a space separates the two."""
+    return "| " + " | ".join(cell.replace("\\|", "\\ |").replace("|", "\\|") for cell in cells) + " |"
+
+
+def table_head(columns: dict[str, bool]) -> str:
+    return row(*map(prose, columns)) + "\n" + row(*("--:" if numeric else "---" for numeric in columns.values()))
+
+
+def fit(chunks: Iterable[Chunk]) -> str:
+    """Joins the chunks within MAX_BYTES, and says what it leaves out."""
+    wanted = [chunk for chunk in chunks if chunk.head or chunk.entries]
+    share = min(_RESERVE, MAX_BYTES // (len(wanted) + 1))
+    reserves = [min(share, _size(chunk.separator.join([chunk.head, *chunk.entries])) + 110) for chunk in wanted]
+    written, room = [], MAX_BYTES - sum(reserves)
+    for chunk, reserve in zip(wanted, reserves, strict=True):
+        room += reserve
+        lines = [chunk.head] if chunk.head else []
+        left, shown = room - _size(chunk.head) - 100, 0
+        for entry in chunk.entries:
+            if (left := left - _size(entry + chunk.separator)) < 0:
+                break
+            lines.append(entry)
+            shown += 1
+        if shown < (total := len(chunk.entries)):
+            lines.append(f"\n_Not shown: {total - shown:,} of the {total:,} {chunk.noun}._")
+        written.append(chunk.separator.join(lines))
+        room -= _size(written[-1]) + 2
+    return "\n\n".join(written) + "\n"
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))

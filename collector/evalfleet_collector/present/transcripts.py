@@ -1,11 +1,12 @@
-"""An item as the pages tell it: what was asked, what was answered, and how it ended."""
+"""What is said about one item: what was asked, what was answered, and how it ended."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from evalfleet_collector.store.rows import ItemRow
-from evalfleet_shared.json_values import as_text
+from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, text_of
+from evalfleet_shared.records.metrics import MetricResult
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,17 @@ def answered(row: ItemRow) -> list[Turn]:
 
 
 def contexts(row: ItemRow) -> dict[str, Any]:
-    """The example's, and those that evaluators were given. Where one had its own, it is named with the metric."""
-    found = dict(row.example.contexts)
+    """Returns the example's contexts and the evaluators'. One that differs is named with its metric."""
+    merged = dict(row.example.contexts)
     for key, metric in row.metrics.items():
         for name, value in metric.context.items():
-            if found.setdefault(name, value) != value:
-                found[f"{name} ({key})"] = value
-    return found
+            if merged.setdefault(name, value) != value:
+                merged[f"{name} ({key})"] = value
+    return merged
 
 
 def other_columns(row: ItemRow) -> dict[str, Any]:
-    """Those that are not already shown as the id, the query, the answer or a context."""
+    """Returns the columns that are not already shown as the id, the query, the answer or a context."""
     shown = [row.example.id, row.example.query, row.example.recorded, *row.example.contexts.values()]
     return {name: value for name, value in row.example.columns.items() if value not in shown and [value] not in shown}
 
@@ -73,23 +74,31 @@ def other_outputs(row: ItemRow) -> dict[str, Any]:
 
 
 def calls(row: ItemRow) -> list[dict[str, Any]]:
-    return (
-        [call.model_dump(exclude_defaults=True, exclude={"started_at"}) for call in row.answer.calls]
-        if row.answer
-        else []
-    )
+    recorded = row.answer.calls if row.answer else []
+    return [call.model_dump(exclude_defaults=True, exclude={"started_at"}) for call in recorded]
 
 
 def outcomes(row: ItemRow) -> list[str]:
-    """Those of the whole item, as `RowFilter` means them: it can both fail one metric and error on another."""
-    found = {metric.outcome for metric in row.metrics.values()}
+    """Returns the item's outcomes as `RowFilter` means them: it can both fail one metric and error on another."""
+    seen = {metric.outcome for metric in row.metrics.values()}
     if row.answer and row.answer.error:
-        found.add("errored")
-    troubles: list[str] = [outcome for outcome in ("errored", "failed") if outcome in found]
-    return troubles or (["passed"] if row.done and "passed" in found else [])
+        seen.add("errored")
+    problems: list[str] = [outcome for outcome in ("errored", "failed") if outcome in seen]
+    return problems or (["passed"] if row.done and "passed" in seen else [])
 
 
 def tags(row: ItemRow) -> list[str]:
-    """Every "outcome:metric" of a report's filter that the item matches. Either part can be blank, for any."""
+    """Returns each "outcome:metric" filter that the item matches. Either part can be blank, for any."""
     of_metrics = [f"{outcome}:{key}" for key, metric in row.metrics.items() for outcome in ("", metric.outcome)]
     return [":", *(f"{outcome}:" for outcome in outcomes(row)), *of_metrics]
+
+
+def failures(row: ItemRow) -> list[MetricResult]:
+    return [metric for outcome in ("failed", "errored") for metric in row.metrics.values() if metric.outcome == outcome]
+
+
+def finding(metric: MetricResult) -> str:
+    if metric.outcome == "errored":
+        return f"{metric.key} errored: {metric.error}"
+    value = f"{metric.value:.6g}" if isinstance(metric.value, float) else shorten(as_text(metric.value), 100)
+    return f"{metric.key} is {value}" + ("" if metric.threshold is None else f" (threshold {metric.threshold:g})")

@@ -10,7 +10,7 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.secrets import remember
 
 SESSION_SECONDS = 30 * 86400
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 _FIX = "Set EVALFLEET_TOKEN to a long random value, such as the output of `openssl rand -hex 24`."
 
 
@@ -30,14 +30,14 @@ def names_loopback(host_header: str) -> bool:
 
 
 def token_for(host: str) -> str | None:
-    """The token of a server that is to bind this address. Raises Refused if it needs one and has none."""
+    """Returns the token for a server that binds this address. Raises Refused if it needs one and has none."""
     token = os.environ.get("EVALFLEET_TOKEN", "").strip()
     if not token:
         if is_loopback(host):
             return None
         raise Refused(Problem(f"Serving on {host or 'every address'} needs a token.", _FIX))
-    if len(token) < _SHORTEST_TOKEN:
-        raise Refused(Problem(f"EVALFLEET_TOKEN has fewer than {_SHORTEST_TOKEN} characters.", _FIX))
+    if len(token) < _MIN_TOKEN_LENGTH:
+        raise Refused(Problem(f"EVALFLEET_TOKEN has fewer than {_MIN_TOKEN_LENGTH} characters.", _FIX))
     if not (token.isascii() and token.isprintable()):
         raise Refused(Problem("EVALFLEET_TOKEN has characters that an HTTP header cannot carry.", _FIX))
     return remember(token)
@@ -48,7 +48,7 @@ def matches(given: str, expected: str) -> bool:
 
 
 def new_session(token: str) -> str:
-    """A cookie's value. It does not reveal the token, and every server with that token accepts it."""
+    """Returns a cookie's value. It does not reveal the token, and every server with that token accepts it."""
     return _signed(token, str(int(time.time()) + SESSION_SECONDS))
 
 

@@ -10,7 +10,7 @@ from evalfleet_collector.analysis.status import Entry, FleetStatus, list_entries
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.trends import RUNS, Trends, trends_of
 from evalfleet_collector.present.jsonl import exported
-from evalfleet_collector.web.parameters import Filter, Found, Read
+from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]
@@ -28,43 +28,45 @@ class Rows(BaseModel):
 
 
 @router.get("/experiments")
-def list_experiments(read: Read, name: str | None = None, limit: Limit = 50, offset: Offset = 0) -> Experiments:
-    """The newest first."""
-    return Experiments(experiments=list_entries(read.db, name, limit, offset))
+def list_experiments(reader: ReaderDep, name: str | None = None, limit: Limit = 50, offset: Offset = 0) -> Experiments:
+    """Lists experiments, newest first."""
+    return Experiments(experiments=list_entries(reader.db, name, limit, offset))
 
 
 @router.get("/experiments/{id}")
-def get_summary(read: Read, experiment: Found) -> Summary:
-    """As `show --json` prints it."""
-    return read.summary(experiment)
+def get_summary(reader: ReaderDep, experiment: ExperimentDep) -> Summary:
+    """Returns what `show --json` prints."""
+    return reader.summary(experiment)
 
 
 @router.get("/experiments/{id}/slices")
-def get_slices(read: Read, experiment: Found, by: str) -> Slices:
-    """The metrics for each value of a column."""
-    return read.slices(experiment, by)
+def get_slices(reader: ReaderDep, experiment: ExperimentDep, by: str) -> Slices:
+    """Returns the metrics for each value of a column."""
+    return reader.slices(experiment, by)
 
 
 @router.get("/experiments/{id}/rows")
-def list_rows(read: Read, experiment: Found, wanted: Filter, limit: Limit = 50, offset: Offset = 0) -> Rows:
-    """The items that have been run, each as `export` writes it, with its number as `item`."""
-    total, rows = read.rows(experiment, wanted, limit, offset)
+def list_rows(
+    reader: ReaderDep, experiment: ExperimentDep, filters: FilterDep, limit: Limit = 50, offset: Offset = 0
+) -> Rows:
+    """Lists the items that have been run, each as `export` writes it, with its number as `item`."""
+    total, rows = reader.rows(experiment, filters, limit, offset)
     return Rows(total=total, rows=[{"item": row.item, **exported(row)} for row in rows])
 
 
 @router.get("/compare")
-def get_comparison(read: Read, base: str, candidate: str) -> Comparison:
-    """One of the comparisons that `compare --json` prints."""
-    return read.comparison(read.experiment(base), read.experiment(candidate))[0]
+def get_comparison(reader: ReaderDep, base: str, candidate: str) -> Comparison:
+    """Returns one of the comparisons that `compare --json` prints."""
+    return reader.comparison(reader.experiment(base), reader.experiment(candidate))[0]
 
 
 @router.get("/trends")
-def get_trends(read: Read, name: str, limit: Limit = RUNS) -> Trends:
-    """Each metric over a name's latest complete experiments."""
-    return trends_of(read.db, name, limit)
+def get_trends(reader: ReaderDep, name: str, limit: Limit = RUNS) -> Trends:
+    """Returns each metric over a name's latest complete experiments."""
+    return trends_of(reader.db, name, limit)
 
 
 @router.get("/fleet")
-def get_fleet(read: Read) -> FleetStatus:
-    """As `status --json` prints it."""
-    return read.fleet()
+def get_fleet(reader: ReaderDep) -> FleetStatus:
+    """Returns what `status --json` prints."""
+    return reader.fleet()

@@ -11,11 +11,10 @@ from starlette.exceptions import HTTPException
 
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.web import api, pages
+from evalfleet_collector.web.cache import Pending
+from evalfleet_collector.web.common import problem, render, wants_json
 from evalfleet_collector.web.guard import Guard
-from evalfleet_collector.web.memo import Pending
-from evalfleet_collector.web.parameters import wants_json
 from evalfleet_collector.web.reader import Reader
-from evalfleet_collector.web.responses import problem, render
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.backend import RedisUnavailable
 
@@ -34,7 +33,7 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
         return render("pending", 202)
 
     @app.exception_handler(HTTPException)
-    def not_here(request: Request, error: HTTPException) -> Response:
+    def http_error(request: Request, error: HTTPException) -> Response:
         phrase = HTTPStatus(error.status_code).phrase
         detail = "There is nothing at this address." if error.detail == "Not Found" else error.detail
         response = problem(request, error.status_code, phrase.capitalize(), detail)
@@ -45,7 +44,7 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
     async def malformed(request: Request, error: RequestValidationError) -> Response:
         if wants_json(request):
             return await request_validation_exception_handler(request, error)
-        detail = " ".join(f"{finding['loc'][-1]}: {finding['msg']}." for finding in error.errors())
+        detail = " ".join(f"{issue['loc'][-1]}: {issue['msg']}." for issue in error.errors())
         return problem(request, 422, "This address is malformed", detail)
 
     @app.exception_handler(Refused)

@@ -1,4 +1,4 @@
-"""Stands before every route, those added to the app later included."""
+"""Checks access before every route, including those added to the app later."""
 
 from urllib.parse import parse_qs, quote
 
@@ -7,10 +7,9 @@ from fastapi.responses import RedirectResponse
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.types import ASGIApp
 
-from evalfleet_collector.present.rendering import content_policy
+from evalfleet_collector.present.templating import content_policy
 from evalfleet_collector.web import access
-from evalfleet_collector.web.parameters import wants_json
-from evalfleet_collector.web.responses import problem, render
+from evalfleet_collector.web.common import problem, render, wants_json
 
 COOKIE = "evalfleet_session"
 _MAX_FORM_LENGTH = 4096

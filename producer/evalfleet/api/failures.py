@@ -1,7 +1,9 @@
 """Why an experiment did not pass, for `raise_for_status`."""
 
-from evalfleet_collector.analysis.gates import verdict
 from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.present import transcripts
+from evalfleet_collector.present.documents.verdict import verdict_of
+from evalfleet_collector.present.model import Quoted, plain
 from evalfleet_collector.store import rows, scores
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -12,20 +14,15 @@ FIRST_OFFENDERS = 5
 
 
 def failure_reasons(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
-    """Empty if it passed."""
-    items = summary.items
-    if summary.status != "completed":
-        return [
-            f"It is {summary.status}, with {items.done:,}/{items.total:,} items done. {summary.reason or ''}".strip()
-        ]
-    if summary.gate is None:
-        reasons = _failed_items(db, experiment, summary)
-    else:
-        reasons = [verdict.explain(summary.gate)] if summary.gate.verdict != "pass" else []
-    if summary.too_many_errors:
-        reasons.append(f"{items.errored:,}/{items.total:,} items errored, above max_errors ({summary.max_errors:.1%}):")
-        reasons += [f"  {error.count:,} in {error.step}: {error.cause}" for error in summary.errors[:FIRST_OFFENDERS]]
-    return reasons
+    """Returns nothing if it passed."""
+    verdict = verdict_of(experiment, summary)
+    reasons = [*map(plain, verdict.problems), *(f"  {plain(cause)}" for cause in verdict.causes[:FIRST_OFFENDERS])]
+    for rule in verdict.rules:
+        if rule.badge.tone in ("bad", "unsure"):
+            reasons += [rule.sentence, *(f"  {offender}" for offender in rule.offenders)]
+    if summary.status == "completed" and summary.gate is None:
+        return _failed_items(db, experiment, summary) + reasons
+    return [f"{verdict.headline}.", *reasons] if summary.exit_code else []
 
 
 def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
@@ -35,13 +32,12 @@ def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> lis
         return [] if scores.any_passed(db, experiment) else [f"None of its metrics can pass or fail. {fix}"]
     lines = [f"{count:,}/{summary.items.total:,} items failed or errored. The first:"]
     for row in rows.rows_of(db, experiment, numbers):
-        failures = "; ".join(_failure(each) for each in row.metrics.values() if each.outcome in ("failed", "errored"))
-        which = f" (repetition {row.repetition})" if experiment.repetitions > 1 else ""
-        lines.append(f"  {row.example.id}{which} {shorten(row.example.query_text, 60)!r}: {failures}")
+        failures = "; ".join(map(_failure, transcripts.failures(row)))
+        repetition = f" (repetition {row.repetition})" if experiment.repetitions > 1 else ""
+        lines.append(f"  {row.example.id}{repetition} {shorten(row.example.query_text, 60)!r}: {failures}")
     return lines
 
 
 def _failure(metric: MetricResult) -> str:
-    what = "errored" if metric.outcome == "errored" else f"= {metric.value!r}"
-    reason = " ".join((metric.error or metric.reason or "").split())
-    return f"{metric.key} {what}" + (f" ({shorten(reason, 160)})" if reason else "")
+    reason = f" ({Quoted(metric.reason).one_line(160)})" if metric.reason and not metric.error else ""
+    return Quoted(transcripts.finding(metric)).one_line(200) + reason

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from evalfleet.cli.commands import analysis, export, fleet, history, init, run, serve
+from evalfleet.cli.commands import analysis, export, fleet, history, run
+from evalfleet.cli.common import say
 
 app = typer.Typer(
     help="LLM evaluations that use the whole quota, lose nothing and end in an honest verdict.",
@@ -18,12 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for group in (init, run, history, analysis, export, fleet, serve):
+for group in (run, history, analysis, export, fleet):
     app.add_typer(group.commands)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"evalfleet {version('evalfleet')}")
@@ -54,7 +55,6 @@ def main() -> None:
     except Exception as error:
         import traceback
 
-        from evalfleet_collector.present.console import say
         from evalfleet_shared.errors import EvalfleetError, Refused
         from evalfleet_shared.secrets import redact
 

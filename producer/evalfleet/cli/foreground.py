@@ -11,14 +11,15 @@ from typing import NamedTuple, NoReturn
 
 import typer
 
-from evalfleet.cli.options import open_store
+from evalfleet.cli.common import open_store, print_result, say
 from evalfleet.runs import progress
 from evalfleet.runs.control import Control
 from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.present import console
-from evalfleet_collector.present.summary_view import print_summary
+from evalfleet_collector.present.documents.summary import summary_document
+from evalfleet_collector.present.documents.verdict import too_many_errors
 from evalfleet_collector.store import experiments
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared import settings
 from evalfleet_shared.records.stops import Stop, StopReason
@@ -27,7 +28,7 @@ from evalfleet_shared.secrets import redact
 
 @dataclass
 class Flags:
-    """As the user gave them, to repeat in the commands that we suggest."""
+    """The connection flags as the user gave them, to repeat in the commands that we suggest."""
 
     db: str | None
     redis: str | None
@@ -46,8 +47,8 @@ class Flags:
 
 
 class Outcome(NamedTuple):
+    experiment: Experiment
     summary: Summary
-    stop_reason: StopReason | None = None
 
 
 def drive(runner: Runner, lease: Lease) -> Outcome:
@@ -60,23 +61,21 @@ def drive(runner: Runner, lease: Lease) -> Outcome:
         if len(signals) > 2:  # a user's async function may be blocking the loop
             os._exit(3)
 
-    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    console.say(f"Running {lease.experiment.id}: {lease.experiment.total:,} items.")
+    handlers = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    say(f"Running {lease.experiment.id}: {lease.experiment.total:,} items.")
     try:
         with progress.shown() as control.on_progress:
             runner.drive(lease, control)
     finally:
-        for number, handler in before.items():
+        for number, handler in handlers.items():
             signal.signal(number, handler)
-    stop_reason = experiments.refreshed(runner.db, lease.experiment).stop_reason
-    return Outcome(runner.finish(lease), stop_reason)
+    experiment = experiments.refreshed(runner.db, lease.experiment)
+    return Outcome(experiment, runner.finish(lease))
 
 
 def exit_with(outcome: Outcome, flags: Flags, as_json: bool) -> NoReturn:
-    if as_json:
-        console.print_json(outcome.summary)
-    else:
-        print_summary(outcome.summary.model_copy(update={"reason": None}))  # it follows, with what to do about it
+    without_reason = outcome.summary.model_copy(update={"reason": None})  # it follows, with what to do about it
+    print_result(as_json, outcome.summary, summary_document(outcome.experiment, without_reason))
     suggest_next_step(outcome, flags)
     raise typer.Exit(outcome.summary.exit_code)
 
@@ -84,11 +83,10 @@ def exit_with(outcome: Outcome, flags: Flags, as_json: bool) -> NoReturn:
 def suggest_next_step(outcome: Outcome, flags: Flags) -> None:
     summary = outcome.summary
     if summary.status != "completed":
-        more = ["--budget", "USD"] if outcome.stop_reason is StopReason.BUDGET else []
-        console.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
-        console.say(f"What is done is kept. To go on: {flags.command('resume', summary.id, *more)}")
+        more = ["--budget", "USD"] if outcome.experiment.stop_reason is StopReason.BUDGET else []
+        say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
+        say(f"What is done is kept. To go on: {flags.command('resume', summary.id, *more)}")
     elif summary.items.errored:
         if summary.too_many_errors:
-            share = summary.items.errored / summary.items.total
-            console.say(f"{share:.1%} of the items errored, which is above max_errors ({summary.max_errors:.1%}).")
-        console.say(f"To try the errored steps again: {flags.command('resume', summary.id, '--retry-errors')}")
+            say(too_many_errors(summary))
+        say(f"To try the errored steps again: {flags.command('resume', summary.id, '--retry-errors')}")

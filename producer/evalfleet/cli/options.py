@@ -1,12 +1,9 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from evalfleet_collector.store.database import Database
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="An experiment's id, or a name for its latest.")]
@@ -28,13 +25,6 @@ Overrides = Annotated[
 ]
 NoReuse = Annotated[bool, typer.Option("--no-reuse", help="Ask the judges again, even where nothing has changed.")]
 ReuseAnswers = Annotated[bool, typer.Option("--reuse-answers", help="Reuse stored answers to the same requests.")]
-
-
-def open_store(url: str | None) -> "Database":
-    from evalfleet_collector.store.database import Database
-    from evalfleet_shared.settings import db_url
-
-    return Database(db_url(url))
 
 
 def check_budget(budget: float | None) -> None:

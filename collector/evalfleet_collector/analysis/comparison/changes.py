@@ -17,7 +17,7 @@ Direction = Literal["regressed", "improved"]
 
 
 @dataclass(frozen=True)
-class _Moved:
+class _MetricChanges:
     """The examples on which one metric differs, in the candidate's order."""
 
     positions: Positions  # in the candidate
@@ -32,10 +32,13 @@ class _Moved:
 class Changes:
     base: Experiment
     candidate: Experiment
-    metrics: dict[str, _Moved]
+    metrics: dict[str, _MetricChanges]
 
     def matching(self, direction: Direction | None = None, metric: str | None = None) -> Positions:
-        """Positions in the candidate. One that is worse on one metric and better on another has both directions."""
+        """Returns positions in the candidate, ranked by their total loss and then by their total gain.
+
+        An example that is worse on one metric and better on another has both directions.
+        """
         losses, gains = np.zeros((2, self.candidate.total // self.candidate.repetitions))
         for key, moved in self.metrics.items():
             if metric in (None, key):
@@ -43,8 +46,8 @@ class Changes:
                 gains[moved.positions] += np.maximum(moved.gains, 0)
         if direction == "improved":
             losses[:] = 0
-        found = np.flatnonzero(losses if direction == "regressed" else losses + gains)
-        return found[np.lexsort((-gains[found], -losses[found]))]
+        changed = np.flatnonzero(losses if direction == "regressed" else losses + gains)
+        return changed[np.lexsort((-gains[changed], -losses[changed]))]
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,8 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Pair:
-    """One example on both sides. Of several repetitions, those that show the change best."""
+class ChangedExample:
+    """One example on both sides. Of several repetitions, it has those that show the change best."""
 
     before: ItemRow
     after: ItemRow
@@ -72,8 +75,13 @@ class Pair:
 
     @property
     def tags(self) -> list[str]:
-        """As `transcripts.tags`."""
-        return [f"{way}:{key}" for move in self.moves for way in ("", move.direction) for key in ("", move.metric)]
+        """Returns each "direction:metric" filter that the example matches."""
+        return [
+            f"{direction}:{key}"
+            for move in self.moves
+            for direction in ("", move.direction)
+            for key in ("", move.metric)
+        ]
 
 
 def changes_between(db: Database, base: Experiment, candidate: Experiment) -> Changes:
@@ -86,42 +94,45 @@ def changes_between(db: Database, base: Experiment, candidate: Experiment) -> Ch
     return changes
 
 
-def _moved(paired: PairedMetric) -> _Moved:
+def _moved(paired: PairedMetric) -> _MetricChanges:
     gains, base, candidate = paired.gains(), paired.base, paired.candidate
     changed = np.flatnonzero(gains)
     rises = np.sign(gains[changed]) * paired.sign
     span = candidate.values.span or np.ptp([base.means, candidate.means])
-    return _Moved(
+    return _MetricChanges(
         positions=candidate.positions[changed],
         before=base.means[changed],
         after=candidate.means[changed],
         gains=gains[changed] / span,
-        base_items=_extreme_items(base, changed, -rises),
-        candidate_items=_extreme_items(candidate, changed, rises),
+        base_items=extreme_items(base, changed, -rises),
+        candidate_items=extreme_items(candidate, changed, rises),
     )
 
 
-def _extreme_items(side: Side, places: Positions, signs: Floats) -> Positions:
-    positions = side.positions[places]
+def extreme_items(side: Side, indexes: Positions, signs: Floats) -> Positions:
+    """Returns each example's item with the highest value times its sign."""
+    positions = side.positions[indexes]
     repetitions: Positions = np.nanargmax(side.values.values[positions] * signs[:, None], axis=1)
     return positions * side.experiment.repetitions + repetitions
 
 
-def pairs_of(db: Database, changes: Changes, positions: Positions, metric: str | None = None) -> list[Pair]:
-    """Each is told by `metric`, or else by the one that got most worse."""
+def changed_examples(
+    db: Database, changes: Changes, positions: Positions, metric: str | None = None
+) -> list[ChangedExample]:
+    """Each example's repetitions and direction are those of `metric`, or else of the metric that got most worse."""
     moves = [list(_moves_at(changes, position)) for position in positions]
-    telling = [min(own, key=lambda move: (move.metric != metric, move.gain)) for own in moves]
-    before = {row.item: row for row in rows_of(db, changes.base, [move.base_item for move in telling])}
-    after = {row.item: row for row in rows_of(db, changes.candidate, [move.candidate_item for move in telling])}
+    leading = [min(example_moves, key=lambda move: (move.metric != metric, move.gain)) for example_moves in moves]
+    before = {row.item: row for row in rows_of(db, changes.base, [move.base_item for move in leading])}
+    after = {row.item: row for row in rows_of(db, changes.candidate, [move.candidate_item for move in leading])}
     return [
-        Pair(before[move.base_item], after[move.candidate_item], move.direction, own)
-        for move, own in zip(telling, moves, strict=True)
+        ChangedExample(before[move.base_item], after[move.candidate_item], move.direction, example_moves)
+        for move, example_moves in zip(leading, moves, strict=True)
     ]
 
 
 def _moves_at(changes: Changes, position: int) -> Iterator[Move]:
     for key, moved in changes.metrics.items():
-        at = np.searchsorted(moved.positions, position)
-        if at < len(moved.positions) and moved.positions[at] == position:
+        index = np.searchsorted(moved.positions, position)
+        if index < len(moved.positions) and moved.positions[index] == position:
             columns = (moved.before, moved.after, moved.gains, moved.base_items, moved.candidate_items)
-            yield Move(key, *(column[at].item() for column in columns))
+            yield Move(key, *(column[index].item() for column in columns))

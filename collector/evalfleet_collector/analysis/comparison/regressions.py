@@ -1,9 +1,10 @@
-"""The examples that got most worse, with both answers."""
+"""One metric's worst regressions with both answers, for `compare --json` and for a gate's offenders."""
 
 import numpy as np
 
+from evalfleet_collector.analysis.comparison.changes import extreme_items
 from evalfleet_collector.analysis.comparison.models import Regression
-from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Side
+from evalfleet_collector.analysis.comparison.pairing import PairedMetric
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.rows import ItemRow, rows_of
 from evalfleet_shared.json_values import as_text, shorten
@@ -14,35 +15,36 @@ MAX_TEXT_LENGTH = 1000
 def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Regression]:
     gains, key = paired.gains(), paired.candidate.values.info.key
     worse = np.flatnonzero(gains < 0)
-    found = []
-    for place in worse[np.argsort(gains[worse], kind="stable")[:count]].tolist():
-        before = _telling_item(db, paired.base, place, paired.sign)
-        after = _telling_item(db, paired.candidate, place, -paired.sign)
-        reason = after.metrics[key].reason if key in after.metrics else None
-        found.append(
-            Regression(
-                example_id=after.example.id,
-                query=shorten(after.example.query_text or as_text(after.example.inputs), MAX_TEXT_LENGTH),
-                base=float(paired.base.means[place]),
-                candidate=float(paired.candidate.means[place]),
-                base_item=before.item,
-                candidate_item=after.item,
-                base_response=_response(before),
-                candidate_response=_response(after),
-                reason=reason and shorten(reason, MAX_TEXT_LENGTH),
-            )
+    worst = worse[np.argsort(gains[worse], kind="stable")[:count]]
+    signs = np.full(len(worst), float(paired.sign))
+    base_rows = rows_of(db, paired.base.experiment, extreme_items(paired.base, worst, signs).tolist())
+    candidate_rows = rows_of(db, paired.candidate.experiment, extreme_items(paired.candidate, worst, -signs).tolist())
+    return [
+        Regression(
+            example_id=after.example.id,
+            query=shorten(query_of(after), MAX_TEXT_LENGTH),
+            base=float(paired.base.means[index]),
+            candidate=float(paired.candidate.means[index]),
+            base_item=before.item,
+            candidate_item=after.item,
+            base_response=shorten(response_of(before), MAX_TEXT_LENGTH),
+            candidate_response=shorten(response_of(after), MAX_TEXT_LENGTH),
+            reason=_reason(after, key),
         )
-    return found
+        for index, before, after in zip(worst, base_rows, candidate_rows, strict=True)
+    ]
 
 
-def _telling_item(db: Database, side: Side, place: int, sign: int) -> ItemRow:
-    """The example's repetition with the highest value times `sign`."""
-    position = int(side.positions[place])
-    repetition = int(np.nanargmax(sign * side.values.values[position]))
-    return rows_of(db, side.experiment, [position * side.experiment.repetitions + repetition])[0]
+def query_of(row: ItemRow) -> str:
+    return row.example.query_text or as_text(row.example.inputs)
 
 
-def _response(row: ItemRow) -> str:
+def response_of(row: ItemRow) -> str:
     if row.answer is None or row.answer.empty:
         return ""
-    return shorten(row.answer.response or row.answer.refusal or as_text(row.answer.outputs or None), MAX_TEXT_LENGTH)
+    return row.answer.response or row.answer.refusal or as_text(row.answer.outputs or None)
+
+
+def _reason(row: ItemRow, key: str) -> str | None:
+    reason = row.metrics[key].reason if key in row.metrics else None
+    return reason and shorten(reason, MAX_TEXT_LENGTH)

@@ -2,25 +2,25 @@
 const FIRST_ROWS = 50;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
-// A report filters the rows that it holds. Each row's `data-tags` lists the "outcome:metric" pairs that it matches.
+// A report filters its own rows. Each row's `data-tags` lists the "outcome:metric" pairs that it matches.
 for (const form of all("form[data-filters]")) {
   const list = document.getElementById(form.dataset.filters);
   const more = document.getElementById(`${list.id}-more`);
   const rows = all(".row", list).map((row) => ({ row, tags: JSON.parse(row.dataset.tags) }));
   const textOf = (entry) =>
     (entry.text ??= all("[dir=auto], summary code", entry.row).map((part) => part.textContent).join("\n").toLowerCase());
-  const show = (most) => {
+  const show = (limit) => {
     const { q, outcome, metric } = form.elements;
     const [text, tag] = [q.value.trim().toLowerCase(), `${outcome.value}:${metric.value}`];
     let matches = 0;
     for (const entry of rows) {
       const matching = entry.tags.includes(tag) && (!text || textOf(entry).includes(text));
-      entry.row.hidden = !matching || ++matches > most;
+      entry.row.hidden = !matching || ++matches > limit;
     }
     form.querySelector("output").value = `${matches.toLocaleString("en")} of ${rows.length.toLocaleString("en")} match`;
     list.querySelector(".empty").hidden = matches > 0;
-    more.hidden = matches <= most;
-    more.onclick = () => show(most * 2);
+    more.hidden = matches <= limit;
+    more.onclick = () => show(limit * 2);
   };
   form.addEventListener("input", () => show(FIRST_ROWS));
   form.addEventListener("submit", (event) => event.preventDefault());
@@ -43,7 +43,7 @@ function swap(part, fresh) {
   const scrolls = all(".scroll", part).map((box) => box.scrollLeft);
   part.replaceChildren(...fresh.childNodes);
   for (const box of all("input[type=checkbox]", part)) box.checked = ticked.includes(box.value);
-  all(".scroll", part).forEach((box, place) => (box.scrollLeft = scrolls[place] ?? 0));
+  all(".scroll", part).forEach((box, index) => (box.scrollLeft = scrolls[index] ?? 0));
   controls(part)[focus]?.focus({ preventScroll: true });
   offerComparison();
 }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.options import open_store
+from evalfleet.cli.common import open_experiment, open_store, print_result, say
 
 if TYPE_CHECKING:
     from evalfleet_shared.spec.experiment import GateRule
@@ -37,9 +37,10 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Compare experiments example by example: what got better, what got worse, and how sure that is."""
+    from evalfleet_collector.analysis.comparison.changes import changes_between
     from evalfleet_collector.analysis.comparison.compare import compare as compare_experiments
-    from evalfleet_collector.present import console
-    from evalfleet_collector.present.comparison_view import print_comparison
+    from evalfleet_collector.present.documents.comparison import comparison_document, regressions_section
+    from evalfleet_collector.present.terminal import print_document
     from evalfleet_collector.store import experiments
 
     if judge is None and (criteria is not None or budget is not None):
@@ -48,13 +49,17 @@ def compare(
     exit_code = 0
     with open_store(db) as store:
         base, *candidates = (experiments.find(store, name) for name in (base_id, *candidate_ids))
-        found = compare_experiments(store, base, candidates, regressions)
+        result, worst = compare_experiments(store, base, candidates, regressions), []
+        for candidate in [] if as_json else candidates:
+            changes = changes_between(store, base, candidate)
+            # One list serves all the metrics, and has up to twice as many examples as each was asked for.
+            worst.append(regressions_section(store, changes, regressions * min(2, len(changes.metrics))))
     if judge is not None:
         from evalfleet.cli import foreground
         from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 
         flags = foreground.Flags(db, redis)
-        for candidate, comparison in zip(candidates, found.comparisons, strict=True):
+        for candidate, comparison in zip(candidates, result.comparisons, strict=True):
             keys = {"evaluators": [judge_entry([base, candidate], judge, criteria)], "judge": judge, "budget": budget}
             with flags.runner() as runner:
                 outcome = foreground.drive(runner, runner.start(PairwiseRequest.of([base, candidate], keys)))
@@ -62,13 +67,11 @@ def compare(
             comparison.pairwise, exit_code = outcome.summary.pairwise, max(exit_code, outcome.summary.exit_code)
             if outcome.summary.status != "completed":
                 break
-    if as_json:
-        console.print_json(found)
-    else:
-        for place, comparison in enumerate(found.comparisons):
-            if place:
-                print("\n")
-            print_comparison(comparison, regressions)
+    print_result(as_json, result)
+    for index, (comparison, section) in enumerate(zip(result.comparisons, worst, strict=False)):
+        if index:
+            print("\n")
+        print_document(comparison_document(comparison, section))
     raise typer.Exit(exit_code)
 
 
@@ -92,19 +95,12 @@ def gate(
 ) -> None:
     """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
     from evalfleet_collector.analysis.gates.stored import rejudge
-    from evalfleet_collector.present import console
-    from evalfleet_collector.present.gate_view import print_gate
-    from evalfleet_collector.store import experiments
+    from evalfleet_collector.present.documents.verdict import gate_document
 
-    given = [_rule(text) for text in rules or ()]
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
-        result = rejudge(store, experiment, given, baseline)
-    if as_json:
-        console.print_json({"id": experiment.id, **result.model_dump()})
-    else:
-        console.console().print(console.text(f"{experiment.id}\n", "bold"))
-        print_gate(result)
+    parsed = [_parse_rule(text) for text in rules or ()]
+    with open_experiment(db, experiment_id) as (store, experiment):
+        result = rejudge(store, experiment, parsed, baseline)
+    print_result(as_json, {"id": experiment.id, **result.model_dump()}, gate_document(experiment, result))
     raise typer.Exit(result.exit_code)
 
 
@@ -118,21 +114,17 @@ def pin(
 ) -> None:
     """Make an experiment the `pinned` baseline of its name."""
     from evalfleet_collector.analysis import baselines
-    from evalfleet_collector.present import console
-    from evalfleet_collector.store import experiments
 
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
+    with open_experiment(db, experiment_id) as (store, experiment):
         (baselines.unpin if clear else baselines.pin)(store, experiment)
-    if as_json:
-        console.print_json({"name": experiment.name, "pinned": None if clear else experiment.id})
+    print_result(as_json, {"name": experiment.name, "pinned": None if clear else experiment.id})
     if clear:
-        return console.say(f"{experiment.name} has no pinned baseline now.")
-    console.say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
+        return say(f"{experiment.name} has no pinned baseline now.")
+    say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
     if experiment.partial:
-        console.say("It was cut by --limit, so only its examples will be compared.")
+        say("It was cut by --limit, so only its examples will be compared.")
     if experiment.verdict not in (None, "pass"):
-        console.say(f"Its own gate's verdict was {experiment.verdict}.")
+        say(f"Its own gate's verdict was {experiment.verdict}.")
     return None
 
 
@@ -141,7 +133,7 @@ def calibrate(
     experiment_id: options.Id,
     metric: Annotated[str, typer.Option("--metric", metavar="KEY", help="The metric to check.")],
     labels: Annotated[
-        str, typer.Option("--labels", metavar="COLUMN", help="The dataset's column that holds people's labels.")
+        str, typer.Option("--labels", metavar="COLUMN", help="The dataset's column with people's labels.")
     ],
     positive: Annotated[
         list[str] | None,
@@ -153,19 +145,14 @@ def calibrate(
 ) -> None:
     """Measure how well a judge agrees with people's labels."""
     from evalfleet_collector.analysis.calibration.calibrate import calibrate as calibrate_metric
-    from evalfleet_collector.present import console
-    from evalfleet_collector.present.calibration_view import print_calibration
-    from evalfleet_collector.store import experiments
+    from evalfleet_collector.present.documents.calibration import calibration_document
 
-    with open_store(db) as store:
-        found = calibrate_metric(store, experiments.find(store, experiment_id), metric, labels, positive or ())
-    if as_json:
-        console.print_json(found)
-    else:
-        print_calibration(found)
+    with open_experiment(db, experiment_id) as (store, experiment):
+        result = calibrate_metric(store, experiment, metric, labels, positive or ())
+    print_result(as_json, result, calibration_document(result))
 
 
-def _rule(text: str) -> "GateRule":
+def _parse_rule(text: str) -> "GateRule":
     import yaml
     from pydantic import ValidationError
 
@@ -177,5 +164,5 @@ def _rule(text: str) -> "GateRule":
     except (yaml.YAMLError, RecursionError):
         raise Refused(Problem("is not YAML.", "Write it as '{metric: bleu, mean: 0.3}'.", "--rule")) from None
     except ValidationError as error:
-        found = problems_in(error, GateRule.model_fields)
-        raise Refused(*(Problem(problem.what, problem.fix, "--rule", problem.key) for problem in found)) from None
+        problems = problems_in(error, GateRule.model_fields)
+        raise Refused(*(Problem(problem.what, problem.fix, "--rule", problem.key) for problem in problems)) from None

@@ -2,34 +2,38 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, NamedTuple
 
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.options import open_store
+from evalfleet.cli.common import open_experiment, say
 
 commands = typer.Typer()
 
 
-class ExportFormat(StrEnum):
-    jsonl = "jsonl"
-    csv = "csv"
+class Format(NamedTuple):
+    writer: str  # a function in evalfleet_collector.present, imported when it is used
+    suffixes: tuple[str, ...]
+    compares: bool = False  # with a baseline
+    detailed: bool = False  # with slices, charts and every changed example
 
 
-class ReportFormat(StrEnum):
-    html = "html"
-    markdown = "markdown"
-    junit = "junit"
-
-
-_BY_SUFFIX: dict[str, ExportFormat | ReportFormat] = {
-    **dict.fromkeys((".jsonl", ".ndjson"), ExportFormat.jsonl),
-    ".csv": ExportFormat.csv,
-    **dict.fromkeys((".html", ".htm"), ReportFormat.html),
-    **dict.fromkeys((".md", ".markdown"), ReportFormat.markdown),
-    ".xml": ReportFormat.junit,
+# The first of each command's formats is its default.
+FORMATS = {
+    "export": {
+        "jsonl": Format("jsonl:write_jsonl", (".jsonl", ".ndjson")),
+        "csv": Format("spreadsheet:write_csv", (".csv",)),
+    },
+    "report": {
+        "html": Format("html:write", (".html", ".htm"), compares=True, detailed=True),
+        "markdown": Format("markdown:write", (".md", ".markdown"), compares=True),
+        "junit": Format("junit:write", (".xml",)),
+    },
 }
+ExportFormat = StrEnum("ExportFormat", list(FORMATS["export"]))  # type: ignore[misc]
+ReportFormat = StrEnum("ReportFormat", list(FORMATS["report"]))  # type: ignore[misc]
 
 
 @commands.command()
@@ -43,17 +47,9 @@ def export(
     redis: options.Redis = None,
 ) -> None:
     """Write every item, with its answer and its scores."""
-    from evalfleet_collector.present.console import output_to
-    from evalfleet_collector.present.jsonl import write_jsonl
-    from evalfleet_collector.present.spreadsheet import write_csv
-    from evalfleet_collector.store import experiments
-
-    write = write_csv if (given or _implied(output, ExportFormat.jsonl)) == ExportFormat.csv else write_jsonl
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
-        with output_to(output) as out:
-            write(store, experiment, out)
-    _say_written(output)
+    chosen = _choose_format("export", given, output)
+    with open_experiment(db, experiment_id) as (store, experiment):
+        _write(chosen, output, store, experiment)
 
 
 @commands.command()
@@ -75,46 +71,41 @@ def report(
 ) -> None:
     """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
     from evalfleet_collector.analysis import baselines
-    from evalfleet_collector.present.console import output_to
-    from evalfleet_collector.present.html import html_report
-    from evalfleet_collector.present.junit import write_junit
-    from evalfleet_collector.present.markdown import write_markdown
-    from evalfleet_collector.store import experiments
+    from evalfleet_collector.present.documents.report import build_report
     from evalfleet_shared.errors import Problem, Refused
 
-    chosen = given or _implied(output, ReportFormat.html)
-    if by and chosen != ReportFormat.html:
+    chosen = _choose_format("report", given, output)
+    if by and not chosen.detailed:
         raise Refused(Problem("Only the HTML report has slices.", "Leave out --by, or use `evalfleet show --by`."))
-    if baseline and chosen == ReportFormat.junit:
-        raise Refused(Problem("A JUnit report has no comparison.", "Leave out --baseline."))
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
+    if baseline and not chosen.compares:
+        raise Refused(Problem("This format has no comparison.", "Leave out --baseline."))
+    with open_experiment(db, experiment_id) as (store, experiment):
         base = baselines.chosen(store, experiment, baseline) if baseline else baselines.baseline_of(store, experiment)
-        # Before the file is opened, so that a refused --by leaves an earlier report as it was.
-        page = html_report(store, experiment, base, by) if chosen == ReportFormat.html else ""
-        with output_to(output) as out:
-            if chosen == ReportFormat.markdown:
-                write_markdown(store, experiment, out, base)
-            elif chosen == ReportFormat.junit:
-                write_junit(store, experiment, out)
-            else:
-                out.write(page)
-    _say_written(output)
+        # It is built before the file is opened, so that a refused --by leaves an earlier report as it was.
+        _write(chosen, output, build_report(store, experiment, base if chosen.compares else None, chosen.detailed, by))
 
 
-def _implied(output: Path | None, default: ExportFormat | ReportFormat) -> ExportFormat | ReportFormat:
-    """The format that the file's suffix names. Raises Refused for one that the other command writes."""
+def _choose_format(command: str, given: str | None, output: Path | None) -> Format:
+    """The file's suffix decides unless a format is given. Raises Refused for a suffix of the other command's."""
     from evalfleet_shared.errors import Problem, Refused
 
-    implied = _BY_SUFFIX.get(output.suffix.lower(), default) if output else default
-    if type(implied) is not type(default):
-        other = "export" if isinstance(implied, ExportFormat) else "report"
-        raise Refused(Problem(f"is a name for {implied}.", f"Use `evalfleet {other}`, or give --format.", str(output)))
-    return implied
+    if given:
+        return FORMATS[command][given]
+    for owner, formats in FORMATS.items():
+        for name, candidate in formats.items():
+            if output and output.suffix.lower() in candidate.suffixes:
+                if owner == command:
+                    return candidate
+                raise Refused(
+                    Problem(f"is a name for {name}.", f"Use `evalfleet {owner}`, or give --format.", str(output))
+                )
+    return next(iter(FORMATS[command].values()))
 
 
-def _say_written(output: Path | None) -> None:
-    from evalfleet_collector.present.console import say
+def _write(chosen: Format, output: Path | None, *source: object) -> None:
+    from evalfleet_collector.present.console import output_to
 
+    with output_to(output) as out:
+        resolve_name(f"evalfleet_collector.present.{chosen.writer}")(*source, out)
     if output:
         say(f"Wrote {output}")

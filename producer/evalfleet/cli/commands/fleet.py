@@ -1,4 +1,4 @@
-"""Commands that make up a fleet, or look at one."""
+"""Commands that make up a fleet, serve it, or look at one."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.options import open_store
+from evalfleet.cli.common import open_store, print_result
 
 commands = typer.Typer()
 
@@ -40,9 +40,9 @@ def worker(
     connect(url).close()
     logs.set_default_level("info")
     logs.adopt_library_logs()
-    made = Worker(url, concurrency, code, grace)
-    with health_check(made.trouble, health_port):
-        raise typer.Exit(made.run())
+    process = Worker(url, concurrency, code, grace)
+    with health_check(process.trouble, health_port):
+        raise typer.Exit(process.run())
 
 
 @commands.command()
@@ -52,10 +52,9 @@ def status(
     redis: options.Redis = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what is running, and what holds it back."""
+    """Show what is running, and what limits it."""
     from evalfleet_collector.analysis.status import fleet_status
-    from evalfleet_collector.present import console
-    from evalfleet_collector.present.status_view import print_status
+    from evalfleet_collector.present.documents.status import status_document
     from evalfleet_shared.settings import redis_url
 
     view = None
@@ -66,11 +65,8 @@ def status(
         with connect(url) as client:
             view = observe(client)
     with open_store(db) as store:
-        found = fleet_status(store, view, experiment_id)
-    if as_json:
-        console.print_json(found)
-    else:
-        print_status(found)
+        result = fleet_status(store, view, experiment_id)
+    print_result(as_json, result, status_document(result))
 
 
 @commands.command()
@@ -80,7 +76,9 @@ def simulate(
     jitter: Annotated[float, typer.Option(metavar="SHARE", min=0, max=1, help="By which the latency varies.")] = 0,
     rpm: Annotated[int | None, typer.Option(min=1, help="Requests a minute, for each model.")] = None,
     tpm: Annotated[int | None, typer.Option(min=1, help="Tokens a minute, for each model.")] = None,
-    faults: Annotated[float, typer.Option(metavar="SHARE", min=0, max=1, help="Of calls that fail in passing.")] = 0,
+    faults: Annotated[
+        float, typer.Option(metavar="SHARE", min=0, max=1, help="Of calls that get a transient error.")
+    ] = 0,
     silent: Annotated[bool, typer.Option("--silent", help="Send no rate-limit headers.")] = False,
     seed: Annotated[int, typer.Option(help="For the jitter and the faults.")] = 0,
 ) -> None:
@@ -88,3 +86,37 @@ def simulate(
     from evalfleet.simulator.server import Behaviour, serve
 
     serve(port, Behaviour(latency, jitter, rpm, tpm, faults, silent, seed))
+
+
+@commands.command()
+def serve(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE ...]", help="Experiment files whose schedules to run.")
+    ] = None,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs EVALFLEET_TOKEN.")] = "127.0.0.1",
+    overrides: options.Overrides = None,
+    db: options.Db = None,
+    redis: options.Redis = None,
+) -> None:
+    """Drive detached and scheduled experiments, and serve the web pages, the JSON API and metrics."""
+    from evalfleet.runs.notifications import SITE_VARIABLE, public_url
+    from evalfleet.runs.runner import Runner
+    from evalfleet.runs.webhook import is_web_address
+    from evalfleet.server import app
+    from evalfleet.server.scheduled_file import scheduled_files
+    from evalfleet.server.service import Service
+    from evalfleet_collector.web.access import token_for
+    from evalfleet_shared import logs, settings
+    from evalfleet_shared.errors import Problem, Refused
+
+    token, redis_url, site = token_for(host), settings.redis_url(redis), public_url()
+    if site and not is_web_address(site):
+        raise Refused(Problem(f"{SITE_VARIABLE} is not a URL.", "Write it as https://evals.example.com."))
+    scheduled = scheduled_files(files or [], overrides or (), embedded=not redis_url)
+    with app.listen(host, port) as listener, open_store(db) as store:
+        Runner(store, redis_url).check_redis()
+        logs.set_default_level("info")
+        logs.adopt_library_logs()
+        service = Service(store, redis_url, scheduled, site or app.address_of(listener))
+        app.serve(app.web_app(store, redis_url, token, service), listener, service)

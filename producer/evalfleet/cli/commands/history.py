@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.options import open_store
+from evalfleet.cli.common import open_experiment, open_store, print_result
 
 commands = typer.Typer()
 
@@ -20,25 +20,13 @@ def list_experiments(
 ) -> None:
     """List experiments, newest first."""
     from evalfleet_collector.analysis.status import list_entries
-    from evalfleet_collector.present import console, layout
+    from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, list_document
 
     with open_store(db) as store:
         entries = list_entries(store, name, limit)
-    if as_json:
-        return console.print_json(entries)
-    if not entries:
-        return console.say("No experiments yet. `evalfleet init` writes one to start from.")
-    table = console.table("id", "created", "status", ">done", ">errored", "verdict")
-    for entry in entries:
-        table.add_row(
-            console.text(entry.id + " (pinned)" * entry.pinned),
-            f"{entry.created_at.astimezone():%Y-%m-%d %H:%M}",
-            entry.status,
-            f"{entry.items.done:,}/{entry.items.total:,}",
-            f"{entry.items.errored:,}",
-            entry.verdict or "",
-        )
-    return layout.show(table)
+    print_result(
+        as_json, entries, list_document(entries) if entries else f"{NO_EXPERIMENTS.title}. {NO_EXPERIMENTS.text}"
+    )
 
 
 @commands.command()
@@ -52,18 +40,13 @@ def show(
     """Show an experiment's summary."""
     from evalfleet_collector.analysis.summary.slices import slices_of
     from evalfleet_collector.analysis.summary.summarize import summary_of
-    from evalfleet_collector.present import console
-    from evalfleet_collector.present.summary_view import print_summary
-    from evalfleet_collector.store import experiments
+    from evalfleet_collector.present.documents.summary import summary_document
 
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
+    with open_experiment(db, experiment_id) as (store, experiment):
         slices = None if by is None else slices_of(store, experiment, by)
         summary = summary_of(store, experiment)
-    if as_json:
-        console.print_json(summary.model_dump() | ({"by": slices} if slices else {}))
-    else:
-        print_summary(summary, slices)
+    document = summary_document(experiment, summary, [slices] if slices else [])
+    print_result(as_json, summary.model_dump() | ({"by": slices} if slices else {}), document)
 
 
 @commands.command()
@@ -72,13 +55,7 @@ def delete(
 ) -> None:
     """Delete an experiment for good, unless it is running or is a baseline in use."""
     from evalfleet_collector.analysis import retention
-    from evalfleet_collector.present import console
-    from evalfleet_collector.store import experiments
 
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
+    with open_experiment(db, experiment_id) as (store, experiment):
         retention.delete(store, experiment)
-    if as_json:
-        console.print_json({"deleted": experiment.id})
-    else:
-        console.say(f"Deleted {experiment.id}.")
+    print_result(as_json, {"deleted": experiment.id}, f"Deleted {experiment.id}.")

@@ -1,15 +1,52 @@
-"""Commands that run experiments."""
+"""Commands that write a first experiment, and that run experiments."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.options import open_store
+from evalfleet.cli.common import open_experiment, open_store, print_result, say
 
 commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path(),
+    db: options.Db = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a starter experiment that runs with no key. Nothing is overwritten."""
+    from evalfleet.starter import scaffold
+    from evalfleet_collector.present import console
+
+    written = scaffold.write_starter(folder)
+    experiment = str(folder / scaffold.EXPERIMENT)
+    if as_json:
+        console.print_json({"experiment": experiment, "written": [str(path) for path in written]})
+        return
+    purposes = {
+        scaffold.EXPERIMENT: "what to run, and how to score it",
+        scaffold.DATASET: "the questions, and the right answers",
+        scaffold.APPLICATION: "the application under test",
+        scaffold.SCHEMA: "lets an editor complete and check the keys",
+    }
+    width = max(len(str(path)) for path in written)
+    lines = [
+        "Wrote:",
+        *(f"  {path!s:{width}}  {purposes[path.name]}" for path in written),
+        "\nRun it, with no key:",
+        f"  evalfleet run {shlex.quote(experiment)}",
+        "\nSee which answers were wrong:",
+        "  evalfleet report starter --output report.html",
+        f"\nThen put your own rows in {scaffold.DATASET}. Comments in {scaffold.EXPERIMENT} show how to use a model.",
+    ]
+    console.console().print(console.text("\n".join(lines)), soft_wrap=True)
 
 
 @commands.command()
@@ -22,26 +59,22 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Validate every row, probe each model once, and forecast calls, cost and time."""
-    from evalfleet.cli.check_view import print_check
+    from evalfleet.cli.check_document import check_document
     from evalfleet.plans import experiment_file
     from evalfleet.plans.prepare import EvaluationRequest
     from evalfleet.runs.check import check_experiment
-    from evalfleet_collector.present import console
     from evalfleet_shared.settings import redis_url
 
     loaded = experiment_file.load(file, overrides or ())
-    console.say("Checking every row, and then one call to each model.")
+    say("Checking every row, and then one call to each model.")
     with open_store(db) as store, loaded.locating(), redirect_stdout(sys.stderr):
-        found = check_experiment(
+        result = check_experiment(
             store, EvaluationRequest(spec=loaded.spec, folder=loaded.folder, limit=limit), redis_url(redis)
         )
-    if as_json:
-        console.print_json(found)
-    else:
-        print_check(found)
-    for problem in found.problems:
-        console.say(problem, label="error")
-    raise typer.Exit(0 if found.ok else 2)
+    print_result(as_json, result, check_document(result))
+    for problem in result.problems:
+        say(problem, label="error")
+    raise typer.Exit(0 if result.ok else 2)
 
 
 @commands.command()
@@ -62,7 +95,6 @@ def run(
     from evalfleet.plans import experiment_file
     from evalfleet.plans.prepare import EvaluationRequest
     from evalfleet_collector.analysis.summary.summarize import summary_of
-    from evalfleet_collector.present import console
 
     loaded, flags = experiment_file.load(file, overrides or ()), foreground.Flags(db, redis)
     request = EvaluationRequest(
@@ -75,10 +107,9 @@ def run(
     with flags.runner() as runner, loaded.locating():
         runner.check_redis()
         queued = summary_of(runner.db, runner.submit(request, experiment_id, detached=True))
-    console.say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
-    if as_json:
-        console.print_json(queued)
-    else:
+    say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
+    print_result(as_json, queued)
+    if not as_json:
         print(queued.id)
 
 
@@ -103,7 +134,11 @@ def resume(
     with flags.runner() as runner:
         experiment = experiments.find(runner.db, experiment_id)
         lease = runner.resume(experiment, retry_errors, budget)
-        outcome = foreground.drive(runner, lease) if lease else foreground.Outcome(summary_of(runner.db, experiment))
+        outcome = (
+            foreground.drive(runner, lease)
+            if lease
+            else foreground.Outcome(experiment, summary_of(runner.db, experiment))
+        )
     foreground.exit_with(outcome, flags, as_json)
 
 
@@ -116,22 +151,20 @@ def cancel(
 
     from evalfleet.cli.foreground import Flags
     from evalfleet_collector.analysis.summary.summarize import summary_of
-    from evalfleet_collector.present import console
     from evalfleet_collector.store import experiments, leases
 
-    with open_store(db) as store:
-        experiment = experiments.find(store, experiment_id)
+    with open_experiment(db, experiment_id) as (store, experiment):
         while experiment.status not in ("cancelled", "completed"):
             leases.cancel(store, experiment)
             time.sleep(0.2 if experiment.driven else 0)
             experiment = experiments.refreshed(store, experiment)
         if as_json:
-            console.print_json(summary_of(store, experiment))
+            print_result(as_json, summary_of(store, experiment))
         elif experiment.status == "completed":
-            console.say(f"{experiment.id} is already complete.")
+            say(f"{experiment.id} is already complete.")
         else:
-            console.say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
-            console.say(f"To go on: {Flags(db, redis).command('resume', experiment.id)}")
+            say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
+            say(f"To go on: {Flags(db, redis).command('resume', experiment.id)}")
 
 
 @commands.command()

@@ -1,0 +1,165 @@
+"""What is said about how a candidate differs from its base."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from evalfleet_collector.analysis.comparison.changes import ChangedExample, Changes, changed_examples
+from evalfleet_collector.analysis.comparison.models import Comparison, Difference, MetricComparison, SetupChange
+from evalfleet_collector.analysis.comparison.regressions import query_of, response_of
+from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.formatting import MISSING, counted, figure, interval, p_value, percent, signed
+from evalfleet_collector.present import links
+from evalfleet_collector.present.documents.pairwise import pairwise_section
+from evalfleet_collector.present.documents.summary import metric_name
+from evalfleet_collector.present.model import (
+    TONES,
+    Badge,
+    Block,
+    Cell,
+    Document,
+    Header,
+    Line,
+    Lines,
+    Note,
+    Number,
+    Quoted,
+    Section,
+    Table,
+    Text,
+    Whisker,
+    join,
+)
+from evalfleet_collector.store.database import Database
+from evalfleet_shared.json_values import shorten
+
+_LEGEND = (
+    "Delta is candidate minus base, over the examples scored in both. "
+    "A change is unclear unless p, corrected for the number of metrics, is under 0.05."
+)
+_CHANGES = {"worse": "Worse", "better": "Better", "unclear": "No significant difference"}  # the most important first
+
+
+def comparison_document(comparison: Comparison, regressions: Section) -> Document:
+    sections = [*comparison_sections(comparison), regressions]
+    if comparison.pairwise:
+        sections.append(pairwise_section(comparison.pairwise))
+    sections.append(Section("conclusion", "", list(_conclusions(comparison))))
+    title = (Quoted(comparison.candidate), " against ", Quoted(comparison.base))
+    return Document(Header(title, [f"{counted(comparison.examples, 'example')} in both"]), sections)
+
+
+def comparison_sections(comparison: Comparison) -> list[Section]:
+    blocks: list[Block] = [Note("The two experiments share no metric.", title="Nothing to compare")]
+    if comparison.metrics:
+        # The worse come first, so that they are the last to be left out.
+        metrics = sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse")
+        rows = [row for key, metric in metrics for row in _metric_rows(comparison, key, metric)]
+        blocks = [Table(rows, split_at="improved"), Note(_LEGEND, "soft")]
+    blocks += [Note(caution, "unsure") for caution in _cautions(comparison)]
+    sections = [Section("comparison", ("Compared with ", Quoted(comparison.base)), blocks)]
+    if settings := [_setting(change) for change in comparison.differences]:
+        sections.append(Section("setup", "What else differs", [Table(settings, brief=12)]))
+    return sections
+
+
+def _metric_rows(comparison: Comparison, key: str, metric: MetricComparison) -> Iterator[dict[str, Cell]]:
+    name, counts = metric_name(key, metric.higher_is_better), dict[str, Cell]()
+    if metric.measure == "pass_rate":
+        name.text = (name.text, " (pass rate)")
+    for direction, count in (("improved", metric.improved), ("regressed", metric.regressed)):
+        link = links.comparison(comparison.base, comparison.candidate, metric=key, outcome=direction) + "#changes"
+        counts[direction] = Number(f"{count:,}", TONES[direction], link=link) if count else Number("0", "soft")
+    counts["same"] = Number(f"{metric.pairs - metric.improved - metric.regressed:,}")
+    counts["scored in both"] = Number(f"{metric.pairs:,}/{comparison.examples:,}", "unsure" if metric.unpaired else "")
+    yield _difference(name, metric) | counts
+    if metric.corpus:
+        yield _difference(Cell((Quoted(key), " corpus")), metric.corpus) | dict.fromkeys(counts, Cell())
+
+
+def _difference(name: Cell, difference: Difference) -> dict[str, Cell]:
+    """The delta has the decimals of the two sides, unless it is too small to show in them."""
+    level = max(abs(difference.base or 0), abs(difference.candidate or 0)) or None
+    reach = max(map(abs, difference.ci95 or [0]))
+    like = level if level and reach >= level / 100 else reach or None
+    tone = TONES.get(difference.change, "")
+    return {
+        "metric": replace(name, tone="bad") if tone == "bad" else name,
+        "change": Badge.of(difference.change),
+        "base": Number(figure(difference.base, level)),
+        "candidate": Number(figure(difference.candidate, level)),
+        "delta": Number(signed(difference.delta, like), tone),
+        "95% interval": Number(interval(difference.ci95, like), tone, chart=Whisker(difference.delta, difference.ci95)),
+        "p": Number(p_value(difference.p_value)),
+    }
+
+
+def _cautions(comparison: Comparison) -> Iterator[Text]:
+    yield from comparison.notes
+    for side, only in (("base", comparison.only_in_base), ("candidate", comparison.only_in_candidate)):
+        for noun, count, names in (
+            ("example", only.examples, only.example_ids),
+            ("metric", len(only.metrics), only.metrics),
+        ):
+            if count:
+                shown = [Quoted(shorten(name, 60)) for name in names[:10]]
+                yield f"Only the {side} has {counted(count, noun)}: ", join(shown), ", …" if count > len(shown) else "."
+
+
+def _setting(change: SetupChange) -> dict[str, Cell]:
+    unset = Cell(MISSING if change.base is None and change.candidate is None else "(not set)", "soft")
+    return {
+        "what differs": Cell(Quoted(change.what)),
+        "base": Cell(Quoted(change.base, change.candidate or "")) if change.base else unset,
+        "candidate": Cell(Quoted(change.candidate, change.base or "")) if change.candidate else unset,
+    }
+
+
+def _conclusions(comparison: Comparison) -> Iterator[Note]:
+    tested: list[tuple[Text, Difference]] = []
+    for key, metric in comparison.metrics.items():
+        tested.append((Quoted(key), metric))
+        if metric.corpus:
+            tested.append(((Quoted(key), " corpus"), metric.corpus))
+    for change, label in _CHANGES.items():
+        if names := [name for name, each in tested if each.change == change and each.p_value is not None]:
+            yield Note((f"{label}: ", join(names)), TONES.get(change, ""))
+
+
+def regressions_section(db: Database, changes: Changes, count: int) -> Section:
+    """Lists the first `count` regressions, in the order of the pages' changed examples."""
+    regressed = changes.matching("regressed")
+    blocks: list[Block] = [_regression(example) for example in changed_examples(db, changes, regressed[:count])]
+    if 0 < count < len(regressed):
+        blocks.append(Note(f"Not shown: {len(regressed) - count:,} more that regressed.", "soft"))
+    return Section("regressions", "Worst regressions", blocks)
+
+
+def _regression(example: ChangedExample) -> Lines:
+    moves = sorted((move for move in example.moves if move.direction == "regressed"), key=lambda move: move.gain)
+    scores = join((Quoted(move.metric), f" {figure(move.before)} → {figure(move.after)}") for move in moves)
+    before, after, results = response_of(example.before), response_of(example.after), example.after.metrics
+    lines = [
+        Line("query", Quoted(query_of(example.after))),
+        Line("base", Quoted(before, after) if before else "(empty)"),
+        Line("candidate", Quoted(after, before) if after else "(empty)", tone="bad"),
+    ]
+    reasons = (results[move.metric].reason for move in moves if move.metric in results)
+    if reason := next(filter(None, reasons), None):
+        lines.append(Line("reason", Quoted(reason)))
+    return Lines(lines, (Quoted(example.after.example.id), ": ", scores))
+
+
+def metric_digest(summary: Summary, comparison: Comparison | None) -> list[str]:
+    """Returns a line for each metric. The significant changes come first, and the worse before the better."""
+    ranked = []
+    for key, metric in summary.metrics.items():
+        level = figure(metric.mean)
+        if metric.mean is None and metric.scored:
+            level = "labels" if metric.pass_rate is None else f"{percent(metric.pass_rate)} passed"
+        line, rank = f"{key} {level} ({metric.scored:,}/{summary.items.total:,} scored)", len(_CHANGES)
+        if comparison and (moved := comparison.metrics.get(key)) and moved.delta is not None:
+            line += f": {_CHANGES[moved.change].lower()}, {signed(moved.delta)} {interval(moved.ci95)}"
+            line += f"; {moved.regressed:,} regressed, {moved.improved:,} improved"
+            rank = list(_CHANGES).index(moved.change)
+        ranked.append((rank, line))
+    return [line for _, line in sorted(ranked, key=lambda entry: entry[0])]

@@ -1,0 +1,45 @@
+"""What every report format is given: an experiment's summary, and its comparison with a base."""
+
+from dataclasses import dataclass
+
+from evalfleet_collector.analysis.comparison.changes import Changes, changes_between
+from evalfleet_collector.analysis.comparison.compare import compare
+from evalfleet_collector.analysis.distributions import distributions_of
+from evalfleet_collector.analysis.summary.slices import columns_to_slice, slices_of
+from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.present.documents.comparison import comparison_sections, regressions_section
+from evalfleet_collector.present.documents.summary import summary_document
+from evalfleet_collector.present.model import Document, Note, Section
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+
+MAX_SLICINGS = 3
+MAX_REGRESSIONS = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    """A format that lists single items reads them from the store, since they need not fit in memory."""
+
+    document: Document
+    db: Database
+    experiment: Experiment
+    metrics: list[str]
+    changes: Changes | None
+
+
+def build_report(
+    db: Database, experiment: Experiment, base: Experiment | None, detailed: bool, by: list[str] | None = None
+) -> Report:
+    """A `detailed` report has slices and histograms, and lists the changed examples itself. Raises Refused."""
+    summary, changes = summary_of(db, experiment), changes_between(db, base, experiment) if base else None
+    columns = (by or columns_to_slice(db, experiment)[:MAX_SLICINGS]) if detailed else []
+    slicings = [slices_of(db, experiment, column) for column in columns]
+    document = summary_document(experiment, summary, slicings, distributions_of(db, experiment) if detailed else {})
+    if base:
+        document.sections[:0] = comparison_sections(compare(db, base, [experiment], regressions=0).comparisons[0])
+    elif not summary.pairwise:
+        document.sections.insert(0, Section("baseline", "", [Note("There is no baseline to compare with.", "soft")]))
+    if changes and not detailed:
+        document.sections.append(regressions_section(db, changes, MAX_REGRESSIONS))
+    return Report(document, db, experiment, list(summary.metrics), changes)

@@ -1,0 +1,88 @@
+"""What is said about the list of experiments, and about the fleet."""
+
+from evalfleet_collector.analysis.status import Entry, FleetStatus, QuotaStatus, WorkerStatus
+from evalfleet_collector.formatting import count, counted
+from evalfleet_collector.present import links
+from evalfleet_collector.present.model import (
+    Badge,
+    Block,
+    Cell,
+    Document,
+    Note,
+    Number,
+    Progress,
+    Quoted,
+    Section,
+    Table,
+)
+
+NO_EXPERIMENTS = Note(
+    "Write one with `evalfleet init`, and start it with `evalfleet run` on the same store.", title="No experiments yet"
+)
+
+
+def list_document(entries: list[Entry]) -> Document:
+    return Document(sections=[Section("experiments", "Experiments", [experiments_table(entries)])])
+
+
+def experiments_table(entries: list[Entry]) -> Table:
+    return Table([_experiment(entry) for entry in entries], optional="name")
+
+
+def status_document(status: FleetStatus) -> Document:
+    idle = Note("Nothing is running, queued or paused.", title="Idle")
+    experiments = experiments_table(status.experiments) if status.experiments else idle
+    sections = [
+        Section("experiments", "Unfinished experiments", [experiments]),
+        Section("workers", "Workers", _workers(status.workers)),
+    ]
+    if status.quotas:
+        source = Note("Limits are configured, or learned from the provider.", "soft")
+        sections.append(Section("quotas", "Quotas", [Table([_quota(quota) for quota in status.quotas]), source]))
+    elif status.quotas is not None:
+        unused = Note("One appears here once a worker calls its model.", title="No quota is in use")
+        sections.append(Section("quotas", "Quotas", [unused]))
+    return Document(sections=sections)
+
+
+def _experiment(entry: Entry) -> dict[str, Cell]:
+    items, note = entry.items, entry.limited_by or entry.reason or ""
+    progress = None if entry.status == "completed" else Progress(items.done, items.total)
+    return {
+        "id": Cell((Quoted(entry.id), " (pinned)" if entry.pinned else ""), note=note, link=links.experiment(entry.id)),
+        "name": Cell(Quoted(entry.name), "soft", link=links.to("/", name=entry.name)),
+        "created": Cell(entry.created_at, "soft"),
+        "status": Badge.of(entry.status),
+        "done": Number(f"{items.done:,}/{items.total:,}", chart=progress),
+        "errored": Number(f"{items.errored:,}", "unsure" if items.errored else ""),
+        "verdict": Badge.of(entry.verdict or ""),
+    }
+
+
+def _workers(workers: list[WorkerStatus] | None) -> list[Block]:
+    if workers is None:
+        return [Note("Without `--redis`, experiments run in the process that drives them.", title="There is no fleet")]
+    if not workers:
+        return [Note("Start one with `evalfleet worker`, on the same Redis.", title="No worker is alive")]
+    rows = [
+        {
+            "worker": Cell(Quoted(worker.id)),
+            "items": Number(count(worker.items)),
+            "slots": Number(count(worker.slots)),
+            "load": Cell(chart=Progress(worker.items, worker.slots)) if worker.slots else Badge.of("stopping"),
+        }
+        for worker in workers
+    ]
+    items, slots = sum(worker.items for worker in workers), sum(worker.slots for worker in workers)
+    return [Table(rows), Note(f"{counted(items, 'item')} in {counted(slots, 'slot')}.", "soft")]
+
+
+def _quota(quota: QuotaStatus) -> dict[str, Cell]:
+    return {
+        "quota": Cell(Quoted(quota.name), "bad" if quota.trouble else "", note=quota.trouble or ""),
+        "calls/min": Number(count(quota.calls_per_minute)),
+        "rpm": Number(count(quota.rpm)),
+        "tpm": Number(count(quota.tpm)),
+        "in flight": Number(count(quota.in_flight) + (f"/{count(quota.max_in_flight)}" if quota.max_in_flight else "")),
+        "use of rpm": Cell(chart=Progress(quota.calls_per_minute, quota.rpm) if quota.rpm else None),
+    }

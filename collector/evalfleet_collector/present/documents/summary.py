@@ -1,0 +1,209 @@
+"""What is said about one experiment: its totals, metrics, slices, errors and usage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from evalfleet_collector.analysis.summary.models import MetricSummary, Slices, Summary
+from evalfleet_collector.formatting import counted, figure, interval, money, percent, score, seconds
+from evalfleet_collector.present import links
+from evalfleet_collector.present.documents.pairwise import pairwise_section
+from evalfleet_collector.present.documents.verdict import verdict_of
+from evalfleet_collector.present.model import (
+    Badge,
+    Block,
+    Cell,
+    Document,
+    Header,
+    Line,
+    Lines,
+    Matrix,
+    Note,
+    Number,
+    Quoted,
+    Section,
+    Table,
+    Text,
+    join,
+)
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.json_values import shorten
+
+if TYPE_CHECKING:  # it loads NumPy
+    from evalfleet_collector.analysis.distributions import Histogram
+
+_MAX_NAMES = 8
+
+
+def summary_document(
+    experiment: Experiment,
+    summary: Summary,
+    slicings: Sequence[Slices] = (),
+    histograms: Mapping[str, "Histogram"] | None = None,
+) -> Document:
+    sections = [pairwise_section(summary.pairwise) if summary.pairwise else _metrics(summary, histograms or {})]
+    if lines := list(_details(summary)):
+        sections.append(Section("details", "", [Lines(lines)]))
+    if slicings:
+        sections.append(slices_section(summary, slicings))
+    if summary.errors:
+        sections.append(_errors(summary))
+    if summary.usage.calls:
+        sections.append(_usage(summary))
+    return Document(header_of(experiment), sections, list(totals_of(summary)), verdict_of(experiment, summary))
+
+
+def header_of(experiment: Experiment) -> Header:
+    spec, badges = experiment.plan.spec, [Badge.of(experiment.shown_status[0])]
+    details: list[Text] = [Quoted(experiment.id), datetime.fromtimestamp(experiment.created_at, UTC)]
+    if experiment.pinned:
+        badges.append(Badge("pinned"))
+    if experiment.partial:
+        badges.append(Badge("cut by --limit", "unsure"))
+    if spec.target_model:
+        details.append(("Target: ", Quoted(spec.target_model.model)))
+    if spec.description:
+        details.append(Quoted(spec.description))
+    return Header(Quoted(experiment.name), details, badges)
+
+
+def totals_of(summary: Summary) -> Iterator[Line]:
+    """Yields the few figures that every layout has room for."""
+    items, usage, latency = summary.items, summary.usage, summary.latency
+    repeated = f" × {summary.repetitions} repetitions" if summary.repetitions > 1 else ""
+    examples = counted(items.total // summary.repetitions, "example")
+    yield Line("items done", f"{items.done:,}/{items.total:,}", examples + repeated)
+    yield (
+        Line("errored", f"{items.errored:,}", "could not be measured", "bad") if items.errored else Line("errored", "0")
+    )
+    if unusual := [f"{count:,} {kind}" for kind, count in summary.answers if count]:
+        yield Line("answers", ", ".join(unusual), "these count as answers", "unsure")
+    tokens = counted(usage.input_tokens + usage.output_tokens, "token")
+    yield Line("cost", money(usage.cost), f"{counted(usage.calls, 'call')}, {tokens}")
+    if latency and latency.max:
+        tail = f"p95 {seconds(latency.p95)}, p99 {seconds(latency.p99)}, max {seconds(latency.max)}"
+        yield Line("median latency", seconds(latency.p50), tail)
+
+
+def _details(summary: Summary) -> Iterator[Line]:
+    """Yields the labelled lines that follow the metrics."""
+    for key, metric in summary.metrics.items():
+        if metric.corpus:
+            yield Line("corpus", (Quoted(key), f" {metric.corpus.score:.2f}"), Quoted(metric.corpus.signature))
+    for key, overall in summary.summary_metrics.items():
+        value = "errored" if overall.error else Quoted(score(overall.value))
+        reason = overall.error or overall.reason
+        yield Line("overall", (Quoted(key), ": ", value), Quoted(reason) if reason else "")
+    if summary.models:
+        yield Line("answered by", _commonest(summary.models))
+
+
+def metric_name(key: str, higher_is_better: bool) -> Cell:
+    return Cell(Quoted(key)) if higher_is_better else Cell((Quoted(key), " ↓"), note="lower is better")
+
+
+def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section:
+    if not summary.metrics:
+        return Section("metrics", "Metrics", [Note("Nothing has been scored.", title="No metrics")])
+    rows, repetitions = [], summary.repetitions
+    for key, metric in summary.metrics.items():
+        row = {
+            "metric": metric_name(key, metric.higher_is_better),
+            **_figures(metric, summary.items.total, repetitions),
+        }
+        row["metric"].link = links.rows(summary.id, metric=key)
+        if metric.errored:
+            row["scored"].note = f"{metric.errored:,} errored"
+        if metric.threshold is not None:
+            row["passed"].note = f"passes at {'≥' if metric.higher_is_better else '≤'} {metric.threshold:g}"
+        row["distribution"] = Cell(note=_labels(metric)) if metric.labels else Cell(chart=histograms.get(key))
+        rows.append(row)
+    legend = "Means are over the scored items, and pass rates over all items"
+    legend += "." if summary.status == "completed" else ", so one that has not been run counts as not passed."
+    if any(metric.pass_at_k is not None for metric in summary.metrics.values()):
+        legend += f" pass@{repetitions}: passed at least once; pass^{repetitions}: every time."
+    return Section("metrics", "Metrics", [Table(rows, split_at="passed"), Note(legend, "soft")])
+
+
+def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, Cell]:
+    rates = {
+        "passed": metric.pass_rate,
+        f"pass@{repetitions}": metric.pass_at_k,
+        f"pass^{repetitions}": metric.pass_all_k,
+    }
+    return {
+        "mean": Number(figure(metric.mean), "strong"),
+        "95% interval": Number(interval(metric.ci95, metric.mean)),
+        "scored": Number(f"{metric.scored:,}/{items:,}", "unsure" if metric.scored < items else ""),
+        **{heading: Number("" if rate is None else percent(rate)) for heading, rate in rates.items()},
+    }
+
+
+def slices_section(summary: Summary, slicings: Sequence[Slices]) -> Section:
+    blocks: list[Block] = []
+    for slices in slicings:
+        blocks.append(Matrix([_slices_table(summary, slices, key) for key in summary.metrics]))
+        if slices.left_out:
+            shown = f"Only the {len(slices.slices)} largest slices are shown"
+            blocks.append(Note(f"{shown}, which leaves out {counted(slices.left_out, 'example')}.", "soft"))
+    return Section("slices", "Slices", blocks)
+
+
+def _slices_table(summary: Summary, slices: Slices, key: str) -> Table:
+    rows, whole = [], summary.metrics[key]
+    for part in slices.slices:
+        metric = part.metrics.get(key, MetricSummary())
+        figures = _figures(metric, part.items, summary.repetitions)
+        if whole.kind == "label":
+            figures = {"labels": Cell(_labels(metric)), "scored": figures["scored"], "passed": figures["passed"]}
+        figures["corpus"] = Number(f"{metric.corpus.score:.2f}" if metric.corpus else "")
+        figures["examples"] = Number(f"{part.examples:,}" if summary.repetitions > 1 else "")
+        # The space keeps a dataset's column from replacing one of ours that has the same name.
+        rows.append(
+            {f"{slices.column} ": Cell("(none)", "soft") if part.value is None else Cell(Quoted(part.value)), **figures}
+        )
+    return Table(rows, metric_name(key, whole.higher_is_better).text, split_at="passed")
+
+
+def _errors(summary: Summary) -> Section:
+    rows = [
+        {
+            "step": Cell(Quoted(error.step)),
+            "errors": Number(f"{error.count:,}", "bad"),
+            "cause": Cell(Quoted(error.cause)),
+        }
+        for error in summary.errors
+    ]
+    note = Note("These are the commonest causes. An errored item is never scored as 0, and never passes.", "soft")
+    return Section("errors", "Errors", [Table(rows, brief=5), note])
+
+
+def _usage(summary: Summary) -> Section:
+    rows = [
+        {
+            "role": Cell(role),
+            "models": Cell(_commonest(usage.models)),
+            "calls": Number(f"{usage.calls:,}"),
+            "tokens in": Number(f"{usage.input_tokens:,}"),
+            "tokens out": Number(f"{usage.output_tokens:,}"),
+            "cost": Number(money(usage.cost)),
+        }
+        for role, usage in (("target", summary.usage.target), ("judges", summary.usage.judges))
+        if usage.calls
+    ]
+    return Section("usage", "Usage", [Table(rows)])
+
+
+def _labels(metric: MetricSummary) -> Text:
+    return _commonest(metric.labels, metric.scored)
+
+
+def _commonest(counts: dict[str, int], total: int | None = None) -> Text:
+    """Lists the first names with their counts. A lone model needs no count."""
+    if total is None and len(counts) == 1:
+        return Quoted(next(iter(counts)))
+    shown = list(counts.items())[:_MAX_NAMES]
+    parts: list[Text] = [(Quoted(shorten(name, 40)), f" ({count:,})") for name, count in shown]
+    if len(counts) > _MAX_NAMES:
+        parts.append(f"others ({(total or sum(counts.values())) - sum(count for _, count in shown):,})")
+    return join(parts)

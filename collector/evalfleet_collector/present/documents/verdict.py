@@ -1,0 +1,63 @@
+"""What is said about an experiment's verdict."""
+
+from evalfleet_collector.analysis.summary.models import GateResult, RuleResult, Summary
+from evalfleet_collector.formatting import counted, percent
+from evalfleet_collector.present.model import TONES, Badge, Document, Header, Progress, Quoted, Rule, Verdict
+from evalfleet_collector.store.experiments import Experiment
+
+_HEADLINES = {"pass": "Gate passed", "fail": "Gate failed", "inconclusive": "Gate inconclusive"}
+
+
+def gate_document(experiment: Experiment, gate: GateResult) -> Document:
+    return Document(Header(Quoted(experiment.id)), verdict=_gate_verdict(gate))
+
+
+def verdict_of(experiment: Experiment, summary: Summary) -> Verdict:
+    items = summary.items
+    if summary.status != "completed":
+        verdict = unfinished_verdict(experiment, summary.status, summary.reason)
+        if items.done != experiment.done:
+            verdict.note = f"The figures cover {counted(items.done, 'item')}."
+        return verdict
+    if summary.gate:
+        verdict = _gate_verdict(summary.gate)
+    elif summary.too_many_errors:
+        verdict = Verdict("No verdict: too many errors", "unsure")
+    else:
+        verdict = Verdict("Completed, with no gate", note="There are scores, but no verdict.")
+    if summary.too_many_errors:
+        verdict.problems = [too_many_errors(summary)]
+        verdict.causes = [
+            (f"{counted(each.count, 'error')} in {each.step}: ", Quoted(each.cause)) for each in summary.errors
+        ]
+    return verdict
+
+
+def unfinished_verdict(experiment: Experiment, status: str, reason: str | None) -> Verdict:
+    headline = f"{status.capitalize()}: no verdict" + ("" if status == "cancelled" else " yet")
+    verdict = Verdict(headline, TONES.get(status, "unsure"), progress=Progress(experiment.done, experiment.total))
+    verdict.problems = [f"It is {status}, with {experiment.done:,}/{experiment.total:,} items done."]
+    if cause := reason or (experiment.note if status == "running" else None):
+        verdict.problems.append(cause)
+    return verdict
+
+
+def _gate_verdict(gate: GateResult) -> Verdict:
+    return Verdict(
+        _HEADLINES[gate.verdict],
+        TONES[gate.verdict],
+        problems=[gate.reason] if gate.reason else [],
+        rules=[_rule(result) for result in gate.rules],
+        note=("Drops are measured against ", Quoted(gate.baseline), ".") if gate.baseline else "",
+    )
+
+
+def too_many_errors(summary: Summary) -> str:
+    errored, total = summary.items.errored, summary.items.total
+    share = f"{percent(errored / total)} of the items errored ({errored:,}/{total:,})"
+    return f"{share}, which is above max_errors ({percent(summary.max_errors)})."
+
+
+def _rule(result: RuleResult) -> Rule:
+    title = (Quoted(result.metric), result.title.removeprefix(result.metric))
+    return Rule(Badge.of(result.verdict), title, result.message, [Quoted(str(each)) for each in result.offenders])

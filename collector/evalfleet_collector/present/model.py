@@ -1,0 +1,204 @@
+"""The document model. The modules in `documents/` decide what is said, and each renderer only lays it out.
+
+A renderer escapes every text. A plain string is our wording, though it may contain a name that a user chose.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import takewhile
+from operator import eq
+from typing import TYPE_CHECKING, Literal
+
+from evalfleet_shared.json_values import shorten
+
+if TYPE_CHECKING:  # it loads NumPy
+    from evalfleet_collector.analysis.distributions import Histogram
+
+Tone = Literal["", "good", "bad", "unsure", "busy", "soft", "strong"]
+
+TONES: dict[str, Tone] = {
+    **dict.fromkeys(("pass", "passed", "better", "improved"), "good"),
+    **dict.fromkeys(("fail", "failed", "worse", "regressed"), "bad"),
+    **dict.fromkeys(("inconclusive", "errored", "paused", "stopping"), "unsure"),
+    **dict.fromkeys(("running", "queued"), "busy"),
+}
+
+
+@dataclass(frozen=True)
+class Quoted:
+    """Untrusted text from a user or a model, which is shown as it is and never read as markup."""
+
+    text: str
+    compared_with: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+    def one_line(self, limit: int) -> str:
+        """Skips a long start that it shares with `compared_with`, since the two would look the same when cut."""
+        text, other = " ".join(self.text.split()), " ".join(self.compared_with.split())
+        shared = sum(takewhile(bool, map(eq, text, other)))
+        if max(len(text), len(other)) > limit and shared > limit // 2 and text != other:
+            text = f"…{text[shared - limit // 4 :]}"
+        return shorten(text, limit)
+
+
+Span = str | Quoted | datetime
+Text = Span | tuple["Text", ...]
+
+
+def spans(text: Text) -> list[Span]:
+    return [span for part in text for span in spans(part)] if isinstance(text, tuple) else [text]
+
+
+def plain(text: Text) -> str:
+    return "".join(map(str, spans(text)))
+
+
+def join(texts: Iterable[Text], separator: str = ", ") -> Text:
+    return tuple(part for text in texts for part in (separator, text))[1:]
+
+
+@dataclass
+class Progress:
+    value: float
+    total: float
+
+
+@dataclass
+class Whisker:
+    """A difference and its interval, drawn around zero."""
+
+    value: float | None
+    interval: tuple[float, float] | None
+
+
+@dataclass
+class Cell:
+    text: Text = ""
+    tone: Tone = ""
+    note: Text = ""
+    link: str = ""  # a path on the server
+    chart: "Progress | Whisker | Histogram | None" = None
+
+
+class Number(Cell):
+    """A figure, which is aligned to the right."""
+
+
+class Badge(Cell):
+    """A state, such as a verdict."""
+
+    @classmethod
+    def of(cls, state: str) -> "Badge":
+        return cls(state, TONES.get(state, ""))
+
+
+@dataclass
+class Table:
+    """Each row maps the same headings to cells, and its first cell names it."""
+
+    rows: list[dict[str, Cell]]
+    title: Text = ""
+    split_at: str = ""  # the column from which a narrow layout may continue in a second table
+    optional: str = ""  # a column that a narrow layout may drop
+    brief: int | None = None  # how many rows a brief layout needs
+
+    def columns(self, charts: bool = False) -> dict[str, bool]:
+        """Returns each heading that has something under it, and whether its column holds numbers."""
+        columns = {heading: [row[heading] for row in self.rows] for heading in (self.rows[0] if self.rows else ())}
+        return {
+            heading: any(isinstance(cell, Number) for cell in cells)
+            for heading, cells in columns.items()
+            if any(cell.text or (charts and (cell.chart or cell.note)) for cell in cells)
+        }
+
+    def footnotes(self) -> list[Text]:
+        """Returns the cells' notes with their rows' names, for layouts that have no room for them in a cell."""
+        names: dict[Text, list[Text]] = {}
+        for cells in (list(row.values()) for row in self.rows):
+            for cell in cells:
+                names.setdefault(cell.note, []).append(cells[0].text)
+        return [(join(rows), ": ", note) for note, rows in names.items() if note]
+
+
+@dataclass
+class Matrix:
+    """Titled tables that have the same rows, so that a wide layout can set them side by side."""
+
+    tables: list[Table]
+
+
+@dataclass
+class Line:
+    label: Text
+    text: Text
+    detail: Text = ""
+    tone: Tone = ""
+
+
+@dataclass
+class Lines:
+    """Labelled lines. With a title, they describe one example."""
+
+    lines: list[Line]
+    title: Text = ""
+
+
+@dataclass
+class Note:
+    text: Text
+    tone: Tone = ""
+    title: str = ""  # only of a note that says why its section is empty
+
+
+Block = Table | Matrix | Lines | Note
+
+
+@dataclass
+class Section:
+    id: str
+    title: Text
+    blocks: Sequence[Block]
+
+
+@dataclass
+class Rule:
+    badge: Badge
+    title: Text
+    message: str
+    offenders: list[Quoted]
+
+    @property
+    def sentence(self) -> str:
+        return f"{plain(self.badge.text).capitalize()}: {plain(self.title)}. {self.message}"
+
+
+@dataclass
+class Verdict:
+    headline: str
+    tone: Tone = ""
+    problems: list[Text] = field(default_factory=list)  # what prevents a verdict, besides the rules
+    causes: list[Text] = field(default_factory=list)  # of too many errors, for layouts that have no table of errors
+    rules: list[Rule] = field(default_factory=list)
+    note: Text = ""
+    progress: Progress | None = None
+
+    def worst_first(self) -> list[Rule]:
+        return sorted(self.rules, key=lambda rule: ["bad", "unsure", "good", ""].index(rule.badge.tone))
+
+
+@dataclass
+class Header:
+    title: Text
+    details: Sequence[Text] = ()
+    badges: Sequence[Badge] = ()
+
+
+@dataclass
+class Document:
+    header: Header | None = None
+    sections: list[Section] = field(default_factory=list)
+    totals: Sequence[Line] = ()
+    verdict: Verdict | None = None

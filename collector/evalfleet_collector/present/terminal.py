@@ -1,0 +1,145 @@
+"""Lays a document out for a terminal of 80 columns or more."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+import rich.table
+import rich.text
+from rich import box
+
+from evalfleet_collector.present import console, model
+from evalfleet_collector.present.model import Lines, Quoted, Span, Table, Text, Tone, join, spans
+from evalfleet_shared.json_values import shorten
+
+Part = rich.text.Text | rich.table.Table | str
+
+_STYLES = {"": "", "good": "green", "bad": "red", "unsure": "yellow", "busy": "cyan", "soft": "dim", "strong": "bold"}
+_MAX_QUOTE_LENGTH = 200
+_MAX_TABLE_WIDTH = 100  # a wider row is hard to follow
+_MAX_OFFENDERS = 3
+
+
+def print_document(document: model.Document) -> None:
+    """The verdict comes last, where it stays in view."""
+    groups: list[Iterable[Part]] = []
+    if header := document.header:
+        title = rich.text.Text("  ").join(
+            [_text(header.title, "strong"), *(_text(badge.text, badge.tone) for badge in header.badges)]
+        )
+        groups.append([title, _text(join(header.details, " · "), "soft")] if header.details else [title])
+    groups += [_section(section.title, section.blocks) for section in document.sections if section.blocks]
+    if document.totals:
+        groups.append([_lines(document.totals)])
+    if document.verdict:
+        groups.append(_verdict(document.verdict))
+    for index, group in enumerate(groups):
+        _print(["", *group] if index else group)
+
+
+def _print(parts: Iterable[Part]) -> None:
+    """Drops the spaces that Rich pads lines with. In a pipe a sentence stays on one line, for grep."""
+    out = console.console()
+    for part in parts:
+        if isinstance(part, rich.text.Text) and not out.is_terminal:
+            out.print(part, soft_wrap=True)
+            continue
+        for segments in out.render_lines(part, pad=False):
+            line = rich.text.Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            out.print(line, soft_wrap=True)
+
+
+def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
+    """Only a list of examples needs its section's title: a table has its headings."""
+    if title and isinstance(blocks[0], Lines):
+        yield _text(title, "strong")
+    for index, block in enumerate(blocks):
+        if index and not isinstance(block, model.Note):
+            yield ""
+        match block:
+            case model.Note():
+                yield _text((f"{block.title}. " if block.title else "", block.text), block.tone)
+            case Lines(title=""):
+                yield _lines(block.lines)
+            case Lines():
+                yield from (_text(block.title, "busy"), _lines(block.lines, indent="  "))
+            case Table():
+                yield from _table(block)
+            case model.Matrix():
+                yield from _section("", block.tables)
+
+
+def _table(table: Table) -> Iterator[Part]:
+    out, headings = console.console(), list(table.columns())
+    widest, unlimited = min(out.width, _MAX_TABLE_WIDTH), out.options.update_width(10_000)
+    if table.title:
+        yield _text(table.title, "strong")
+    if out.measure(_grid(table, headings), options=unlimited).maximum > widest:
+        headings = [heading for heading in headings if not table.optional or heading != table.optional]
+        if table.split_at in headings[1:]:
+            split = headings.index(table.split_at)
+            yield from (_grid(table, headings[:split]), "")
+            headings[1:split] = []
+    yield _grid(table, headings)
+    if table.brief and len(table.rows) > table.brief:
+        yield _text(f"and {len(table.rows) - table.brief:,} more (see --json)", "soft")
+    yield from (_text(footnote, "soft") for footnote in table.footnotes())
+
+
+def _grid(table: Table, headings: list[str]) -> rich.table.Table:
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim"
+    )
+    columns = table.columns()
+    for heading in headings:
+        numeric = columns[heading]
+        grid.add_column(
+            _text(shorten(heading, 24)), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
+        )
+    for row in table.rows[: table.brief]:
+        cells = [row[heading] for heading in headings]
+        if any(cell.text for cell in cells[1:]):
+            grid.add_row(*(_text(cell.text, cell.tone) for cell in cells))
+    return grid
+
+
+def _labelled(rows: Iterable[tuple[Part, Part]]) -> rich.table.Table:
+    grid = rich.table.Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    return grid
+
+
+def _lines(lines: Iterable[model.Line], indent: str = "") -> rich.table.Table:
+    return _labelled(
+        (
+            _text((indent, line.label), "soft"),
+            rich.text.Text.assemble(_text(line.text, line.tone), "  ", _text(line.detail, "soft")),
+        )
+        for line in lines
+    )
+
+
+def _verdict(verdict: model.Verdict) -> Iterator[Part]:
+    rows: list[tuple[Part, Part]] = []
+    for rule in verdict.rules:
+        rows += [(_text(rule.badge.text, rule.badge.tone), _text(rule.title, "strong")), ("", _text(rule.message))]
+        rows += [("", _text(f"- {offender.one_line(130)}", "soft")) for offender in rule.offenders[:_MAX_OFFENDERS]]
+    if rows:
+        yield from (_labelled(rows), "")
+    yield console.text(verdict.headline, f"bold {_STYLES[verdict.tone]}")
+    yield from map(_text, verdict.problems)
+    if verdict.note:
+        yield _text(verdict.note, "soft")
+
+
+def _text(text: Text, tone: Tone = "") -> rich.text.Text:
+    return console.text("".join(map(_span, spans(text))), _STYLES[tone])
+
+
+def _span(span: Span) -> str:
+    if isinstance(span, datetime):
+        return f"{span.astimezone():%Y-%m-%d %H:%M}"
+    return span.one_line(_MAX_QUOTE_LENGTH) if isinstance(span, Quoted) else span

@@ -1,0 +1,23 @@
+"""What `check` says."""
+
+from evalfleet.runs.check import Check
+from evalfleet_collector.formatting import money
+from evalfleet_collector.present.console import duration
+from evalfleet_collector.present.model import Document, Line, Lines, Note, Quoted, Section
+
+
+def check_document(check: Check) -> Document:
+    notes = [Note(f"{check.examples:,} examples are valid, and make {check.items:,} items.")]
+    for probe in check.probes:
+        outcome = "gave no answer" if probe.seconds is None else f"answered in {probe.seconds:.2f} s"
+        notes.append(Note((Quoted(probe.model), f" {outcome}.")))
+    sections = [Section("probes", "", notes)]
+    if forecast := check.forecast:
+        lines = [
+            Line("calls", f"{forecast.calls:,}"),
+            Line("tokens", f"{forecast.input_tokens:,} in, {forecast.output_tokens:,} out"),
+            Line("cost", money(forecast.cost)),
+            Line("time", f"{duration(max(1, forecast.seconds))} or more, at {forecast.limited_by}"),
+        ]
+        sections.append(Section("forecast", "A rough forecast, from one example", [Lines(lines)]))
+    return Document(sections=[*sections, Section("warnings", "", [Note(each, "unsure") for each in check.warnings])])
