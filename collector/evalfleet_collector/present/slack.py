@@ -24,11 +24,11 @@ MAX_LINE_LENGTH = 400
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")  # some Slack-compatible servers act on a bare @channel
 
 
-def of_failure_to_start(name: str, failure: str) -> str:
+def start_failure_message(name: str, failure: str) -> str:
     return _escape(f"{name}: the scheduled run could not start", *_first(failure.splitlines()))
 
 
-def of_ending(db: Database, experiment: Experiment, site: str | None) -> str:
+def ending_message(db: Database, experiment: Experiment, site: str | None) -> str:
     """Returns the message for an experiment that is complete or paused."""
     comparison, quoted_id = None, shlex.quote(experiment.id)
     if experiment.status == "paused":

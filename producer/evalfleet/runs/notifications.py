@@ -68,5 +68,5 @@ def _compose(db: Database, notification: Notification, site: str | None) -> str 
         and experiment.status in ("completed", "paused")
         and experiment.lease_epoch == notification.lease_epoch
     ):
-        return slack.of_ending(db, experiment, site)
+        return slack.ending_message(db, experiment, site)
     return None

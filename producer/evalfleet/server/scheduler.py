@@ -82,7 +82,7 @@ class Scheduler:
             return schedules.settle(self._db, name, experiment_id)
         log.error("cannot start", experiment=experiment_id, cause=failure)
         notify = self._file.loaded.spec.notify
-        notification = (notify.url_env, slack.of_failure_to_start(name, failure)) if notify else None
+        notification = (notify.url_env, slack.start_failure_message(name, failure)) if notify else None
         return schedules.settle(self._db, name, experiment_id, failure, notification)
 
     def _store(self, name: str, experiment_id: str) -> None:

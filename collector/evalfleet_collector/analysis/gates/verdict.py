@@ -50,16 +50,6 @@ def judge(
     )
 
 
-def explain(gate: GateResult) -> str:
-    """Says why the gate did not pass, with the first offenders."""
-    lines = [" ".join(filter(None, [f"The gate's verdict is {gate.verdict}.", gate.reason]))]
-    for rule in gate.rules:
-        if rule.verdict in ("fail", "inconclusive"):
-            lines.append(f"{rule.verdict}: {rule.title}. {rule.message}")
-            lines += [f"  {offender}" for offender in rule.offenders]
-    return "\n".join(lines)
-
-
 def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
     """Yields an inconclusive result for each threshold that the rule sets."""
     side, corpus = "at least" if higher_is_better else "at most", "corpus " if rule.corpus else ""
