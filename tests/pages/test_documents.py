@@ -97,7 +97,7 @@ def test_long_texts_that_start_alike_are_shown_from_where_they_differ():
 
 @pytest.mark.parametrize(
     ("command", "unwanted"),
-    [("--help", "numpy jinja2 pydantic sqlalchemy"), ("list", "numpy jinja2"), ("show trial", "jinja2 scipy")],
+    [("--help", "numpy jinja2 pydantic sqlalchemy"), ("list", "numpy rapidfuzz"), ("show trial", "rapidfuzz scipy")],
 )
 def test_a_quick_command_loads_no_library_that_it_does_not_need(project, command, unwanted):
     project.run(matches("+-"), evaluators=["exact_match"])

@@ -84,9 +84,8 @@ def _block(block: model.Block) -> Iterator[Chunk]:
 
 
 def _note(note: Note) -> str:
-    return (f"**{note.title}.** " if note.title else _SIGNS["unsure"] if note.tone == "unsure" else "") + _text(
-        note.text
-    )
+    sign = _SIGNS["unsure"] if note.tone == "unsure" else ""
+    return (f"**{note.title}.** " if note.title else sign) + _text(note.text)
 
 
 def _line(line: model.Line) -> str:

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-import rich.table
-import rich.text
 from rich import box
+from rich.table import Table as Grid
+from rich.text import Text as StyledText
 
 from evalfleet_collector.present import console, model
 from evalfleet_collector.present.model import Lines, Quoted, Span, Table, Text, Tone, join, spans
 from evalfleet_shared.json_values import shorten
 
-Part = rich.text.Text | rich.table.Table | str
+Part = StyledText | Grid | str
 
 _STYLES = {"": "", "good": "green", "bad": "red", "unsure": "yellow", "busy": "cyan", "soft": "dim", "strong": "bold"}
 _MAX_QUOTE_LENGTH = 200
@@ -23,9 +23,8 @@ def print_document(document: model.Document) -> None:
     """The verdict comes last, where it stays in view."""
     groups: list[Iterable[Part]] = []
     if header := document.header:
-        title = rich.text.Text("  ").join(
-            [_text(header.title, "strong"), *(_text(badge.text, badge.tone) for badge in header.badges)]
-        )
+        badges = [_text(badge.text, badge.tone) for badge in header.badges]
+        title = StyledText("  ").join([_text(header.title, "strong"), *badges])
         groups.append([title, _text(join(header.details, " · "), "soft")] if header.details else [title])
     groups += [_section(section.title, section.blocks) for section in document.sections if section.blocks]
     if document.totals:
@@ -40,17 +39,17 @@ def _print(parts: Iterable[Part]) -> None:
     """Drops the spaces that Rich pads lines with. In a pipe a sentence stays on one line, for grep."""
     out = console.console()
     for part in parts:
-        if isinstance(part, rich.text.Text) and not out.is_terminal:
+        if isinstance(part, StyledText) and not out.is_terminal:
             out.print(part, soft_wrap=True)
             continue
         for segments in out.render_lines(part, pad=False):
-            line = rich.text.Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line = StyledText.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             out.print(line, soft_wrap=True)
 
 
 def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
-    """Only a list of examples needs its section's title: a table has its headings."""
+    """A section that starts with a table or a note needs no title: those explain themselves."""
     if title and isinstance(blocks[0], Lines):
         yield _text(title, "strong")
     for index, block in enumerate(blocks):
@@ -70,11 +69,11 @@ def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
 
 
 def _table(table: Table) -> Iterator[Part]:
-    out, headings = console.console(), list(table.columns())
-    widest, unlimited = min(out.width, _MAX_TABLE_WIDTH), out.options.update_width(10_000)
+    headings = list(table.columns())
+    widths = [max(len(heading), *(_text(row[heading].text).cell_len for row in table.rows)) for heading in headings]
     if table.title:
         yield _text(table.title, "strong")
-    if out.measure(_grid(table, headings), options=unlimited).maximum > widest:
+    if sum(widths) + 2 * (len(widths) - 1) > min(console.console().width, _MAX_TABLE_WIDTH):
         headings = [heading for heading in headings if not table.optional or heading != table.optional]
         if table.split_at in headings[1:]:
             split = headings.index(table.split_at)
@@ -86,16 +85,12 @@ def _table(table: Table) -> Iterator[Part]:
     yield from (_text(footnote, "soft") for footnote in table.footnotes())
 
 
-def _grid(table: Table, headings: list[str]) -> rich.table.Table:
-    grid = rich.table.Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim"
-    )
+def _grid(table: Table, headings: list[str]) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
     columns = table.columns()
     for heading in headings:
-        numeric = columns[heading]
-        grid.add_column(
-            _text(shorten(heading, 24)), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
-        )
+        label, numeric = _text(shorten(heading, 24)), columns[heading]
+        grid.add_column(label, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
     for row in table.rows[: table.brief]:
         cells = [row[heading] for heading in headings]
         if any(cell.text for cell in cells[1:]):
@@ -103,8 +98,8 @@ def _grid(table: Table, headings: list[str]) -> rich.table.Table:
     return grid
 
 
-def _labelled(rows: Iterable[tuple[Part, Part]]) -> rich.table.Table:
-    grid = rich.table.Table.grid(padding=(0, 2))
+def _labelled(rows: Iterable[tuple[Part, Part]]) -> Grid:
+    grid = Grid.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for row in rows:
@@ -112,11 +107,11 @@ def _labelled(rows: Iterable[tuple[Part, Part]]) -> rich.table.Table:
     return grid
 
 
-def _lines(lines: Iterable[model.Line], indent: str = "") -> rich.table.Table:
+def _lines(lines: Iterable[model.Line], indent: str = "") -> Grid:
     return _labelled(
         (
             _text((indent, line.label), "soft"),
-            rich.text.Text.assemble(_text(line.text, line.tone), "  ", _text(line.detail, "soft")),
+            StyledText.assemble(_text(line.text, line.tone), "  ", _text(line.detail, "soft")),
         )
         for line in lines
     )
@@ -135,7 +130,7 @@ def _verdict(verdict: model.Verdict) -> Iterator[Part]:
         yield _text(verdict.note, "soft")
 
 
-def _text(text: Text, tone: Tone = "") -> rich.text.Text:
+def _text(text: Text, tone: Tone = "") -> StyledText:
     return console.text("".join(map(_span, spans(text))), _STYLES[tone])
 
 

@@ -77,15 +77,14 @@ def comparison(
     before, after = reader.experiment(base), reader.experiment(candidate)
     compared, changes = reader.comparison(before, after)
     positions = changes.matching(outcome or None, metric or None)
+    shown = positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
     return render(
         "compare",
         base=before,
         candidate=after,
         comparison=compared,
         sections=comparison_sections(compared),
-        examples=changed_examples(
-            reader.db, changes, positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], metric or None
-        ),
+        examples=changed_examples(reader.db, changes, shown, metric or None),
         outcome=outcome,
         metric=metric,
         page=page,

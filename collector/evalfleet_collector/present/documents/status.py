@@ -50,12 +50,12 @@ def _experiment(entry: Entry) -> dict[str, Cell]:
     progress = None if entry.status == "completed" else Progress(items.done, items.total)
     return {
         "id": Cell((Quoted(entry.id), " (pinned)" if entry.pinned else ""), note=note, link=links.experiment(entry.id)),
-        "name": Cell(Quoted(entry.name), "soft", link=links.to("/", name=entry.name)),
-        "created": Cell(entry.created_at, "soft"),
         "status": Badge.of(entry.status),
+        "verdict": Badge.of(entry.verdict or ""),
         "done": Number(f"{items.done:,}/{items.total:,}", chart=progress),
         "errored": Number(f"{items.errored:,}", "unsure" if items.errored else ""),
-        "verdict": Badge.of(entry.verdict or ""),
+        "name": Cell(Quoted(entry.name), "soft", link=links.to("/", name=entry.name)),
+        "created": Cell(entry.created_at, "soft"),
     }
 
 

@@ -73,9 +73,8 @@ def totals_of(summary: Summary) -> Iterator[Line]:
     repeated = f" × {summary.repetitions} repetitions" if summary.repetitions > 1 else ""
     examples = counted(items.total // summary.repetitions, "example")
     yield Line("items done", f"{items.done:,}/{items.total:,}", examples + repeated)
-    yield (
-        Line("errored", f"{items.errored:,}", "could not be measured", "bad") if items.errored else Line("errored", "0")
-    )
+    errored = Line("errored", f"{items.errored:,}", "could not be measured", "bad")
+    yield errored if items.errored else Line("errored", "0")
     if unusual := [f"{count:,} {kind}" for kind, count in summary.answers if count]:
         yield Line("answers", ", ".join(unusual), "these count as answers", "unsure")
     tokens = counted(usage.input_tokens + usage.output_tokens, "token")
@@ -95,7 +94,7 @@ def _details(summary: Summary) -> Iterator[Line]:
         reason = overall.error or overall.reason
         yield Line("overall", (Quoted(key), ": ", value), Quoted(reason) if reason else "")
     if summary.models:
-        yield Line("answered by", _commonest(summary.models))
+        yield Line("answered by", _commonest(summary.models, sum(summary.models.values())))
 
 
 def metric_name(key: str, higher_is_better: bool) -> Cell:
@@ -157,11 +156,11 @@ def _slices_table(summary: Summary, slices: Slices, key: str) -> Table:
         if whole.kind == "label":
             figures = {"labels": Cell(_labels(metric)), "scored": figures["scored"], "passed": figures["passed"]}
         figures["corpus"] = Number(f"{metric.corpus.score:.2f}" if metric.corpus else "")
-        figures["examples"] = Number(f"{part.examples:,}" if summary.repetitions > 1 else "")
+        name = Cell("(none)", "soft") if part.value is None else Cell(Quoted(part.value))
+        if summary.repetitions > 1 and key == next(iter(summary.metrics)):
+            name.note = counted(part.examples, "example")
         # The space keeps a dataset's column from replacing one of ours that has the same name.
-        rows.append(
-            {f"{slices.column} ": Cell("(none)", "soft") if part.value is None else Cell(Quoted(part.value)), **figures}
-        )
+        rows.append({f"{slices.column} ": name, **figures})
     return Table(rows, metric_name(key, whole.higher_is_better).text, split_at="passed")
 
 
@@ -199,11 +198,11 @@ def _labels(metric: MetricSummary) -> Text:
 
 
 def _commonest(counts: dict[str, int], total: int | None = None) -> Text:
-    """Lists the first names with their counts. A lone model needs no count."""
+    """Lists the first names with their counts. Without a total, a lone name needs no count."""
     if total is None and len(counts) == 1:
         return Quoted(next(iter(counts)))
     shown = list(counts.items())[:_MAX_NAMES]
-    parts: list[Text] = [(Quoted(shorten(name, 40)), f" ({count:,})") for name, count in shown]
+    parts: list[Text] = [(Quoted(shorten(name, 60)), f" ({count:,})") for name, count in shown]
     if len(counts) > _MAX_NAMES:
         parts.append(f"others ({(total or sum(counts.values())) - sum(count for _, count in shown):,})")
     return join(parts)

@@ -24,9 +24,8 @@ def list_experiments(
 
     with open_store(db) as store:
         entries = list_entries(store, name, limit)
-    print_result(
-        as_json, entries, list_document(entries) if entries else f"{NO_EXPERIMENTS.title}. {NO_EXPERIMENTS.text}"
-    )
+    hint = f"{NO_EXPERIMENTS.title}. {NO_EXPERIMENTS.text}"
+    print_result(as_json, entries, list_document(entries) if entries else hint)
 
 
 @commands.command()

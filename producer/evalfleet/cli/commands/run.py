@@ -133,12 +133,10 @@ def resume(
     flags = foreground.Flags(db, redis)
     with flags.runner() as runner:
         experiment = experiments.find(runner.db, experiment_id)
-        lease = runner.resume(experiment, retry_errors, budget)
-        outcome = (
-            foreground.drive(runner, lease)
-            if lease
-            else foreground.Outcome(experiment, summary_of(runner.db, experiment))
-        )
+        if lease := runner.resume(experiment, retry_errors, budget):
+            outcome = foreground.drive(runner, lease)
+        else:
+            outcome = foreground.Outcome(experiment, summary_of(runner.db, experiment))
     foreground.exit_with(outcome, flags, as_json)
 
 
