@@ -92,9 +92,8 @@ class WrappedCall:
         return CallResult(raw, raw.http_response.headers, read_usage(self._reply))
 
     def _finish(self, call: ChildCall, result: CallResult[Any]) -> Any:
-        call.outputs = storable_values(
-            {key: value for key, value in self._reply.items() if key != "data"}
-        )  # but no vectors
+        without_vectors = {key: value for key, value in self._reply.items() if key != "data"}
+        call.outputs = storable_values(without_vectors)
         call.latency, call.cost = result.latency, result.cost
         if result.usage:
             call.input_tokens, call.output_tokens = result.usage.input_tokens, result.usage.output_tokens

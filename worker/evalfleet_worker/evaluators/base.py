@@ -207,3 +207,18 @@ class BuiltIn(Evaluator):
         if unused := [name for name in self.contexts if name not in used]:
             raise ValueError(f"has no use for the context {unused[0]!r}. It takes {', '.join(used) or 'none'}")
         return self
+
+
+class Check(BuiltIn):
+    """Calls no model, and gives a pass or a fail."""
+
+    @abstractmethod
+    async def check(self, case: Case) -> tuple[bool, str]:
+        """Returns whether the case passes, and why."""
+
+    def metrics(self) -> list[MetricInfo]:
+        return [MetricInfo(key=self.key, kind="boolean", low=0, high=1)]
+
+    async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        passes, reason = await self.check(case)
+        return [Measurement(key=self.key, value=passes, reason=reason)]

@@ -8,7 +8,6 @@ from evalfleet_shared.json_values import as_text, to_json_value
 from evalfleet_shared.records.conversation import Message, calls_in_chat_form, text_of
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers, responses
-from evalfleet_worker.llm.reasoning import join_paragraphs, split_reasoning
 
 
 @dataclass
@@ -37,11 +36,11 @@ def _reply_of(choice: dict[str, Any], model: object) -> Reply:
         message = to_json_value(choice["message"])
     except ValueError as error:
         raise StepError(f"the reply {error}", maybe_billed=True) from None
-    text, inline = split_reasoning(text_of(message))
+    text, inline = providers.split_reasoning(text_of(message))
     separate = next(filter(None, map(message.get, providers.REASONING_FIELDS)), None)
     return Reply(
         text=text,
-        reasoning=join_paragraphs(as_text(separate), inline),
+        reasoning=providers.join_paragraphs(as_text(separate), inline),
         refusal=as_text(message.get("refusal")) or None,
         truncated=finish == "length",
         tool_calls=calls_in_chat_form(message.get("tool_calls")),

@@ -6,7 +6,7 @@ from typing import Any
 from evalfleet_shared.records.conversation import Message, chat_form_call, text_of
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers
-from evalfleet_worker.llm.reasoning import join_paragraphs
+from evalfleet_worker.llm.providers import join_paragraphs
 
 _PARAM_PATHS = {  # where each Chat parameter goes
     "max_tokens": "max_output_tokens",

@@ -17,7 +17,7 @@ from evalfleet_shared.records.conversation import Message, ToolCall, tool_calls_
 from evalfleet_shared.records.tools import ToolDefinition
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.functions import FunctionRunner
-from evalfleet_worker.llm.reasoning import join_paragraphs
+from evalfleet_worker.llm.providers import join_paragraphs
 from evalfleet_worker.llm.replies import Reply
 from evalfleet_worker.storable import storable
 

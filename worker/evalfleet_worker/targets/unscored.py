@@ -4,7 +4,7 @@ import re
 
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import assistant_text, text_of
-from evalfleet_worker.llm.reasoning import join_paragraphs, split_reasoning
+from evalfleet_worker.llm.providers import join_paragraphs, split_reasoning
 from evalfleet_worker.storable import map_strings
 
 ASK_FOR_ASSESSMENT = (

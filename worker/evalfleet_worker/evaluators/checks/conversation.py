@@ -7,7 +7,7 @@ from pydantic import Field
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.conversation import ToolCall, tool_calls_in
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.checks.base import Check
+from evalfleet_worker.evaluators.base import Check
 
 ANY_TOOL = "*"
 

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from evalfleet_shared.json_values import shorten
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.checks.base import Check
+from evalfleet_worker.evaluators.base import Check
 
 _NUMBER = re.compile(
     r"""

@@ -11,7 +11,7 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_text, encodable, shorten
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.checks.base import Check
+from evalfleet_worker.evaluators.base import Check
 from evalfleet_worker.evaluators.patterns import INLINE_TIMEOUT, compile_pattern, first_match, within_timeout
 
 

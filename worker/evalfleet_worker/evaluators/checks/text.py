@@ -10,8 +10,7 @@ from pydantic import Field, PositiveInt
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_worker.case import Case
-from evalfleet_worker.evaluators.base import BuiltIn
-from evalfleet_worker.evaluators.checks.base import Check
+from evalfleet_worker.evaluators.base import BuiltIn, Check
 from evalfleet_worker.evaluators.patterns import Pattern, first_match, within_timeout
 from evalfleet_worker.llm.client import ModelClient
 
