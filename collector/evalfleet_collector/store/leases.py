@@ -1,4 +1,4 @@
-"""Whoever holds an experiment's lease runs it. The epoch fences out a driver that wakes up late."""
+"""The driver that has an experiment's lease runs it. The epoch fences out a driver that wakes up late."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
