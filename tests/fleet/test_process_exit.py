@@ -7,18 +7,26 @@ import textwrap
 import pytest
 
 from support.processes import wait_until
+from support.provider import Http, completion
 
 APP = """
-import asyncio, pathlib, threading, time
+import asyncio, concurrent.futures, pathlib, time
+
+script_ended_at = float("inf")
 
 def hang(inputs):
     pathlib.Path("hanging").touch()
     time.sleep(3600)
 
 async def after_the_script(inputs):
-    while threading.main_thread().is_alive():
+    while time.monotonic() < script_ended_at + 0.5:
         await asyncio.sleep(0.01)
     return await asyncio.to_thread(str.upper, inputs["query"])
+
+async def with_own_pool(inputs):
+    answer = await after_the_script(inputs)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return pool.submit(str, answer).result()
 
 def rows_seen(runs, examples):
     return {"key": "rows_seen", "score": len(runs)}
@@ -38,7 +46,8 @@ def script(project, spawn):
     project.write("app.py", APP)
 
     def start(text):
-        return spawn([sys.executable, project.write("script.py", PREAMBLE + textwrap.dedent(text))], project.folder)
+        source = f"{PREAMBLE}{textwrap.dedent(text)}\napp.script_ended_at = app.time.monotonic()"
+        return spawn([sys.executable, project.write("script.py", source)], project.folder)
 
     return start
 
@@ -69,9 +78,16 @@ def test_a_worker_exits_on_sigterm_while_a_timed_out_function_still_sleeps(proje
     assert worker.wait(60) == 0
 
 
-@pytest.mark.parametrize("target", ["app.after_the_script", "{'model': 'writer'}"], ids=["to_thread", "localhost"])
+POOLS_ARE_CLOSED = pytest.mark.xfail(strict=True, reason="Python closes thread pools before it joins other threads")
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["app.after_the_script", "{'model': 'writer'}", pytest.param("app.with_own_pool", marks=POOLS_ARE_CLOSED)],
+    ids=["to_thread", "localhost", "own_pool"],
+)
 def test_a_script_that_ends_without_waiting_completes_its_experiment(project, provider, script, target):
-    provider.reply = lambda request: request.text.upper()
+    provider.reply = lambda request: Http(body=completion(request.text.upper()), headers={"connection": "close"})
     process = script(f"""
         evaluate(
             {target}, data=data, evaluators=["exact_match"], summary_evaluators=[app.rows_seen], blocking=False,
