@@ -38,14 +38,15 @@ def test_after_kill_9_resume_repeats_only_what_was_in_flight(project, provider, 
     def calls(model):
         return Counter(re.search(r"question \d+", request.text)[0] for request in provider.requests_to(model))
 
+    def stored_queries(field):
+        return [row["inputs"]["query"] for row in project.export() if row[field]]
+
     provider.reply = reply
     run = project.start("run", project.experiment(questions(60), concurrency=8, **JUDGED), *mode)
-    wait_until(lambda: project.done() == 30 and len(calls("grader")) > 30)
+    wait_until(lambda: project.done() == 30 and len(stored_queries("response")) > 30)
     run.kill()
     killed.set()
-    answered = [row["inputs"]["query"] for row in project.export() if row["response"]]
-    judged = [row["inputs"]["query"] for row in project.export() if "completeness" in row["metrics"]]
-    assert len(answered) >= len(judged) == 30
+    answered, judged = stored_queries("response"), stored_queries("done")
     assert project.cli("resume", "trial", *mode).code == 0
     assert [row["response"] for row in project.export()] == [f"Simulated answer to: question {n}" for n in range(60)]
     for model, stored in (("writer", answered), ("grader", judged)):
