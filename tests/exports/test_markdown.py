@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from decisions.recorded import run_scores
 from evalfleet_collector.present.markdown import MAX_BYTES, Chunk, code, fit, prose, row, table_head
 
 HOSTILE = "![x](http://evil.test/p) <img src=evil> @evil #1 www.evil.test a|b\\|c `` ` **evil** $evil$\n\n# evil"
@@ -83,3 +84,12 @@ def test_a_long_report_fits_a_comment_keeps_every_section_and_says_what_it_left_
     for part in written.split("###")[1:]:
         assert part.count("\n- ") > 0
         assert f"Not shown: {500 - part.count(chr(10) + '- ')} of the 500 rows" in part
+
+
+def test_a_report_of_hundreds_of_metrics_fits_a_comment(project):
+    keys = [f"{n} {'汉' * 50}" for n in range(300)]
+    for value in (1.0, 0.0):
+        run_scores(project, [{key: value if n % 2 else "label" for n, key in enumerate(keys)}] * 2)
+    written = report(project)
+    assert 0.8 * MAX_BYTES < len(written.encode()) <= MAX_BYTES
+    assert all(part in written for part in ("### Metrics", "### Worst regressions", "of the 300 rows", "report.html"))
