@@ -87,9 +87,9 @@ def test_a_long_report_fits_a_comment_keeps_every_section_and_says_what_it_left_
 
 
 def test_a_report_of_hundreds_of_metrics_fits_a_comment(project):
-    keys = [f"{n} {'汉' * 50}" for n in range(300)]
+    keys = [f"{n} {'汉' * 90}" for n in range(200)]
     for value in (1.0, 0.0):
         run_scores(project, [{key: value if n % 2 else "label" for n, key in enumerate(keys)}] * 2)
     written = report(project)
     assert 0.8 * MAX_BYTES < len(written.encode()) <= MAX_BYTES
-    assert all(part in written for part in ("### Metrics", "### Worst regressions", "of the 300 rows", "report.html"))
+    assert all(part in written for part in ("### Metrics", "### Worst regressions", "of the 200 rows", "report.html"))

@@ -22,7 +22,7 @@ _SIGNS = {"good": "✅ ", "bad": "❌ ", "unsure": "⚠️ ", "busy": "⏳ "}
 
 @dataclass
 class Chunk:
-    """A head, and entries of which the last give way to the size limit."""
+    """A short head, and entries of which the last give way to the size limit."""
 
     head: str
     entries: Sequence[str] = ()
@@ -71,7 +71,8 @@ def _verdict(verdict: model.Verdict) -> Iterator[Chunk]:
 def _block(block: model.Block) -> Iterator[Chunk]:
     match block:
         case model.Lines():
-            yield Chunk(_text(block.title), [f"- {_line(line)}" for line in block.lines])
+            title = [_text(block.title)] if block.title else []
+            yield Chunk("", [*title, *(f"- {_line(line)}" for line in block.lines)])
         case model.Table():
             columns = block.columns()
             yield Chunk(_text(block.title))

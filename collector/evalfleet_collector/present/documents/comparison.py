@@ -32,6 +32,7 @@ from evalfleet_collector.present.model import (
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.json_values import shorten
 
+_MAX_MOVES = 5
 _LEGEND = (
     "Delta is candidate minus base, over the examples scored in both. "
     "A change is unclear unless p, corrected for the number of metrics, is under 0.05."
@@ -136,7 +137,8 @@ def regressions_section(db: Database, changes: Changes, count: int) -> Section:
 
 def _regression(example: ChangedExample) -> Lines:
     moves = sorted((move for move in example.moves if move.direction == "regressed"), key=lambda move: move.gain)
-    scores = join((Quoted(move.metric), f" {figure(move.before)} → {figure(move.after)}") for move in moves)
+    scores = join((Quoted(m.metric), f" {figure(m.before)} → {figure(m.after)}") for m in moves[:_MAX_MOVES])
+    more = f", and {len(moves) - _MAX_MOVES:,} more" if len(moves) > _MAX_MOVES else ""
     before, after, results = response_of(example.before), response_of(example.after), example.after.metrics
     lines = [
         Line("query", Quoted(query_of(example.after))),
@@ -146,7 +148,7 @@ def _regression(example: ChangedExample) -> Lines:
     reasons = (results[move.metric].reason for move in moves if move.metric in results)
     if reason := next(filter(None, reasons), None):
         lines.append(Line("reason", Quoted(reason)))
-    return Lines(lines, (Quoted(example.after.example.id), ": ", scores))
+    return Lines(lines, (Quoted(example.after.example.id), ": ", scores, more))
 
 
 def metric_digest(summary: Summary, comparison: Comparison | None) -> list[str]:
