@@ -48,7 +48,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:40])}." if names else ""
 
 
-def unreadable(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
+def unreadable_file(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
     """Describes a file that cannot be read. With a `key`, the path is that key's value in the experiment file."""
     fix = "Paths are relative to the experiment file." if key and isinstance(error, FileNotFoundError) else ""
     with suppress(OSError):

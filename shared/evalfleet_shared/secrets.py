@@ -16,14 +16,14 @@ def _known_secrets() -> set[str]:
     return {value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= _MIN_LENGTH}
 
 
-def remember(secret: str) -> str:
+def register_secret(secret: str) -> str:
     """Marks a value as one that `redact` removes."""
     if len(secret) >= _MIN_LENGTH:
         _known_secrets().add(secret)
     return secret
 
 
-def without_secrets(text: str) -> str:
+def redact_answer(text: str) -> str:
     """Removes secrets from an answer. A key that is a word, such as "anything", is left so as not to change scores."""
     for secret in tuple(_known_secrets()):
         if secret in text and not _WORD.fullmatch(secret):

@@ -18,11 +18,11 @@ class _Environment(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-def printed(value: object) -> object:
+def to_printable(value: object) -> object:
     return as_text(to_json_value(value)) if value is None or isinstance(value, dict | list) else value
 
 
-environment = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=printed)
+environment = _Environment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=to_printable)
 environment.globals = {"range": environment.globals["range"]}
 
 
@@ -40,7 +40,7 @@ def _compiled(source: str) -> Template:
         raise TemplateError("the template is nested too deeply") from None
 
 
-def checked(source: str) -> str:
+def validate(source: str) -> str:
     _compiled(source)
     return source
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from evalfleet import EvaluationResult, EvaluationResults
-from evalfleet_shared.secrets import remember
+from evalfleet_shared.secrets import register_secret
 from evalfleet_worker.evaluators.functions.function import ARGUMENTS
 from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys, signature_in
@@ -131,7 +131,7 @@ def test_a_function_that_cannot_be_called_is_named(function, cause):
 
 
 def test_a_known_key_reaches_no_part_of_a_result():
-    remember(secret := "sk-only-in-this-test")
+    register_secret(secret := "sk-only-in-this-test")
     [found] = measurements_in({"value": secret, "comment": secret, "metadata": {"sent": [secret]}}, "own")
     assert (found.value, found.reason, found.metadata) == ("***", "***", {"sent": ["***"]})
 

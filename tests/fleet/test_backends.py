@@ -37,7 +37,7 @@ def backends(request, wait):
         yield fleet, fleet
         return
     url = request.getfixturevalue("redis_server").url
-    driver, worker = RedisDriverBackend(client_for(url), url, KEY), RedisWorkerBackend.to(url)
+    driver, worker = RedisDriverBackend(client_for(url), url, KEY), RedisWorkerBackend.from_url(url)
     yield driver, worker
     driver.close(erase=True)
     wait(worker.close())
@@ -65,7 +65,7 @@ def test_an_item_is_claimed_by_one_worker_and_only_with_its_latest_ticket(backen
     assert wait(worker.claim(KEY, "a", {0: "old"})).held == set()
     assert wait(worker.claim(KEY, "a", {0: "new"})).held == {0}
     assert wait(worker.claim(KEY, "b", {0: "new"})).held == set()
-    wait(worker.beat(WorkerState(id="a", slots=3)))
+    wait(worker.heartbeat(WorkerState(id="a", slots=3)))
     view = driver.renew(DEMAND, True, [])
     assert (view.claims, view.slots) == ({0: ("new", "a")}, 3)
 

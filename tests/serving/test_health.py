@@ -23,7 +23,7 @@ def test_the_probe_fails_while_a_loop_is_stuck_and_when_nothing_answers():
 
 BLOCKING = """
     import pathlib, time
-    from evalfleet_worker import celery_worker
+    from evalfleet_worker.runtime import celery_worker
 
     async def answer(inputs):
         celery_worker.STUCK_SECONDS = 3  # spares the test a minute

@@ -150,4 +150,4 @@ def test_names_that_would_collide_once_sent_stay_apart():
 )
 def test_an_expected_call_is_met_by_the_arguments_that_it_names(expected, arguments, met):
     [call] = Contexts.of({"expected_tool_calls": expected}).expected_tool_calls
-    assert call.met_by(ToolCall("f", arguments)) is met
+    assert call.matches(ToolCall("f", arguments)) is met

@@ -44,7 +44,7 @@ class _Encoded(str):
 
 
 def _percent_encode(value: Any) -> str:
-    return value if isinstance(value, _Encoded) else _Encoded(quote(str(templates.printed(value)), safe=""))
+    return value if isinstance(value, _Encoded) else _Encoded(quote(str(templates.to_printable(value)), safe=""))
 
 
 def _urlencode(value: Any) -> str:
@@ -167,6 +167,6 @@ def http_problems(http: HttpSpec, key_path: KeyPath) -> Iterator[Problem]:
     for key, part in (("headers", http.headers), ("body", http.body)):
         try:
             for source in templates.strings_in(part):
-                templates.checked(source)
+                templates.validate(source)
         except ValueError as error:
             yield Problem(f"{error}.", key=(*key_path, key))

@@ -101,11 +101,11 @@ class Pipeline:
         if case.answer.error and not evaluator.sees_failed_answers:
             raise StepError("the target failed")
         contexts = await resolver.resolve(partial(lookup.declared_by, evaluator))
-        used = contexts.plain()
+        used = contexts.to_dict()
 
         async def fetch(names: tuple[str, ...]) -> Contexts:
             fetched = await resolver.resolve(partial(lookup.named, names))
-            used.update(fetched.plain())
+            used.update(fetched.to_dict())
             return fetched
 
         case = Case(

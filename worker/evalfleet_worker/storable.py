@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from evalfleet_shared.json_values import MAX_ANSWER_BYTES, to_json_value
-from evalfleet_shared.secrets import without_secrets
+from evalfleet_shared.secrets import redact_answer
 from evalfleet_worker.errors import StepError
 
 
@@ -29,4 +29,4 @@ def storable(value: object, what: str) -> Any:
         raise StepError(f"{what} cannot be stored as JSON: {error!r}") from None
     if len(to_json(copy)) > MAX_ANSWER_BYTES:
         raise StepError(f"{what} is larger than {MAX_ANSWER_BYTES >> 20} MiB")
-    return map_strings(copy, without_secrets)
+    return map_strings(copy, redact_answer)

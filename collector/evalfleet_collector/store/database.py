@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 
 from evalfleet_collector.store.tables import metadata
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
-from evalfleet_shared.secrets import redact, remember
+from evalfleet_shared.secrets import redact, register_secret
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -36,7 +36,7 @@ def _parse_url(url: str) -> sa.URL:
         parsed = sa.make_url(url)
     except (ArgumentError, ValueError):
         raise Refused(Problem("The database URL is malformed.", _URL_FIX)) from None
-    remember(parsed.password or "")
+    register_secret(parsed.password or "")
     if parsed.get_backend_name() in ("postgres", "postgresql"):
         return parsed.set(drivername="postgresql+psycopg")
     if parsed.drivername != "sqlite" or parsed.database in (None, "", ":memory:"):

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.secrets import remember
+from evalfleet_shared.secrets import register_secret
 
 SESSION_SECONDS = 30 * 86400
 _MIN_TOKEN_LENGTH = 16
@@ -40,7 +40,7 @@ def token_for(host: str) -> str | None:
         raise Refused(Problem(f"EVALFLEET_TOKEN has fewer than {_MIN_TOKEN_LENGTH} characters.", _FIX))
     if not (token.isascii() and token.isprintable()):
         raise Refused(Problem("EVALFLEET_TOKEN has characters that an HTTP header cannot carry.", _FIX))
-    return remember(token)
+    return register_secret(token)
 
 
 def matches(given: str, expected: str) -> bool:

@@ -17,7 +17,7 @@ from evalfleet.datasets.formats.parquet import read_parquet
 from evalfleet.datasets.formats.xlsx import read_xlsx
 from evalfleet.datasets.formats.yaml_rows import read_yaml
 from evalfleet.datasets.rows import Row, check_unique, row_of
-from evalfleet_shared.errors import Problem, Refused, unreadable
+from evalfleet_shared.errors import Problem, Refused, unreadable_file
 from evalfleet_shared.spec.experiment import DatasetSpec
 
 _READERS: dict[str, Callable[[Path, DatasetSpec], Iterator[Row]]] = {
@@ -48,7 +48,7 @@ def read_rows(path: Path, spec: DatasetSpec) -> Iterator[Row]:
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise Refused(Problem("is not a whole gzip file.", "Copy or compress it again.", str(path))) from None
     except OSError as error:
-        raise Refused(unreadable(path, error, ("dataset",))) from None
+        raise Refused(unreadable_file(path, error, ("dataset",))) from None
 
 
 def rows_from(data: object, label: str = "data") -> Iterator[Row]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from evalfleet_shared.json_values import as_text, shorten, to_json_value
 from evalfleet_shared.records.answers import ChildCall
-from evalfleet_shared.secrets import without_secrets
+from evalfleet_shared.secrets import redact_answer
 from evalfleet_worker.errors import error_message
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.user_code import name_of
@@ -30,9 +30,9 @@ def storable_values(values: Mapping[str, Any]) -> dict[str, Any]:
     except ValueError as error:
         return {"omitted": f"it {error}"}
     text = as_text(values)
-    if len(text) <= MAX_CHARACTERS and without_secrets(text) == text:
+    if len(text) <= MAX_CHARACTERS and redact_answer(text) == text:
         return dict(values)
-    return {"text": shorten(without_secrets(text), MAX_CHARACTERS)}
+    return {"text": shorten(redact_answer(text), MAX_CHARACTERS)}
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from evalfleet_shared.errors import Refused
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import ChildCall
-from evalfleet_shared.secrets import remember
+from evalfleet_shared.secrets import register_secret
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.caller import Caller, current_caller
@@ -52,7 +52,7 @@ class WrappedCall:
         if not isinstance(body.get("model"), str):
             return None
         if isinstance(client.api_key, str):
-            remember(client.api_key)
+            register_secret(client.api_key)
         spec = _spec_for(caller, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
         return cls(caller, spec, _CALL_NAMES[options.url] or chat_name, options, body)
 

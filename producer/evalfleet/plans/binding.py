@@ -168,7 +168,7 @@ class Binder:
         if len(found) == 1 and isinstance(reference := found.get("reference"), str):
             contexts = {"reference": [reference]} if reference.strip() else {}  # the commonest case skips pydantic
         else:
-            contexts = Contexts.of(found).plain() if found else {}
+            contexts = Contexts.of(found).to_dict() if found else {}
         for name in contexts:
             self.coverage.contexts.add((step, name))
         return contexts

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from evalfleet.config.cron import schedule_problems
 from evalfleet_collector.analysis.gates.validation import gate_problems
-from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, suggest, unreadable
+from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, suggest, unreadable_file
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, SourceSpec
@@ -175,7 +175,7 @@ def _text_of(path: Path, key_path: KeyPath) -> str:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_ROW_BYTES + 1)
     except OSError as error:
-        raise Refused(unreadable(path, error, key_path)) from None
+        raise Refused(unreadable_file(path, error, key_path)) from None
     except ValueError:
         raise Refused(Problem(f"{path} is not UTF-8 text.", "Save it as UTF-8.", key=key_path)) from None
     if len(text) > MAX_ROW_BYTES:

@@ -12,7 +12,7 @@ from evalfleet.config.overrides import apply_override
 from evalfleet.config.variables import expand_variables
 from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet_shared.errors import KeyPath, Problem, Refused, unreadable
+from evalfleet_shared.errors import KeyPath, Problem, Refused, unreadable_file
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.spec.experiment import EvaluationSpec, ExperimentSpec
 from evalfleet_shared.spec.plan import StoredAnswers
@@ -106,7 +106,7 @@ def _read(path: Path) -> tuple[yaml.Node, dict[str, Any]]:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise Refused(unreadable(path, error)) from None
+        raise Refused(unreadable_file(path, error)) from None
     fix = "An experiment file names a dataset, a target and evaluators. `evalfleet init` writes one."
     if path.suffix.lower() in _DATA_SUFFIXES:
         raise Refused(Problem("is a dataset, not an experiment file.", fix, str(path)))

@@ -115,4 +115,4 @@ def _shared_contexts(side: Experiment, example: Example) -> dict[str, Any]:
     """Those that hold for any answer, and so are fair to both."""
     known = {name: source.value for name, source in side.plan.spec.contexts.items()} | example.contexts
     grounding = known.get("grounding") or known.get("chunks")
-    return Contexts.of({"reference": known.get("reference"), "grounding": grounding}).plain()
+    return Contexts.of({"reference": known.get("reference"), "grounding": grounding}).to_dict()

@@ -9,7 +9,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from evalfleet_shared.errors import Problem
-from evalfleet_shared.secrets import remember
+from evalfleet_shared.secrets import register_secret
 from evalfleet_shared.spec.experiment import NotifySpec
 
 TIMEOUT = 10
@@ -31,7 +31,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def _url(variable: str) -> str:
-    return remember(os.environ.get(variable, "").strip())
+    return register_secret(os.environ.get(variable, "").strip())
 
 
 def is_web_address(url: str) -> bool:

@@ -24,8 +24,8 @@ class BudgetState(NamedTuple):
     """The budget, as the store knows it."""
 
     budget: float | None = None
-    most_spent: float = 0  # where a new ledger starts
-    least_spent: float = 0  # a ledger that shows less is stale
+    max_spent: float = 0  # where a new ledger starts
+    min_spent: float = 0  # a ledger that shows less is stale
 
 
 @dataclass
@@ -53,7 +53,7 @@ class FleetView:
 class DriverBackend(Protocol):
     """The driver's side, for one experiment."""
 
-    def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
+    def open(self, manifest: Manifest, epoch: int, budget: BudgetState, tickets: dict[int, str]) -> None:
         """Publishes the experiment. Claims and spend that survive from an earlier driver are kept."""
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
@@ -86,7 +86,7 @@ class WorkerBackend(Protocol):
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
         """Claims or confirms the items whose tickets are still valid."""
 
-    async def beat(self, state: WorkerState) -> bool:
+    async def heartbeat(self, state: WorkerState) -> bool:
         """Records the worker's heartbeat, and returns whether tasks are queued."""
 
     async def leave(self, worker: str) -> None: ...

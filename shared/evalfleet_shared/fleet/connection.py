@@ -11,7 +11,7 @@ import redis
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import RedisUnavailable
-from evalfleet_shared.secrets import redact, remember
+from evalfleet_shared.secrets import redact, register_secret
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -20,7 +20,7 @@ CLIENT_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 5,
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
+def redis_errors() -> Iterator[None]:
     """Turns any failure of Redis, including a full memory, into RedisUnavailable."""
     try:
         yield
@@ -39,7 +39,7 @@ def client_for(url: str) -> redis.Redis:
     except (ValueError, TypeError):
         fix = "Write it as redis://:PASSWORD@host:6379/0 or rediss://..., and percent-encode symbols in the password."
         raise Refused(Problem("The Redis URL is malformed.", fix)) from None
-    remember(parts.password or "")
+    register_secret(parts.password or "")
     return client
 
 

@@ -49,11 +49,11 @@ class LocalBackend:
         self._reserved: dict[str, float] = {}
         self._refunded: set[str] = set()
 
-    def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
+    def open(self, manifest: Manifest, epoch: int, budget: BudgetState, tickets: dict[int, str]) -> None:
         with self._changed:
             if self._manifest is None:
-                self._spent = account.most_spent
-            self._manifest, self._budget = manifest, account.budget
+                self._spent = budget.max_spent
+            self._manifest, self._budget = manifest, budget.budget
             self._claims = {item: Claim(ticket, None) for item, ticket in tickets.items()} | self._claims
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
@@ -107,7 +107,7 @@ class LocalBackend:
             self._claims.update({item: Claim(tickets[item], worker) for item in claimed})
             return ClaimStatus(self._permitted, claimed)
 
-    async def beat(self, state: WorkerState) -> bool:
+    async def heartbeat(self, state: WorkerState) -> bool:
         with self._changed:
             self._workers[state.id] = state
             return any(claim.worker is None for claim in self._claims.values())

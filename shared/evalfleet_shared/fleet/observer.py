@@ -6,14 +6,14 @@ import redis
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import FleetView
-from evalfleet_shared.fleet.connection import reaching
+from evalfleet_shared.fleet.connection import redis_errors
 from evalfleet_shared.fleet.messages import Demand, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaState
 
 
 def observe(client: redis.Redis, quotas: list[str] | None = None) -> FleetView:
     """Returns a view with the named quotas, or with every quota in recent use. Raises RedisUnavailable."""
-    with reaching():
+    with redis_errors():
         if quotas is None:
             quota_keys = client.scan_iter(f"{keys.QUOTA_PREFIX}*", count=1000)
             quotas = sorted({str(key).removeprefix(keys.QUOTA_PREFIX) for key in quota_keys})

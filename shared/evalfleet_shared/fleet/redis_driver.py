@@ -9,7 +9,7 @@ import redis
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import PERMIT_SECONDS, BudgetState, Claim, FleetView, RedisUnavailable
-from evalfleet_shared.fleet.connection import celery_app, reaching
+from evalfleet_shared.fleet.connection import celery_app, redis_errors
 from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest
 from evalfleet_shared.fleet.observer import observe
 
@@ -26,17 +26,17 @@ class RedisDriverBackend:
         self._received: list[str] = []
         self._connection: Any = None
 
-    def open(self, manifest: Manifest, epoch: int, account: BudgetState, tickets: dict[int, str]) -> None:
+    def open(self, manifest: Manifest, epoch: int, budget: BudgetState, tickets: dict[int, str]) -> None:
         self._epoch, self._received = epoch, []
-        ledger = [epoch, account.budget or "", account.most_spent, account.least_spent]
+        ledger = [epoch, budget.budget or "", budget.max_spent, budget.min_spent]
         arguments: list[Any] = [manifest.model_dump_json(), *ledger, *chain(*tickets.items())]
-        with reaching():
+        with redis_errors():
             self._open([self._keys.manifest, self._keys.ledger, self._keys.claims], arguments)
         self._renewals = 0
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
         names = self._keys
-        with reaching():
+        with redis_errors():
             ledger = self._renew(
                 [names.ledger, names.permit, keys.DEMANDS, keys.UNFINISHED, names.manifest, names.claims],
                 [self._epoch, self._key, demand.model_dump_json() if permit else "", PERMIT_SECONDS, keys.KEEP_SECONDS],
@@ -60,7 +60,7 @@ class RedisDriverBackend:
         tickets: dict[Any, str] = {task.item: task.ticket for envelope in envelopes for task in envelope.tasks}
         level = 0 if priority > 0 else 3 if priority == 0 else 6
         try:
-            with reaching():
+            with redis_errors():
                 self._client.hset(self._keys.claims, mapping=tickets)
                 if self._connection is None:
                     self._connection = self._celery.connection_for_write()
@@ -74,14 +74,14 @@ class RedisDriverBackend:
             raise RedisUnavailable(str(error)) from error
 
     def receive(self, timeout: float) -> list[Batch]:
-        with reaching():
+        with redis_errors():
             streams: Any = self._client.xread({self._keys.stream: 0}, MAX_BATCHES, int(timeout * 1000) or None)
         entries = streams[0][1] if streams else []
         self._received = [entry_id for entry_id, _ in entries]
         return [Batch.model_validate_json(fields["batch"]) for _, fields in entries]
 
     def settle(self, items: list[int]) -> None:
-        with reaching(), self._client.pipeline() as pipeline:
+        with redis_errors(), self._client.pipeline() as pipeline:
             if self._received:
                 pipeline.xdel(self._keys.stream, *self._received)
             if items:
@@ -90,12 +90,12 @@ class RedisDriverBackend:
             pipeline.execute()
 
     def refund(self, name: str, amount: float) -> None:
-        with suppress(RedisUnavailable), reaching():  # on failure it stays reserved, which is the safe side
+        with suppress(RedisUnavailable), redis_errors():  # on failure it stays reserved, which is the safe side
             self._client.eval(keys.lua("refund"), 1, self._keys.ledger, name, f"{amount:.15f}")
 
     def close(self, erase: bool) -> None:
         if erase:
-            with suppress(RedisUnavailable), reaching():  # what is left expires by itself
+            with suppress(RedisUnavailable), redis_errors():  # what is left expires by itself
                 self._client.delete(*self._keys.all)
         self._disconnect()
         self._celery.close()
@@ -104,5 +104,5 @@ class RedisDriverBackend:
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            with suppress(RedisUnavailable), reaching():
+            with suppress(RedisUnavailable), redis_errors():
                 connection.release()

@@ -8,7 +8,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus
-from evalfleet_shared.fleet.connection import CLIENT_OPTIONS, reaching
+from evalfleet_shared.fleet.connection import CLIENT_OPTIONS, redis_errors
 from evalfleet_shared.fleet.messages import Batch, Manifest, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest
 
@@ -20,11 +20,11 @@ class RedisWorkerBackend:
         self._scripts = {files[-1]: client.register_script(keys.lua(*files)) for files in sources}
 
     @classmethod
-    def to(cls, url: str) -> "RedisWorkerBackend":
+    def from_url(cls, url: str) -> "RedisWorkerBackend":
         return cls(Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=16, **CLIENT_OPTIONS)))
 
     async def manifest(self, key: str) -> Manifest | None:
-        with reaching():
+        with redis_errors():
             text = await self._client.get(keys.ExperimentKeys(key).manifest)
         return Manifest.model_validate_json(text) if text else None
 
@@ -33,17 +33,17 @@ class RedisWorkerBackend:
         permitted, claimed = await self._run("claim", [names.claims, names.permit], worker, *chain(*tickets.items()))
         return ClaimStatus(bool(permitted), set(map(int, claimed)))
 
-    async def beat(self, state: WorkerState) -> bool:
+    async def heartbeat(self, state: WorkerState) -> bool:
         names = [keys.WORKERS, *keys.QUEUE_LEVELS.values()]
         return bool(await self._run("beat", names, state.id, state.model_dump_json(), WORKER_SECONDS))
 
     async def leave(self, worker: str) -> None:
-        with reaching():
+        with redis_errors():
             await self._client.hdel(keys.WORKERS, worker)
 
     async def report(self, key: str, batch: Batch) -> None:
         stream = keys.ExperimentKeys(key).stream
-        with reaching():
+        with redis_errors():
             async with self._client.pipeline(transaction=False) as pipeline:
                 pipeline.xadd(stream, {"batch": batch.model_dump_json(exclude_defaults=True)})
                 pipeline.expire(stream, keys.KEEP_SECONDS)
@@ -66,5 +66,5 @@ class RedisWorkerBackend:
         await self._client.aclose()
 
     async def _run(self, script: str, names: list[str], *arguments: Any) -> Any:
-        with reaching():
+        with redis_errors():
             return await self._scripts[script](names, arguments)

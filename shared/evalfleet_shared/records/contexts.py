@@ -43,7 +43,7 @@ class Contexts(BaseModel):
             where, why = ".".join(map(str, detail["loc"])), detail["msg"].removeprefix("Value error, ")
             raise ValueError(f"the context {detail['loc'][0]!r} is malformed ({where}: {why})") from None
 
-    def plain(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Returns the contexts that are present. An empty list counts only where it means that no call is expected."""
         return {
             name: value

@@ -15,7 +15,7 @@ class Example(BaseModel):
     metadata: dict[str, Any] = Field(default_factory=dict)
     query: str | list[Message] | None = None
     recorded: Any = None  # the answer, for a column target; None if the row lacks it
-    # the contexts that come from the row, in the form of `Contexts.plain`
+    # the contexts that come from the row, in the form of `Contexts.to_dict`
     contexts: dict[str, Any] = Field(default_factory=dict)
     # likewise, by step, for evaluators with sources of their own
     own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -47,7 +47,7 @@ class ExpectedCall(BaseModel):
             return {"name": next(iter(entry)), "one_of": accepted}  # the Berkeley leaderboard's
         return {"arguments": entry["args"], **entry} if "args" in entry else entry
 
-    def met_by(self, call: ToolCall) -> bool:
+    def matches(self, call: ToolCall) -> bool:
         """Returns whether the call matches. Arguments that are not mentioned are ignored."""
         if call.name != self.name or call.arguments is None:
             return call.name == self.name and not (self.arguments or self.one_of)

@@ -97,7 +97,7 @@ class ModelSpec(Limited):
 class HttpSpec(Limited):
     """A request to a service of your own."""
 
-    url: Annotated[HttpUrl, AfterValidator(templates.checked)]
+    url: Annotated[HttpUrl, AfterValidator(templates.validate)]
     """A template."""
     method: Literal["GET", "POST", "PUT", "PATCH"] = "POST"
     """The HTTP method."""

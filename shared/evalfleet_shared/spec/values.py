@@ -91,7 +91,7 @@ def short_for(key: str, schema: object) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, schema)
 
 
-Template = Annotated[str, AfterValidator(templates.checked)]
+Template = Annotated[str, AfterValidator(templates.validate)]
 FunctionPath = Annotated[str, AfterValidator(_function_path)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]

@@ -55,7 +55,7 @@ class Lookup:
         needs = evaluator.needs()
         values = {name: self._value(name, required=name in needs) for name in (*needs, *evaluator.may_use())}
         contexts = _typed(values)
-        present = contexts.plain() if needs else {}
+        present = contexts.to_dict() if needs else {}
         for name in (name for name in needs if name not in present):
             raise StepError(self._absence_message(name, values[name]))
         return contexts

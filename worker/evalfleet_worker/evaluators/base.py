@@ -131,7 +131,7 @@ class Evaluator(Section):
             if len(stored) != len(infos) or len(matches) != 1 or matches[0].error is not None:
                 return None
             changes = {"key": info.key, "passed": None, "metadata": matches[0].metadata | {"reused": True}}
-            results.append(MetricResult.of(matches[0].model_copy(update=changes), info, case.contexts.plain()))
+            results.append(MetricResult.of(matches[0].model_copy(update=changes), info, case.contexts.to_dict()))
         return results
 
     def errored(self, message: str) -> list[Measurement]:

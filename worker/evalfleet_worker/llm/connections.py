@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from evalfleet_shared.secrets import remember
+from evalfleet_shared.secrets import register_secret
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.retry import classify
@@ -28,7 +28,7 @@ def base_url(spec: ModelSpec) -> str | None:
 
 
 def secret(variable: str) -> str:
-    return remember(os.environ.get(variable, "").strip())
+    return register_secret(os.environ.get(variable, "").strip())
 
 
 class Connections:
@@ -81,7 +81,7 @@ class Connections:
         token = getattr(returned, "token", returned)  # as in azure-identity's AccessToken
         if not (isinstance(token, str) and (token := token.strip()) and token.isascii() and token.isprintable()):
             raise StepError(f"{path} should return the token, as one line of text", ErrorKind.SETUP)
-        return remember(token)
+        return register_secret(token)
 
     def _client(self, spec: ModelSpec, key: str) -> "Sdk":
         name, key = (spec.base_url, spec.api_key_env, spec.api_key_function), key or "none"

@@ -43,13 +43,13 @@ class Worker:
     def __init__(self, redis_url: str, slots: int, code_folder: Path, grace: float) -> None:
         self._url, self._grace = redis_url, grace
         self._loop = asyncio.new_event_loop()
-        self._backend = RedisWorkerBackend.to(redis_url)
+        self._backend = RedisWorkerBackend.from_url(redis_url)
         self._engine = Engine(self._backend, slots, lambda: UserCode(code_folder), REPORT_LINGER)
         self._stopping = threading.Event()
         self._exit_code = 0
         self._last_consumed, self._handing_over = time.monotonic(), False
 
-    def trouble(self) -> str | None:
+    def health_problem(self) -> str | None:
         """Returns what is stuck, if anything. Being idle, full, short of quota or cut off from Redis is not."""
         if time.monotonic() - self._engine.last_heartbeat > STUCK_SECONDS:
             return "the event loop is blocked"

@@ -243,7 +243,7 @@ class Engine:
             loads.setdefault(key, Load()).items.update(items)
         slots = 0 if self._stopping else self._slots
         state = WorkerState(id=self.id, slots=slots, beat=next(self._beats), held=len(self._claims), loads=loads)
-        if not await self._backend.beat(state):
+        if not await self._backend.heartbeat(state):
             self._queue_seen_empty = time.monotonic()
         for key, claims in held.items():
             asked_at, experiment = time.monotonic(), self._experiments[key]

@@ -41,7 +41,7 @@ def worker(
     logs.set_default_level("info")
     logs.adopt_library_logs()
     process = Worker(url, concurrency, code, grace)
-    with health_check(process.trouble, health_port):
+    with health_check(process.health_problem, health_port):
         raise typer.Exit(process.run())
 
 

@@ -57,7 +57,7 @@ class ToolCallArgs(_CallCheck):
             candidates = [call for call in calls if call.name == expected.name]
             if not candidates:
                 return False, f"It does not call {expected.name}."
-            if not any(map(expected.met_by, candidates)):
+            if not any(map(expected.matches, candidates)):
                 actual = " and ".join(as_text(call.arguments) or "arguments that are not JSON" for call in candidates)
                 required = as_text((expected.arguments or {}) | (expected.one_of or {}))
                 return False, f"It calls {expected.name} with {shorten(actual)}, not with {shorten(required)}."

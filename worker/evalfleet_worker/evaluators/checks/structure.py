@@ -133,7 +133,7 @@ class JsonSchema(Check):
                 raise Refused(Problem(f"{error}.", key=("evaluators", self.key, "contexts", "schema"))) from None
 
     async def check(self, case: Case) -> tuple[bool, str]:
-        schema = as_text(case.contexts.plain().get("schema") if self.shape is None else self.shape)
+        schema = as_text(case.contexts.to_dict().get("schema") if self.shape is None else self.shape)
         try:
             value = json.loads(case.response, parse_constant=_refuse_constant)
         except (ValueError, RecursionError) as error:

@@ -33,7 +33,7 @@ ARGUMENTS: dict[str, Callable[[Case], Any]] = {
     "expected_tool_calls": lambda case: case.contexts.model_copy(deep=True).expected_tool_calls or [],
     "tools": lambda case: case.contexts.model_copy(deep=True).tools or [],
     "context": lambda case: case.contexts.grounding,
-    "contexts": lambda case: case.contexts.plain(),
+    "contexts": lambda case: case.contexts.to_dict(),
 }
 _CONTEXT_OF = {
     "expected_output": "reference",

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from evalfleet_shared.errors import suggest
 from evalfleet_shared.json_values import MAX_ANSWER_BYTES, as_text, shorten, to_json_value
 from evalfleet_shared.records.metrics import Measurement, Value
-from evalfleet_shared.secrets import without_secrets
+from evalfleet_shared.secrets import redact_answer
 from evalfleet_worker.storable import map_strings
 
 MAX_KEY_LENGTH = 200
@@ -77,7 +77,7 @@ def _measurement(fields: object, default_key: str, lower_is_better: Callable[[st
     for name, number in (("score", score), ("passed", passed), ("threshold", threshold)):
         if not isinstance(number, Real | None):
             raise ValueError(f"returned a {type(number).__name__} as {name!r}. A label goes under 'value'")
-    reason = without_secrets(as_text(to_json_value(fields.get("comment") or fields.get("reason"))))
+    reason = redact_answer(as_text(to_json_value(fields.get("comment") or fields.get("reason"))))
     measurement = Measurement(
         key=to_json_value(key), reason=shorten(reason, 20_000) or None, metadata=_metadata(fields)
     )
@@ -106,7 +106,7 @@ def _value(measured: object) -> Value:
         return measured
     if isinstance(measured, Real):
         return int(measured) if isinstance(measured, int) else float(measured)
-    return shorten(without_secrets(as_text(to_json_value(measured))), 2000)
+    return shorten(redact_answer(as_text(to_json_value(measured))), 2000)
 
 
 def _metadata(fields: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +115,7 @@ def _metadata(fields: dict[str, Any]) -> dict[str, Any]:
     kept = {name: fields[name] for name in KEPT_IN_METADATA if fields.get(name) is not None}
     if fields.get("value") is not None and (fields.get("score") is not None or isinstance(fields["value"], Mapping)):
         kept["value"] = fields["value"]
-    metadata: dict[str, Any] = map_strings(to_json_value({**user_metadata, **kept}), without_secrets)
+    metadata: dict[str, Any] = map_strings(to_json_value({**user_metadata, **kept}), redact_answer)
     if metadata and len(as_text(metadata)) > MAX_ANSWER_BYTES:
         raise ValueError(f"returned metadata of more than {MAX_ANSWER_BYTES >> 20} MiB")
     return metadata

@@ -35,7 +35,7 @@ def response(case: Case) -> list[Part]:
 
 
 def context(case: Case, name: str) -> list[Part]:
-    value = case.contexts.plain().get(name)
+    value = case.contexts.to_dict().get(name)
     if name in ("reference", "chunks"):
         texts: list[str] = value or []
         stem = name.removesuffix("s")

@@ -148,7 +148,7 @@ class Rubric(InformedJudge):
     def instructions(self, case: Case) -> str:
         criteria = self.criteria
         if "{" in criteria:
-            values = case.example.row_values() | case.contexts.plain() | {"query": case.query}
+            values = case.example.row_values() | case.contexts.to_dict() | {"query": case.query}
             values["reference"] = "\n".join(case.contexts.reference or ())
             try:
                 criteria = templates.render(criteria, values)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalfleet_shared.json_values import as_text, shorten, to_json_value
-from evalfleet_shared.secrets import without_secrets
+from evalfleet_shared.secrets import redact_answer
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -55,4 +55,4 @@ def _read_ranking(returned: Any, run_ids: list[str]) -> Ranking:
         raise StepError("the function returned neither a list of scores nor {'scores': {run.id: score}}")
     if len(scores) != len(run_ids) or not all(isinstance(s, int | float) and math.isfinite(s) for s in scores):
         raise StepError(f"the function did not give a number for each of the {len(run_ids)} runs")
-    return Ranking(scores, shorten(without_secrets(as_text(comment)), _MAX_COMMENT_LENGTH) or None)
+    return Ranking(scores, shorten(redact_answer(as_text(comment)), _MAX_COMMENT_LENGTH) or None)
