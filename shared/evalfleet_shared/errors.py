@@ -10,6 +10,8 @@ from typing import Any, get_args
 
 from pydantic_core import ValidationError
 
+from evalfleet_shared.json_values import MAX_DEPTH
+
 KeyPath = tuple[str | int, ...]
 
 
@@ -118,3 +120,11 @@ def _model_in(annotation: Any) -> Any:
     if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def too_deep(where: str) -> Refused:
+    return Refused(Problem(f"this is nested more than {MAX_DEPTH} levels deep.", where=where))
+
+
+def repeated_name(name: object, where: str) -> Refused:
+    return Refused(Problem(f"the name {name!r} is repeated.", "Rename or remove one of them.", where))

@@ -78,13 +78,10 @@ def test_a_worker_exits_on_sigterm_while_a_timed_out_function_still_sleeps(proje
     assert worker.wait(60) == 0
 
 
-POOLS_ARE_CLOSED = pytest.mark.xfail(strict=True, reason="Python closes thread pools before it joins other threads")
-
-
 @pytest.mark.parametrize(
     "target",
-    ["app.after_the_script", "{'model': 'writer'}", pytest.param("app.with_own_pool", marks=POOLS_ARE_CLOSED)],
-    ids=["to_thread", "localhost", "own_pool"],
+    ["app.after_the_script", "{'model': 'writer'}"],
+    ids=["to_thread", "localhost"],
 )
 def test_a_script_that_ends_without_waiting_completes_its_experiment(project, provider, script, target):
     provider.reply = lambda request: Http(body=completion(request.text.upper()), headers={"connection": "close"})
@@ -99,6 +96,14 @@ def test_a_script_that_ends_without_waiting_completes_its_experiment(project, pr
     summary = project.cli("show", "trial", "--json").json
     assert (summary["status"], summary["items"]) == ("completed", {"total": 20, "done": 20, "errored": 0})
     assert (summary["metrics"]["exact_match"]["pass_rate"], summary["summary_metrics"]["rows_seen"]["value"]) == (1, 20)
+
+
+def test_a_function_that_starts_a_thread_pool_after_the_script_has_ended_is_errored_by_name(project, script):
+    """Python closes thread pools before it joins other threads, and has no public hook that runs earlier."""
+    process = script("evaluate(app.with_own_pool, data=data, blocking=False, experiment_prefix='trial')")
+    assert process.wait(60) == 0
+    assert "20 errored" in process.stderr
+    assert "after interpreter shutdown" in process.stderr
 
 
 def test_ctrl_c_pauses_an_experiment_that_outlasts_its_script(project, script):

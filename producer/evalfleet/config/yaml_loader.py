@@ -8,8 +8,7 @@ from typing import Any
 import yaml
 from yaml.composer import Composer
 
-from evalfleet.datasets.rows import repeated_name, too_deep
-from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.errors import Problem, Refused, repeated_name, too_deep
 from evalfleet_shared.json_values import MAX_DEPTH, MAX_ROW_BYTES
 
 _Parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

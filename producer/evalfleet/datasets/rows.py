@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.json_values import MAX_DEPTH, MAX_ROW_BYTES, to_json_value
+from evalfleet_shared.errors import Problem, Refused, repeated_name
+from evalfleet_shared.json_values import MAX_ROW_BYTES, to_json_value
 
 _ROW_LIST_KEYS = ("data", "examples", "rows", "records", "items", "cases", "tests")
 
@@ -51,11 +51,3 @@ def check_unique(names: Iterable[object], where: str) -> None:
 
 def too_large(where: str, fix: str = "Shorten it, or fetch the long part with a function.") -> Refused:
     return Refused(Problem(f"this row is larger than {MAX_ROW_BYTES >> 20} MiB.", fix, where))
-
-
-def too_deep(where: str) -> Refused:
-    return Refused(Problem(f"this is nested more than {MAX_DEPTH} levels deep.", where=where))
-
-
-def repeated_name(name: object, where: str) -> Refused:
-    return Refused(Problem(f"the name {name!r} is repeated.", "Rename or remove one of them.", where))

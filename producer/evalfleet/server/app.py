@@ -4,18 +4,42 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from evalfleet.runs.notifications import SITE_VARIABLE, public_url
+from evalfleet.runs.runner import Runner
+from evalfleet.runs.webhook import is_web_address
+from evalfleet.server.scheduled_file import scheduled_files
 from evalfleet.server.service import Service
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.web.access import token_for
 from evalfleet_collector.web.app import create_app
 from evalfleet_collector.web.monitoring import Monitor
+from evalfleet_shared import logs, settings
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 from evalfleet_shared.logs import log
+
+
+def serve(
+    files: Sequence[Path], overrides: Sequence[str], host: str, port: int, db: str | None, redis: str | None
+) -> None:
+    token, redis_url, site = token_for(host), settings.redis_url(redis), public_url()
+    if site and not is_web_address(site):
+        raise Refused(Problem(f"{SITE_VARIABLE} is not a URL.", "Write it as https://evals.example.com."))
+    scheduled = scheduled_files(files, overrides, embedded=not redis_url)
+    with listen(host, port) as listener, Database(settings.db_url(db)) as store:
+        runner = Runner(store, redis_url, has_notifier=True)
+        runner.check_redis()
+        logs.set_default_level("info")
+        logs.adopt_library_logs()
+        service = Service(runner, scheduled, site or address_of(listener))
+        _run_until_signalled(web_app(store, redis_url, token, service), listener, service)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -48,7 +72,7 @@ def web_app(db: Database, redis_url: str | None, token: str | None, service: Ser
     return app
 
 
-def serve(app: FastAPI, listener: socket.socket, service: Service) -> None:
+def _run_until_signalled(app: FastAPI, listener: socket.socket, service: Service) -> None:
     """Serves until SIGTERM or SIGINT. A second signal abandons the calls in flight."""
     signals = list[int]()
 

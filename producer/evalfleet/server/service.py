@@ -11,7 +11,7 @@ from evalfleet.runs.runner import Runner
 from evalfleet.server.scheduled_file import ScheduledFile
 from evalfleet.server.scheduler import Scheduler
 from evalfleet.server.supervisor import Supervisor
-from evalfleet_collector.store.database import Database, StoreUnavailable
+from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_shared.logs import log
 
 TURN_SECONDS = 0.5
@@ -50,13 +50,12 @@ SHUTDOWN_SECONDS = 10  # beyond the grace, to store what came back and release t
 
 
 class Service:
-    def __init__(self, db: Database, redis_url: str | None, files: list[ScheduledFile], site: str | None) -> None:
+    def __init__(self, runner: Runner, files: list[ScheduledFile], site: str | None) -> None:
         self.stopping, self.grace = threading.Event(), float(GRACE_SECONDS)
-        runner = Runner(db, redis_url, has_notifier=True)
         self._files, self._supervisor = files, Supervisor(runner)
         self._loops = [
             BackgroundLoop("the supervisor", self._supervisor.turn, PATIENCE, self.stopping),
-            BackgroundLoop("the notifier", partial(deliver_next, db, site), PATIENCE, self.stopping),
+            BackgroundLoop("the notifier", partial(deliver_next, runner.db, site), PATIENCE, self.stopping),
         ]
         for file in files:
             turn = Scheduler(runner, file).turn

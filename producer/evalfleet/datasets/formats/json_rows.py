@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet.datasets.formats.files import TextReader, format_of, open_text
-from evalfleet.datasets.rows import Row, check_unique, row_of, rows_inside, too_deep, too_large
-from evalfleet_shared.errors import Problem, Refused
+from evalfleet.datasets.rows import Row, check_unique, row_of, rows_inside, too_large
+from evalfleet_shared.errors import Problem, Refused, too_deep
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.spec.experiment import DatasetSpec
 
