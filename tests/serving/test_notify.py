@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select, update
 
-from evalfleet.runs import notifications, webhook
+from evalfleet.runs import notifications
 from evalfleet.runs.control import Control
 from evalfleet.runs.leases import try_lease
 from evalfleet.runs.runner import Runner
@@ -101,11 +101,11 @@ def test_only_the_driver_that_ends_a_run_sends_a_message_even_if_it_dies_at_once
 @pytest.mark.parametrize(("status", "is_retried"), [(302, False), (404, False), (408, True), (503, True)])
 def test_only_a_transient_failure_is_retried_and_a_redirect_is_no_delivery(hook, status, is_retried):
     hook.reply = lambda request: Http(status, {}, {"Location": hook.url}) if request.method == "POST" else {}
-    assert (notifications.wait_after(1, webhook.post("HOOK", "hello")) is not None) == is_retried
+    assert (notifications.wait_after(1, notifications.post("HOOK", "hello")) is not None) == is_retried
 
 
 def test_an_unreachable_webhook_is_tried_for_about_a_day():
     os.environ["HOOK"] = f"http://127.0.0.1:{free_port()}/T0-secret-path"
-    failed = webhook.post("HOOK", "hello")
+    failed = notifications.post("HOOK", "hello")
     assert failed.cause == "it could not be reached (ConnectionRefusedError)"
     assert 23 < sum(notifications.wait_after(attempts, failed) or 0 for attempts in range(1, 1000)) / 3600 < 25

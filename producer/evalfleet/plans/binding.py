@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from evalfleet.datasets.columns import ABSENT, ColumnRoles, parse_cell, path_prefixes, paths_in, spelling_of, value_at
 from evalfleet.datasets.rows import Row
@@ -25,16 +25,6 @@ MAX_BAD_ROWS = 1000
 _LISTS_OF_TEXT = ("reference", "grounding", "chunks", "keywords")
 
 _Sources = dict[str, SourceSpec]
-
-
-class _StoredRow(NamedTuple):
-    where: str
-    values: dict[str, Any]
-    text_only: bool
-    original: Example
-
-
-AnyRow = TypeVar("AnyRow", Row, _StoredRow)
 
 
 class Binder:
@@ -65,39 +55,40 @@ class Binder:
 
     def bind(self, rows: Iterable[Row]) -> Iterator[Entry]:
         """Raises Refused at the end, naming the first few bad rows."""
-        for row, (example, has_own_id) in self._without_bad_rows(rows):
-            self.coverage.note_query(example)
-            turns = (
-                split_turns(example, self._target.column is not None) if self._spec.split == "per_turn" else [example]
-            )
-            for turn in turns:
-                yield Entry(turn, row.where, has_own_id)
+        for entry in self._entries((row, None) for row in rows):
+            if self._spec.split != "per_turn":
+                yield entry
+                continue
+            for turn in split_turns(entry.example, is_recorded=self._target.column is not None):
+                yield entry._replace(example=turn)
 
     def rebind(self, stored: Iterable[Example], experiment_id: str, text_only: bool) -> Iterator[Entry]:
-        """Binds stored examples' contexts anew, and leaves the rest of each as the target saw it."""
+        """Binds stored examples' contexts again, and leaves the rest of each as the target saw it."""
 
-        def row_of(example: Example) -> _StoredRow:
+        def row_of(example: Example) -> Row:
             values = example.model_dump(include={"id", "inputs", "outputs", "metadata"})
-            if "reference" not in example.columns:  # unless it is bound anew, the reference stays what it was
+            if "reference" not in example.columns:  # unless it is bound again, the reference stays what it was
                 values["reference"] = example.contexts.get("reference")
-            return _StoredRow(f"{experiment_id}: example {example.id}", values, text_only, example)
+            return Row(f"{experiment_id}: example {example.id}", values, text_only)
 
-        for row, (bound, _) in self._without_bad_rows(map(row_of, stored)):
-            row.original.contexts, row.original.own_contexts = bound.contexts, bound.own_contexts
-            self.coverage.note_query(row.original)
-            yield Entry(row.original, row.where, has_own_id=True)
+        return self._entries((row_of(example), example) for example in stored)
 
-    def _without_bad_rows(self, rows: Iterable[AnyRow]) -> Iterator[tuple[AnyRow, tuple[Example, bool]]]:
-        """Yields each good row, with its example and whether the row gave its own id."""
+    def _entries(self, rows: Iterable[tuple[Row, Example | None]]) -> Iterator[Entry]:
+        """A row that comes with a stored example gives that example only its contexts."""
         bad, any_good = _BadRows(), False
-        for row in rows:
+        for row, stored in rows:
             try:
-                yield row, self._bound(row.values, row.text_only)
-                any_good = True
+                example, has_own_id = self._bound(row.values, row.text_only)
             except Refused as refusal:
                 bad.add(replace(refusal.problems[0], where=row.where))
             except ValueError as error:
                 bad.add(Problem(f"{error}.", where=row.where))
+            else:
+                if stored:
+                    stored.contexts, stored.own_contexts = example.contexts, example.own_contexts
+                self.coverage.note_query(stored or example)
+                any_good = True
+                yield Entry(stored or example, row.where, has_own_id)
             if bad.are_enough:
                 break
         if problems := bad.problems():

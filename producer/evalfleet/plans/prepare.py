@@ -13,15 +13,18 @@ from evalfleet.datasets.rows import Row
 from evalfleet.datasets.spool import Spool
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet.plans.validation import check_budget, code_and_key_problems
 from evalfleet_collector.analysis.baselines import baseline_problems
 from evalfleet_collector.store import datasets
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared import prices
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.evaluators.functions.function import Function
+from evalfleet_worker.runtime.readiness import code_problems, missing_settings
 from evalfleet_worker.user_code import LiveFunctions, UserCode
+from evalfleet_worker.workload import model_calls
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Request(ABC):
         """Raises Refused, with all that is wrong. On a fleet, keys and code are the workers' to have."""
         builder = self._builder(db)
         problems = builder.problems + baseline_problems(db, self.spec.baseline, self.spec.name)
-        problems += code_and_key_problems(builder, UserCode(self.folder, live), embedded)
+        problems += _code_and_key_problems(builder, UserCode(self.folder, live), embedded)
         with Spool() as spool:
             try:
                 problems += self._fill(spool, builder, db)
@@ -103,3 +106,23 @@ def dataset_rows(db: Database, spec: ExperimentSpec, folder: Path) -> Iterable[R
         raise Refused(Problem("needs a path, or the name of a stored dataset.", key=("dataset",)))
     path = os.path.expanduser(spec.dataset.path)  # noqa: PTH111 (Path raises for a name such as ~$cases.xlsx)
     return read_rows(folder / path, spec.dataset)
+
+
+def _code_and_key_problems(builder: PlanBuilder, code: UserCode, embedded: bool) -> list[Problem]:
+    """For a fleet nothing is imported and no key is needed here, so only evaluators' signatures are read."""
+    problems = []
+    if embedded:
+        plan = builder.build()
+        problems += missing_settings(plan) + code_problems(plan, code)
+    for evaluator in builder.evaluators:
+        if isinstance(evaluator, Function) and (error := evaluator.signature_error(code, may_import=embedded)):
+            problems.append(Problem(f"{evaluator.key} {error}", key=builder.key_paths[evaluator.key]))
+    return problems
+
+
+def check_budget(plan: Plan) -> None:
+    """Raises Refused if a model has no price, since a budget could not count its calls."""
+    unpriced = [name for name in dict.fromkeys(model_calls(plan)) if prices.cost(plan.spec.models[name], 1, 1) is None]
+    fix = "Give it `price: {input: ..., output: ...}` under `models`, in USD per million tokens."
+    if unpriced:
+        raise Refused(*(Problem(f"the model {name!r} has no known price.", fix, key=("budget",)) for name in unpriced))

@@ -1,16 +1,85 @@
-"""Delivers the outbox's messages, and tries again for about a day."""
+"""Posts the outbox's messages to webhooks, and retries for about a day. A URL is a secret, so no error quotes it."""
 
+import json
 import os
 import time
-from dataclasses import replace
+import urllib.request
+from dataclasses import dataclass, replace
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
-from evalfleet.runs import webhook
 from evalfleet_collector.present import slack
 from evalfleet_collector.store import experiments, outbox
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.outbox import Notification
+from evalfleet_shared.errors import Problem
 from evalfleet_shared.logs import log
+from evalfleet_shared.secrets import register_secret
+from evalfleet_shared.spec.experiment import NotifySpec
+
+TIMEOUT = 10
+MAX_WAIT = 900
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    final: bool = False
+    retry_after: float = 0
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect turns the POST into a GET, whose success would pass for a delivery."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def _url(variable: str) -> str:
+    return register_secret(os.environ.get(variable, "").strip())
+
+
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_place = bool(parts.hostname) and parts.port != 0 and parts.username is None
+    except ValueError:
+        return False
+    return has_place and parts.scheme in ("http", "https") and url.isascii() and url.isprintable() and " " not in url
+
+
+def variable_error(variable: str) -> str | None:
+    if not (url := _url(variable)):
+        return f"{variable} is not set"
+    return None if is_web_address(url) else f"{variable} should hold an http:// or https:// URL, with no user name"
+
+
+def notify_problems(notify: NotifySpec | None) -> list[Problem]:
+    if notify and (error := variable_error(notify.url_env)):
+        return [Problem(f"{error}.", "Export the webhook's URL, or put it in .env.", key=("notify", "url_env"))]
+    return []
+
+
+def post(variable: str, text: str) -> Failure | None:
+    """Uses urllib, since httpx2 logs each URL that it calls."""
+    if cause := variable_error(variable):
+        return Failure(cause)
+    body = json.dumps({"text": text, "mrkdwn": False}).encode()
+    headers = {"Content-Type": "application/json", "User-Agent": "evalfleet"}
+    opener = urllib.request.build_opener(_NoRedirects)
+    try:
+        opener.open(urllib.request.Request(_url(variable), body, headers), timeout=TIMEOUT).close()
+    except HTTPError as error:
+        with error:
+            transient, hint = error.code >= 500 or error.code in (408, 429), error.headers.get("Retry-After", "")
+        wait = min(float(hint), MAX_WAIT) if hint.isdecimal() else 0
+        return Failure(f"it answered {error.code}", final=not transient, retry_after=wait)
+    except (OSError, HTTPException, ValueError) as error:
+        return Failure(f"it could not be reached ({type(getattr(error, 'reason', error)).__name__})")
+    return None
+
 
 MAX_ATTEMPTS = 105
 FOREGROUND_ATTEMPTS = 3
@@ -24,17 +93,17 @@ def public_url() -> str | None:
 
 def send_now(db: Database, experiment: Experiment, url_env: str) -> None:
     """Reports how a run ended, where no `serve` drove it. What cannot be delivered stays in the outbox."""
-    if error := webhook.variable_error(url_env):
+    if error := variable_error(url_env):
         log.warning("nobody is notified", cause=error)
     elif notification := outbox.owe(db, experiment, url_env, claimed=True):
         deliver(db, notification, public_url(), FOREGROUND_ATTEMPTS)
 
 
-def wait_after(attempts: int, failure: webhook.Failure) -> float | None:
+def wait_after(attempts: int, failure: Failure) -> float | None:
     """Returns the seconds until the next attempt, or None to give up."""
     if failure.final or attempts >= MAX_ATTEMPTS:
         return None
-    return max(failure.retry_after, min(2.0**attempts, webhook.MAX_WAIT))
+    return max(failure.retry_after, min(2.0**attempts, MAX_WAIT))
 
 
 def deliver_next(db: Database, site: str | None) -> None:
@@ -47,12 +116,12 @@ def deliver(db: Database, notification: Notification, site: str | None, tries: i
     if (body := notification.body or _compose(db, notification, site)) is None:
         return outbox.drop(db, notification)
     attempts = notification.attempts
-    while failure := webhook.post(notification.url_env, body):
+    while failure := post(notification.url_env, body):
         attempts += 1
         if (wait := wait_after(attempts, failure)) is None:
             log.error("giving up on a webhook", variable=notification.url_env, cause=failure.cause, message=body)
             return outbox.drop(db, notification)
-        if attempts >= tries or wait > webhook.TIMEOUT:
+        if attempts >= tries or wait > TIMEOUT:
             log.warning("a webhook failed; `serve` will try again", variable=notification.url_env, cause=failure.cause)
             return outbox.postpone(db, replace(notification, body=body, attempts=attempts), wait)
         time.sleep(wait)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from structlog.contextvars import bound_contextvars
 
-from evalfleet.plans.prepare import Prepared, Request
-from evalfleet.plans.validation import check_budget
+from evalfleet.plans.prepare import Prepared, Request, check_budget
 from evalfleet.runs import leases, notifications
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver

@@ -12,9 +12,8 @@ from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from evalfleet.runs.notifications import SITE_VARIABLE, public_url
+from evalfleet.runs.notifications import SITE_VARIABLE, is_web_address, public_url
 from evalfleet.runs.runner import Runner
-from evalfleet.runs.webhook import is_web_address
 from evalfleet.server.scheduled_file import scheduled_files
 from evalfleet.server.service import Service
 from evalfleet_collector.store.database import Database

@@ -8,7 +8,7 @@ from evalfleet.config.cron import schedule_problems
 from evalfleet.plans import experiment_file
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.experiment_file import ExperimentFile
-from evalfleet.runs.webhook import notify_problems
+from evalfleet.runs.notifications import notify_problems
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.logs import log
 from evalfleet_worker.runtime.readiness import missing_settings
