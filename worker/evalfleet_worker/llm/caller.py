@@ -127,18 +127,18 @@ class Caller:
     ) -> tuple[Admission, Reservation | None]:
         """The budget comes first: an admission that then had to wait would be lost to everyone on the quota."""
         reservation, has_begun, began = None, self.has_begun or retrying, time.monotonic()
-        try:
-            with self.meter.waiting():
+        with self.meter.waiting():
+            try:
                 if isinstance(spec, ModelSpec) and self.claim.manifest.budgeted:
                     reservation = await self.budget.reserve(spec, size, eager=has_begun)
                 limiter = self.resources.limiter(quota.name)
                 return await limiter.acquire(self.claim, quota, size.tokens, preemptible=not has_begun), reservation
-        except BaseException:
-            if reservation:
-                await self.budget.settle(reservation, 0)
-            raise
-        finally:
-            self.claim.spend(self._role, name).waited += time.monotonic() - began
+            except BaseException:
+                if reservation:
+                    await self.budget.settle(reservation, 0)
+                raise
+            finally:
+                self.claim.spend(self._role, name).waited += time.monotonic() - began
 
     async def _attempt(
         self, spec: ModelSpec | HttpSpec, name: str, reservation: Reservation | None, send: Send[T]

@@ -18,6 +18,7 @@ def load_sdk() -> None:
 
 
 def warm_up(plan: Plan) -> None:
+    """Makes the slow imports first: on the loop they would stall it, and count in every call's latency."""
     if model_calls(plan) or http_calls(plan):
         load_sdk()
     for name in model_calls(plan):
@@ -48,13 +49,17 @@ def missing_settings(plan: Plan) -> list[Problem]:
 
 def code_problems(plan: Plan, code: UserCode) -> list[Problem]:
     """Returns a problem for each function that cannot be loaded, or that the target cannot call."""
+    return [*_load_problems(plan, code), *target_of(plan.spec, plan.answers).code_problems(code)]
+
+
+def _load_problems(plan: Plan, code: UserCode) -> list[Problem]:
     problems: dict[str, Problem] = {}
     for path in plan.functions:
         try:
             code.function(path)
         except CodeLoadError as error:
             problems.setdefault(str(error), Problem(f"Cannot load {path}: {error}"))
-    return [*problems.values(), *target_of(plan.spec, plan.answers).code_problems(code)]
+    return list(problems.values())
 
 
 def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
@@ -69,4 +74,4 @@ def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
     for module in digests.keys() & manifest.code.keys():
         if digests[module] != manifest.code[module]:
             problems.append(Problem(f"The module {module} differs from the driver's copy.", "Deploy the same code."))
-    return problems + code_problems(manifest.plan, code)
+    return problems + (_load_problems(manifest.plan, code) or code_problems(manifest.plan, code))
