@@ -4,8 +4,6 @@ import os
 
 from dotenv import load_dotenv
 
-DEFAULT_DB = "sqlite:///.evalfleet/evalfleet.db"
-
 
 def load_env_file() -> None:
     """Reads `.env` in the working directory. What the environment already has wins."""
@@ -13,7 +11,7 @@ def load_env_file() -> None:
 
 
 def db_url(given: str | None = None) -> str:
-    return given or os.environ.get("EVALFLEET_DB") or DEFAULT_DB
+    return given or os.environ.get("EVALFLEET_DB") or "sqlite:///.evalfleet/evalfleet.db"
 
 
 def redis_url(given: str | None = None) -> str | None:

@@ -75,15 +75,6 @@ def render(source: str, values: Mapping[str, Any]) -> str:
         raise TemplateError(f"the template cannot be filled in: {error}") from None
 
 
-def render_all(value: Any, values: Mapping[str, Any]) -> Any:
-    """Renders each string of a JSON value."""
-    if isinstance(value, dict):
-        return {key: render_all(inner, values) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [render_all(inner, values) for inner in value]
-    return render(value, values) if isinstance(value, str) else value
-
-
 def strings_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value

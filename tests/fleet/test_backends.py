@@ -37,7 +37,7 @@ def backends(request, wait):
         yield fleet, fleet
         return
     url = request.getfixturevalue("redis_server").url
-    driver, worker = RedisDriverBackend(client_for(url), url, KEY), RedisWorkerBackend.from_url(url)
+    driver, worker = RedisDriverBackend(client_for(url), url, KEY), RedisWorkerBackend(url)
     yield driver, worker
     driver.close(erase=True)
     wait(worker.close())

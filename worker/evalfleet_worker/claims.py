@@ -20,10 +20,6 @@ class Permit:
 
     until: float = 0
 
-    @property
-    def is_valid(self) -> bool:
-        return time.monotonic() < self.until
-
 
 @dataclass(eq=False)
 class ClaimedItem:
@@ -58,7 +54,7 @@ class ClaimedItem:
         raise Interrupted
 
     def check(self) -> None:
-        if not self.permit.is_valid:
+        if time.monotonic() >= self.permit.until:
             self.interrupt("released")
         if self.ending is not None:
             raise Interrupted

@@ -141,10 +141,7 @@ def _read_reply(response: "httpx2.Response", wants_json: bool) -> Any:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     declares_json = media_type.endswith(("/json", "+json"))
     if not (wants_json or declares_json):
-        if media_type in (
-            "text/html",
-            "text/event-stream",
-        ):  # a sign-in page or a stream must not be scored as an answer
+        if media_type in ("text/html", "text/event-stream"):  # a sign-in page or a stream is not an answer
             raise StepError(f"the reply is {media_type}, not JSON or plain text")
         return response.text
     try:

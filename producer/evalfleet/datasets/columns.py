@@ -130,10 +130,10 @@ class ColumnRoles:
 
     def parts(self, values: dict[str, Any]) -> Parts:
         """Splits a row by role. Raises Refused."""
-        if self._may_be_nested(tuple(values)) and isinstance(
-            (nested := self._part_names.rename(values))["inputs"], dict
-        ):
-            return self._nested_parts(nested)
+        if self._may_be_nested(tuple(values)):
+            nested = self._part_names.rename(values)
+            if isinstance(nested["inputs"], dict):
+                return self._nested_parts(nested)
         values = self._normalize(values)
         parts = Parts({}, {}, {}, nested=False)
         for role, (name, value) in zip(self._roles(tuple(values)), values.items(), strict=True):

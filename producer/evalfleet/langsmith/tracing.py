@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial, wraps
 from typing import Any, TypeVar, overload
 
@@ -37,10 +37,8 @@ def storable_values(values: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def record_call(caller: Caller, name: str, kind: str, inputs: Mapping[str, Any]) -> Iterator[ChildCall]:
-    call, began = (
-        ChildCall(name=name, kind=kind, inputs=storable_values(inputs), started_at=time.time()),
-        time.monotonic(),
-    )
+    call = ChildCall(name=name, kind=kind, inputs=storable_values(inputs), started_at=time.time())
+    began = time.monotonic()
     if len(caller.meter.child_calls) < MAX_CALLS:
         caller.meter.child_calls.append(call)
     try:
@@ -66,30 +64,27 @@ def traceable(run_type: Any = "chain", *, name: str | None = None, **ignored: An
 def _traced(function: Callable[..., Any], kind: str, name: str | None) -> Callable[..., Any]:
     signature = inspect.signature(function)
 
-    @contextmanager
-    def recording(args: Any, kwargs: Any) -> Iterator[Callable[[Any], Any]]:
+    def recording(args: Any, kwargs: Any) -> AbstractContextManager[ChildCall | None]:
         if (caller := current_caller.get()) is None:
-            yield lambda result: result
-            return
+            return nullcontext()
         inputs = {}
         with suppress(TypeError):  # the call itself will say what is wrong
             inputs = {key: value for key, value in signature.bind(*args, **kwargs).arguments.items() if key != "self"}
-        with record_call(caller, name or name_of(function), kind, inputs) as call:
+        return record_call(caller, name or name_of(function), kind, inputs)
 
-            def record_result(result: Any) -> Any:
-                call.outputs = storable_values(result if isinstance(result, Mapping) else {"output": result})
-                return result
-
-            yield record_result
+    def record_result(record: ChildCall | None, result: Any) -> Any:
+        if record is not None:
+            record.outputs = storable_values(result if isinstance(result, Mapping) else {"output": result})
+        return result
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with recording(args, kwargs) as record_result:
-            return record_result(function(*args, **kwargs))
+        with recording(args, kwargs) as record:
+            return record_result(record, function(*args, **kwargs))
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        with recording(args, kwargs) as record_result:
-            return record_result(await function(*args, **kwargs))
+        with recording(args, kwargs) as record:
+            return record_result(record, await function(*args, **kwargs))
 
     return call_async if inspect.iscoroutinefunction(function) else call

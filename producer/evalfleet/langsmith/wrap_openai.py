@@ -109,9 +109,8 @@ def _spec_for(caller: Caller, model: str, endpoint: str) -> ModelSpec:
     """Returns the experiment's model of that name and endpoint, for its limits and price, or else a bare spec."""
     same_name = [spec for spec in caller.spec.models.values() if spec.model == model]
     same_endpoint = [spec for spec in same_name if (spec.base_url or "").rstrip("/") == endpoint]
-    spec = next(iter(same_endpoint or [spec for spec in same_name if spec.base_url is None]), None) or ModelSpec(
-        model=model
-    )
+    candidates = same_endpoint or [spec for spec in same_name if spec.base_url is None]
+    spec = candidates[0] if candidates else ModelSpec(model=model)
     return spec if same_endpoint or endpoint == _OPENAI else spec.model_copy(update={"base_url": endpoint})
 
 

@@ -62,10 +62,8 @@ def experiment_schema() -> JsonSchemaValue:
 
     names, with_options = [], {}
     for name, model_type in evaluators.items():
-        options, summary = (
-            references[model_type, "validation"],
-            {"description": " ".join((model_type.__doc__ or "").split())},
-        )
+        options = references[model_type, "validation"]
+        summary = {"description": " ".join((model_type.__doc__ or "").split())}
         forms = [options, {"type": "null"}, *([{"type": "string"}] if name == "function" else [])]
         with_options[name] = {"anyOf": forms} | summary
         if not any(field.is_required() for field in model_type.model_fields.values()):

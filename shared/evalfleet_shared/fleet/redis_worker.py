@@ -14,14 +14,10 @@ from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest
 
 
 class RedisWorkerBackend:
-    def __init__(self, client: Redis) -> None:
-        self._client = client
+    def __init__(self, url: str) -> None:
+        self._client = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=16, **CLIENT_OPTIONS))
         sources = [("claim",), ("reserve",), ("charge",), ("clock", "beat"), ("clock", "quota", "exchange")]
-        self._scripts = {files[-1]: client.register_script(keys.lua(*files)) for files in sources}
-
-    @classmethod
-    def from_url(cls, url: str) -> "RedisWorkerBackend":
-        return cls(Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=16, **CLIENT_OPTIONS)))
+        self._scripts = {files[-1]: self._client.register_script(keys.lua(*files)) for files in sources}
 
     async def manifest(self, key: str) -> Manifest | None:
         with redis_errors():

@@ -59,8 +59,8 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek and older vLLM
 ECHOED_FIELDS = ("reasoning_content", "reasoning_details")  # DeepSeek; OpenRouter
 
 RETRY_AFTER_HEADERS = {"retry-after-ms": 0.001, "retry-after": 1}  # OpenAI and Azure; all. Each has its unit in seconds
-RPM_HEADER, TPM_HEADER = "x-ratelimit-limit-requests", "x-ratelimit-limit-tokens"  # OpenAI
-READ_HEADERS = ("content-type", "location", *RETRY_AFTER_HEADERS, RPM_HEADER, TPM_HEADER)  # the rest are dropped
+LIMIT_HEADERS = {"x-ratelimit-limit-requests": "learned_rpm", "x-ratelimit-limit-tokens": "learned_tpm"}  # OpenAI
+READ_HEADERS = ("content-type", "location", *RETRY_AFTER_HEADERS, *LIMIT_HEADERS)  # the rest are dropped
 
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 _OPENING = re.compile(r"\s*<(think|thinking|reasoning)>", re.IGNORECASE)
@@ -116,9 +116,10 @@ def raise_for_embedded_error(reply: dict[str, Any], headers: Mapping[str, str]) 
         raise http_error(code if isinstance(code, int) and code >= 400 else 502, reply, headers)
 
 
-def advertised_limit(headers: Mapping[str, str], name: str) -> int:
-    """Returns the limit per minute that the header states, or 0."""
-    return int(value) if (value := headers.get(name, "")).isdecimal() else 0
+def advertised_limits(headers: Mapping[str, str]) -> Any:
+    """Returns the limits per minute that the headers state, as fields of a QuotaFeedback."""
+    stated = {field: headers.get(name, "") for name, field in LIMIT_HEADERS.items()}
+    return {field: int(limit) for field, limit in stated.items() if limit.isdecimal() and int(limit)}
 
 
 def read_usage(reply: dict[str, Any]) -> Usage | None:

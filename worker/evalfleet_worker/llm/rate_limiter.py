@@ -13,7 +13,7 @@ from evalfleet_shared.fleet.backend import RedisUnavailable, WorkerBackend
 from evalfleet_shared.fleet.quotas import Quota, QuotaFeedback, QuotaRequest
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
-from evalfleet_worker.llm import providers
+from evalfleet_worker.llm.providers import advertised_limits
 
 MAX_BATCH = 64
 REFUSALS_TO_HALT = 5
@@ -52,9 +52,7 @@ class RateLimiter:
 
     async def acquire(self, claim: ClaimedItem, quota: Quota, tokens: int, preemptible: bool) -> Admission:
         """Waits until a call may start. `release` must follow."""
-        waiter = _Waiter(
-            claim, quota, tokens, preemptible, time.monotonic(), asyncio.get_running_loop().create_future()
-        )
+        waiter = _Waiter(claim, quota, tokens, preemptible, time.monotonic(), asyncio.Future())
         insort(self._waiters, waiter, key=lambda other: -other.claim.priority)
         self._schedule_exchange(at_once=not self._blocked or self._waiters[0] is waiter)
         claim.queued_for.append(self._name)
@@ -96,14 +94,14 @@ class RateLimiter:
         feedback.pop("trouble", None)
         if extra_tokens > 0:
             feedback["extra_tokens"] = feedback.get("extra_tokens", 0) + extra_tokens
-        self._learn_limits(headers)
+        feedback.update(advertised_limits(headers))
         self._schedule_exchange(at_once=self._failing or self.down)
         self._failing = False
 
     def failed(self, error: StepError, admission: Admission, counts_towards_breaker: bool) -> None:
         """Notes the failure for the fleet's limiter, which slows down or opens its circuit breaker."""
         feedback = self._feedback
-        self._learn_limits(error.headers)
+        feedback.update(advertised_limits(error.headers))
         if error.kind is ErrorKind.ITEM:  # the provider is there, and answered
             return self._note_reply({}, 0)
         feedback["trouble"], self._failing = str(error), True
@@ -128,12 +126,6 @@ class RateLimiter:
             await asyncio.wait([self._exchanger])
             with suppress(RedisUnavailable):
                 await self._backend.exchange(self._name, self._request([]))
-
-    def _learn_limits(self, headers: Mapping[str, str]) -> None:
-        if rpm := providers.advertised_limit(headers, providers.RPM_HEADER):
-            self._feedback["learned_rpm"] = rpm
-        if tpm := providers.advertised_limit(headers, providers.TPM_HEADER):
-            self._feedback["learned_tpm"] = tpm
 
     def _schedule_exchange(self, at_once: bool) -> None:
         if self._exchanger is None or self._exchanger.done():

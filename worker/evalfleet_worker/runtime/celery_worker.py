@@ -43,7 +43,7 @@ class Worker:
     def __init__(self, redis_url: str, slots: int, code_folder: Path, grace: float) -> None:
         self._url, self._grace = redis_url, grace
         self._loop = asyncio.new_event_loop()
-        self._backend = RedisWorkerBackend.from_url(redis_url)
+        self._backend = RedisWorkerBackend(redis_url)
         self._engine = Engine(self._backend, slots, lambda: UserCode(code_folder), REPORT_LINGER)
         self._stopping = threading.Event()
         self._exit_code = 0

@@ -82,11 +82,10 @@ class Engine:
         tasks = [task for task in envelope.tasks if task.item in status.held]
         pipeline = experiment.pipeline if experiment else "it cannot read this release's messages"
         if isinstance(pipeline, str) or experiment is None:
+            reason = f"worker {self.id}: {pipeline}"
             for task in tasks:
-                reason = f"worker {self.id}: {pipeline}"
-                self._reporter.add(
-                    envelope.key, Report(item=task.item, ticket=task.ticket, ending="declined", reason=reason)
-                )
+                report = Report(item=task.item, ticket=task.ticket, ending="declined", reason=reason)
+                self._reporter.add(envelope.key, report)
             await asyncio.sleep(BEAT_SECONDS if tasks else 0)  # lets the workers that can run it get there first
             return
         self._apply_status(experiment, status, asked_at, [])
@@ -96,12 +95,6 @@ class Engine:
                 claim.interrupt("released")
             self._claims[claim] = asyncio.create_task(self._run(claim, pipeline))
         await self._wait_for_claims(0 if alone else self._slots - 1)
-
-    def stop_taking(self) -> None:
-        self._stopping = True
-        self._slot_freed.set()
-        for claim in self._claims:
-            claim.interrupt("released")
 
     def abandon(self) -> None:
         for task in self._claims.values():
@@ -113,7 +106,10 @@ class Engine:
 
     async def stop(self, grace: float) -> None:
         """Lets calls in flight finish for that long, and hands everything else back."""
-        self.stop_taking()
+        self._stopping = True
+        self._slot_freed.set()
+        for claim in self._claims:
+            claim.interrupt("released")
         if self._claims:
             await asyncio.wait(self._claims.values(), timeout=grace)
         if running := list(self._claims.values()):
@@ -141,14 +137,14 @@ class Engine:
                 cached.used = time.monotonic()
             if time.monotonic() - cached.used < RECHECK_SECONDS:
                 return cached
+        if envelope.version != MESSAGE_VERSION:
+            return None
         try:
-            manifest = await self._backend.manifest(envelope.key) if envelope.version == MESSAGE_VERSION else None
+            manifest = await self._backend.manifest(envelope.key)
         except ValidationError:
             return None
         if manifest is None:
-            if envelope.version == MESSAGE_VERSION:
-                raise RedisUnavailable("the experiment has ended, or Redis has lost it")
-            return None
+            raise RedisUnavailable("the experiment has ended, or Redis has lost it")
         pipeline = await asyncio.to_thread(self._prepare, manifest)
         if isinstance(pipeline, str):
             log.warning("declining", experiment=manifest.experiment, reason=pipeline)
@@ -192,11 +188,8 @@ class Engine:
             log.exception("an item failed unexpectedly")
             claim.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
         finally:
-            report(
-                ending="finished" if finished else claim.ending or "released",
-                reason=claim.reason,
-                charged=claim.charged,
-            )
+            ending = "finished" if finished else claim.ending or "released"
+            report(ending=ending, reason=claim.reason, charged=claim.charged)
             del self._claims[claim]
             self._slot_freed.set()
 
