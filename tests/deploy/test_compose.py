@@ -106,8 +106,8 @@ def test_a_worse_night_fails_once_and_is_told_once_though_its_serve_is_killed(pr
         ended = [(run.status, run.done, run.verdict, run.lease_epoch) for run in experiments.where(db)]
         assert ended == [("completed", 60, "fail", 2), ("completed", 60, "pass", 1)]
         assert [request.body["text"].splitlines()[0] for request in hook.requests] == [
-            "nightly: Gate passed",
-            "nightly: Gate failed",
+            "nightly: Gate: pass",
+            "nightly: Gate: fail",
         ]
         assert len(provider.requests) == 120
         assert {request.headers["authorization"] for request in provider.requests} == {"Bearer sk-test"}

@@ -38,11 +38,11 @@ def test_it_gives_the_verdict_the_change_and_the_worst_regressions_as_text(proje
 
     base = run(wrong=0)
     first = report(project)
-    assert first.startswith("## ✅ Gate passed")
+    assert first.startswith("## ✅ Gate: pass")
     assert "no baseline to compare with" in first
     run(wrong=20)
     second = report(project)
-    assert second.startswith("## ❌ Gate failed")
+    assert second.startswith("## ❌ Gate: fail")
     assert second.index("❌ fail") < second.index("✅ pass")
     assert f"Compared with `{base}`" in second
     assert "| 0.500 | [0.352, 0.648] | 40/40 | 50.0% |" in second

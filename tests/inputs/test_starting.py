@@ -103,7 +103,7 @@ def test_the_demo_ends_in_a_comparison_a_verdict_and_a_report(project, spawn):
     assert demo.wait() == 0, demo.stderr
     ending = demo.stdout.partition("What changed")[2]
     assert re.search(r"exact_match +16 +4 ", ending)  # improved, and regressed
-    assert "Gate passed" in ending
+    assert "Gate: pass" in ending
     assert "Can I ride without a helmet?" in Path(ending.rpartition("report: ")[2].strip()).read_text(encoding="utf-8")
 
 

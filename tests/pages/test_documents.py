@@ -64,7 +64,7 @@ def test_every_line_note_and_cell_of_a_summary_is_in_every_layout(project, provi
     project.run(matches("++++"), target={"model": "m"}, evaluators=["exact_match", "chrf"], repetitions=2, gate=gate)
     with project.store() as db:
         texts = [plain(text) for text in texts_of(build_report(db, project.stored(), None, detailed=False).document)]
-    assert {"Gate failed", "corpus", "answered by", "2 truncated", "2 errored"} <= set(texts)
+    assert {"Gate: fail", "corpus", "answered by", "2 truncated", "2 errored"} <= set(texts)
     for name, shown in layouts().items():
         assert [text for text in texts if squeezed(text) not in shown] == [], name
 
@@ -87,6 +87,13 @@ def test_every_layout_lists_the_same_worst_regressions_in_the_same_order(project
         re.findall(r'"row regressed".*?<code title="(e\d)"', project.cli("report", "new").stdout, re.S),
     ]
     assert listed == [["e2", "e1", "e3", "e0"]] * 3
+
+
+def test_the_list_keeps_its_columns_when_one_is_empty(project):
+    project.run(matches("+-"), "--id", "first", evaluators=["exact_match"])
+    headings, _, row = project.cli("list").stdout.splitlines()
+    assert headings.split() == ["id", "created", "status", "done", "errored", "verdict", "name"]
+    assert re.fullmatch(r"first +[\d-]+ [\d:]+ +completed +2/2 +0 +trial", row)
 
 
 def test_long_texts_that_start_alike_are_shown_from_where_they_differ():

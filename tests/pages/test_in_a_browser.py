@@ -19,7 +19,7 @@ def test_a_report_whose_answers_hold_script_tags_can_be_filtered_and_opened(proj
     page.on("request", lambda request: asked.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(address)
-    expect(page.get_by_role("heading", name="Gate failed")).to_be_visible()
+    expect(page.get_by_role("heading", name="Gate: fail")).to_be_visible()
 
     section, shown = page.locator("#rows"), page.locator("#rows .row:visible")
     expect(shown).to_have_count(12)

@@ -51,7 +51,7 @@ def test_the_format_follows_the_suffix_unless_it_is_given(project, two_nights):
     }.items():
         outcome = project.cli("report", "new", *flags)
         assert (outcome.code, says in outcome.stderr) == (2, True), outcome.stderr
-    assert "Gate failed" in (project.folder / "r.HTML").read_text(encoding="utf-8")
+    assert "Gate: fail" in (project.folder / "r.HTML").read_text(encoding="utf-8")
     assert ids_in(project.cli("report", "old", "--baseline", "new").stdout, "changes")[0] == "q8"
 
 

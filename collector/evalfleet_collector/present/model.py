@@ -104,6 +104,7 @@ class Table:
     split_at: str = ""  # the column from which a narrow layout may continue in a second table
     optional: str = ""  # a column that a narrow layout may drop
     brief: int | None = None  # how many rows a brief layout needs
+    keep_empty: bool = False  # the columns that have nothing under them
 
     def columns(self, charts: bool = False) -> dict[str, bool]:
         """Returns each heading that has something under it, and whether its column holds numbers."""
@@ -111,7 +112,7 @@ class Table:
         return {
             heading: any(isinstance(cell, Number) for cell in cells)
             for heading, cells in columns.items()
-            if any(cell.text or (charts and (cell.chart or cell.note)) for cell in cells)
+            if self.keep_empty or any(cell.text or (charts and (cell.chart or cell.note)) for cell in cells)
         }
 
     def footnotes(self) -> list[Text]:

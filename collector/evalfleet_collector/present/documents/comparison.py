@@ -33,10 +33,6 @@ from evalfleet_collector.store.database import Database
 from evalfleet_shared.json_values import shorten
 
 _MAX_MOVES = 5
-_LEGEND = (
-    "Delta is candidate minus base, over the examples scored in both. "
-    "A change is unclear unless p, corrected for the number of metrics, is under 0.05."
-)
 _CHANGES = {"worse": "Worse", "better": "Better", "unclear": "No significant difference"}  # the most important first
 
 
@@ -55,7 +51,10 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
         # The worse come first, so that they are the last to be left out.
         metrics = sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse")
         rows = [row for key, metric in metrics for row in _metric_rows(comparison, key, metric)]
-        blocks = [Table(rows, split_at="improved"), Note(_LEGEND, "soft")]
+        tested = counted(sum(metric.p_value is not None for _, metric in metrics), "metric")
+        legend = "Delta is candidate minus base, over the examples scored in both. "
+        legend += f"A change is unclear unless p, corrected for {tested}, is under 0.05."
+        blocks = [Table(rows, split_at="improved"), Note(legend, "soft")]
     blocks += [Note(caution, "unsure") for caution in _cautions(comparison)]
     sections = [Section("comparison", ("Compared with ", Quoted(comparison.base)), blocks)]
     if settings := [_setting(change) for change in comparison.differences]:

@@ -22,11 +22,15 @@ NO_EXPERIMENTS = Note(
 
 
 def list_document(entries: list[Entry]) -> Document:
-    return Document(sections=[Section("experiments", "Experiments", [experiments_table(entries)])])
+    """Scripts read this list by line and by column, so nothing follows its rows."""
+    table = experiments_table(entries)
+    for row in table.rows:
+        row["id"].note = ""
+    return Document(sections=[Section("experiments", "Experiments", [table])])
 
 
 def experiments_table(entries: list[Entry]) -> Table:
-    return Table([_experiment(entry) for entry in entries], optional="name")
+    return Table([_experiment(entry) for entry in entries], optional="name", keep_empty=True)
 
 
 def status_document(status: FleetStatus) -> Document:
@@ -50,12 +54,12 @@ def _experiment(entry: Entry) -> dict[str, Cell]:
     progress = None if entry.status == "completed" else Progress(items.done, items.total)
     return {
         "id": Cell((Quoted(entry.id), " (pinned)" if entry.pinned else ""), note=note, link=links.experiment(entry.id)),
+        "created": Cell(entry.created_at, "soft"),
         "status": Badge.of(entry.status),
-        "verdict": Badge.of(entry.verdict or ""),
         "done": Number(f"{items.done:,}/{items.total:,}", chart=progress),
         "errored": Number(f"{items.errored:,}", "unsure" if items.errored else ""),
+        "verdict": Badge.of(entry.verdict or ""),
         "name": Cell(Quoted(entry.name), "soft", link=links.to("/", name=entry.name)),
-        "created": Cell(entry.created_at, "soft"),
     }
 
 

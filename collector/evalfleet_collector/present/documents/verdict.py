@@ -5,8 +5,6 @@ from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present.model import TONES, Badge, Document, Header, Progress, Quoted, Rule, Verdict
 from evalfleet_collector.store.experiments import Experiment
 
-_HEADLINES = {"pass": "Gate passed", "fail": "Gate failed", "inconclusive": "Gate inconclusive"}
-
 
 def gate_document(experiment: Experiment, gate: GateResult) -> Document:
     return Document(Header(Quoted(experiment.id)), verdict=_gate_verdict(gate))
@@ -44,7 +42,7 @@ def unfinished_verdict(experiment: Experiment, status: str, reason: str | None) 
 
 def _gate_verdict(gate: GateResult) -> Verdict:
     return Verdict(
-        _HEADLINES[gate.verdict],
+        f"Gate: {gate.verdict}",  # people search their CI logs for this
         TONES[gate.verdict],
         problems=[gate.reason] if gate.reason else [],
         rules=[_rule(result) for result in gate.rules],
