@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from evalfleet_collector.web import access
-from evalfleet_collector.web.guard import COOKIE
+from evalfleet_collector.web.access import COOKIE
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.secrets import redact
 

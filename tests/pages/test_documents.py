@@ -12,7 +12,8 @@ from decisions.recorded import matches, run_scores
 from evalfleet_collector.present import console
 from evalfleet_collector.present.documents import summary as summary_documents
 from evalfleet_collector.present.documents.report import build_report
-from evalfleet_collector.present.model import Line, Lines, Note, Quoted, Table, plain
+from evalfleet_collector.present.model import Line, Lines, Note, Table
+from evalfleet_collector.present.text import Quoted, plain
 from support.provider import completion, failure
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from evalfleet_collector.analysis.comparison.changes import changed_examples, changes_between
 from evalfleet_collector.analysis.distributions import distributions_of
-from evalfleet_collector.present import html, templating
+from evalfleet_collector.present import html
 from support.provider import completion, failure
 
 SCORES = """
@@ -104,10 +104,10 @@ def test_changes_follow_each_metrics_direction_and_scale_and_bins_their_edges(pr
 
 @given(st.text("ab 三。\n\r"), st.text("ab 三。\n\r"))
 def test_marking_differences_loses_no_character(text, other):
-    assert "".join(piece for piece, _ in templating.differences(text, text + other[:2])) == text
-    assert "".join(piece for piece, _ in templating.differences(text, other)) == text
+    assert "".join(piece for piece, _ in html.differences(text, text + other[:2])) == text
+    assert "".join(piece for piece, _ in html.differences(text, other)) == text
 
 
 def test_chinese_is_marked_by_the_character_and_unrelated_texts_not_at_all():
-    assert templating.differences("七天内退货", "十天内退货") == [("七", True), ("天内退货", False)]
-    assert templating.differences("I cannot say", "It ships on Friday") == [("I cannot say", False)]
+    assert html.differences("七天内退货", "十天内退货") == [("七", True), ("天内退货", False)]
+    assert html.differences("I cannot say", "It ships on Friday") == [("I cannot say", False)]

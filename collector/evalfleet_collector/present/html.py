@@ -1,23 +1,104 @@
-"""Lays a report out as one self-contained HTML file, with as many of its rows as fit."""
+"""HTML: the Jinja environment of reports and served pages, and a report as one self-contained file."""
 
+import hashlib
+import json
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from itertools import zip_longest
 from typing import Any, TextIO
 
+from jinja2 import BaseLoader, Environment, PackageLoader
 from markupsafe import Markup
+from rapidfuzz.distance import Indel
 
+from evalfleet_collector import formatting
 from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples
+from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents.report import Report
-from evalfleet_collector.present.templating import MAX_TEXT_LENGTH, environment
+from evalfleet_collector.present.model import TONES
+from evalfleet_collector.present.text import Text, plain, spans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import rows_of
 from evalfleet_collector.store.search import RowFilter, count_items, find_items
 
+MAX_TEXT_LENGTH = 4000  # characters of one text, wherever rows are listed
 MAX_ROWS, MAX_CHANGES = 1000, 500
 MAX_BYTES = 8 * 2**20  # of the rows, and again of the changed examples
+TEMPLATES = PackageLoader("evalfleet_collector.present")
+
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+|\s+|.")  # Chinese and Japanese go by the character
+_MAX_DIFFED_LENGTH = 4000
+_MIN_SIMILARITY = 0.6
 _BATCH = 50
+
+
+def environment(loader: BaseLoader = TEMPLATES, served: bool = False) -> Environment:
+    jinja = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)
+    formats = ("figure", "count", "counted", "score", "seconds", "moment", "interval")
+    jinja.filters.update({name: getattr(formatting, name) for name in formats})
+    jinja.filters.update({f.__name__: f for f in (plain, spans, kind, heading, along, readable, clipped, differences)})
+    jinja.globals.update(
+        style=Markup(_asset("page.css")), script=Markup(_asset("page.js")), policy=content_policy(served)
+    )
+    jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts)
+    return jinja
+
+
+def content_policy(served: bool) -> str:
+    """Only our own style and script may apply, and a report can load and send nothing."""
+    style, script = (
+        b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode() for name in ("page.css", "page.js")
+    )
+    origins = "'self'" if served else "'none'"
+    return (
+        f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src data:; "
+        f"base-uri 'none'; connect-src {origins}; form-action {origins}"
+    )
+
+
+@cache
+def _asset(name: str) -> str:
+    return (files("evalfleet_collector.present") / "assets" / name).read_text(encoding="utf-8")
+
+
+def kind(value: object) -> str:
+    return type(value).__name__.lower()
+
+
+def heading(text: Text) -> Text:
+    """Capitalizes words, but not symbols such as p, rpm and pass@3."""
+    return text.capitalize() if isinstance(text, str) and re.fullmatch("id|[a-z ]{4,}", text) else text
+
+
+def along(value: float, low: float, high: float) -> str:
+    """Returns a position on a chart's axis."""
+    return f"{(value - low) / (high - low) if high != low else 0.5:.2%}"
+
+
+def readable(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def clipped(text: str, limit: int | None) -> str:
+    if limit is None or len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [{formatting.counted(len(text) - limit, 'more character')} left out]"
+
+
+def differences(text: str, other: str | None) -> list[tuple[str, bool]]:
+    """Splits the text into pieces, each with whether the other lacks it. Texts with little in common stay whole."""
+    if other is None or max(len(text), len(other)) > _MAX_DIFFED_LENGTH:
+        return [(text, False)]
+    words, others = _WORD.findall(text), _WORD.findall(other)
+    if Indel.normalized_similarity(words, others) < _MIN_SIMILARITY:
+        return [(text, False)]
+    pieces = [("".join(words[op.src_start : op.src_end]), op.tag != "equal") for op in Indel.opcodes(words, others)]
+    return [piece for piece in pieces if piece[0]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +108,7 @@ class Excerpt:
 
 
 def write(report: Report, out: TextIO) -> None:
+    """Writes the report with as many of its rows as fit."""
     templates = environment()
     macros = templates.get_template("rows.html").module
     items = _items(report.db, report.experiment, report.metrics, macros)
@@ -38,7 +120,7 @@ def _items(db: Database, experiment: Experiment, keys: list[str], macros: Any) -
     """Takes in turn from the errored items, each metric's worst, and all, so that no kind crowds out the others."""
     kinds = [RowFilter(outcome="errored"), RowFilter(outcome="failed"), *(RowFilter(metric=key) for key in keys)]
     kinds += [RowFilter(outcome="passed"), RowFilter()]
-    chosen = _interleave(find_items(db, experiment, kind, MAX_ROWS) for kind in kinds)[:MAX_ROWS]
+    chosen = _interleave(find_items(db, experiment, each, MAX_ROWS) for each in kinds)[:MAX_ROWS]
     rendered = (
         (row.item, macros.item(row, experiment.repetitions > 1, MAX_TEXT_LENGTH))
         for batch in _batches(chosen)

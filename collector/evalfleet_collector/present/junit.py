@@ -12,7 +12,8 @@ from xml.sax.saxutils import escape, quoteattr
 
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents.report import Report
-from evalfleet_collector.present.model import Tone, Verdict, plain
+from evalfleet_collector.present.model import Tone, Verdict
+from evalfleet_collector.present.text import plain
 from evalfleet_collector.store.rows import ItemRow, all_rows
 from evalfleet_shared.json_values import shorten
 

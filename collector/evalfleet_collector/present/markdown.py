@@ -9,7 +9,8 @@ from typing import TextIO
 from evalfleet_collector.formatting import moment
 from evalfleet_collector.present import model
 from evalfleet_collector.present.documents.report import Report
-from evalfleet_collector.present.model import Note, Quoted, Span, Text, join, spans
+from evalfleet_collector.present.model import Note
+from evalfleet_collector.present.text import Quoted, Span, Text, join, spans
 from evalfleet_shared.json_values import shorten
 
 MAX_BYTES = 60_000  # GitHub takes 65,536 characters; the rest is room for what a workflow adds
@@ -37,10 +38,9 @@ def write(report: Report, out: TextIO) -> None:
 
 def _document(document: model.Document) -> Iterator[Chunk]:
     verdict = document.verdict
-    if header := document.header:
-        headline = f"{_SIGNS.get(verdict.tone, '')}{verdict.headline} · " if verdict else ""
-        details = join([*header.details, *(badge.text for badge in header.badges)], " · ")
-        yield Chunk(f"## {headline}{_text(header.title)}\n\n{_text(details)}")
+    headline = f"{_SIGNS.get(verdict.tone, '')}{verdict.headline} · " if verdict else ""
+    details = join([*document.details, *(badge.text for badge in document.badges)], " · ")
+    yield Chunk(f"## {headline}{_text(document.title)}\n\n{_text(details)}")
     yield Chunk(" · ".join(map(_line, document.totals)))
     if verdict:
         yield from _verdict(verdict)
@@ -143,14 +143,12 @@ def fit(chunks: Iterable[Chunk]) -> str:
     for chunk, reserve in zip(wanted, reserves, strict=True):
         room += reserve
         lines = [chunk.head] if chunk.head else []
-        left, shown = room - _size(chunk.head) - 100, 0
-        for entry in chunk.entries:
+        left, total = room - _size(chunk.head) - 100, len(chunk.entries)
+        for shown, entry in enumerate(chunk.entries):
             if (left := left - _size(entry + chunk.separator)) < 0:
+                lines.append(f"\n_Not shown: {total - shown:,} of the {total:,} {chunk.noun}._")
                 break
             lines.append(entry)
-            shown += 1
-        if shown < (total := len(chunk.entries)):
-            lines.append(f"\n_Not shown: {total - shown:,} of the {total:,} {chunk.noun}._")
         written.append(chunk.separator.join(lines))
         room -= _size(written[-1]) + 2
     return "\n\n".join(written) + "\n"

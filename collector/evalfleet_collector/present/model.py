@@ -1,16 +1,10 @@
-"""The document model. The modules in `documents/` decide what is said, and each renderer only lays it out.
+"""The document model. `documents/` decides what is said, and each renderer only escapes it and lays it out."""
 
-A renderer escapes every text. A plain string is our wording, though it may contain a name that a user chose.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import takewhile
-from operator import eq
 from typing import TYPE_CHECKING, Literal
 
-from evalfleet_shared.json_values import shorten
+from evalfleet_collector.present.text import Quoted, Text, join, plain
 
 if TYPE_CHECKING:  # it loads NumPy
     from evalfleet_collector.analysis.distributions import Histogram
@@ -23,41 +17,6 @@ TONES: dict[str, Tone] = {
     **dict.fromkeys(("inconclusive", "errored", "paused", "stopping"), "unsure"),
     **dict.fromkeys(("running", "queued"), "busy"),
 }
-
-
-@dataclass(frozen=True)
-class Quoted:
-    """Untrusted text from a user or a model, which is shown as it is and never read as markup."""
-
-    text: str
-    compared_with: str = ""
-
-    def __str__(self) -> str:
-        return self.text
-
-    def one_line(self, limit: int) -> str:
-        """Skips a long start that it shares with `compared_with`, since the two would look the same when cut."""
-        text, other = " ".join(self.text.split()), " ".join(self.compared_with.split())
-        shared = sum(takewhile(bool, map(eq, text, other)))
-        if max(len(text), len(other)) > limit and shared > limit // 2 and text != other:
-            text = f"…{text[shared - limit // 4 :]}"
-        return shorten(text, limit)
-
-
-Span = str | Quoted | datetime
-Text = Span | tuple["Text", ...]
-
-
-def spans(text: Text) -> list[Span]:
-    return [span for part in text for span in spans(part)] if isinstance(text, tuple) else [text]
-
-
-def plain(text: Text) -> str:
-    return "".join(map(str, spans(text)))
-
-
-def join(texts: Iterable[Text], separator: str = ", ") -> Text:
-    return tuple(part for text in texts for part in (separator, text))[1:]
 
 
 @dataclass
@@ -161,7 +120,7 @@ Block = Table | Matrix | Lines | Note
 class Section:
     id: str
     title: Text
-    blocks: Sequence[Block]
+    blocks: list[Block] = field(default_factory=list)
 
 
 @dataclass
@@ -191,15 +150,10 @@ class Verdict:
 
 
 @dataclass
-class Header:
-    title: Text
+class Document:
+    title: Text = ""
     details: Sequence[Text] = ()
     badges: Sequence[Badge] = ()
-
-
-@dataclass
-class Document:
-    header: Header | None = None
     sections: list[Section] = field(default_factory=list)
     totals: Sequence[Line] = ()
     verdict: Verdict | None = None

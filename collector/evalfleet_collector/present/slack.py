@@ -12,7 +12,7 @@ from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import metric_digest
 from evalfleet_collector.present.documents.summary import header_of, totals_of
 from evalfleet_collector.present.documents.verdict import unfinished_verdict, verdict_of
-from evalfleet_collector.present.model import Text, join, plain
+from evalfleet_collector.present.text import Text, join, plain
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Refused

@@ -8,7 +8,8 @@ from rich.table import Table as Grid
 from rich.text import Text as StyledText
 
 from evalfleet_collector.present import console, model
-from evalfleet_collector.present.model import Lines, Quoted, Span, Table, Text, Tone, join, spans
+from evalfleet_collector.present.model import Lines, Table, Tone
+from evalfleet_collector.present.text import Quoted, Span, Text, join, spans
 from evalfleet_shared.json_values import shorten
 
 Part = StyledText | Grid | str
@@ -22,10 +23,10 @@ _MAX_OFFENDERS = 3
 def print_document(document: model.Document) -> None:
     """The verdict comes last, where it stays in view."""
     groups: list[Iterable[Part]] = []
-    if header := document.header:
-        badges = [_text(badge.text, badge.tone) for badge in header.badges]
-        title = StyledText("  ").join([_text(header.title, "strong"), *badges])
-        groups.append([title, _text(join(header.details, " · "), "soft")] if header.details else [title])
+    if document.title:
+        badges = [_text(badge.text, badge.tone) for badge in document.badges]
+        title = StyledText("  ").join([_text(document.title, "strong"), *badges])
+        groups.append([title, _text(join(document.details, " · "), "soft")] if document.details else [title])
     groups += [_section(section.title, section.blocks) for section in document.sections if section.blocks]
     if document.totals:
         groups.append([_lines(document.totals)])

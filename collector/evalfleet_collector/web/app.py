@@ -1,5 +1,6 @@
 """The web pages and the JSON API, as one ASGI application."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 from importlib.metadata import version
 
@@ -11,12 +12,14 @@ from starlette.exceptions import HTTPException
 
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.web import api, pages
+from evalfleet_collector.web.access import Guard
 from evalfleet_collector.web.cache import Pending
 from evalfleet_collector.web.common import problem, render, wants_json
-from evalfleet_collector.web.guard import Guard
 from evalfleet_collector.web.reader import Reader
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.backend import RedisUnavailable
+
+_NEEDS_REDIS = "Workers and quotas are read from Redis: "
 
 
 def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAPI:
@@ -27,10 +30,10 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
     app.include_router(pages.router, include_in_schema=False)
     # The guard checks the token; this only declares it in the OpenAPI document.
     app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
-
-    @app.exception_handler(Pending)
-    def pending(request: Request, _: Pending) -> Response:
-        return render("pending", 202)
+    app.add_exception_handler(Pending, lambda request, _: render("pending", 202))
+    app.add_exception_handler(Refused, _handler(400, "That cannot be shown"))
+    app.add_exception_handler(StoreUnavailable, _handler(503, "The store does not answer"))
+    app.add_exception_handler(RedisUnavailable, _handler(503, "Redis does not answer", _NEEDS_REDIS))
 
     @app.exception_handler(HTTPException)
     def http_error(request: Request, error: HTTPException) -> Response:
@@ -47,16 +50,8 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
         detail = " ".join(f"{issue['loc'][-1]}: {issue['msg']}." for issue in error.errors())
         return problem(request, 422, "This address is malformed", detail)
 
-    @app.exception_handler(Refused)
-    def refused(request: Request, error: Refused) -> Response:
-        return problem(request, 400, "That cannot be shown", str(error))
-
-    @app.exception_handler(StoreUnavailable)
-    def no_store(request: Request, error: StoreUnavailable) -> Response:
-        return problem(request, 503, "The store does not answer", str(error))
-
-    @app.exception_handler(RedisUnavailable)
-    def no_redis(request: Request, error: RedisUnavailable) -> Response:
-        return problem(request, 503, "Redis does not answer", f"Workers and quotas are read from Redis: {error}")
-
     return app
+
+
+def _handler(status: int, title: str, prefix: str = "") -> Callable[[Request, Exception], Response]:
+    return lambda request, error: problem(request, status, title, f"{prefix}{error}")

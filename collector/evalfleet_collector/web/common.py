@@ -8,7 +8,7 @@ from jinja2 import ChoiceLoader, PackageLoader
 
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.summary import header_of
-from evalfleet_collector.present.templating import TEMPLATES, environment
+from evalfleet_collector.present.html import TEMPLATES, environment
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.search import RowFilter
 from evalfleet_collector.web.reader import Reader

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 
 from evalfleet_collector.analysis.baselines import baseline_of
@@ -14,6 +14,7 @@ from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import comparison_sections
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
 from evalfleet_collector.present.documents.summary import slices_section, summary_document
+from evalfleet_collector.store.rows import rows_of
 from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep, render
 from evalfleet_shared.errors import Problem, Refused
 
@@ -56,7 +57,9 @@ def rows(reader: ReaderDep, experiment: ExperimentDep, filters: FilterDep, page:
 
 @router.get("/experiments/{id}/rows/{item}")
 def row(reader: ReaderDep, experiment: ExperimentDep, item: int) -> Response:
-    return render("experiment_row", experiment=experiment, row=reader.row(experiment, item))
+    if not 0 <= item < experiment.total:
+        raise HTTPException(404, f"{experiment.id} has no item {item}.")
+    return render("experiment_row", experiment=experiment, row=rows_of(reader.db, experiment, [item])[0])
 
 
 @router.get("/compare")

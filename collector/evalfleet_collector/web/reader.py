@@ -37,9 +37,7 @@ class Reader:
     db: Database
     redis_url: str | None
     slow: Cache = field(default_factory=Cache)
-    quick: Cache = field(
-        default_factory=Cache
-    )  # separate, so that paging neither waits behind a comparison nor evicts it
+    quick: Cache = field(default_factory=Cache)  # so that paging neither waits behind a comparison nor evicts it
     deadline: float | None = None
 
     def with_deadline(self) -> "Reader":
@@ -75,11 +73,6 @@ class Reader:
         total = self._cached(filters, [experiment], partial(count_items, self.db, experiment, filters), quick=True)
         numbers = self._cached((filters, limit, offset), [experiment], page, quick=True) if offset < total else []
         return total, rows_of(self.db, experiment, numbers)
-
-    def row(self, experiment: Experiment, item: int) -> ItemRow:
-        if not 0 <= item < experiment.total:
-            raise HTTPException(404, f"{experiment.id} has no item {item}.")
-        return rows_of(self.db, experiment, [item])[0]
 
     def fleet(self) -> FleetStatus:
         """Raises RedisUnavailable."""

@@ -3,7 +3,7 @@
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents.verdict import verdict_of
-from evalfleet_collector.present.model import Quoted, plain
+from evalfleet_collector.present.text import Quoted, plain
 from evalfleet_collector.store import rows, scores
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment

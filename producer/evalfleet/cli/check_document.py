@@ -3,15 +3,16 @@
 from evalfleet.runs.check import Check
 from evalfleet_collector.formatting import money
 from evalfleet_collector.present.console import duration
-from evalfleet_collector.present.model import Document, Line, Lines, Note, Quoted, Section
+from evalfleet_collector.present.model import Document, Line, Lines, Note, Section
+from evalfleet_collector.present.text import Quoted
 
 
 def check_document(check: Check) -> Document:
-    notes = [Note(f"{check.examples:,} examples are valid, and make {check.items:,} items.")]
+    probes = Section("probes", "", [Note(f"{check.examples:,} examples are valid, and make {check.items:,} items.")])
     for probe in check.probes:
         outcome = "gave no answer" if probe.seconds is None else f"answered in {probe.seconds:.2f} s"
-        notes.append(Note((Quoted(probe.model), f" {outcome}.")))
-    sections = [Section("probes", "", notes)]
+        probes.blocks.append(Note((Quoted(probe.model), f" {outcome}.")))
+    sections = [probes]
     if forecast := check.forecast:
         lines = [
             Line("calls", f"{forecast.calls:,}"),

@@ -4,19 +4,8 @@ from collections.abc import Iterator
 
 from evalfleet_collector.analysis.calibration.models import Calibration, Confusion, Disagreement
 from evalfleet_collector.formatting import MISSING, percent
-from evalfleet_collector.present.model import (
-    Block,
-    Cell,
-    Document,
-    Header,
-    Line,
-    Lines,
-    Note,
-    Number,
-    Quoted,
-    Section,
-    Table,
-)
+from evalfleet_collector.present.model import Block, Cell, Document, Line, Lines, Note, Number, Section, Table
+from evalfleet_collector.present.text import Quoted
 from evalfleet_shared.json_values import as_text, shorten
 
 _MAX_COLUMNS = 11
@@ -36,14 +25,14 @@ def calibration_document(result: Calibration) -> Document:
         blocks.append(Lines(figures))
     if result.confusion:
         blocks.append(_confusion(result.confusion))
-    examples = [_disagreement(row) for row in result.disagreements[:_MAX_DISAGREEMENTS]]
+    examples: list[Block] = [_disagreement(row) for row in result.disagreements[:_MAX_DISAGREEMENTS]]
     sections = [
         Section("agreement", "", blocks),
         Section("advice", "", [Note(advice)] if (advice := _advice(result)) else []),
         Section("disagreements", "Where they differ most", examples),
     ]
     subject = (Quoted(result.metric), " against the labels in ", Quoted(result.labels))
-    return Document(Header(Quoted(result.id), [subject]), sections)
+    return Document(Quoted(result.id), [subject], sections=sections)
 
 
 def _figures(result: Calibration) -> Iterator[Line]:

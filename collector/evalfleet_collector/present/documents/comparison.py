@@ -14,21 +14,17 @@ from evalfleet_collector.present.documents.summary import metric_name
 from evalfleet_collector.present.model import (
     TONES,
     Badge,
-    Block,
     Cell,
     Document,
-    Header,
     Line,
     Lines,
     Note,
     Number,
-    Quoted,
     Section,
     Table,
-    Text,
     Whisker,
-    join,
 )
+from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.json_values import shorten
 
@@ -42,24 +38,24 @@ def comparison_document(comparison: Comparison, regressions: Section) -> Documen
         sections.append(pairwise_section(comparison.pairwise))
     sections.append(Section("conclusion", "", list(_conclusions(comparison))))
     title = (Quoted(comparison.candidate), " against ", Quoted(comparison.base))
-    return Document(Header(title, [f"{counted(comparison.examples, 'example')} in both"]), sections)
+    return Document(title, [f"{counted(comparison.examples, 'example')} in both"], sections=sections)
 
 
 def comparison_sections(comparison: Comparison) -> list[Section]:
-    blocks: list[Block] = [Note("The two experiments share no metric.", title="Nothing to compare")]
-    if comparison.metrics:
-        # The worse come first, so that they are the last to be left out.
-        metrics = sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse")
+    section = Section("comparison", ("Compared with ", Quoted(comparison.base)))
+    # The worse come first, so that they are the last to be left out.
+    if metrics := sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse"):
         rows = [row for key, metric in metrics for row in _metric_rows(comparison, key, metric)]
         tested = counted(sum(metric.p_value is not None for _, metric in metrics), "metric")
         legend = "Delta is candidate minus base, over the examples scored in both. "
         legend += f"A change is unclear unless p, corrected for {tested}, is under 0.05."
-        blocks = [Table(rows, split_at="improved"), Note(legend, "soft")]
-    blocks += [Note(caution, "unsure") for caution in _cautions(comparison)]
-    sections = [Section("comparison", ("Compared with ", Quoted(comparison.base)), blocks)]
+        section.blocks += [Table(rows, split_at="improved"), Note(legend, "soft")]
+    else:
+        section.blocks.append(Note("The two experiments share no metric.", title="Nothing to compare"))
+    section.blocks += [Note(caution, "unsure") for caution in _cautions(comparison)]
     if settings := [_setting(change) for change in comparison.differences]:
-        sections.append(Section("setup", "What else differs", [Table(settings, brief=12)]))
-    return sections
+        return [section, Section("setup", "What else differs", [Table(settings, brief=12)])]
+    return [section]
 
 
 def _metric_rows(comparison: Comparison, key: str, metric: MetricComparison) -> Iterator[dict[str, Cell]]:
@@ -128,10 +124,11 @@ def _conclusions(comparison: Comparison) -> Iterator[Note]:
 def regressions_section(db: Database, changes: Changes, count: int) -> Section:
     """Lists the first `count` regressions, in the order of the pages' changed examples."""
     regressed = changes.matching("regressed")
-    blocks: list[Block] = [_regression(example) for example in changed_examples(db, changes, regressed[:count])]
+    section = Section("regressions", "Worst regressions")
+    section.blocks += [_regression(example) for example in changed_examples(db, changes, regressed[:count])]
     if 0 < count < len(regressed):
-        blocks.append(Note(f"Not shown: {len(regressed) - count:,} more that regressed.", "soft"))
-    return Section("regressions", "Worst regressions", blocks)
+        section.blocks.append(Note(f"Not shown: {len(regressed) - count:,} more that regressed.", "soft"))
+    return section
 
 
 def _regression(example: ChangedExample) -> Lines:

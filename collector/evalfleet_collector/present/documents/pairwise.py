@@ -2,7 +2,8 @@
 
 from evalfleet_collector.analysis.pairwise import PairwiseSummary, Preference
 from evalfleet_collector.formatting import MISSING, percent
-from evalfleet_collector.present.model import Block, Cell, Note, Number, Quoted, Section, Table, Tone
+from evalfleet_collector.present.model import Block, Cell, Note, Number, Section, Table, Tone
+from evalfleet_collector.present.text import Quoted
 from evalfleet_shared.records.pairwise import TIE
 
 _TONES: dict[str | None, Tone] = {"candidate": "good", "base": "bad", None: "strong"}

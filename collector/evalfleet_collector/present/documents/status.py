@@ -3,18 +3,8 @@
 from evalfleet_collector.analysis.status import Entry, FleetStatus, QuotaStatus, WorkerStatus
 from evalfleet_collector.formatting import count, counted
 from evalfleet_collector.present import links
-from evalfleet_collector.present.model import (
-    Badge,
-    Block,
-    Cell,
-    Document,
-    Note,
-    Number,
-    Progress,
-    Quoted,
-    Section,
-    Table,
-)
+from evalfleet_collector.present.model import Badge, Block, Cell, Document, Note, Number, Progress, Section, Table
+from evalfleet_collector.present.text import Quoted
 
 NO_EXPERIMENTS = Note(
     "Write one with `evalfleet init`, and start it with `evalfleet run` on the same store.", title="No experiments yet"

@@ -1,6 +1,7 @@
 """What is said about one experiment: its totals, metrics, slices, errors and usage."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -11,21 +12,17 @@ from evalfleet_collector.present.documents.pairwise import pairwise_section
 from evalfleet_collector.present.documents.verdict import verdict_of
 from evalfleet_collector.present.model import (
     Badge,
-    Block,
     Cell,
     Document,
-    Header,
     Line,
     Lines,
     Matrix,
     Note,
     Number,
-    Quoted,
     Section,
     Table,
-    Text,
-    join,
 )
+from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.json_values import shorten
 
@@ -50,10 +47,11 @@ def summary_document(
         sections.append(_errors(summary))
     if summary.usage.calls:
         sections.append(_usage(summary))
-    return Document(header_of(experiment), sections, list(totals_of(summary)), verdict_of(experiment, summary))
+    totals, verdict = list(totals_of(summary)), verdict_of(experiment, summary)
+    return replace(header_of(experiment), sections=sections, totals=totals, verdict=verdict)
 
 
-def header_of(experiment: Experiment) -> Header:
+def header_of(experiment: Experiment) -> Document:
     spec, badges = experiment.plan.spec, [Badge.of(experiment.shown_status[0])]
     details: list[Text] = [Quoted(experiment.id), datetime.fromtimestamp(experiment.created_at, UTC)]
     if experiment.pinned:
@@ -64,7 +62,7 @@ def header_of(experiment: Experiment) -> Header:
         details.append(("Target: ", Quoted(spec.target_model.model)))
     if spec.description:
         details.append(Quoted(spec.description))
-    return Header(Quoted(experiment.name), details, badges)
+    return Document(Quoted(experiment.name), details, badges)
 
 
 def totals_of(summary: Summary) -> Iterator[Line]:
@@ -139,13 +137,13 @@ def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, C
 
 
 def slices_section(summary: Summary, slicings: Sequence[Slices]) -> Section:
-    blocks: list[Block] = []
+    section = Section("slices", "Slices")
     for slices in slicings:
-        blocks.append(Matrix([_slices_table(summary, slices, key) for key in summary.metrics]))
+        section.blocks.append(Matrix([_slices_table(summary, slices, key) for key in summary.metrics]))
         if slices.left_out:
             shown = f"Only the {len(slices.slices)} largest slices are shown"
-            blocks.append(Note(f"{shown}, which leaves out {counted(slices.left_out, 'example')}.", "soft"))
-    return Section("slices", "Slices", blocks)
+            section.blocks.append(Note(f"{shown}, which leaves out {counted(slices.left_out, 'example')}.", "soft"))
+    return section
 
 
 def _slices_table(summary: Summary, slices: Slices, key: str) -> Table:

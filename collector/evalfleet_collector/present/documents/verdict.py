@@ -2,12 +2,13 @@
 
 from evalfleet_collector.analysis.summary.models import GateResult, RuleResult, Summary
 from evalfleet_collector.formatting import counted, percent
-from evalfleet_collector.present.model import TONES, Badge, Document, Header, Progress, Quoted, Rule, Verdict
+from evalfleet_collector.present.model import TONES, Badge, Document, Progress, Rule, Verdict
+from evalfleet_collector.present.text import Quoted
 from evalfleet_collector.store.experiments import Experiment
 
 
 def gate_document(experiment: Experiment, gate: GateResult) -> Document:
-    return Document(Header(Quoted(experiment.id)), verdict=_gate_verdict(gate))
+    return Document(Quoted(experiment.id), verdict=_gate_verdict(gate))
 
 
 def verdict_of(experiment: Experiment, summary: Summary) -> Verdict:

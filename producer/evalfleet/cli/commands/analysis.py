@@ -1,20 +1,65 @@
-"""Commands that turn stored scores into decisions."""
+"""Commands that read stored experiments, decide on them, and pin or delete them."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.common import open_experiment, open_store, print_result, say
+from evalfleet.cli.common import Commands, Invocation, say
 
 if TYPE_CHECKING:
     from evalfleet_shared.spec.experiment import GateRule
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
+@commands.add("list")
+def list_experiments(
+    cli: Invocation,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only experiments of this name.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N.")] = None,
+) -> None:
+    """List experiments, newest first."""
+    from evalfleet_collector.analysis.status import list_entries
+    from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, list_document
+
+    with cli.store() as store:
+        entries = list_entries(store, name, limit)
+    hint = f"{NO_EXPERIMENTS.title}. {NO_EXPERIMENTS.text}"
+    cli.print(entries, list_document(entries) if entries else hint)
+
+
+@commands.add()
+def show(
+    cli: Invocation,
+    experiment_id: options.Id,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also each metric by this column's values.")] = None,
+) -> None:
+    """Show an experiment's summary."""
+    from evalfleet_collector.analysis.summary.slices import slices_of
+    from evalfleet_collector.analysis.summary.summarize import summary_of
+    from evalfleet_collector.present.documents.summary import summary_document
+
+    with cli.experiment(experiment_id) as (store, experiment):
+        slices = None if by is None else slices_of(store, experiment, by)
+        summary = summary_of(store, experiment)
+    document = summary_document(experiment, summary, [slices] if slices else [])
+    cli.print(summary.model_dump() | ({"by": slices} if slices else {}), document)
+
+
+@commands.add()
+def delete(cli: Invocation, experiment_id: options.Id) -> None:
+    """Delete an experiment for good, unless it is running or is a baseline in use."""
+    from evalfleet_collector.analysis import retention
+
+    with cli.experiment(experiment_id) as (store, experiment):
+        retention.delete(store, experiment)
+    cli.print({"deleted": experiment.id}, f"Deleted {experiment.id}.")
+
+
+@commands.add()
 def compare(
+    cli: Invocation,
     base_id: Annotated[str, typer.Argument(metavar="BASE", help="An experiment's id, or a name for its latest.")],
     candidate_ids: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="Each is compared with BASE.")],
     regressions: Annotated[
@@ -32,9 +77,6 @@ def compare(
     budget: Annotated[
         float | None, typer.Option(metavar="USD", help="A cap on the judging's cost, for each candidate.")
     ] = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Compare experiments example by example: what got better, what got worse, and how sure that is."""
     from evalfleet_collector.analysis.comparison.changes import changes_between
@@ -47,10 +89,10 @@ def compare(
         raise typer.BadParameter("it needs --judge.", param_hint="--budget" if criteria is None else "--criteria")
     options.check_budget(budget)
     exit_code = 0
-    with open_store(db) as store:
+    with cli.store() as store:
         base, *candidates = (experiments.find(store, name) for name in (base_id, *candidate_ids))
         result, worst = compare_experiments(store, base, candidates, regressions), []
-        for candidate in [] if as_json else candidates:
+        for candidate in [] if cli.as_json else candidates:
             changes = changes_between(store, base, candidate)
             # One list serves all the metrics, and has up to twice as many examples as each was asked for.
             worst.append(regressions_section(store, changes, regressions * min(2, len(changes.metrics))))
@@ -58,16 +100,15 @@ def compare(
         from evalfleet.cli import foreground
         from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 
-        flags = foreground.Flags(db, redis)
         for candidate, comparison in zip(candidates, result.comparisons, strict=True):
             keys = {"evaluators": [judge_entry([base, candidate], judge, criteria)], "judge": judge, "budget": budget}
-            with flags.runner() as runner:
+            with cli.runner() as runner:
                 outcome = foreground.drive(runner, runner.start(PairwiseRequest.of([base, candidate], keys)))
-            foreground.suggest_next_step(outcome, flags)
+            foreground.suggest_next_step(outcome, cli)
             comparison.pairwise, exit_code = outcome.summary.pairwise, max(exit_code, outcome.summary.exit_code)
             if outcome.summary.status != "completed":
                 break
-    print_result(as_json, result)
+    cli.print(result)
     for index, (comparison, section) in enumerate(zip(result.comparisons, worst, strict=False)):
         if index:
             print("\n")
@@ -75,8 +116,9 @@ def compare(
     raise typer.Exit(exit_code)
 
 
-@commands.command()
+@commands.add()
 def gate(
+    cli: Invocation,
     experiment_id: options.Id,
     rules: Annotated[
         list[str] | None,
@@ -89,47 +131,43 @@ def gate(
     baseline: Annotated[
         str | None, typer.Option(metavar="ID", help="For max_drop: previous, pinned, an id or a name.")
     ] = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
     from evalfleet_collector.analysis.gates.stored import rejudge
     from evalfleet_collector.present.documents.verdict import gate_document
 
     parsed = [_parse_rule(text) for text in rules or ()]
-    with open_experiment(db, experiment_id) as (store, experiment):
+    with cli.experiment(experiment_id) as (store, experiment):
         result = rejudge(store, experiment, parsed, baseline)
-    print_result(as_json, {"id": experiment.id, **result.model_dump()}, gate_document(experiment, result))
+    cli.print({"id": experiment.id, **result.model_dump()}, gate_document(experiment, result))
     raise typer.Exit(result.exit_code)
 
 
-@commands.command()
+@commands.add()
 def pin(
+    cli: Invocation,
     experiment_id: options.Id,
     clear: Annotated[bool, typer.Option("--clear", help="Leave its name with no pinned experiment.")] = False,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Make an experiment the `pinned` baseline of its name."""
     from evalfleet_collector.analysis import baselines
 
-    with open_experiment(db, experiment_id) as (store, experiment):
+    with cli.experiment(experiment_id) as (store, experiment):
         (baselines.unpin if clear else baselines.pin)(store, experiment)
-    print_result(as_json, {"name": experiment.name, "pinned": None if clear else experiment.id})
+    cli.print({"name": experiment.name, "pinned": None if clear else experiment.id})
     if clear:
-        return say(f"{experiment.name} has no pinned baseline now.")
+        say(f"{experiment.name} has no pinned baseline now.")
+        return
     say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
     if experiment.partial:
         say("It was cut by --limit, so only its examples will be compared.")
     if experiment.verdict not in (None, "pass"):
         say(f"Its own gate's verdict was {experiment.verdict}.")
-    return None
 
 
-@commands.command()
+@commands.add()
 def calibrate(
+    cli: Invocation,
     experiment_id: options.Id,
     metric: Annotated[str, typer.Option("--metric", metavar="KEY", help="The metric to check.")],
     labels: Annotated[
@@ -139,17 +177,14 @@ def calibrate(
         list[str] | None,
         typer.Option("--positive", metavar="LABEL", help="A label whose items should pass. Repeatable."),
     ] = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Measure how well a judge agrees with people's labels."""
     from evalfleet_collector.analysis.calibration.calibrate import calibrate as calibrate_metric
     from evalfleet_collector.present.documents.calibration import calibration_document
 
-    with open_experiment(db, experiment_id) as (store, experiment):
+    with cli.experiment(experiment_id) as (store, experiment):
         result = calibrate_metric(store, experiment, metric, labels, positive or ())
-    print_result(as_json, result, calibration_document(result))
+    cli.print(result, calibration_document(result))
 
 
 def _parse_rule(text: str) -> "GateRule":

@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.common import open_experiment, say
+from evalfleet.cli.common import Commands, Invocation, say
 
-commands = typer.Typer()
+commands = Commands()
 
 
 class Format(NamedTuple):
@@ -36,24 +36,24 @@ ExportFormat = StrEnum("ExportFormat", list(FORMATS["export"]))  # type: ignore[
 ReportFormat = StrEnum("ReportFormat", list(FORMATS["report"]))  # type: ignore[misc]
 
 
-@commands.command()
+@commands.add(json=False)
 def export(
+    cli: Invocation,
     experiment_id: options.Id,
     given: Annotated[
         ExportFormat | None, typer.Option("--format", help="Default: by --output's suffix, else jsonl.")
     ] = None,
     output: options.Output = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
 ) -> None:
     """Write every item, with its answer and its scores."""
     chosen = _choose_format("export", given, output)
-    with open_experiment(db, experiment_id) as (store, experiment):
+    with cli.experiment(experiment_id) as (store, experiment):
         _write(chosen, output, store, experiment)
 
 
-@commands.command()
+@commands.add(json=False)
 def report(
+    cli: Invocation,
     experiment_id: options.Id,
     given: Annotated[
         ReportFormat | None, typer.Option("--format", help="Default: by --output's suffix, else html.")
@@ -66,8 +66,6 @@ def report(
         list[str] | None, typer.Option(metavar="COLUMN", help="Slice the HTML report by this column. Repeatable.")
     ] = None,
     output: options.Output = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
 ) -> None:
     """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
     from evalfleet_collector.analysis import baselines
@@ -79,7 +77,7 @@ def report(
         raise Refused(Problem("Only the HTML report has slices.", "Leave out --by, or use `evalfleet show --by`."))
     if baseline and not chosen.compares:
         raise Refused(Problem("This format has no comparison.", "Leave out --baseline."))
-    with open_experiment(db, experiment_id) as (store, experiment):
+    with cli.experiment(experiment_id) as (store, experiment):
         base = baselines.chosen(store, experiment, baseline) if baseline else baselines.baseline_of(store, experiment)
         # It is built before the file is opened, so that a refused --by leaves an earlier report as it was.
         _write(chosen, output, build_report(store, experiment, base if chosen.compares else None, chosen.detailed, by))

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.common import open_store, print_result
+from evalfleet.cli.common import Commands, Invocation
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
@@ -45,28 +45,25 @@ def worker(
         raise typer.Exit(process.run())
 
 
-@commands.command()
+@commands.add()
 def status(
+    cli: Invocation,
     experiment_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this experiment.")] = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Show what is running, and what limits it."""
     from evalfleet_collector.analysis.status import fleet_status
     from evalfleet_collector.present.documents.status import status_document
-    from evalfleet_shared.settings import redis_url
 
     view = None
-    if url := redis_url(redis):
+    if url := cli.redis_url:
         from evalfleet_shared.fleet.connection import connect
         from evalfleet_shared.fleet.observer import observe
 
         with connect(url) as client:
             view = observe(client)
-    with open_store(db) as store:
+    with cli.store() as store:
         result = fleet_status(store, view, experiment_id)
-    print_result(as_json, result, status_document(result))
+    cli.print(result, status_document(result))
 
 
 @commands.command()
@@ -88,18 +85,17 @@ def simulate(
     serve(port, Behaviour(latency, jitter, rpm, tpm, faults, silent, seed))
 
 
-@commands.command()
+@commands.add(json=False)
 def serve(
+    cli: Invocation,
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="[FILE ...]", help="Experiment files whose schedules to run.")
     ] = None,
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs EVALFLEET_TOKEN.")] = "127.0.0.1",
     overrides: options.Overrides = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
 ) -> None:
     """Drive detached and scheduled experiments, and serve the web pages, the JSON API and metrics."""
     from evalfleet.server import app
 
-    app.serve(files or [], overrides or (), host, port, db, redis)
+    app.serve(files or [], overrides or (), host, port, cli.db, cli.redis)

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -9,17 +10,14 @@ from typing import Annotated
 import typer
 
 from evalfleet.cli import options
-from evalfleet.cli.common import open_experiment, open_store, print_result, say
+from evalfleet.cli.common import Commands, Invocation, say
 
-commands = typer.Typer()
+commands = Commands()
 
 
-@commands.command()
+@commands.add()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path(),
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
+    cli: Invocation, folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path()
 ) -> None:
     """Write a starter experiment that runs with no key. Nothing is overwritten."""
     from evalfleet.starter import scaffold
@@ -27,7 +25,7 @@ def init(
 
     written = scaffold.write_starter(folder)
     experiment = str(folder / scaffold.EXPERIMENT)
-    if as_json:
+    if cli.as_json:
         console.print_json({"experiment": experiment, "written": [str(path) for path in written]})
         return
     purposes = {
@@ -49,36 +47,31 @@ def init(
     console.console().print(console.text("\n".join(lines)), soft_wrap=True)
 
 
-@commands.command()
+@commands.add()
 def check(
-    file: options.File,
-    limit: options.Limit = None,
-    overrides: options.Overrides = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
+    cli: Invocation, file: options.File, limit: options.Limit = None, overrides: options.Overrides = None
 ) -> None:
     """Validate every row, probe each model once, and forecast calls, cost and time."""
     from evalfleet.cli.check_document import check_document
     from evalfleet.plans import experiment_file
     from evalfleet.plans.prepare import EvaluationRequest
     from evalfleet.runs.check import check_experiment
-    from evalfleet_shared.settings import redis_url
 
     loaded = experiment_file.load(file, overrides or ())
     say("Checking every row, and then one call to each model.")
-    with open_store(db) as store, loaded.locating(), redirect_stdout(sys.stderr):
+    with cli.store() as store, loaded.locating(), redirect_stdout(sys.stderr):
         result = check_experiment(
-            store, EvaluationRequest(spec=loaded.spec, folder=loaded.folder, limit=limit), redis_url(redis)
+            store, EvaluationRequest(spec=loaded.spec, folder=loaded.folder, limit=limit), cli.redis_url
         )
-    print_result(as_json, result, check_document(result))
+    cli.print(result, check_document(result))
     for problem in result.problems:
         say(problem, label="error")
     raise typer.Exit(0 if result.ok else 2)
 
 
-@commands.command()
+@commands.add()
 def run(
+    cli: Invocation,
     file: options.File,
     experiment_id: options.NewId = None,
     limit: options.Limit = None,
@@ -86,9 +79,6 @@ def run(
     overrides: options.Overrides = None,
     no_reuse: options.NoReuse = False,
     reuse_answers: options.ReuseAnswers = False,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Run an experiment: in this process, or on the fleet with --redis."""
     from evalfleet.cli import foreground
@@ -96,33 +86,31 @@ def run(
     from evalfleet.plans.prepare import EvaluationRequest
     from evalfleet_collector.analysis.summary.summarize import summary_of
 
-    loaded, flags = experiment_file.load(file, overrides or ()), foreground.Flags(db, redis)
+    loaded = experiment_file.load(file, overrides or ())
     request = EvaluationRequest(
         spec=loaded.spec, folder=loaded.folder, limit=limit, reuse_judgements=not no_reuse, reuse_answers=reuse_answers
     )
     if not detach:
-        with flags.runner() as runner, loaded.locating():
+        with cli.runner() as runner, loaded.locating():
             outcome = foreground.drive(runner, runner.start(request, experiment_id))
-        foreground.exit_with(outcome, flags, as_json)
-    with flags.runner() as runner, loaded.locating():
+        foreground.exit_with(outcome, cli)
+    with cli.runner() as runner, loaded.locating():
         runner.check_redis()
         queued = summary_of(runner.db, runner.submit(request, experiment_id, detached=True))
-    say(f"Queued for `evalfleet serve`. To watch it: {flags.command('status', queued.id)}")
-    print_result(as_json, queued)
-    if not as_json:
+    say(f"Queued for `evalfleet serve`. To watch it: {cli.command('status', queued.id)}")
+    cli.print(queued)
+    if not cli.as_json:
         print(queued.id)
 
 
-@commands.command()
+@commands.add()
 def resume(
+    cli: Invocation,
     experiment_id: options.Id,
     retry_errors: Annotated[bool, typer.Option("--retry-errors", help="Also redo the steps that errored.")] = False,
     budget: Annotated[
         float | None, typer.Option(metavar="USD", help="A new cap on the whole experiment's cost.")
     ] = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Do only what an experiment still lacks."""
     from evalfleet.cli import foreground
@@ -130,51 +118,43 @@ def resume(
     from evalfleet_collector.store import experiments
 
     options.check_budget(budget)
-    flags = foreground.Flags(db, redis)
-    with flags.runner() as runner:
+    with cli.runner() as runner:
         experiment = experiments.find(runner.db, experiment_id)
         if lease := runner.resume(experiment, retry_errors, budget):
             outcome = foreground.drive(runner, lease)
         else:
             outcome = foreground.Outcome(experiment, summary_of(runner.db, experiment))
-    foreground.exit_with(outcome, flags, as_json)
+    foreground.exit_with(outcome, cli)
 
 
-@commands.command()
-def cancel(
-    experiment_id: options.Id, db: options.Db = None, redis: options.Redis = None, as_json: options.Json = False
-) -> None:
+@commands.add()
+def cancel(cli: Invocation, experiment_id: options.Id) -> None:
     """Stop an experiment, keeping what is done."""
-    import time
-
-    from evalfleet.cli.foreground import Flags
     from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.store import experiments, leases
 
-    with open_experiment(db, experiment_id) as (store, experiment):
+    with cli.experiment(experiment_id) as (store, experiment):
         while experiment.status not in ("cancelled", "completed"):
             leases.cancel(store, experiment)
             time.sleep(0.2 if experiment.driven else 0)
             experiment = experiments.refreshed(store, experiment)
-        if as_json:
-            print_result(as_json, summary_of(store, experiment))
+        if cli.as_json:
+            cli.print(summary_of(store, experiment))
         elif experiment.status == "completed":
             say(f"{experiment.id} is already complete.")
         else:
             say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
-            say(f"To go on: {Flags(db, redis).command('resume', experiment.id)}")
+            say(f"To go on: {cli.command('resume', experiment.id)}")
 
 
-@commands.command()
+@commands.add()
 def rescore(
+    cli: Invocation,
     parent_id: options.Id,
     file: options.File,
     experiment_id: options.NewId = None,
     no_reuse: options.NoReuse = False,
     overrides: options.Overrides = None,
-    db: options.Db = None,
-    redis: options.Redis = None,
-    as_json: options.Json = False,
 ) -> None:
     """Make a new experiment: FILE's evaluators on ID's stored answers. The target is never called."""
     from evalfleet.cli import foreground
@@ -182,9 +162,9 @@ def rescore(
     from evalfleet.plans.rescore import RescoreRequest
     from evalfleet_collector.store import experiments
 
-    loaded, flags = experiment_file.load(file, overrides or (), scoring_only=True), foreground.Flags(db, redis)
-    with flags.runner() as runner, loaded.locating():
+    loaded = experiment_file.load(file, overrides or (), scoring_only=True)
+    with cli.runner() as runner, loaded.locating():
         parent = experiments.find(runner.db, parent_id)
         request = RescoreRequest(spec=loaded.spec, folder=loaded.folder, parent=parent, reuse_judgements=not no_reuse)
         outcome = foreground.drive(runner, runner.start(request, experiment_id))
-    foreground.exit_with(outcome, flags, as_json)
+    foreground.exit_with(outcome, cli)
