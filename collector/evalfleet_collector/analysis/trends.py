@@ -39,7 +39,7 @@ class Trends(BaseModel):
 
 def trend_names(db: Database) -> list[str]:
     """Returns the names that have a trend, the most recently run first."""
-    return history.names_with_whole_evaluations(db, _MAX_NAMES)
+    return [newest.name for newest in history.newest_whole_evaluations(db, _MAX_NAMES)]
 
 
 def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:

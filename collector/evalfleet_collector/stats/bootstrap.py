@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.stats.intervals import Floats, Integers
 from evalfleet_collector.stats.paired import Estimate
 
 RESAMPLES = 1000
@@ -15,7 +14,7 @@ SEED = 20260101
 CORPUS_SPAN = 100.0
 
 
-def blocks_for(pairs: int) -> NDArray[np.int64]:
+def blocks_for(pairs: int) -> Integers:
     """Returns each pair's block. Resampling random blocks has the spread of resampling pairs, in bounded memory."""
     return np.random.default_rng(SEED).permutation(pairs) % MAX_BLOCKS
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from evalfleet_collector.stats import Interval
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 ALPHA = 0.05
 Z = 1.959963984540054  # the normal quantile, written out so that a proportion needs no SciPy

@@ -171,8 +171,6 @@ def create(
     _erase_abandoned(db)
     key, deadline = secrets.token_hex(12), db.now + _STALE_SECONDS
     row = {
-        **dict.fromkeys(("total", "done", "errored", "lease_epoch", "at_risk"), 0),
-        **dict.fromkeys(("ready", "cancel_requested", "pinned"), False),
         "key": key,
         "id": _hidden_id(key),
         "name": plan.spec.name,

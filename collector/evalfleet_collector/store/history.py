@@ -63,11 +63,6 @@ def newest_whole_evaluations(db: Database, max_names: int) -> list[Experiment]:
     return where(db, _newest_of_each_name(_WHOLE_EVALUATION, max_names))
 
 
-def names_with_whole_evaluations(db: Database, max_names: int) -> list[str]:
-    query = select(table.c.name).where(_newest_of_each_name(_WHOLE_EVALUATION, max_names))
-    return db.fetch_column(query.order_by(table.c.pk.desc()))
-
-
 def active_or_newest(db: Database, max_names: int) -> list[Experiment]:
     """Returns the experiments that are queued or running, and the newest of each name."""
     return where(db, IS_ACTIVE | _newest_of_each_name(true(), max_names))

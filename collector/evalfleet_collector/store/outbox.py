@@ -25,7 +25,7 @@ class Notification:
 
 def insert_message(db: Database, key: str, url_env: str, body: str) -> Insert:
     """Returns the statement that queues a message, for use in the caller's transaction."""
-    return db.insert_if_absent(table).values(key=key, url_env=url_env, body=body, attempts=0, due=db.now)
+    return db.insert_if_absent(table).values(key=key, url_env=url_env, body=body, due=db.now)
 
 
 def owe(db: Database, experiment: Experiment, url_env: str, claimed: bool = False) -> Notification | None:
@@ -35,7 +35,6 @@ def owe(db: Database, experiment: Experiment, url_env: str, claimed: bool = Fals
         "url_env": url_env,
         "experiment": experiment.pk,
         "lease_epoch": experiment.lease_epoch,
-        "attempts": 0,
         "due": db.now + CLAIM_SECONDS if claimed else db.now,
     }
     with db.writing() as connection:

@@ -4,28 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from pydantic_core import from_json
-from sqlalchemy import Column, ColumnElement, Select, bindparam, case, func, select
+from sqlalchemy import Column, ColumnElement, Select, Table, bindparam, case, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.scores import of_metric
 from evalfleet_collector.store.tables import examples, items, scores
-from evalfleet_shared.json_values import get_path
-from evalfleet_shared.records.examples import Example
 
 FIGURES_PAGE, DOCUMENTS_PAGE = 10_000, 500
-NO_CELL = object()
 
 
 def _pages(
-    db: Database, query: Select[*tuple[Any, ...]], number: ColumnElement[int], count: int, size: int
+    db: Database, experiment: Experiment, table: Table, query: Select[*tuple[Any, ...]], size: int = FIGURES_PAGE
 ) -> Iterator[list[Any]]:
-    """Yields the rows whose `number` is below `count` as DBAPI tuples, since SQLAlchemy's rows double the time.
+    """Yields the experiment's rows as DBAPI tuples, since SQLAlchemy's rows double the time.
 
     Text therefore keeps the escapes that it is stored with. No page is empty.
     """
-    query = query.where(number >= bindparam("start"), number < bindparam("end")).order_by(number)
+    number = examples.c.position if table is examples else table.c.item
+    count = experiment.example_count if table is examples else experiment.total
+    query = query.where(table.c.experiment == experiment.pk, number >= bindparam("start"), number < bindparam("end"))
+    query = query.order_by(number)
     with db.reading() as connection:
         for start in range(0, count, size):
             with connection.execute(query, {"start": start, "end": start + size}) as result:
@@ -34,19 +33,10 @@ def _pages(
                 yield page
 
 
-def _score_pages(db: Database, experiment: Experiment, query: Select[*tuple[Any, ...]]) -> Iterator[list[Any]]:
-    return _pages(db, query, scores.c.item, experiment.total, FIGURES_PAGE)
-
-
 def _column(
     db: Database, experiment: Experiment, column: Column[Any], size: int, *conditions: ColumnElement[bool]
 ) -> Iterator[Any]:
-    """Yields one column of the examples or of the items."""
-    query = select(column).where(column.table.c.experiment == experiment.pk, *conditions)
-    if column.table is examples:
-        pages = _pages(db, query, examples.c.position, experiment.example_count, size)
-    else:
-        pages = _pages(db, query, items.c.item, experiment.total, size)
+    pages = _pages(db, experiment, column.table, select(column).where(*conditions), size)
     return chain.from_iterable(map(chain.from_iterable, pages))
 
 
@@ -55,20 +45,20 @@ def outcome_pages(
 ) -> Iterator[list[tuple[int, int, float | None]]]:
     """Yields pages of a metric's scores, each as its item, the code of its outcome and its number."""
     query = select(scores.c.item, case(dict(codes), value=scores.c.outcome), scores.c.value)
-    return _score_pages(db, experiment, query.where(of_metric(experiment, key)))
+    return _pages(db, experiment, scores, query.where(scores.c.key == key))
 
 
 def statistics_pages(db: Database, experiment: Experiment, key: str) -> Iterator[list[tuple[int, str]]]:
     """Yields pages of the items that have corpus statistics for a metric, each with those as a JSON array."""
     query = select(scores.c.item, scores.c.statistics).where(scores.c.statistics.is_not(None))
-    return _score_pages(db, experiment, query.where(of_metric(experiment, key)))
+    return _pages(db, experiment, scores, query.where(scores.c.key == key))
 
 
 def errored_step_pages(db: Database, experiment: Experiment, step: str) -> Iterator[list[tuple[int]]]:
     """Yields pages of the items on which the step gave nothing but errors."""
-    query = select(scores.c.item).where(scores.c.experiment == experiment.pk, scores.c.step == step)
+    query = select(scores.c.item).where(scores.c.step == step)
     successes = func.count().filter(scores.c.outcome != "errored")
-    return _score_pages(db, experiment, query.group_by(scores.c.item).having(successes == 0))
+    return _pages(db, experiment, scores, query.group_by(scores.c.item).having(successes == 0))
 
 
 def labels(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, str]]:
@@ -103,19 +93,3 @@ def example_documents_at(db: Database, experiment: Experiment, positions: Sequen
     query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, wanted)
     documents: dict[int, str] = dict(db.fetch(query))
     return [documents[position] for position in positions if position in documents]
-
-
-def cells_of(db: Database, experiment: Experiment, column: str) -> Iterator[Any]:
-    return (cell_in(document, column) for document in example_documents(db, experiment))
-
-
-def cell_in(document: str, column: str) -> Any:
-    """Returns a stored example's value in a column or at a dotted path, or NO_CELL."""
-    stored = from_json(document, cache_strings="keys")
-    for part in ("inputs", "outputs", "metadata"):
-        if column in stored.get(part, ()):
-            return stored[part][column]
-    try:
-        return get_path({"id": stored["id"], **Example.model_validate(stored).row_values()}, column)
-    except LookupError:
-        return NO_CELL

@@ -24,8 +24,8 @@ class AnyText(TypeDecorator[str]):
         return _ESCAPED.sub(lambda match: chr(int(match[1])), value) if value and "\x01" in value else value
 
 
-def _required(name: str, kind: Any) -> Column[Any]:
-    return Column(name, kind, nullable=False)
+def _required(name: str, kind: Any, default: Any = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, default=default)
 
 
 def _key(name: str, kind: Any = Integer) -> Column[Any]:
@@ -41,7 +41,7 @@ experiments = Table(
     Column("id", AnyText, nullable=False, unique=True),
     Column("name", AnyText, nullable=False, index=True),
     _required("key", Text),
-    _required("ready", Boolean),
+    _required("ready", Boolean, default=False),
     Column("kind", Text, nullable=False, server_default="evaluation"),
     _required("status", Text),
     Column(
@@ -55,12 +55,12 @@ experiments = Table(
     _required("created_at", Double),
     Column("started_at", Double),
     Column("finished_at", Double),
-    *(_required(name, Integer) for name in ("total", "done", "errored", "lease_epoch")),
+    *(_required(name, Integer, default=0) for name in ("total", "done", "errored", "lease_epoch")),
     Column("lease_owner", Text),
     Column("lease_until", Double),
-    *(_required(name, Boolean) for name in ("cancel_requested", "partial", "pinned")),
+    *(_required(name, Boolean, default=False) for name in ("cancel_requested", "partial", "pinned")),
     Column("budget", Double),
-    _required("at_risk", Double),
+    _required("at_risk", Double, default=0),
     # A key is never used again, so one that matches no row means that the experiment was deleted.
     Column("parent_pk", Integer),
     Column("baseline_pk", Integer),
@@ -164,6 +164,6 @@ notices = Table(
     Column("experiment", Integer),
     Column("lease_epoch", Integer),
     Column("body", AnyText),  # null until the experiment's run has ended
-    _required("attempts", Integer),
+    _required("attempts", Integer, default=0),
     _required("due", Double),
 )

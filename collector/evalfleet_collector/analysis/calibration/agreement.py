@@ -5,8 +5,8 @@ from decimal import ROUND_FLOOR, Decimal
 import numpy as np
 
 from evalfleet_collector.analysis.calibration.models import Agreement, RankCorrelation
-from evalfleet_collector.analysis.calibration.sample import Integers, Mask
-from evalfleet_collector.stats.intervals import Floats, wilson
+from evalfleet_collector.analysis.calibration.sample import Mask
+from evalfleet_collector.stats.intervals import Floats, Integers, wilson
 
 
 def agreement(labels: Integers, verdicts: Integers, classes: list[str], examples: int) -> Agreement:

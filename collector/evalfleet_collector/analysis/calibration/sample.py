@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalfleet_collector.analysis.calibration.models import ItemTally
-from evalfleet_collector.analysis.summary.slices import no_such_column
+from evalfleet_collector.analysis.summary.slices import NO_CELL, cells_of
 from evalfleet_collector.analysis.summary.values import ERRORED, FAILED, PASSED, metrics_of, values_of
-from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.stats.intervals import Floats, Integers
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.scans import NO_CELL, cells_of
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.metrics import MetricInfo
@@ -22,7 +21,6 @@ from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, WINNERS
 
 MAX_CLASSES = 100
 
-Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Label = str | float
 
@@ -125,16 +123,13 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
 def _labels(db: Database, experiment: Experiment, column: str) -> tuple[list[str], Integers]:
     """Returns the labels as they are written, and each example's index among them, or -1."""
     indexes, by_example = dict[str, int](), np.full(experiment.example_count, -1)
-    exists, texts = False, 0
+    texts = 0
     for position, cell in enumerate(cells_of(db, experiment, column)):
-        exists = exists or cell is not NO_CELL
         if cell is not NO_CELL and (label := as_text(cell).strip()):
             texts += label not in indexes and isinstance(normalize(label), str)
             by_example[position] = indexes.setdefault(label, len(indexes))
             if texts > 10 * MAX_CLASSES:  # far more than spellings could account for
                 raise _too_varied(f"The column {column!r}", label)
-    if not exists:
-        raise no_such_column(db, experiment, column)
     if not indexes:
         raise Refused(Problem(f"No row of {experiment.id} has a label in {column!r}.", "It is blank throughout."))
     return list(indexes), by_example

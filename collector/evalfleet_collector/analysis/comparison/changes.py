@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Side, line_up, mismatch, pair
-from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
+from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
+from evalfleet_collector.analysis.summary.values import Positions, metrics_of
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -39,7 +39,7 @@ class Changes:
 
         An example that is worse on one metric and better on another has both directions.
         """
-        losses, gains = np.zeros((2, self.candidate.total // self.candidate.repetitions))
+        losses, gains = np.zeros((2, self.candidate.example_count))
         for key, moved in self.metrics.items():
             if metric in (None, key):
                 losses[moved.positions] += np.maximum(-moved.gains, 0)
@@ -85,35 +85,18 @@ class ChangedExample:
 
 
 def changes_between(db: Database, base: Experiment, candidate: Experiment) -> Changes:
-    pairing, before, changes = line_up(db, base, candidate), metrics_of(db, base), Changes(base, candidate, {})
-    for key, metric in metrics_of(db, candidate).items():
-        if key in before:
-            old, new = values_of(db, base, before[key]), values_of(db, candidate, metric)
-            if not mismatch(old, new) and (paired := pair(pairing, (base, old), (candidate, new))).pairs:
-                changes.metrics[key] = _moved(paired)
-    return changes
+    metrics = Pairing(db, base, candidate).pair_all(metrics_of(db, candidate))
+    moved = {key: _moved(paired) for key, paired in metrics if paired.pairs and not paired.mismatch}
+    return Changes(base, candidate, moved)
 
 
 def _moved(paired: PairedMetric) -> _MetricChanges:
     gains, base, candidate = paired.gains(), paired.base, paired.candidate
     changed = np.flatnonzero(gains)
-    rises = np.sign(gains[changed]) * paired.sign
     span = candidate.values.span or np.ptp([base.means, candidate.means])
-    return _MetricChanges(
-        positions=candidate.positions[changed],
-        before=base.means[changed],
-        after=candidate.means[changed],
-        gains=gains[changed] / span,
-        base_items=extreme_items(base, changed, -rises),
-        candidate_items=extreme_items(candidate, changed, rises),
-    )
-
-
-def extreme_items(side: Side, indexes: Positions, signs: Floats) -> Positions:
-    """Returns each example's item with the highest value times its sign."""
-    positions = side.positions[indexes]
-    repetitions: Positions = np.nanargmax(side.values.values[positions] * signs[:, None], axis=1)
-    return positions * side.experiment.repetitions + repetitions
+    before, after = base.means[changed], candidate.means[changed]
+    positions = candidate.positions[changed]
+    return _MetricChanges(positions, before, after, gains[changed] / span, *paired.telling_items(changed))
 
 
 def changed_examples(

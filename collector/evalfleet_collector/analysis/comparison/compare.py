@@ -12,9 +12,9 @@ from evalfleet_collector.analysis.comparison.models import (
     MetricComparison,
     OneSided,
 )
-from evalfleet_collector.analysis.comparison.pairing import line_up, mismatch, pair
+from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.comparison.regressions import worst_regressions
-from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
+from evalfleet_collector.analysis.summary.values import Positions, metrics_of
 from evalfleet_collector.stats.intervals import ALPHA
 from evalfleet_collector.stats.paired import Estimate, holm
 from evalfleet_collector.store import rows
@@ -30,14 +30,15 @@ def compare(db: Database, base: Experiment, candidates: Sequence[Experiment], re
 
 
 def _compare(db: Database, base: Experiment, candidate: Experiment, regressions: int) -> Comparison:
-    pairing, before, after = line_up(db, base, candidate), metrics_of(db, base), metrics_of(db, candidate)
+    pairing = Pairing(db, base, candidate)
+    before, after = pairing.base_metrics, metrics_of(db, candidate)
     comparison = Comparison(
         base=base.id,
         candidate=candidate.id,
-        examples=len(pairing.base),
-        only_in_base=_one_sided(db, base, pairing.base, [key for key in before if key not in after]),
-        only_in_candidate=_one_sided(db, candidate, pairing.candidate, [key for key in after if key not in before]),
-        differences=setup_changes(db, base, candidate, pairing),
+        examples=len(pairing.in_base),
+        only_in_base=_one_sided(db, base, pairing.in_base, [key for key in before if key not in after]),
+        only_in_candidate=_one_sided(db, candidate, pairing.in_candidate, [key for key in after if key not in before]),
+        differences=setup_changes(pairing),
         notes=[
             f"{side.id} is not complete: {side.done:,}/{side.total:,} items are done."
             for side in (base, candidate)
@@ -48,18 +49,16 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
         comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
     if not comparison.examples:
         comparison.notes.append("They have no example id in common. Give both datasets an `id` column.")
-    for key in (key for key in after if key in before):
-        old, new = values_of(db, base, before[key]), values_of(db, candidate, after[key])
-        if cause := mismatch(old, new):
-            comparison.notes.append(f"{key} is not compared: {cause}.")
+    for key, paired in pairing.pair_all(after):
+        if paired.mismatch:
+            comparison.notes.append(f"{key} is not compared: {paired.mismatch}.")
             continue
-        paired = pair(pairing, (base, old), (candidate, new))
         gains, corpus = paired.gains(), paired.corpus_estimate(db)
-        if old.info.corpus != new.info.corpus:
+        if not paired.same_corpus_score:
             comparison.notes.append(f"{key} is computed differently on the two sides, so it has no corpus difference.")
         comparison.metrics[key] = MetricComparison(
             **_difference(paired.estimate()).model_dump(),
-            measure="pass_rate" if new.kind == "label" else "mean",
+            measure=paired.measure,
             higher_is_better=paired.sign > 0,
             pairs=paired.pairs,
             unpaired=comparison.examples - paired.pairs,

@@ -33,7 +33,8 @@ class _Question:
     own_contexts: Any = None
 
 
-def setup_changes(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> list[SetupChange]:
+def setup_changes(pairing: Pairing) -> list[SetupChange]:
+    db, base, candidate = pairing.db, pairing.base, pairing.candidate
     shared = {step.key for step in base.plan.steps} & {step.key for step in candidate.plan.steps}
     before, after = (_settings(side.plan, shared) | _answering_models(db, side) for side in (base, candidate))
     changes = [
@@ -41,7 +42,7 @@ def setup_changes(db: Database, base: Experiment, candidate: Experiment, pairing
         for part, what in before | after
         if before.get((part, what)) != after.get((part, what))
     ]
-    return [*_dataset_changes(db, base, candidate, pairing), *changes]
+    return [*_dataset_changes(pairing), *changes]
 
 
 def _text(settings: _Settings, part: Part, what: str) -> str | None:
@@ -86,14 +87,15 @@ def _answering_models(db: Database, experiment: Experiment) -> _Settings:
     return {("target", "answered by"): ", ".join(sorted(names)) or None}
 
 
-def _dataset_changes(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> list[SetupChange]:
+def _dataset_changes(pairing: Pairing) -> list[SetupChange]:
+    base, candidate = pairing.base, pairing.candidate
     if base.dataset_digest and base.dataset_digest == candidate.dataset_digest:
         return []
     changes = []
     before, after = (_dataset(side) for side in (base, candidate))
-    if before != after or len(pairing.base) < base.example_count:
+    if before != after or len(pairing.in_base) < base.example_count:
         changes.append(SetupChange(part="dataset", what="dataset", base=before, candidate=after))
-    edited = _edited_ids(db, base, candidate, pairing)
+    edited = _edited_ids(pairing)
     if first := list(islice(edited, 3)):
         count = len(first) + sum(1 for _ in edited)
         ids = ", ".join([*first, "..."] if count > len(first) else first)
@@ -108,12 +110,13 @@ def _dataset(experiment: Experiment) -> str:
     return f"{origin} ({size})" if (origin := dataset.path or dataset.name) else size
 
 
-def _edited_ids(db: Database, base: Experiment, candidate: Experiment, pairing: Pairing) -> Iterator[str]:
+def _edited_ids(pairing: Pairing) -> Iterator[str]:
     """Yields the shared examples whose query or contexts differ. Recorded answers are meant to differ."""
     parse_question = TypeAdapter(_Question).validator.validate_json  # quicker than reading a whole example
-    for start in range(0, len(pairing.base), DOCUMENTS_PAGE):
-        before = example_documents_at(db, base, pairing.base[start : start + DOCUMENTS_PAGE].tolist())
-        after = example_documents_at(db, candidate, pairing.candidate[start : start + DOCUMENTS_PAGE].tolist())
+    for start in range(0, len(pairing.in_base), DOCUMENTS_PAGE):
+        page = slice(start, start + DOCUMENTS_PAGE)
+        before = example_documents_at(pairing.db, pairing.base, pairing.in_base[page].tolist())
+        after = example_documents_at(pairing.db, pairing.candidate, pairing.in_candidate[page].tolist())
         for old, new in zip(before, after, strict=True):
             if old == new or ((question := parse_question(new)) == parse_question(old) and question.query):
                 continue

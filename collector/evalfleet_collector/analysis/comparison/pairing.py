@@ -1,12 +1,14 @@
 """Lines two experiments up by example id, and measures one metric's difference between them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from evalfleet_collector.analysis.summary.metrics import corpus_statistics
-from evalfleet_collector.analysis.summary.values import MetricValues, Positions, cached
+from evalfleet_collector.analysis.summary.values import Metric, MetricValues, Positions, cached, metrics_of, values_of
 from evalfleet_collector.stats.bootstrap import blocks_for, paired_bootstrap
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
@@ -17,25 +19,25 @@ from evalfleet_shared import corpus
 
 
 @dataclass(frozen=True)
-class Pairing:
-    """The positions of the examples that both experiments have, in the candidate's order."""
-
-    base: Positions
-    candidate: Positions
-
-
-@dataclass(frozen=True)
 class Side:
     experiment: Experiment
     values: MetricValues
     positions: Positions  # of the examples scored on both sides
     means: Floats  # of those, over their repetitions
 
+    def extreme_items(self, indexes: Positions, signs: Floats) -> Positions:
+        """Returns each example's item with the highest value times its sign."""
+        positions = self.positions[indexes]
+        repetitions: Positions = np.nanargmax(self.values.values[positions] * signs[:, None], axis=1)
+        return positions * self.experiment.repetitions + repetitions
+
 
 @dataclass(frozen=True)
 class PairedMetric:
     base: Side
     candidate: Side
+    measure: Literal["mean", "pass_rate"]
+    mismatch: str | None  # why the two sides cannot be compared
 
     @property
     def pairs(self) -> int:
@@ -46,8 +48,17 @@ class PairedMetric:
         """The factor that turns a difference into a gain."""
         return 1 if self.candidate.values.info.higher_is_better else -1
 
+    @property
+    def same_corpus_score(self) -> bool:
+        return self.base.values.info.corpus == self.candidate.values.info.corpus
+
     def gains(self) -> Floats:
         return self.sign * differences(self.base.means, self.candidate.means)
+
+    def telling_items(self, indexes: Positions) -> tuple[Positions, Positions]:
+        """Returns the base's and the candidate's items that best show the change in each of these examples."""
+        rises = np.sign(self.candidate.means[indexes] - self.base.means[indexes])
+        return self.base.extreme_items(indexes, -rises), self.candidate.extreme_items(indexes, rises)
 
     def estimate(self) -> Estimate | None:
         before, after = self.base.values.info, self.candidate.values.info
@@ -57,7 +68,7 @@ class PairedMetric:
     def corpus_estimate(self, db: Database) -> Estimate | None:
         """Returns None unless both sides compute the same corpus score."""
         spec = self.candidate.values.info.corpus
-        if not self.pairs or spec is None or spec != self.base.values.info.corpus:
+        if not self.pairs or spec is None or not self.same_corpus_score:
             return None
         blocks = blocks_for(self.pairs)
         base, candidate = _block_sums(db, self.base, blocks), _block_sums(db, self.candidate, blocks)
@@ -66,15 +77,38 @@ class PairedMetric:
         return paired_bootstrap(base, candidate, partial(corpus.score_corpus, spec), self.pairs)
 
 
-def line_up(db: Database, base: Experiment, candidate: Experiment) -> Pairing:
-    """Matches the ids' hashes. A join could turn quadratic, since a planner has no statistics on a new experiment."""
-    _, in_candidate, in_base = np.intersect1d(_id_hashes(db, candidate), _id_hashes(db, base), return_indices=True)
-    order = np.argsort(in_candidate)
-    return Pairing(in_base[order], in_candidate[order])
+class Pairing:
+    """`in_base` and `in_candidate` are the positions of the examples that both have, in the candidate's order."""
+
+    def __init__(self, db: Database, base: Experiment, candidate: Experiment) -> None:
+        self.db, self.base, self.candidate = db, base, candidate
+        self.base_metrics = metrics_of(db, base)
+        # A join could turn quadratic, since a planner has no statistics on a new experiment.
+        _, in_candidate, in_base = np.intersect1d(_id_hashes(db, candidate), _id_hashes(db, base), return_indices=True)
+        order = np.argsort(in_candidate)
+        self.in_base, self.in_candidate = in_base[order], in_candidate[order]
+
+    def pair_all(self, metrics: dict[str, Metric]) -> Iterator[tuple[str, PairedMetric]]:
+        """Pairs each of the candidate's metrics that the base has too."""
+        for key, metric in metrics.items():
+            if key in self.base_metrics:
+                yield key, self.pair(values_of(self.db, self.candidate, metric))
+
+    def pair(self, new: MetricValues) -> PairedMetric:
+        """Pairs the candidate's values of a metric with the base's."""
+        old = values_of(self.db, self.base, self.base_metrics[new.info.key])
+        before, after = (values.as_passes() if values.kind == "label" else values for values in (old, new))
+        base_means, candidate_means = before.example_means()[self.in_base], after.example_means()[self.in_candidate]
+        both = ~np.isnan(base_means) & ~np.isnan(candidate_means)
+        return PairedMetric(
+            Side(self.base, before, self.in_base[both], base_means[both]),
+            Side(self.candidate, after, self.in_candidate[both], candidate_means[both]),
+            measure="pass_rate" if new.kind == "label" else "mean",
+            mismatch=_mismatch(old, new),
+        )
 
 
-def mismatch(base: MetricValues, candidate: MetricValues) -> str | None:
-    """Returns why the two cannot be compared, or None if they can."""
+def _mismatch(base: MetricValues, candidate: MetricValues) -> str | None:
     if not all(side.measured.any() or side.label_names for side in (base, candidate)):
         return None
     if (base.kind == "label") != (candidate.kind == "label"):
@@ -84,18 +118,6 @@ def mismatch(base: MetricValues, candidate: MetricValues) -> str | None:
     if base.info.higher_is_better != candidate.info.higher_is_better:
         return "higher is better on one side and worse on the other"
     return None
-
-
-def pair(
-    pairing: Pairing, base: tuple[Experiment, MetricValues], candidate: tuple[Experiment, MetricValues]
-) -> PairedMetric:
-    before, after = (values.as_passes() if values.kind == "label" else values for _, values in (base, candidate))
-    base_means, candidate_means = before.example_means()[pairing.base], after.example_means()[pairing.candidate]
-    both = ~np.isnan(base_means) & ~np.isnan(candidate_means)
-    return PairedMetric(
-        Side(base[0], before, pairing.base[both], base_means[both]),
-        Side(candidate[0], after, pairing.candidate[both], candidate_means[both]),
-    )
 
 
 def _block_sums(db: Database, side: Side, blocks: Positions) -> Floats | None:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from evalfleet_collector.analysis.comparison.changes import extreme_items
 from evalfleet_collector.analysis.comparison.models import Regression
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric
 from evalfleet_collector.store.database import Database
@@ -16,9 +15,9 @@ def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Re
     gains, key = paired.gains(), paired.candidate.values.info.key
     worse = np.flatnonzero(gains < 0)
     worst = worse[np.argsort(gains[worse], kind="stable")[:count]]
-    signs = np.full(len(worst), float(paired.sign))
-    base_rows = rows_of(db, paired.base.experiment, extreme_items(paired.base, worst, signs).tolist())
-    candidate_rows = rows_of(db, paired.candidate.experiment, extreme_items(paired.candidate, worst, -signs).tolist())
+    base_items, candidate_items = paired.telling_items(worst)
+    base_rows = rows_of(db, paired.base.experiment, base_items.tolist())
+    candidate_rows = rows_of(db, paired.candidate.experiment, candidate_items.tolist())
     return [
         Regression(
             example_id=after.example.id,

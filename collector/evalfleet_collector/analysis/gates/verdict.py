@@ -4,11 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evalfleet_collector.analysis.gates import thresholds
-from evalfleet_collector.analysis.gates.max_drop import FIRST_OFFENDERS, DropRules
+from evalfleet_collector.analysis.comparison.pairing import Pairing
+from evalfleet_collector.analysis.gates.rules import (
+    FIRST_OFFENDERS,
+    errored_items,
+    judge_against_baseline,
+    judge_threshold,
+)
 from evalfleet_collector.analysis.summary.models import GateResult, Offender, RuleResult, Summary, Verdict
 from evalfleet_collector.analysis.summary.values import Metric, metrics_of, values_of
 from evalfleet_collector.formatting import percent
+from evalfleet_collector.stats.intervals import Integers
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import rows_of
@@ -25,7 +31,7 @@ def judge(
         return GateResult(verdict="inconclusive", reason=f"It is {summary.status}, with {done} done.")
     metrics, results = metrics_of(db, experiment), []
     drop_rules = sum(rule.max_drop is not None for rule in rules)
-    drops = DropRules(db, experiment, baseline, drop_rules) if baseline and drop_rules else None
+    pairing = Pairing(db, baseline, experiment) if baseline and drop_rules else None
     for rule in rules:
         metric = metrics.get(rule.metric)
         values = values_of(db, experiment, metric) if metric else None
@@ -35,19 +41,17 @@ def judge(
                 result.message = f"No evaluator gave this metric. {suggest(rule.metric, metrics)}".strip()
             elif not summary.metrics[rule.metric].scored:
                 result.message = "No item was scored."
-                result.offenders = _offenders(db, experiment, metric, thresholds.errored_items(values))
+                result.offenders = _offenders(db, experiment, metric, errored_items(values))
             elif result.rule != "max_drop":
-                items = thresholds.judge_threshold(result, values, summary.metrics[rule.metric])
+                items = judge_threshold(result, values, summary.metrics[rule.metric])
                 if result.verdict != "pass" and items is not None:
                     result.offenders = _offenders(db, experiment, metric, items)
-            elif drops:
-                drops.judge(result, values)
+            elif pairing:
+                judge_against_baseline(result, values, pairing, drop_rules)
             else:
                 result.verdict, result.message = "skipped", _no_baseline(experiment)
     verdict, reason = _overall(summary, results)
-    return GateResult(
-        verdict=verdict, reason=reason, baseline=baseline.id if baseline and drops else None, rules=results
-    )
+    return GateResult(verdict=verdict, reason=reason, baseline=pairing.base.id if pairing else None, rules=results)
 
 
 def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
@@ -73,7 +77,7 @@ def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleRes
         )
 
 
-def _offenders(db: Database, experiment: Experiment, metric: Metric, items: thresholds.Items) -> list[Offender]:
+def _offenders(db: Database, experiment: Experiment, metric: Metric, items: Integers) -> list[Offender]:
     """Describes the first few of these items, at most one for each example."""
     firsts = np.sort(np.unique(items // experiment.repetitions, return_index=True)[1])[:FIRST_OFFENDERS]
     offenders = []

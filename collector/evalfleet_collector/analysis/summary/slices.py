@@ -2,9 +2,11 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from evalfleet_collector.analysis.summary.metrics import summarize_groups
 from evalfleet_collector.analysis.summary.models import Slice, Slices
@@ -12,11 +14,12 @@ from evalfleet_collector.analysis.summary.values import Positions, metrics_of, v
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import examples_at
-from evalfleet_collector.store.scans import NO_CELL, cell_in, cells_of, example_documents_at
+from evalfleet_collector.store.scans import example_documents, example_documents_at
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.json_values import as_text, get_path, shorten
 from evalfleet_shared.records.examples import Example
 
+NO_CELL = object()
 _SAMPLE = 300
 _FEW_VALUES, _SHORT_VALUE = 40, 60
 
@@ -58,27 +61,43 @@ def columns_to_slice(db: Database, experiment: Experiment) -> list[str]:
     ]
 
 
-def no_such_column(db: Database, experiment: Experiment, column: str) -> Refused:
-    known = dict.fromkeys(name for example in _sample(db, experiment) for name in example.columns)
-    return Refused(Problem(f"{experiment.id} has no column {column!r}.", suggest(column, known)))
+def cells_of(db: Database, experiment: Experiment, column: str) -> Iterator[Any]:
+    """Yields each example's value in the column, or NO_CELL. Raises Refused at the end if none has the column."""
+    exists = False
+    for document in example_documents(db, experiment):
+        cell = _cell_in(document, column)
+        exists = exists or cell is not NO_CELL
+        yield cell
+    if not exists:
+        known = dict.fromkeys(name for example in _sample(db, experiment) for name in example.columns)
+        raise Refused(Problem(f"{experiment.id} has no column {column!r}.", suggest(column, known)))
+
+
+def _cell_in(document: str, column: str) -> Any:
+    """Returns a stored example's value in a column or at a dotted path, or NO_CELL."""
+    stored = from_json(document, cache_strings="keys")
+    for part in ("inputs", "outputs", "metadata"):
+        if column in stored.get(part, ()):
+            return stored[part][column]
+    try:
+        return get_path({"id": stored["id"], **Example.model_validate(stored).row_values()}, column)
+    except LookupError:
+        return NO_CELL
 
 
 def _largest_groups(db: Database, experiment: Experiment, column: str, limit: int) -> dict[str | None, Positions]:
     """Values are grouped by their hashes, so that a column of long, distinct texts costs no memory."""
-    positions, hashes, exists = array("q"), array("q"), False
+    positions, hashes = array("q"), array("q")
     for position, cell in enumerate(cells_of(db, experiment, column)):
-        exists = exists or cell is not NO_CELL
         for value in _values_in(cell):
             positions.append(position)
             hashes.append(hash(value))
-    if not exists:
-        raise no_such_column(db, experiment, column)
     members, member_hashes = np.asarray(positions), np.asarray(hashes)
     distinct, firsts, sizes = np.unique(member_hashes, return_index=True, return_counts=True)
     groups = {}
     for index in np.lexsort((firsts, -sizes))[:limit]:
         [document] = example_documents_at(db, experiment, [int(members[firsts[index]])])
-        value = next(value for value in _values_in(cell_in(document, column)) if hash(value) == distinct[index])
+        value = next(value for value in _values_in(_cell_in(document, column)) if hash(value) == distinct[index])
         groups[value] = members[member_hashes == distinct[index]]
     return groups
 
