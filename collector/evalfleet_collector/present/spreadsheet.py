@@ -7,10 +7,10 @@ from typing import Any, TextIO
 
 from pydantic_core import from_json
 
-from evalfleet_collector.store import scans, scores
+from evalfleet_collector.store import scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.rows import ItemRow, all_rows
+from evalfleet_collector.store.rows import ItemRow, all_rows, metric_keys
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 
@@ -83,7 +83,7 @@ class _Layout:
         for answer in map(from_json, scans.answer_documents(db, experiment)):
             response, outputs = answer.get("response", ""), answer.get("outputs", {}).items()
             self._outputs.add_keys(key for key, value in outputs if key != "output" or as_text(value) != response)
-        self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *scores.metric_keys(db, experiment)]))
+        self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *metric_keys(db, experiment)]))
 
     def headings(self) -> Iterator[str]:
         yield from ("example_id", "repetition", "done", *self._inputs.headings(), *self._references.headings())

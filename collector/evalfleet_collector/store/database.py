@@ -3,10 +3,10 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, cast
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, cast
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
@@ -65,7 +65,7 @@ def alembic_config(connection: sa.Connection) -> "Config":
     return config
 
 
-class Database:
+class Database(AbstractContextManager["Database"]):
     """An open store, which threads may share. Only the `store` package runs statements on it."""
 
     def __init__(self, url: str) -> None:
@@ -91,9 +91,6 @@ class Database:
             cause = str(getattr(error.__cause__ or error, "orig", error)).splitlines()[0].rstrip(".")
             what = redact(f"Cannot open the store at {url} ({cause}).")
             raise Refused(Problem(what, "Check --db (EVALFLEET_DB).")) from None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,4 +1,4 @@
-"""Reads an experiment's items back, in bounded memory, and counts its answers."""
+"""Reads an experiment's items back, in bounded memory, and counts its answers and scores."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -34,35 +34,25 @@ class ItemRow:
     metrics: dict[str, MetricResult] = field(default_factory=dict)
 
 
-def examples_of(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Example]:
-    """Returns each item's example, by the item's number."""
+def unscored_rows(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, ItemRow]:
+    """Returns these items by number, with their examples and answers but without their metrics."""
     repetitions = experiment.repetitions
     parameters = {"pk": experiment.pk, "positions": list({number // repetitions for number in numbers})}
     stored = connection.execute(_EXAMPLES, parameters)
     by_position = {position: Example.model_validate_json(data) for position, data in stored}
-    return {number: by_position[number // repetitions] for number in numbers}
-
-
-def answers_of(
-    connection: Connection, experiment: Experiment, numbers: Sequence[int]
-) -> Iterator[tuple[int, bool, Answer]]:
-    """Yields, for each item that has an answer, its number, whether it is done, and the answer."""
+    rows = {n: ItemRow(n, n % repetitions, by_position[n // repetitions]) for n in numbers}
     for number, done, answer in connection.execute(_ANSWERS, {"pk": experiment.pk, "numbers": list(numbers)}):
-        yield number, done, Answer.model_validate_json(answer)
+        rows[number].answer, rows[number].done = Answer.model_validate_json(answer), done
+    return rows
 
 
 def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> list[ItemRow]:
     """Returns these items in the order given."""
-    pk, repetitions = experiment.pk, experiment.repetitions
     order = {step.key: index for index, step in enumerate(experiment.plan.steps)}
+    wanted = (scores.c.experiment == experiment.pk, scores.c.item.in_(numbers))
+    results = select(*scores.c["item", "step", "key", "data"]).where(*wanted)
     with db.reading() as connection:
-        by_item = examples_of(connection, experiment, numbers)
-        rows = {n: ItemRow(n, n % repetitions, by_item[n]) for n in numbers}
-        for number, done, answer in answers_of(connection, experiment, numbers):
-            rows[number].answer, rows[number].done = answer, done
-        results = select(*scores.c["item", "step", "key", "data"]).where(
-            scores.c.experiment == pk, scores.c.item.in_(numbers)
-        )
+        rows = unscored_rows(connection, experiment, numbers)
         for number, _, key, data in sorted(connection.execute(results), key=lambda row: (order[row.step], row.key)):
             rows[number].metrics[key] = MetricResult.model_validate_json(data)
     return list(rows.values())
@@ -112,21 +102,15 @@ def count_distinct_examples(db: Database, sides: Sequence[Experiment]) -> int:
 
 def stored_answers(db: Database, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Answer]:
     """Returns the answers that these items have, by item."""
-    with db.reading() as connection:
-        return {number: answer for number, _, answer in answers_of(connection, experiment, numbers)}
+    stored = db.fetch(_ANSWERS.params(pk=experiment.pk, numbers=list(numbers)))
+    return {number: Answer.model_validate_json(answer) for number, _, answer in stored}
 
 
-def count_answers(db: Database, experiment: Experiment) -> tuple[int, int]:
-    """Returns how many items have an answer, and how many of those answers are errors."""
-    query = select(func.count(), func.count(items.c.error)).where(items.c.experiment == experiment.pk)
-    [(answered, failed)] = db.fetch(query)
-    return answered, failed
-
-
-def count_flagged_answers(db: Database, experiment: Experiment) -> dict[str, int]:
-    """Returns how many answers are `empty`, `refused` and `truncated`."""
-    counts = [func.count().filter(flag).label(flag.name) for flag in items.c["empty", "refused", "truncated"]]
-    return db.fetch(select(*counts).where(items.c.experiment == experiment.pk))[0]._asdict()
+def count_answers(db: Database, experiment: Experiment) -> dict[str, int]:
+    """Returns how many items are `answered`, and how many answers are `failed`, `empty`, `refused` and `truncated`."""
+    flagged = [func.count().filter(flag).label(flag.name) for flag in items.c["empty", "refused", "truncated"]]
+    query = select(func.count().label("answered"), func.count(items.c.error).label("failed"), *flagged)
+    return db.fetch(query.where(items.c.experiment == experiment.pk))[0]._asdict()
 
 
 def commonest_models(db: Database, experiment: Experiment, limit: int = 20) -> dict[str, int]:
@@ -146,3 +130,61 @@ def _commonest(db: Database, column: ColumnElement[str], limit: int, *where: Col
 def spend_of(db: Database, experiment: Experiment) -> list[Spend]:
     query = select(usage).where(usage.c.experiment == experiment.pk).order_by(usage.c.role.desc(), usage.c.model)
     return [Spend.model_validate(row._asdict()) for row in db.fetch(query)]
+
+
+def _of_metric(experiment: Experiment, key: str) -> ColumnElement[bool]:
+    return (scores.c.experiment == experiment.pk) & (scores.c.key == key)
+
+
+def metric_keys(db: Database, experiment: Experiment) -> list[str]:
+    return sorted(db.fetch_column(select(scores.c.key).where(scores.c.experiment == experiment.pk).distinct()))
+
+
+def first_results(db: Database, experiment: Experiment, key: str, limit: int) -> list[MetricResult]:
+    query = select(scores.c.data).where(_of_metric(experiment, key)).order_by(scores.c.item).limit(limit)
+    return [MetricResult.model_validate_json(data) for data in db.fetch_column(query)]
+
+
+def samples_of_step(db: Database, experiment: Experiment, step: str) -> dict[str, MetricResult | None]:
+    """Returns, for each key that the step gave, its first number, or else its first success, or else None."""
+    first_item = func.coalesce(
+        func.min(scores.c.item).filter(scores.c.value.is_not(None)),
+        func.min(scores.c.item).filter(scores.c.outcome != "errored"),
+    )
+    firsts = select(scores.c.key, first_item).where(scores.c.experiment == experiment.pk, scores.c.step == step)
+    samples: dict[str, MetricResult | None] = {}
+    with db.reading() as connection:
+        for key, item in sorted(connection.execute(firsts.group_by(scores.c.key))):
+            query = select(scores.c.data).where(_of_metric(experiment, key), scores.c.item == item)
+            data = None if item is None else connection.scalar(query)
+            samples[key] = MetricResult.model_validate_json(data) if data else None
+    return samples
+
+
+def commonest_step_errors(db: Database, experiment: Experiment, limit: int) -> list[tuple[str, str, int]]:
+    """Returns each error's step, cause and number of items. Items whose answer failed are left out."""
+    failed_answers = select(items.c.item).where(items.c.experiment == experiment.pk, items.c.error.is_not(None))
+    errored = (scores.c.experiment == experiment.pk, scores.c.error.is_not(None), scores.c.item.not_in(failed_answers))
+    count = func.count(scores.c.item.distinct())
+    query = select(scores.c.step, scores.c.error, count).where(*errored).group_by(scores.c.step, scores.c.error)
+    return list(db.fetch(query.order_by(count.desc()).limit(limit)))
+
+
+def standard_deviation(db: Database, experiment: Experiment, key: str, mean: float) -> float | None:
+    """Returns the sample standard deviation of a metric's values, or None where there are fewer than two."""
+    deviation = scores.c.value - mean
+    query = select(func.count(scores.c.value), func.sum(deviation * deviation))
+    [(count, squares)] = db.fetch(query.where(_of_metric(experiment, key)))
+    return (squares / (count - 1)) ** 0.5 if count > 1 else None
+
+
+def failed_or_errored_items(db: Database, experiment: Experiment, limit: int) -> tuple[int, list[int]]:
+    """Returns how many items have such a score, and the first of them."""
+    wanted = (scores.c.experiment == experiment.pk, scores.c.outcome.in_(("failed", "errored")))
+    [count] = db.fetch_column(select(func.count(scores.c.item.distinct())).where(*wanted))
+    return count, db.fetch_column(select(scores.c.item).where(*wanted).distinct().order_by(scores.c.item).limit(limit))
+
+
+def any_passed(db: Database, experiment: Experiment) -> bool:
+    query = select(scores.c.item).where(scores.c.experiment == experiment.pk, scores.c.outcome == "passed")
+    return bool(db.fetch(query.limit(1)))

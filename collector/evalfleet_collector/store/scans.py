@@ -8,7 +8,6 @@ from sqlalchemy import Column, ColumnElement, Select, Table, bindparam, case, fu
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.scores import of_metric
 from evalfleet_collector.store.tables import examples, items, scores
 
 FIGURES_PAGE, DOCUMENTS_PAGE = 10_000, 500
@@ -63,7 +62,8 @@ def errored_step_pages(db: Database, experiment: Experiment, step: str) -> Itera
 
 def labels(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, str]]:
     """Yields each item that has a label for a metric, with the label, whose escapes SQLAlchemy must undo."""
-    query = select(scores.c.item, scores.c.label).where(of_metric(experiment, key), scores.c.label.is_not(None))
+    labelled = (scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.label.is_not(None))
+    query = select(scores.c.item, scores.c.label).where(*labelled)
     with db.reading() as connection:
         yield from connection.execute(query.execution_options(yield_per=1000))
 

@@ -7,7 +7,7 @@ from sqlalchemy import delete, exists, func, select, update
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
-from evalfleet_collector.store.rows import answers_of, examples_of
+from evalfleet_collector.store.rows import unscored_rows
 from evalfleet_collector.store.tables import experiments, items, receipts, scores
 from evalfleet_shared.fleet.messages import Task
 
@@ -25,15 +25,13 @@ def unfinished_items(db: Database, experiment: Experiment) -> Iterator[int]:
 
 def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[Task]:
     """Returns a task, with the steps that are already stored, for each of these items that is not done."""
-    pk, repetitions = experiment.pk, experiment.repetitions
+    pk = experiment.pk
     with db.reading() as connection:
-        examples = examples_of(connection, experiment, numbers)
-        tasks = {n: Task(item=n, repetition=n % repetitions, example=examples[n]) for n in numbers}
-        for number, done, answer in answers_of(connection, experiment, numbers):
-            if done:
-                del tasks[number]
-            else:
-                tasks[number].answer = answer
+        tasks = {
+            number: Task(item=number, repetition=row.repetition, example=row.example, answer=row.answer)
+            for number, row in unscored_rows(connection, experiment, numbers).items()
+            if not row.done
+        }
         if answered := [task.item for task in tasks.values() if task.answer]:
             steps = select(*scores.c["item", "step"]).where(scores.c.experiment == pk, scores.c.item.in_(answered))
             for number, step in connection.execute(steps.distinct()):

@@ -4,7 +4,7 @@ from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents.verdict import verdict_of
 from evalfleet_collector.present.text import Quoted, plain
-from evalfleet_collector.store import rows, scores
+from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.json_values import shorten
@@ -26,10 +26,10 @@ def failure_reasons(db: Database, experiment: Experiment, summary: Summary) -> l
 
 
 def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
-    count, numbers = scores.failed_or_errored_items(db, experiment, FIRST_OFFENDERS)
+    count, numbers = rows.failed_or_errored_items(db, experiment, FIRST_OFFENDERS)
     if not count:
         fix = "Give evaluate() a gate, give an evaluator a threshold, or return booleans."
-        return [] if scores.any_passed(db, experiment) else [f"None of its metrics can pass or fail. {fix}"]
+        return [] if rows.any_passed(db, experiment) else [f"None of its metrics can pass or fail. {fix}"]
     lines = [f"{count:,}/{summary.items.total:,} items failed or errored. The first:"]
     for row in rows.rows_of(db, experiment, numbers):
         failures = "; ".join(map(_failure, transcripts.failures(row)))

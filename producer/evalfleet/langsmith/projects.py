@@ -6,7 +6,7 @@ from typing import Any
 
 from evalfleet_collector.analysis.summary.models import MetricSummary, SummaryMetric
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import rows, scores
+from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 
@@ -42,7 +42,7 @@ class Project:
 def project_of(db: Database, experiment: Experiment) -> Project:
     summary, spec = summary_of(db, experiment), experiment.plan.spec
     used, latency = summary.usage.target, summary.latency
-    answered, failed = rows.count_answers(db, experiment)
+    counts = rows.count_answers(db, experiment)
     return Project(
         id=experiment.id,
         name=experiment.id,
@@ -50,8 +50,8 @@ def project_of(db: Database, experiment: Experiment) -> Project:
         metadata=spec.metadata,
         start_time=datetime.fromtimestamp(experiment.started_at or experiment.created_at, UTC),
         end_time=datetime.fromtimestamp(experiment.finished_at, UTC) if experiment.finished_at else None,
-        run_count=answered,
-        error_rate=failed / answered if answered else None,
+        run_count=counts["answered"],
+        error_rate=counts["failed"] / counts["answered"] if counts["answered"] else None,
         latency_p50=timedelta(seconds=latency.p50) if latency else None,
         latency_p99=timedelta(seconds=latency.p99) if latency else None,
         prompt_tokens=used.input_tokens,
@@ -64,13 +64,13 @@ def project_of(db: Database, experiment: Experiment) -> Project:
 
 
 def _stats(db: Database, experiment: Experiment, key: str, metric: MetricSummary) -> dict[str, Any]:
-    first = scores.first_results(db, experiment, key, _SAMPLED_COMMENTS)
+    first = rows.first_results(db, experiment, key, _SAMPLED_COMMENTS)
     return {
         "n": metric.scored,
         "avg": metric.mean,
         "min": metric.min,
         "max": metric.max,
-        "stdev": scores.standard_deviation(db, experiment, key, metric.mean or 0.0),
+        "stdev": rows.standard_deviation(db, experiment, key, metric.mean or 0.0),
         "errors": metric.errored,
         "values": metric.labels,
         "comments": [result.reason for result in first if result.reason],

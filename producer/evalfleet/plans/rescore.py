@@ -47,7 +47,7 @@ class RescoreRequest(Request):
             raise Refused(Problem(f"{parent.id} is still running.", "Let it finish, or cancel it."))
         if parent.kind == "pairwise":
             raise Refused(Problem(f"{parent.id} is a comparison.", "Rescore the experiments that it compares."))
-        answered, _ = rows.count_answers(db, parent)
+        answered = rows.count_answers(db, parent)["answered"]
         if not answered:
             raise Refused(Problem(f"{parent.id} has no answers to score.", "Resume it first."))
         if answered < parent.total:

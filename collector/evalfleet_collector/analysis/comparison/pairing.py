@@ -7,8 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from evalfleet_collector.analysis.summary.metrics import corpus_statistics
-from evalfleet_collector.analysis.summary.values import Metric, MetricValues, Positions, cached, metrics_of, values_of
+from evalfleet_collector.analysis.summary.values import (
+    Metric,
+    MetricValues,
+    Positions,
+    cached,
+    corpus_statistics,
+    metrics_of,
+    values_of,
+)
 from evalfleet_collector.stats.bootstrap import blocks_for, paired_bootstrap
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean

@@ -1,16 +1,14 @@
 """Computes one metric's figures, over a whole experiment or over groups of its examples."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from evalfleet_collector.analysis.pairwise import Preference
 from evalfleet_collector.analysis.summary.models import CorpusScore, MetricSummary
-from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions
+from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions, corpus_statistics
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Floats, mean_interval
-from evalfleet_collector.store import scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import corpus
@@ -20,25 +18,15 @@ COMMONEST_LABELS = 50
 
 
 def summarize_metric(db: Database, experiment: Experiment, metric: MetricValues) -> MetricSummary:
-    summary = _figures(metric)
-    [summary.corpus] = _corpus_scores(db, experiment, metric, [np.arange(len(metric.values))])
-    return summary
+    [score] = _corpus_scores(db, experiment, metric, [np.arange(len(metric.values))])
+    return _figures(metric, score)
 
 
 def summarize_groups(
     db: Database, experiment: Experiment, metric: MetricValues, groups: Sequence[Positions]
 ) -> list[MetricSummary]:
-    summaries = [_figures(metric.of_examples(positions)) for positions in groups]
-    for summary, score in zip(summaries, _corpus_scores(db, experiment, metric, groups), strict=True):
-        summary.corpus = score
-    return summaries
-
-
-def corpus_statistics(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[Positions, Floats]]:
-    """Yields, page by page, the position of each scored item's example, and the item's statistics."""
-    for page in scans.statistics_pages(db, experiment, key):
-        items, texts = zip(*page, strict=True)
-        yield np.array(items) // experiment.repetitions, np.array(json.loads(f"[{','.join(texts)}]"), float)
+    scored = zip(groups, _corpus_scores(db, experiment, metric, groups), strict=True)
+    return [_figures(metric.of_examples(positions), score) for positions, score in scored]
 
 
 def _interval(metric: MetricValues) -> Interval | None:
@@ -52,7 +40,7 @@ def _interval(metric: MetricValues) -> Interval | None:
     return mean_interval(by_example, metric.info.low, metric.info.high)
 
 
-def _figures(metric: MetricValues) -> MetricSummary:
+def _figures(metric: MetricValues, corpus_score: CorpusScore | None) -> MetricSummary:
     numbers, passes = metric.values[metric.measured], metric.outcomes == PASSED
     summary = MetricSummary(
         kind=metric.kind,
@@ -61,6 +49,7 @@ def _figures(metric: MetricValues) -> MetricSummary:
         threshold=metric.info.threshold,
         higher_is_better=metric.info.higher_is_better,
         labels=_label_counts(metric),
+        corpus=corpus_score,
     )
     if len(numbers):
         summary.min, summary.max = float(numbers.min()), float(numbers.max())

@@ -8,9 +8,9 @@ import numpy as np
 from evalfleet_collector.analysis.pairwise import PairwiseSummary
 from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
-from evalfleet_collector.analysis.summary.models import Summary, SummaryMetric
+from evalfleet_collector.analysis.summary.models import MetricSummary, Summary, SummaryMetric
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
-from evalfleet_collector.store import experiments, rows, scans, scores
+from evalfleet_collector.store import experiments, rows, scans
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.messages import Spend
@@ -42,7 +42,7 @@ def record_summary_metrics(db: Database, experiment: Experiment, results: Mappin
     return summary
 
 
-def usage_of(spend: list[Spend]) -> models.Usage:
+def _usage(spend: list[Spend]) -> models.Usage:
     target, judges = (_role_usage([part for part in spend if part.role == role]) for role in ("target", "judge"))
     return models.Usage(**_role_usage(spend).model_dump(exclude={"models"}), target=target, judges=judges)
 
@@ -68,17 +68,17 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         items=models.ItemCounts(total=experiment.total, done=experiment.done, errored=experiment.errored),
         repetitions=experiment.repetitions,
         max_errors=experiment.plan.spec.max_errors,
-        answers=models.AnswerCounts(**rows.count_flagged_answers(db, experiment)),
+        answers=models.AnswerCounts(**rows.count_answers(db, experiment)),
         metrics=summaries,
         pairwise=_pairwise(db, experiment, summaries),
         errors=_commonest_errors(db, experiment),
         latency=_latency(db, experiment),
         models=rows.commonest_models(db, experiment),
-        usage=usage_of(rows.spend_of(db, experiment)),
+        usage=_usage(rows.spend_of(db, experiment)),
     )
 
 
-def _pairwise(db: Database, experiment: Experiment, figures: dict[str, models.MetricSummary]) -> PairwiseSummary | None:
+def _pairwise(db: Database, experiment: Experiment, figures: dict[str, MetricSummary]) -> PairwiseSummary | None:
     if not isinstance(paired := experiment.plan.answers, PairedAnswers):
         return None
     metrics = metrics_of(db, experiment)
@@ -101,7 +101,7 @@ def _latency(db: Database, experiment: Experiment) -> models.Latency | None:
 
 
 def _commonest_errors(db: Database, experiment: Experiment) -> list[models.ErrorCount]:
-    counts = scores.commonest_errors(db, experiment, COMMONEST_ERRORS)
+    counts = rows.commonest_step_errors(db, experiment, COMMONEST_ERRORS)
     counts += [("target", *error) for error in rows.commonest_answer_errors(db, experiment, COMMONEST_ERRORS).items()]
     errors = [models.ErrorCount(step=step, cause=cause, count=count) for step, cause, count in counts]
     return sorted(errors, key=lambda error: (-error.count, error.step, error.cause))[:COMMONEST_ERRORS]

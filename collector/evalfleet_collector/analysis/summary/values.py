@@ -1,5 +1,6 @@
 """Reads one metric's scores as compact arrays, 11 bytes an item, with a row for each example."""
 
+import json
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from evalfleet_collector.analysis.summary.models import Kind
 from evalfleet_collector.stats.intervals import Floats
-from evalfleet_collector.store import scans, scores
+from evalfleet_collector.store import rows, scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.records.metrics import MetricInfo, MetricResult
@@ -60,7 +61,7 @@ def metrics_of(db: Database, experiment: Experiment) -> dict[str, Metric]:
 
 
 def _discover_metrics(db: Database, experiment: Experiment, step: Step) -> Iterator[Metric]:
-    samples, infos = scores.samples_of_step(db, experiment, step.key), {info.key: info for info in step.metrics}
+    samples, infos = rows.samples_of_step(db, experiment, step.key), {info.key: info for info in step.metrics}
     keys = list(dict.fromkeys([*infos, *samples]))
     if samples.get(step.key) is None:  # the step's key then has only the errors of the whole step
         keys = [key for key in keys if key != step.key] or [step.key]
@@ -168,3 +169,10 @@ def _infer_info(metric: Metric, numbers: Floats) -> MetricInfo:
         high = high if high is None or high >= numbers.max() else None
     threshold = None if kind == "label" else metric.info.threshold  # a function's threshold applies only to its numbers
     return metric.info.model_copy(update={"kind": kind, "low": low, "high": high, "threshold": threshold})
+
+
+def corpus_statistics(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[Positions, Floats]]:
+    """Yields, page by page, the position of each scored item's example, and the item's statistics."""
+    for page in scans.statistics_pages(db, experiment, key):
+        items, texts = zip(*page, strict=True)
+        yield np.array(items) // experiment.repetitions, np.array(json.loads(f"[{','.join(texts)}]"), float)
