@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalfleet_shared.records.conversation import ToolCall, tool_calls_in
+from evalfleet_shared.records.conversation import plain, tool_calls_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.case import Case
@@ -109,8 +109,8 @@ def case_of(recorded, **target):
 def test_every_form_of_an_agents_answer_reads_alike(recorded):
     case = case_of(recorded)
     assert (case.query, case.response) == ("Oslo", "Booked.")
-    assert tool_calls_in(case.messages) == [ToolCall("book", {"city": "Oslo"})]
-    assert "<think>" not in json.dumps([case.messages, case.answer.outputs])
+    assert [(call.name, call.arguments) for call in tool_calls_in(case.messages)] == [("book", {"city": "Oslo"})]
+    assert "<think>" not in json.dumps([plain(case.messages), case.answer.outputs])
 
 
 @pytest.mark.parametrize("recorded", [[{"name": "Ada", "role": "engineer"}], {"name": "Ada", "role": "engineer"}, []])

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from evalfleet_shared.records.contexts import Contexts
-from evalfleet_shared.records.conversation import ToolCall
+from evalfleet_shared.records.conversation import Message, ToolCall
 from evalfleet_shared.records.tools import ToolDefinition
 from evalfleet_worker.llm.tools import Toolset
 from support.provider import completion
@@ -129,8 +129,8 @@ def test_names_that_would_collide_once_sent_stay_apart():
     toolset = Toolset([ToolDefinition(name=name) for name in names])
     sent = [tool["function"]["name"] for tool in toolset.add_to({})["tools"]]
     assert (len(set(sent)), sent[1], max(map(len, sent))) == (6, "a_b", 64)
-    back = toolset.as_defined({"tool_calls": [{"function": {"name": name}} for name in sent]})
-    assert [call["function"]["name"] for call in back["tool_calls"]] == names
+    back = toolset.as_defined(Message({"tool_calls": [{"function": {"name": name}} for name in sent]}))
+    assert [call.name for call in back.tool_calls] == names
 
 
 @pytest.mark.parametrize(
@@ -150,4 +150,4 @@ def test_names_that_would_collide_once_sent_stay_apart():
 )
 def test_an_expected_call_is_met_by_the_arguments_that_it_names(expected, arguments, met):
     [call] = Contexts.of({"expected_tool_calls": expected}).expected_tool_calls
-    assert call.matches(ToolCall("f", arguments)) is met
+    assert call.matches(ToolCall.parse({"name": "f", "arguments": arguments if arguments is not None else "{"})) is met

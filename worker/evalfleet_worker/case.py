@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.contexts import Contexts
-from evalfleet_shared.records.conversation import Message, as_messages, last_user_text
+from evalfleet_shared.records.conversation import Message, Query, as_messages, last_user_text
 from evalfleet_shared.records.examples import Example
 
 
@@ -23,23 +23,29 @@ class Case:
     @property
     def history(self) -> list[Message]:
         """The query half of the conversation."""
-        return self.answer.history or as_messages(self.answer.query or self.example.query or self._inputs_as_query())
+        return as_messages(self._asked())
 
     @property
     def messages(self) -> list[Message]:
         """The response half, with any tool calls and their results."""
-        return self.answer.messages or [{"role": "assistant", "content": self.answer.response}]
+        return self.answer.messages or [Message.of("assistant", self.answer.response)]
+
+    @property
+    def conversation(self) -> list[Message]:
+        return self.history + self.messages
 
     @property
     def query(self) -> str:
-        return self.answer.query if isinstance(self.answer.query, str) else last_user_text(self.history)
+        return self.answer.query if isinstance(self.answer.query, str) else last_user_text(self._asked())
 
     async def fetch(self, *names: str) -> Contexts:
         """Returns contexts that the evaluator did not declare, or all if none is named. Raises StepError."""
         return await self.fetcher(names) if self.fetcher else self.contexts
 
-    def _inputs_as_query(self) -> str | None:
-        """Joins the inputs into a query, for an example that has none."""
+    def _asked(self) -> Query | None:
+        """Returns what led to the answer. For an example with no query, that is its inputs."""
         example = self.example
+        if query := self.answer.history or self.answer.query or example.query:
+            return query
         inputs = {name: value for name, value in example.inputs.items() if name not in example.contexts}
         return "\n".join(f"{name}: {text}" for name, value in inputs.items() if (text := as_text(value))) or None

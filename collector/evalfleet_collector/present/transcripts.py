@@ -5,7 +5,7 @@ from typing import Any
 
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import as_text, shorten
-from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, text_of
+from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, plain
 from evalfleet_shared.records.metrics import MetricResult
 
 
@@ -17,16 +17,7 @@ class Turn:
 
     @classmethod
     def of(cls, message: Message) -> "Turn":
-        calls = message.get("tool_calls")
-        described = [_call(call) for call in calls] if isinstance(calls, list) else []
-        return cls(as_text(message.get("role")), text_of(message), described)
-
-
-def _call(call: Any) -> str:
-    function = call.get("function", call) if isinstance(call, dict) else None
-    if isinstance(function, dict) and "name" in function:
-        return f"{function['name']}({as_text(function.get('arguments'))})"
-    return as_text(call)
+        return cls(message.role, message.text, [f"{call.name}({call.arguments_text})" for call in message.tool_calls])
 
 
 def _query(row: ItemRow) -> list[Message]:
@@ -62,7 +53,7 @@ def contexts(row: ItemRow) -> dict[str, Any]:
 
 def other_columns(row: ItemRow) -> dict[str, Any]:
     """Returns the columns that are not already shown as the id, the query, the answer or a context."""
-    shown = [row.example.id, row.example.query, row.example.recorded, *row.example.contexts.values()]
+    shown = [row.example.id, plain(row.example.query), row.example.recorded, *row.example.contexts.values()]
     return {name: value for name, value in row.example.columns.items() if value not in shown and [value] not in shown}
 
 

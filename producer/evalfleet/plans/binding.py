@@ -15,7 +15,7 @@ from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, digest
 from evalfleet_shared.records.contexts import BUILT_IN_CONTEXTS, Contexts
-from evalfleet_shared.records.conversation import conversation_in, text_of
+from evalfleet_shared.records.conversation import conversation_in, parse_query, plain
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 
@@ -180,7 +180,7 @@ class Binder:
             column = source.column or ""
             raise Refused(Problem(f"this row has no column {column!r}, the query.", suggest(column, example.columns)))
         if query is not None and query is not ABSENT:
-            example.query = conversation_in(query) or as_text(query)
+            example.query = parse_query(query)
         if self._target.needs_query and (source is None or source.from_row):
             if query is ABSENT:
                 fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
@@ -213,9 +213,9 @@ class Binder:
         if self._spec.dataset.inputs is not None:
             return example.inputs
         if example.query is not None and (self._spec.query is None or self._spec.query.from_row):
-            return example.query
+            return plain(example.query)
         recorded = example.recorded.get("messages") if isinstance(example.recorded, dict) else example.recorded
-        asked = [text_of(message) for message in conversation_in(recorded) or () if message["role"] == "user"]
+        asked = [message.text for message in conversation_in(recorded) or () if message.role == "user"]
         return [example.inputs, asked] if asked else example.inputs
 
 

@@ -15,7 +15,7 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.contexts import Contexts
-from evalfleet_shared.records.conversation import Message
+from evalfleet_shared.records.conversation import Query
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.pairwise import Pair
 from evalfleet_shared.spec.experiment import MAX_NAME_LENGTH, ExperimentSpec
@@ -104,8 +104,8 @@ def _ask_the_same(one: Example, other: Example) -> bool:
     return all(one.inputs[name] == other.inputs[name] for name in common) and bool(common or not has_queries)
 
 
-def _query(example: Example, answer: Answer, is_recorded: bool) -> str | list[Message] | None:
-    if query := example.query or answer.query or [m for m in answer.history if m["role"] != "system"]:
+def _query(example: Example, answer: Answer, is_recorded: bool) -> Query | None:
+    if query := example.query or answer.query or [m for m in answer.history if m.role != "system"]:
         return query
     # Beside a recorded answer, the other columns may hold rival answers and people's labels.
     return None if is_recorded else as_text(example.inputs or None)

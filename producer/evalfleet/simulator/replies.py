@@ -7,7 +7,7 @@ from typing import Any
 
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.prices import output_cap
-from evalfleet_shared.records.conversation import as_messages, last_user_text
+from evalfleet_shared.records.conversation import Message, last_user_text
 
 CHARACTERS_PER_TOKEN = 4
 DIMENSIONS = 64
@@ -37,6 +37,10 @@ def _sample(schema: dict[str, Any], root: dict[str, Any], rng: random.Random) ->
     return _NOTE
 
 
+def _messages(prompt: Any) -> list[Message]:
+    return [Message.of("user", prompt)] if isinstance(prompt, str) else list(map(Message, prompt))
+
+
 def _rng_for(prompt: Any) -> random.Random:
     return random.Random(zlib.crc32(json.dumps(prompt).encode()))
 
@@ -44,7 +48,7 @@ def _rng_for(prompt: Any) -> random.Random:
 def _generate_text(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
     """Returns the reply's text, and whether the output cap truncated it."""
     if schema is None:
-        text = f"Simulated answer to: {last_user_text(as_messages(prompt))[:200]}"
+        text = f"Simulated answer to: {last_user_text(_messages(prompt))[:200]}"
     else:
         text = json.dumps(_sample(schema, schema, _rng_for(prompt)))
     limit = (output_cap(body) or len(text)) * CHARACTERS_PER_TOKEN - 1
@@ -54,7 +58,7 @@ def _generate_text(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | N
 def _tool_call(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None) -> dict[str, str] | None:
     """Calls one of the offered tools before answering, so that a rehearsal makes as many calls as an agent will."""
     may_call = body.get("tools") and body.get("tool_choice") != "none" and not schema
-    if not may_call or as_messages(prompt)[-1].get("role") != "user":
+    if not may_call or _messages(prompt)[-1].role != "user":
         return None
     rng = _rng_for(prompt)
     tool = rng.choice(body["tools"])

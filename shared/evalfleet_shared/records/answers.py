@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from evalfleet_shared.json_values import digest
-from evalfleet_shared.records.conversation import Message
+from evalfleet_shared.records.conversation import Message, Query, plain, tool_calls_in
 
 
 class ChildCall(BaseModel):
@@ -30,7 +30,7 @@ class Answer(BaseModel):
     history: list[Message] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)  # the answer as messages, where that is more than `response`
     tools: list[dict[str, Any]] = Field(default_factory=list)  # the definitions of the target's own tools
-    query: str | list[Message] | None = None  # where the worker resolved it, or a prompt was built around it
+    query: Query | None = None  # where the worker resolved it, or a prompt was built around it
     reasoning: str | None = None
     self_assessment: str | None = None
     refusal: str | None = None
@@ -47,11 +47,10 @@ class Answer(BaseModel):
 
     def identity(self) -> str:
         """Returns a digest that is equal for answers that an evaluator could not tell apart."""
-        return digest(self.response, self.outputs, self.history, self.messages, self.query, self.error, self.tools)
+        conversation = map(plain, (self.history, self.messages, self.query))
+        return digest(self.response, self.outputs, *conversation, self.error, self.tools)
 
     @property
     def empty(self) -> bool:
         """An answer is empty if it has no text and no tool call, whatever else the target returned."""
-        if self.error or self.refusal or self.response.strip():
-            return False
-        return not any(message.get("tool_calls") for message in self.messages)
+        return not (self.error or self.refusal or self.response.strip() or tool_calls_in(self.messages))

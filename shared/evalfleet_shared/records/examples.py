@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from evalfleet_shared.records.conversation import Message, as_messages, last_user_text
+from evalfleet_shared.records.conversation import Query, as_messages, last_user_text, plain
 from evalfleet_shared.records.pairwise import Pair
 
 
@@ -13,7 +13,7 @@ class Example(BaseModel):
     inputs: dict[str, Any] = Field(default_factory=dict)
     outputs: dict[str, Any] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
-    query: str | list[Message] | None = None
+    query: Query | None = None
     recorded: Any = None  # the answer, for a column target; None if the row lacks it
     # the contexts that come from the row, in the form of `Contexts.to_dict`
     contexts: dict[str, Any] = Field(default_factory=dict)
@@ -27,7 +27,7 @@ class Example(BaseModel):
 
     @property
     def query_text(self) -> str:
-        return last_user_text(as_messages(self.query))
+        return last_user_text(self.query)
 
     def row_values(self) -> dict[str, Any]:
         """Returns what a source's path or template can name."""
@@ -36,5 +36,5 @@ class Example(BaseModel):
 
     def target_values(self) -> dict[str, Any]:
         """Returns what a target's templates can name, which never includes the reference."""
-        conversation = as_messages(self.query)
+        conversation = plain(as_messages(self.query))
         return {"inputs": self.inputs, "conversation": conversation, **self.inputs, "query": self.query_text}

@@ -49,9 +49,8 @@ class ExpectedCall(BaseModel):
 
     def matches(self, call: ToolCall) -> bool:
         """Returns whether the call matches. Arguments that are not mentioned are ignored."""
-        if call.name != self.name or call.arguments is None:
+        if call.name != self.name or (actual := call.arguments) is None:
             return call.name == self.name and not (self.arguments or self.one_of)
-        actual = call.arguments
         exact = all(key in actual and _equal(value, actual[key]) for key, value in (self.arguments or {}).items())
         return exact and _all_accepted(self.one_of or {}, actual)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from evalfleet_shared.json_values import as_text, to_json_value
 from evalfleet_shared.records.contexts import Contexts
-from evalfleet_shared.records.conversation import Message, conversation_in
+from evalfleet_shared.records.conversation import Query, parse_query, plain
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_worker.case import Case
@@ -52,9 +52,7 @@ class Resolver:
                         self.results[key] = error
 
 
-async def resolve_query(
-    clients: SourceClients, source: SourceSpec, example: Example, repetition: int
-) -> str | list[Message]:
+async def resolve_query(clients: SourceClients, source: SourceSpec, example: Example, repetition: int) -> Query:
     """Fetches the query from a function or an HTTP call. Raises StepError."""
     try:
         return as_query(select_part(await _call(clients, source, example, repetition, {}), source))
@@ -62,10 +60,10 @@ async def resolve_query(
         raise StepError(f"the source of the query failed: {error}") from error
 
 
-def as_query(value: object) -> str | list[Message]:
+def as_query(value: object) -> Query:
     if not as_text(value).strip() or value == []:
         raise StepError("it gave nothing")
-    return conversation_in(value) or as_text(value)
+    return parse_query(value)
 
 
 def _answer_fields(case: Case) -> dict[str, Any]:
@@ -73,7 +71,7 @@ def _answer_fields(case: Case) -> dict[str, Any]:
         "query": case.query,
         "response": case.response,
         "outputs": case.answer.outputs,
-        "conversation": [*case.history, *(() if case.answer.error else case.messages)],
+        "conversation": plain(case.history if case.answer.error else case.conversation),
         "error": case.answer.error,
     }
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.records.conversation import Message, assistant_text, conversation_in, halves, user_places
+from evalfleet_shared.records.conversation import Message, assistant_text, conversation_in, halves, plain, user_indexes
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ExperimentSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -13,9 +13,9 @@ from evalfleet_worker.storable import storable
 
 def split(case: Case, splitter: str) -> Case:
     """Applies a built-in splitter. A stored answer may have been split by another."""
-    if case.answer.error or (splitter != "full" and not user_places(case.answer.messages)):
+    if case.answer.error or (splitter != "full" and not user_indexes(case.answer.messages)):
         return case
-    return _with_split(case, *halves([*case.history, *case.messages], splitter))
+    return _with_split(case, *halves(case.conversation, splitter))
 
 
 async def split_by_function(case: Case, spec: ExperimentSpec, functions: FunctionRunner) -> Case:
@@ -23,7 +23,7 @@ async def split_by_function(case: Case, spec: ExperimentSpec, functions: Functio
     if case.answer.error:
         return case
     path, timeout = spec.split, spec.target.timeout if spec.target else DEFAULT_TIMEOUT
-    function, conversation = functions.load(path), to_json_value([*case.history, *case.messages])
+    function, conversation = functions.load(path), to_json_value(plain(case.conversation))
     try:
         parts = storable(await functions.run(function, timeout, conversation), "its result")
     except StepError as error:

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from evalfleet_shared.json_values import MAX_DEPTH
-from evalfleet_shared.records.conversation import Message
+from evalfleet_shared.records.conversation import Json, Message, plain
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers, responses
@@ -21,7 +21,6 @@ from evalfleet_worker.llm.sizing import size_of
 from evalfleet_worker.llm.tools import Exchange, run_tool_loop
 
 T = TypeVar("T")
-Json = dict[str, Any]
 
 
 class ModelClient:
@@ -50,7 +49,7 @@ class ModelClient:
         """Sends exactly these parameters. They are in the Chat Completions format, whichever API the model has."""
         spec = self._models[model]
         if spec.api == "chat":
-            body = {**params, "model": spec.model, "messages": messages}
+            body = {**params, "model": spec.model, "messages": plain(messages)}
             return (await self._post(spec, "chat/completions", body, read_completion)).value
         body = responses.request_of(messages, params) | {"model": spec.model}
         try:
@@ -90,7 +89,7 @@ class ModelClient:
             return nullcontext()
         spec = self._models[model]
         params = self._caller.resources.negotiator(spec).dialect.params(schema, spec.params, raise_cap=False)
-        return self._caller.budget.reserve_together(count, spec, size_of({**params, "messages": messages}))
+        return self._caller.budget.reserve_together(count, spec, size_of({**params, "messages": plain(messages)}))
 
     def _in_dialect(
         self,

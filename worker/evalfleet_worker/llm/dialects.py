@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from evalfleet_shared.logs import log
 from evalfleet_shared.prices import OUTPUT_CAP_PARAMS, output_cap
-from evalfleet_shared.records.conversation import Message, text_of
+from evalfleet_shared.records.conversation import Message
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import StepError
@@ -65,10 +65,10 @@ class Dialect:
         return {name: value for name, value in params.items() if value is not None}
 
     def messages(self, messages: list[Message]) -> list[Message]:
-        if self.system_role or messages[0]["role"] != "system":
+        if self.system_role or messages[0].role != "system":
             return messages
         system, first, *rest = messages
-        return [{**first, "content": f"{text_of(system)}\n\n{text_of(first)}"}, *rest]
+        return [first.with_text(f"{system.text}\n\n{first.text}"), *rest]
 
     def fallback(self, error: StepError, user_params: dict[str, Any]) -> "Dialect | None":
         """Returns the dialect to try next, or None unless the error is about something that we added."""

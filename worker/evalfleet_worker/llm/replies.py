@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalfleet_shared.json_values import as_text, to_json_value
-from evalfleet_shared.records.conversation import Message, calls_in_chat_form, text_of
+from evalfleet_shared.records.conversation import Message, Reasoning, ToolCall
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers, responses
 
@@ -16,14 +16,13 @@ class Reply:
     reasoning: str | None = None
     refusal: str | None = None
     truncated: bool = False
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
     model: str | None = None
     echoed_fields: dict[str, Any] = field(default_factory=dict)  # the server needs them again with tool results
 
     def message(self) -> Message:
-        if not self.tool_calls:
-            return {"role": "assistant", "content": self.text}
-        return {"role": "assistant", "content": self.text or None, "tool_calls": self.tool_calls}
+        text = None if self.tool_calls and not self.text else self.text
+        return Message.of("assistant", text, self.tool_calls)
 
 
 def _reply_of(choice: dict[str, Any], model: object) -> Reply:
@@ -33,19 +32,20 @@ def _reply_of(choice: dict[str, Any], model: object) -> Reply:
     if finish in providers.FILTERED_FINISH_REASONS:
         raise StepError("the provider's content filter blocked the answer", maybe_billed=True)
     try:
-        message = to_json_value(choice["message"])
+        fields = to_json_value(choice["message"])
     except ValueError as error:
         raise StepError(f"the reply {error}", maybe_billed=True) from None
-    text, inline = providers.split_reasoning(text_of(message))
-    separate = next(filter(None, map(message.get, providers.REASONING_FIELDS)), None)
+    message = Message(fields)
+    text, inline = providers.split_reasoning(message.text)
+    separate = next((part.text for part in message.parts if isinstance(part, Reasoning)), "")
     return Reply(
         text=text,
-        reasoning=providers.join_paragraphs(as_text(separate), inline),
-        refusal=as_text(message.get("refusal")) or None,
+        reasoning=providers.join_paragraphs(separate, inline),
+        refusal=as_text(fields.get("refusal")) or None,
         truncated=finish == "length",
-        tool_calls=calls_in_chat_form(message.get("tool_calls")),
+        tool_calls=message.tool_calls,
         model=to_json_value(model) if isinstance(model, str) else None,
-        echoed_fields={name: message[name] for name in providers.ECHOED_FIELDS if message.get(name)},
+        echoed_fields={name: fields[name] for name in providers.ECHOED_FIELDS if fields.get(name)},
     )
 
 

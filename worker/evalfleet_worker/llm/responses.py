@@ -1,9 +1,9 @@
 """Translates between the Chat Completions format, which all our code uses, and the Responses API."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, assert_never
 
-from evalfleet_shared.records.conversation import Message, chat_form_call, text_of
+from evalfleet_shared.records.conversation import Image, Message, Reasoning, Text, ToolCall, ToolResult, Unknown
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers
 from evalfleet_worker.llm.providers import join_paragraphs
@@ -29,23 +29,29 @@ def _tool(tool: Any) -> Any:
     return {"strict": False, **_flatten(tool)} if isinstance(tool, dict) and "function" in tool else tool
 
 
-def _part(part: Any) -> Any:
-    kind = part.get("type") if isinstance(part, dict) else None
-    if kind == "image_url" and isinstance(image := part.get("image_url"), dict):
+def _block(block: Any) -> Any:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind == "image_url" and isinstance(image := block.get("image_url"), dict):
         return {"type": "input_image", "image_url": image.get("url"), "detail": image.get("detail", "auto")}
-    return {**_flatten(part), "type": f"input_{kind}"} if kind in ("text", "file") else part
+    return {**_flatten(block), "type": f"input_{kind}"} if kind in ("text", "file") else block
 
 
 def _items(message: Message) -> Iterator[dict[str, Any]]:
-    role, content = message["role"], message.get("content")
-    if role == "tool":
-        yield {"type": "function_call_output", "call_id": message.get("tool_call_id"), "output": text_of(message)}
-    elif role != "assistant":
-        yield {"role": role, "content": list(map(_part, content)) if isinstance(content, list) else content}
-    elif text := text_of(message):
+    role, content = message.role, message.root.get("content")
+    if role not in ("assistant", "tool"):
+        yield {"role": role, "content": list(map(_block, content)) if isinstance(content, list) else content}
+    elif role == "assistant" and (text := message.text):
         yield {"type": "message", "role": role, "content": text}
-    for call in message.get("tool_calls") or ():
-        yield {"type": "function_call", "call_id": call["id"], **call["function"]}
+    for part in message.parts:
+        match part:
+            case ToolCall():
+                yield {"type": "function_call", "call_id": part.id, **part.function}
+            case ToolResult():
+                yield {"type": "function_call_output", "call_id": part.call_id, "output": message.text}
+            case Text() | Image() | Unknown() | Reasoning():  # content is sent above, and reasoning is not sent back
+                pass
+            case _:
+                assert_never(part)
 
 
 def request_of(messages: list[Message], params: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +91,7 @@ def choice_of(reply: dict[str, Any]) -> dict[str, Any]:
         "content": parts,
         "refusal": join_paragraphs(*(part.get("refusal") for part in parts)),
         "reasoning": join_paragraphs(*blocks),
-        "tool_calls": [chat_form_call(item) for item in output if item["type"] == "function_call"],
+        "tool_calls": [ToolCall.parse(item).to_dict() for item in output if item["type"] == "function_call"],
     }
     filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"
     finish = "content_filter" if filtered else "length" if status == "incomplete" else "stop"

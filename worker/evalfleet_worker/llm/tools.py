@@ -5,7 +5,7 @@ import itertools
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import ChildCall
-from evalfleet_shared.records.conversation import Message, ToolCall, tool_calls_in
+from evalfleet_shared.records.conversation import Message, ToolCall, plain
 from evalfleet_shared.records.tools import ToolDefinition
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.functions import FunctionRunner
@@ -129,11 +129,7 @@ class Toolset:
 
 
 def _rename_calls(message: Message, names: dict[str, str]) -> Message:
-    calls = [
-        call | {"function": call["function"] | {"name": names.get(call["function"]["name"], call["function"]["name"])}}
-        for call in message.get("tool_calls") or ()
-    ]
-    return message | {"tool_calls": calls} if calls else message
+    return message.with_calls([replace(call, name=names.get(call.name, call.name)) for call in message.tool_calls])
 
 
 @dataclass
@@ -166,42 +162,37 @@ async def run_tool_loop(
     for turn in range(1, max_turns + 1):
         reply = await chat(sent, params)
         reply.reasoning = join_paragraphs(exchange.reply.reasoning, reply.reasoning)
-        for index, call in enumerate(reply.tool_calls):
-            call["id"] = call["id"] or f"call_{turn}_{index}"
-        exchange.reply, message = reply, toolset.as_defined(reply.message())
+        calls = [replace(call, id=call.id or f"call_{turn}_{index}") for index, call in enumerate(reply.tool_calls)]
+        exchange.reply, message = reply, toolset.as_defined(reply.message().with_calls(calls))
         exchange.messages.append(message)
-        if not reply.tool_calls or turn == max_turns:
+        if not calls or turn == max_turns:
             break
-        parsed_calls = tool_calls_in([message])
-        echoed = list(map(_echo, reply.tool_calls, parsed_calls))
-        sent = [*sent, reply.message() | reply.echoed_fields | {"tool_calls": echoed}]
+        # Servers fail on a conversation that holds arguments which are not JSON, even their own model's.
+        echoed = [call if call.arguments else replace(call, arguments_text="{}") for call in calls]
+        sent = [*sent, Message(reply.message().root | reply.echoed_fields).with_calls(echoed)]
         # One at a time, since a call may rely on the effects of the one before it.
-        for call, parsed in zip(reply.tool_calls, parsed_calls, strict=True):
-            record, content = await _run_tool(functions, by_name, parsed, timeout)
-            result = {"role": "tool", "tool_call_id": call["id"], "content": content}
+        for call in message.tool_calls:
+            record, content = await _run_tool(functions, by_name, call, timeout)
+            result = Message({"role": "tool", "tool_call_id": call.id, "content": content})
             exchange.calls.append(record)
             exchange.messages.append(result)
             sent.append(result)
-        storable(exchange.messages, "the conversation")
+        storable(plain(exchange.messages), "the conversation")
     return exchange
-
-
-def _echo(call: dict[str, Any], parsed: ToolCall) -> dict[str, Any]:
-    """Servers fail on a conversation that holds arguments which are not JSON, even their own model's."""
-    return call if parsed.arguments else call | {"function": call["function"] | {"arguments": "{}"}}
 
 
 async def _run_tool(
     functions: FunctionRunner, tools: dict[str, PythonTool], call: ToolCall, timeout: float
 ) -> tuple[ChildCall, str]:
     """Returns the record of the call, and the result to send to the model."""
-    record = ChildCall(name=call.name, kind="tool", inputs=call.arguments or {}, started_at=time.time())
+    arguments = call.arguments
+    record = ChildCall(name=call.name, kind="tool", inputs=arguments or {}, started_at=time.time())
     began, kind = time.monotonic(), "unknown_tool"
     try:
         if call.name not in tools:
             raise StepError(f"there is no tool {call.name!r}. The tools are: {', '.join(tools)}")
         kind = "bad_arguments"
-        function = tools[call.name].bind(call.arguments)
+        function = tools[call.name].bind(arguments)
         kind = "tool_failed"
         # No retry: a tool may have effects, and how the model copes with its failure is part of what is measured.
         result = storable(await functions.run_once(function, timeout), "the result")

@@ -15,9 +15,9 @@ from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
     assistant_text,
-    text_of,
+    plain,
     tool_calls_in,
-    user_places,
+    user_indexes,
 )
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.tools import ToolDefinition, tool_entries
@@ -52,8 +52,8 @@ class ModelTarget(LiveTarget):
         # The request for an assessment stays out of the history, or a judge would look for it in the answer.
         sent = _with_assessment_request(history) if target.self_assessment else history
         exchange = await self._exchange(sent, example, clients)
-        reply, calls_tools = exchange.reply, any("tool_calls" in message for message in exchange.messages)
-        messages = storable(exchange.messages, "the answer") if calls_tools else []
+        reply, calls_tools = exchange.reply, bool(tool_calls_in(exchange.messages))
+        messages = list(map(Message, storable(plain(exchange.messages), "the answer"))) if calls_tools else []
         response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
         answer = Answer(
             response=response,
@@ -76,7 +76,7 @@ class ModelTarget(LiveTarget):
         model = self._model_spec
         endpoint = (model.base_url, model.api, model.model, to_json_value(model.params))
         tools = [definition.model_dump() for definition in self._described_tools(example)]
-        return *endpoint, _prompt_messages(self.target, example), self._bare_query(example), tools
+        return *endpoint, plain(_prompt_messages(self.target, example)), self._bare_query(example), tools
 
     def functions(self) -> list[str]:
         return self.target.tools
@@ -138,27 +138,27 @@ def _prompt_messages(target: TargetSpec, example: Example) -> list[Message]:
         return messages
     values = example.target_values()
     if target.prompt:
-        prompt = {"role": "user", "content": templates.render(target.prompt, values)}
-        user_turns = user_places(messages) if isinstance(example.query, list) else []
+        prompt = Message.of("user", templates.render(target.prompt, values))
+        user_turns = user_indexes(messages) if isinstance(example.query, list) else []
         if user_turns and "query" in templates.variables(target.prompt):  # it rewords the last turn, and the rest stays
             messages = [*messages[: user_turns[-1]], prompt, *messages[user_turns[-1] + 1 :]]
         else:
             messages = [prompt]
     if target.system:
-        messages = [{"role": "system", "content": templates.render(target.system, values)}, *messages]
+        messages = [Message.of("system", templates.render(target.system, values)), *messages]
     return messages
 
 
 def _with_assessment_request(messages: list[Message]) -> list[Message]:
-    if messages and messages[0]["role"] == "system":
-        return [{"role": "system", "content": f"{text_of(messages[0])}\n\n{ASK_FOR_ASSESSMENT}"}, *messages[1:]]
-    return [{"role": "system", "content": ASK_FOR_ASSESSMENT}, *messages]
+    if messages and messages[0].role == "system":
+        return [Message.of("system", f"{messages[0].text}\n\n{ASK_FOR_ASSESSMENT}"), *messages[1:]]
+    return [Message.of("system", ASK_FOR_ASSESSMENT), *messages]
 
 
 def _tool_calls(messages: list[Message], exchange: Exchange) -> list[dict[str, Any]]:
     """Returns the tool calls, each with its `output` or `error` if it was run."""
     outcomes = (call.outputs or {} for call in exchange.calls)
-    return [call._asdict() | next(outcomes, {}) for call in tool_calls_in(messages)]
+    return [{"name": call.name, "arguments": call.arguments, **next(outcomes, {})} for call in tool_calls_in(messages)]
 
 
 def _available_tools(definitions: list[ToolDefinition], params: dict[str, Any]) -> list[dict[str, Any]]:

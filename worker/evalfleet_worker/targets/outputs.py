@@ -8,10 +8,11 @@ from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
     assistant_text,
-    calls_in_chat_form,
     continued,
     conversation_in,
     halves,
+    parse_calls,
+    parse_query,
 )
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
@@ -30,10 +31,10 @@ def answer_from(returned: object, target: TargetSpec, splitter: str, example: Ex
         history, answer.messages = halves(continued(example.query, messages), splitter)
         answer.history = [] if history == as_messages(example.query) else history
     answer.response = assistant_text(answer.messages) if response_messages else as_text(response)
-    if not answer.messages and (calls := calls_in_chat_form(outputs.get("tool_calls"))):
-        answer.messages = [{"role": "assistant", "content": None, "tool_calls": calls}]
+    if not answer.messages and (calls := parse_calls(outputs.get("tool_calls"))):
+        answer.messages = [Message.of("assistant", None, calls)]
     if answer.response and answer.messages and not assistant_text(answer.messages):
-        answer.messages.append({"role": "assistant", "content": answer.response})
+        answer.messages.append(Message.of("assistant", answer.response))
     return separate_unscored(answer, target.self_assessment)
 
 
@@ -65,7 +66,7 @@ def with_query(answer: Answer, spec: ExperimentSpec) -> Answer:
             query = get_path(answer.outputs, path)
         except LookupError:
             raise StepError(f"the target's outputs have no {path!r}, the query") from None
-        answer.query = conversation_in(query) or as_text(query)
+        answer.query = parse_query(query)
     return answer
 
 

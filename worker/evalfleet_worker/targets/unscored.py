@@ -3,7 +3,7 @@
 import re
 
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import assistant_text, text_of
+from evalfleet_shared.records.conversation import Message, assistant_text
 from evalfleet_worker.llm.providers import join_paragraphs, split_reasoning
 from evalfleet_worker.storable import map_strings
 
@@ -31,9 +31,13 @@ def split_assessment(text: str) -> tuple[str, str | None]:
 
 def separate_unscored(answer: Answer, assesses_itself: bool) -> Answer:
     """Moves reasoning and any assessment out of the response, the messages and the outputs, into their fields."""
-    texts = [text_of(message) for message in answer.messages if message["role"] == "assistant"]
+    texts = [message.text for message in answer.messages if message.role == "assistant"]
     is_joined = bool(texts) and answer.response == assistant_text(answer.messages)
-    changes = {}
+    changes: dict[str, str] = {}
+
+    def cleaned(text: str) -> str:
+        return changes.get(text, text)
+
     for text in dict.fromkeys(texts if is_joined else [*texts, answer.response]):
         rest, reasoning = split_reasoning(text)
         rest, assessment = split_assessment(rest) if assesses_itself else (rest, None)
@@ -42,9 +46,9 @@ def separate_unscored(answer: Answer, assesses_itself: bool) -> Answer:
             answer.reasoning = join_paragraphs(answer.reasoning, reasoning)
             answer.self_assessment = join_paragraphs(answer.self_assessment, assessment)
     if changes:
-        answer.messages = map_strings(answer.messages, lambda text: changes.get(text, text))
+        answer.messages = [Message(map_strings(message.root, cleaned)) for message in answer.messages]
         if is_joined:
             changes[answer.response] = assistant_text(answer.messages)
-        answer.outputs = map_strings(answer.outputs, lambda text: changes.get(text, text))
-        answer.response = changes.get(answer.response, answer.response)
+        answer.outputs = map_strings(answer.outputs, cleaned)
+        answer.response = cleaned(answer.response)
     return answer

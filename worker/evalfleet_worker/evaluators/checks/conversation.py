@@ -1,11 +1,20 @@
 """Checks of what a conversation has besides its text: tool calls and images."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, assert_never
 
 from pydantic import Field
 
 from evalfleet_shared.json_values import as_text, shorten
-from evalfleet_shared.records.conversation import ToolCall, tool_calls_in
+from evalfleet_shared.records.conversation import (
+    Image,
+    MessagePart,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Unknown,
+    tool_calls_in,
+)
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.base import Check
 
@@ -19,7 +28,7 @@ class _CallCheck(Check):
     """Where calls count: anywhere in the conversation, or only after the query."""
 
     def calls(self, case: Case) -> list[ToolCall]:
-        return tool_calls_in(case.messages if self.scope == "answer" else case.history + case.messages)
+        return tool_calls_in(case.messages if self.scope == "answer" else case.conversation)
 
 
 class ToolCalled(_CallCheck):
@@ -71,8 +80,18 @@ class HasImage(Check):
     scores_blank_answers = True  # an image may be all of the answer
 
     async def check(self, case: Case) -> tuple[bool, str]:
-        contents = [message.get("content") for message in case.history + case.messages]
-        parts = [part for content in contents if isinstance(content, list) for part in content]
-        if any(isinstance(part, dict) and "image" in str(part.get("type")) for part in parts):
+        if any(_has_image(part) for message in case.conversation for part in message.parts):
             return True, "A message carries an image."
         return False, "No message carries an image."
+
+
+def _has_image(part: MessagePart) -> bool:
+    match part:
+        case Image():
+            return True
+        case ToolResult():
+            return any(map(_has_image, part.content))
+        case Text() | ToolCall() | Reasoning() | Unknown():
+            return False
+        case _:
+            assert_never(part)

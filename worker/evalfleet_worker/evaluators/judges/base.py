@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from evalfleet_shared.records.conversation import Message
+from evalfleet_shared.records.conversation import Message, plain
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
@@ -60,7 +60,8 @@ class Judge(BuiltIn):
         return judge_messages(f"{_ROLE}\n{self.instructions(case)}", [*self.material(case), *extra_parts])
 
     def request(self, case: Case, plan: Plan) -> object:
-        return model_identity(plan.spec.models[self.judge or ""]), self.messages(case), self.reply_format().instruction
+        model = plan.spec.models[self.judge or ""]
+        return model_identity(model), plain(self.messages(case)), self.reply_format().instruction
 
     async def verdict(self, case: Case, client: ModelClient) -> Verdict:
         return await ask(client, self.judge or "", self.messages(case), self.reply_format())

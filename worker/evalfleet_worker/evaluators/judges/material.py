@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from evalfleet_shared.json_values import as_text
-from evalfleet_shared.records.conversation import Message, calls_in_chat_form, text_of, tool_calls_in
+from evalfleet_shared.records.conversation import Json, Message, tool_calls_in
 from evalfleet_worker.case import Case
 
 Part = tuple[str, str]  # a name, and the text that is shown under it
@@ -23,7 +23,7 @@ def fence(parts: Sequence[Part]) -> str:
 
 def judge_messages(instructions: str, parts: Sequence[Part]) -> list[Message]:
     """The instructions come first and are the same for every item, which lets providers cache them."""
-    return [{"role": "system", "content": f"{instructions}\n{_DATA_ONLY}"}, {"role": "user", "content": fence(parts)}]
+    return [Message.of("system", f"{instructions}\n{_DATA_ONLY}"), Message.of("user", fence(parts))]
 
 
 def query(case: Case) -> list[Part]:
@@ -46,7 +46,7 @@ def context(case: Case, name: str) -> list[Part]:
 def conversation(case: Case) -> list[Part]:
     """Returns the query, and whatever came before it."""
     history = case.history
-    if history and history[-1]["role"] == "user":
+    if history and history[-1].role == "user":
         return transcript("earlier_conversation", history[:-1]) + query(case)
     return transcript("earlier_conversation", history)
 
@@ -56,7 +56,7 @@ def actions(case: Case) -> list[Part]:
     steps = case.messages
     if len(steps) == 1 and not tool_calls_in(steps):
         return response(case)
-    if text_of(steps[-1]) == case.response and not tool_calls_in(steps[-1:]):
+    if steps[-1].text == case.response and not steps[-1].tool_calls:
         steps = steps[:-1]
     return transcript("steps", steps) + response(case)
 
@@ -66,10 +66,10 @@ def transcript(name: str, messages: list[Message]) -> list[Part]:
     return [(name, "\n".join(as_text(_without_ids(message)) for message in messages))] if messages else []
 
 
-def _without_ids(message: Message) -> Message:
+def _without_ids(message: Message) -> Json:
     """Leaves out call ids, which differ between equal answers."""
-    calls = [call["function"] for call in calls_in_chat_form(message.get("tool_calls"))]
-    fields = {"role": message["role"], "name": message.get("name"), "content": text_of(message), "tool_calls": calls}
+    calls = [call.function for call in message.tool_calls]
+    fields = {"role": message.role, "name": message.root.get("name"), "content": message.text, "tool_calls": calls}
     return {name: value for name, value in fields.items() if value}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalfleet_shared.json_values import shorten
-from evalfleet_shared.records.conversation import Message, text_of
+from evalfleet_shared.records.conversation import Message
 from evalfleet_shared.records.metrics import Diagnostic
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.judges.replies import ReplyFormat, UnusableReply, parse_verdict
@@ -29,7 +29,7 @@ class Verdict:
         self.model = reply.model
         if reply.reasoning:
             self.note(f"The judge's reasoning: {reply.reasoning}")
-        material = "\n".join(text_of(message) for message in messages if message["role"] in ("user", "tool"))
+        material = "\n".join(message.text for message in messages if message.role in ("user", "tool"))
         try:
             self.fields, self.error = parse_verdict(reply, reply_format, material), None
         except UnusableReply as cause:
@@ -40,7 +40,7 @@ class Verdict:
 
 def with_format(messages: list[Message], reply_format: ReplyFormat, *advice: str) -> list[Message]:
     first, *rest = messages
-    return [{**first, "content": "\n".join([text_of(first), *advice, reply_format.instruction])}, *rest]
+    return [first.with_text("\n".join([first.text, *advice, reply_format.instruction])), *rest]
 
 
 async def ask(client: ModelClient, model: str, messages: list[Message], reply_format: ReplyFormat) -> Verdict:
@@ -52,7 +52,7 @@ async def ask(client: ModelClient, model: str, messages: list[Message], reply_fo
     *earlier, last = messages
     # At temperature 0 the same request would get the same reply.
     reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {reply_format.instruction}"
-    retry_messages = [*earlier, {**last, "content": f"{text_of(last)}\n{reminder}"}]
+    retry_messages = [*earlier, last.with_text(f"{last.text}\n{reminder}")]
     try:
         second = await client.judge(model, retry_messages, reply_format.schema, raise_cap=first.truncated)
     except StepError as error:

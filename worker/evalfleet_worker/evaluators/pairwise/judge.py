@@ -4,7 +4,7 @@ from pydantic import Field
 
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import Message
+from evalfleet_shared.records.conversation import Message, plain, tool_calls_in
 from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
@@ -47,7 +47,7 @@ class PairwiseJudge(Pairwise):
         orders = both_orders(pair, case.repetition)
         if self.trivial_outcome(orders[0]) or any(answer.error for _, answer in orders[0]):
             return None
-        return [model_identity(model), self._messages(orders[0], case)]
+        return [model_identity(model), plain(self._messages(orders[0], case))]
 
     def trivial_outcome(self, order: Order) -> tuple[float, str] | None:
         base, candidate = ("" if answer.refusal else _render(answer) for _, answer in order)
@@ -81,5 +81,5 @@ class PairwiseJudge(Pairwise):
 
 def _render(answer: Answer) -> str:
     """Returns its tool calls, without their ids, and then its text."""
-    calls = [call.get("function", call) for message in answer.messages for call in message.get("tool_calls") or ()]
-    return "\n".join([*(f"[tool call] {as_text(call)}" for call in calls), answer.response]).strip()
+    calls = [f"[tool call] {as_text(call.function)}" for call in tool_calls_in(answer.messages)]
+    return "\n".join([*calls, answer.response]).strip()
