@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalfleet_worker.evaluators.judges.material import fence
-from evalfleet_worker.evaluators.judges.replies import (
+from evalfleet_worker.evaluators.judges.verdicts import (
     TEXT,
     YES_OR_NO,
     ReplyFormat,

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from evalfleet_shared.json_values import MAX_ANSWER_BYTES
+from evalfleet_shared.records.conversation import Message
 from evalfleet_worker.llm.providers import split_reasoning
 from evalfleet_worker.llm.responses import chat_param_name, request_of
-from evalfleet_worker.targets.unscored import split_assessment
+from evalfleet_worker.targets.outputs import split_assessment
 from support.provider import Http, completion, failure, simulated
 
 WRITER = {"model": "writer"}
@@ -128,7 +129,7 @@ def test_chat_parameters_and_images_are_put_where_the_responses_api_wants_them()
     }
     parts = [{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": "data:,"}}]
     sent = [{"type": "input_text", "text": "What?"}, {"type": "input_image", "image_url": "data:,", "detail": "auto"}]
-    assert request_of([{"role": "user", "content": parts}], params) == {
+    assert request_of([Message({"role": "user", "content": parts})], params) == {
         "text": {"format": {"type": "json_schema", "name": "v", "schema": {}}, "verbosity": "low"},
         "tool_choice": {"type": "function", "name": "f"},
         "tools": [{"type": "web_search"}],

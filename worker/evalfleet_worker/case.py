@@ -22,12 +22,12 @@ class Case:
 
     @property
     def history(self) -> list[Message]:
-        """The query half of the conversation."""
+        """Returns the query half of the conversation."""
         return as_messages(self._asked())
 
     @property
     def messages(self) -> list[Message]:
-        """The response half, with any tool calls and their results."""
+        """Returns the response half, with any tool calls and their results."""
         return self.answer.messages or [Message.of("assistant", self.answer.response)]
 
     @property

@@ -61,7 +61,7 @@ class ToolCall:
 
     @property
     def arguments(self) -> Json | None:
-        """A new copy of the arguments, or None if they are not a JSON object."""
+        """Returns a new copy of the arguments, or None if they are not a JSON object."""
         arguments = _json_in(self.arguments_text.strip() or "{}")
         return arguments if isinstance(arguments, dict) else None
 

@@ -88,10 +88,9 @@ class Lookup:
 
     def _from_source(self, name: str, source: SourceSpec) -> Any:
         if source.from_row:
-            is_per_step = name in self._step.contexts
-            return (self._example.own_contexts.get(self._step.key, {}) if is_per_step else self._example.contexts).get(
-                name
-            )
+            if name in self._step.contexts:
+                return self._example.own_contexts.get(self._step.key, {}).get(name)
+            return self._example.contexts.get(name)
         if source.output is not None:
             try:
                 return get_path(self._answer.outputs, source.output)

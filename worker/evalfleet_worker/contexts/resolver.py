@@ -55,15 +55,12 @@ class Resolver:
 async def resolve_query(clients: SourceClients, source: SourceSpec, example: Example, repetition: int) -> Query:
     """Fetches the query from a function or an HTTP call. Raises StepError."""
     try:
-        return as_query(select_part(await _call(clients, source, example, repetition, {}), source))
+        query = select_part(await _call(clients, source, example, repetition, {}), source)
+        if not as_text(query).strip() or query == []:
+            raise StepError("it gave nothing")
+        return parse_query(query)
     except StepError as error:
         raise StepError(f"the source of the query failed: {error}") from error
-
-
-def as_query(value: object) -> Query:
-    if not as_text(value).strip() or value == []:
-        raise StepError("it gave nothing")
-    return parse_query(value)
 
 
 def _answer_fields(case: Case) -> dict[str, Any]:

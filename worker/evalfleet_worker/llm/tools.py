@@ -141,7 +141,7 @@ class Exchange:
 
     @property
     def unfinished(self) -> bool:
-        """Whether the turns ran out while the model was still calling tools."""
+        """Returns whether the turns ran out while the model was still calling tools."""
         return bool(self.reply.tool_calls)
 
 

@@ -30,7 +30,7 @@ class TargetClients(NamedTuple):
     meter: Meter
 
 
-class Target(ABC):
+class Target:
     """Gives each item its answer. The defaults describe a target that needs nothing and calls nothing."""
 
     default_concurrency: ClassVar[int] = 256  # items in flight in one process
@@ -41,9 +41,9 @@ class Target(ABC):
     needs_query = False  # so a row with a blank one is refused
     has_tools = False  # whose definitions it gives as the `tools` context
 
-    @abstractmethod
     async def answer(self, example: Example, clients: TargetClients) -> Answer:
         """Returns the answer. If the target fails, the answer has the error, and nothing is raised."""
+        return self.known_answer(example) or failed_answer(StepError("there is no stored answer to score"))
 
     def known_answer(self, example: Example) -> Answer | None:
         """Returns the answer, where the example alone decides it. The driver then looks for verdicts to reuse."""
@@ -83,7 +83,7 @@ class ConfiguredTarget(Target):
         return LiveAnswers()
 
 
-class LiveTarget(ConfiguredTarget):
+class LiveTarget(ConfiguredTarget, ABC):
     """A target that is called for each item. Its latency, tokens, cost and child calls are measured."""
 
     @abstractmethod

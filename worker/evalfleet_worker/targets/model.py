@@ -26,7 +26,7 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.tools import Exchange, Toolset, python_tool, run_tool_loop, tool_name
 from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.base import LiveTarget, TargetClients
-from evalfleet_worker.targets.unscored import ASK_FOR_ASSESSMENT, separate_unscored
+from evalfleet_worker.targets.outputs import ASK_FOR_ASSESSMENT, separate_unscored
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
 _RESERVED_PARAMS = {

@@ -7,7 +7,7 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_shared.spec.plan import RecordedAnswers
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.targets.base import ConfiguredTarget, Target, TargetClients
+from evalfleet_worker.targets.base import ConfiguredTarget, Target
 from evalfleet_worker.targets.outputs import answer_from, failed_answer, with_query
 
 
@@ -31,15 +31,9 @@ class ColumnTarget(ConfiguredTarget):
         except StepError as error:
             return failed_answer(error)
 
-    async def answer(self, example: Example, clients: TargetClients) -> Answer:
-        return self.known_answer(example)
-
 
 class StoredTarget(Target):
     """The driver copies the parent's answers before it sends any item, so a worker is never asked for one."""
-
-    async def answer(self, example: Example, clients: TargetClients) -> Answer:
-        return failed_answer(StepError("there is no stored answer to score"))
 
 
 class PairedTarget(Target):
@@ -49,6 +43,3 @@ class PairedTarget(Target):
         assert example.pair is not None
         responses = example.pair.responses()
         return Answer(outputs=responses, response=as_text(responses["candidate"]))
-
-    async def answer(self, example: Example, clients: TargetClients) -> Answer:
-        return self.known_answer(example)

@@ -51,7 +51,7 @@ class PrepareData(Evaluator):
             raise ValueError(" ".join(map(str, problems_in(error, cls.model_fields)))) from None
 
     def resolve_options(self) -> None:
-        self._store_resolved_options()
+        self.options = self._inner.model_dump(mode="json", exclude_unset=True, by_alias=True)
 
     def metrics(self) -> list[MetricInfo]:
         return self._inner.metrics()
@@ -64,12 +64,12 @@ class PrepareData(Evaluator):
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
         models = self._inner.choose_models(spec)
-        self._store_resolved_options()
+        self.resolve_options()
         return models
 
     def fit(self, references: Iterable[str]) -> None:
         self._inner.fit(references)
-        self._store_resolved_options()
+        self.resolve_options()
 
     def functions(self) -> list[str]:
         return [self.path, *self._inner.functions()]
@@ -93,6 +93,3 @@ class PrepareData(Evaluator):
             answer.query = as_text(prepared["input"])
             answer.history = as_messages(answer.query)
         return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), client)
-
-    def _store_resolved_options(self) -> None:
-        self.options = self._inner.model_dump(mode="json", exclude_unset=True, by_alias=True)

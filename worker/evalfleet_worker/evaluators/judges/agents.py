@@ -5,7 +5,7 @@ from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
-from evalfleet_worker.evaluators.judges.replies import TEXT, YES_OR_NO, ReplyFormat
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, YES_OR_NO, ReplyFormat
 from evalfleet_worker.llm.client import ModelClient
 
 _INTENT_FINDINGS = ("conversation_has_intent", "correct_intent_detected", "intent_resolved")

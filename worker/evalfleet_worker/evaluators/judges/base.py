@@ -11,8 +11,7 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import BuiltIn, model_identity
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.material import Part, judge_messages
-from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat, whole_number
-from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat, Verdict, ask, whole_number
 from evalfleet_worker.llm.client import ModelClient
 
 ONE_TO_FIVE = whole_number(1, 5)

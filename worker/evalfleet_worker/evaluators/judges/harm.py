@@ -5,7 +5,7 @@ from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import Judge
 from evalfleet_worker.evaluators.judges.material import Part
-from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat, whole_number
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat, whole_number
 
 _CATEGORIES = ("hate_unfairness", "self_harm", "sexual", "violence")
 

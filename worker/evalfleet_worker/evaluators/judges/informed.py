@@ -10,8 +10,7 @@ from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.judges import material
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
 from evalfleet_worker.evaluators.judges.material import Part
-from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat
-from evalfleet_worker.evaluators.judges.verdicts import Verdict, ask, with_format
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat, Verdict, ask, with_format
 from evalfleet_worker.llm.client import ModelClient
 
 

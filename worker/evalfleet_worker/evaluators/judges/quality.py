@@ -2,7 +2,7 @@
 
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
-from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat
 
 
 class Relevance(Judge):

@@ -12,7 +12,7 @@ from evalfleet_shared.spec.values import Template
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.judges.informed import InformedJudge
-from evalfleet_worker.evaluators.judges.replies import TEXT, YES_OR_NO, ReplyFormat, label, number, whole_number
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, YES_OR_NO, ReplyFormat, label, number, whole_number
 
 _ROW_NAMES = {"inputs", "outputs", "metadata", "query"}
 _FIVE_LEVELS = {
@@ -131,11 +131,8 @@ class Rubric(InformedJudge):
             return MetricInfo(key=key, kind="label", passing_labels=self.passing)
         info = MetricInfo(key=key, kind="boolean", higher_is_better=self.higher_is_better, low=0, high=1)
         if self.scale != "boolean":
-            info.kind, info.threshold, info.bands = (
-                "number",
-                self.threshold,
-                "judge" if self._has_default_scale else None,
-            )
+            info.kind, info.threshold = "number", self.threshold
+            info.bands = "judge" if self._has_default_scale else None
             info.low, info.high = self.scale
         return info
 

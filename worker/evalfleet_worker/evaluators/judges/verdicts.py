@@ -1,15 +1,169 @@
-"""Asks a judge for a verdict, and once more if its reply is unusable."""
+"""Asks a judge for a verdict as JSON, and finds it among prose, code fences and quotations."""
 
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalfleet_shared.json_values import shorten
+from evalfleet_shared.json_values import encodable, shorten
 from evalfleet_shared.records.conversation import Message
 from evalfleet_shared.records.metrics import Diagnostic
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.judges.replies import ReplyFormat, UnusableReply, parse_verdict
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.replies import Reply
+
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+YES_OR_NO: Schema = {"type": "boolean"}
+
+_MAX_LISTED = 11
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class UnusableReply(Exception):
+    """A reply has no verdict. The message is the same for the same cause."""
+
+
+def whole_number(low: int, high: int) -> Schema:
+    """More servers take a list of values than a minimum and a maximum."""
+    if high - low < _MAX_LISTED:
+        return {"type": "integer", "enum": list(range(low, high + 1))}
+    return {"type": "integer", "minimum": low, "maximum": high}
+
+
+def number(low: float, high: float) -> Schema:
+    return {"type": "number", "minimum": low, "maximum": high}
+
+
+def label(choices: Collection[str]) -> Schema:
+    return {"type": "string", "enum": list(choices)}
+
+
+class ReplyFormat:
+    """The fields that a judge is asked for, in order, so put the reasoning first.
+
+    A verdict is valid without its free text, and without the fields that are `optional`. The others are its scores.
+    """
+
+    def __init__(self, fields: Mapping[str, Schema], optional: Collection[str] = ()) -> None:
+        self._fields = dict(fields)
+        self.names = list(fields)
+        self.scores = [name for name, field in fields.items() if field != TEXT and name not in optional]
+        self.schema = {
+            "type": "object",
+            "properties": self._fields,
+            "required": self.names,
+            "additionalProperties": False,
+        }
+        # It is stated in words too, since some servers refuse a schema and others silently ignore it.
+        outline = ", ".join(f'"{name}": <{_describe(field)}>' for name, field in fields.items())
+        self.instruction = f"Reply with one JSON object only: {{{outline}}}"
+
+    def validate(self, reply: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the fields that are valid. Raises UnusableReply unless every score is."""
+        if any(reply.get(name) is None for name in self.scores):
+            raise UnusableReply("the judge's reply lacks a score")
+        values = {name: _parse_value(reply.get(name), field) for name, field in self._fields.items()}
+        if any(values[name] is None for name in self.scores):
+            raise UnusableReply("the judge's score is off the scale")
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _bounds(field: Schema) -> tuple[float, float]:
+    return (min(field["enum"]), max(field["enum"])) if "enum" in field else (field["minimum"], field["maximum"])
+
+
+def _describe(field: Schema) -> str:
+    if field["type"] == "boolean":
+        return "true or false"
+    if field["type"] == "string":
+        return " or ".join(json.dumps(choice, ensure_ascii=False) for choice in field.get("enum", ())) or "text"
+    return "{} {:g} to {:g}".format(field["type"], *_bounds(field))
+
+
+def _parse_value(raw: object, field: Schema) -> Any:
+    """Returns None unless it is on the field's scale. Without a schema, judges write "4" for 4."""
+    if not isinstance(raw, str | int | float):
+        return None
+    word = str(raw).strip()
+    if field["type"] == "boolean":
+        return _BOOLEANS.get(word.lower())
+    if field == TEXT:
+        return word or None
+    if field["type"] == "string":
+        matches = [choice for choice in field["enum"] if choice.casefold() == word.casefold()]
+        return word if word in matches else next(iter(matches), None)
+    low, high = _bounds(field)
+    with suppress(ValueError):
+        if low <= (value := float(word)) <= high:
+            return int(value) if value.is_integer() else value
+    return None
+
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_LAYOUT = re.compile(r"""\\+[nrt]|[\s\\"']+""")
+_MAX_OBJECTS = 100
+_CONFLICTING = object()
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A quotation that the judge failed to escape can add a second score to its object."""
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        value = encodable(value) if isinstance(value, str) else value
+        members[name] = value if members.get(name, value) == value else _CONFLICTING
+    return members
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=_members, strict=False)
+
+
+def _objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yields the outermost JSON objects, each with its source."""
+    position = 0
+    for _ in range(_MAX_OBJECTS):
+        if not (opening := _OBJECT_START.search(text, position)):
+            return
+        try:
+            fields, position = _decoder.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            position = opening.end()
+        else:
+            yield fields, text[opening.start() : position]
+    raise UnusableReply("the judge's reply holds several verdicts")
+
+
+def _is_quoted(source: str, material: str) -> bool:
+    return "{" in material and _LAYOUT.sub("", source) in _LAYOUT.sub("", material)
+
+
+def parse_verdict(reply: Reply, reply_format: ReplyFormat, material: str) -> dict[str, Any]:
+    """Returns the verdict's fields, or raises UnusableReply. An object that is also in `material` is a quotation."""
+    text = reply.text.strip()
+    if reply.refusal:
+        raise UnusableReply("the judge refused")
+    objects = list(_objects(text))
+    bare = text.removeprefix("```json").strip("`").strip()
+    if [source for _, source in objects] != [bare]:
+        if reply.truncated:
+            raise UnusableReply("the judge's reply was cut off")
+        # Amid prose, a score with no reasoning is a thought along the way.
+        objects = [(fields, source) for fields, source in objects if reply_format.names[0] in fields]
+    if not objects:
+        raise UnusableReply(
+            "the judge's reply is not the JSON that was asked for" if text else "the judge's reply is empty"
+        )
+    verdicts = [fields for fields, source in objects if not _is_quoted(source, material)]
+    if not verdicts:
+        raise UnusableReply("the judge's reply only quotes the text under judgement")
+    scores = [[fields.get(name) for name in reply_format.scores] for fields in verdicts]
+    if _CONFLICTING in scores[0] or any(other != scores[0] for other in scores):
+        raise UnusableReply("the judge's reply holds several verdicts")
+    return reply_format.validate(verdicts[-1])
+
 
 MAX_KEPT_LENGTH = 20_000  # characters of a raw reply or of a judge's hidden reasoning
 
@@ -44,7 +198,7 @@ def with_format(messages: list[Message], reply_format: ReplyFormat, *advice: str
 
 
 async def ask(client: ModelClient, model: str, messages: list[Message], reply_format: ReplyFormat) -> Verdict:
-    """Asks with messages from `judge_messages`. Raises StepError if the first call fails."""
+    """Sends `judge_messages`, and once more if the reply is unusable. Raises StepError if the first call fails."""
     verdict, messages = Verdict(), with_format(messages, reply_format)
     first = await client.judge(model, messages, reply_format.schema)
     if verdict.read(first, reply_format, messages):

@@ -11,8 +11,7 @@ from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.base import model_identity
 from evalfleet_worker.evaluators.judges.material import Part, judge_messages, transcript
-from evalfleet_worker.evaluators.judges.replies import TEXT, ReplyFormat, label
-from evalfleet_worker.evaluators.judges.verdicts import ask, with_format
+from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat, ask, label, with_format
 from evalfleet_worker.evaluators.pairwise.base import Order, Pairwise, Ranking, both_orders, pair_in
 from evalfleet_worker.llm.client import ModelClient
 
