@@ -5,8 +5,7 @@ import re
 import shlex
 
 from evalfleet_collector.analysis.baselines import baseline_of
-from evalfleet_collector.analysis.comparison.compare import compare
-from evalfleet_collector.analysis.comparison.models import Comparison
+from evalfleet_collector.analysis.comparison.compare import Comparison, compare
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import metric_digest

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
-from evalfleet_collector.analysis.comparison.models import Comparison
+from evalfleet_collector.analysis.comparison.compare import Comparison
 from evalfleet_collector.analysis.status import Entry, FleetStatus, list_entries
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.trends import RUNS, Trends, trends_of

@@ -9,8 +9,7 @@ from typing import TypeVar
 from fastapi import HTTPException
 
 from evalfleet_collector.analysis.comparison.changes import Changes, changes_between
-from evalfleet_collector.analysis.comparison.compare import compare
-from evalfleet_collector.analysis.comparison.models import Comparison
+from evalfleet_collector.analysis.comparison.compare import Comparison, compare
 from evalfleet_collector.analysis.distributions import Histogram, distributions_of
 from evalfleet_collector.analysis.status import FleetStatus, fleet_status
 from evalfleet_collector.analysis.summary.models import Slices, Summary

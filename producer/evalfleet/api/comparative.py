@@ -11,8 +11,7 @@ from evalfleet.api.live import LiveCode
 from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 from evalfleet.runs.connections import Connections
 from evalfleet.runs.runner import Runner
-from evalfleet_collector.analysis.pairwise import Preference
-from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.analysis.summary.models import Preference, Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments as stored
 from evalfleet_collector.store.experiments import Experiment

@@ -3,10 +3,28 @@
 from decimal import ROUND_FLOOR, Decimal
 
 import numpy as np
+from pydantic import BaseModel
 
-from evalfleet_collector.analysis.calibration.models import Agreement, RankCorrelation
 from evalfleet_collector.analysis.calibration.sample import Mask
 from evalfleet_collector.stats.intervals import Floats, Integers, wilson
+
+Confusion = dict[str, dict[str, int]]  # by label, then by verdict
+
+
+class Agreement(BaseModel):
+    """The figures are null where verdicts and labels have no classes in common."""
+
+    accuracy: float | None = None
+    accuracy_ci95: tuple[float, float] | None = None
+    balanced_accuracy: float | None = None
+    kappa: float | None = None  # also null where chance alone would agree every time
+    majority_accuracy: float | None = None  # of a judge that always gives the commonest label
+    confusion: Confusion = {}
+
+
+class RankCorrelation(BaseModel):
+    spearman: float
+    kendall: float  # tau-b
 
 
 def agreement(labels: Integers, verdicts: Integers, classes: list[str], examples: int) -> Agreement:

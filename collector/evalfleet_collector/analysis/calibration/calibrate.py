@@ -1,15 +1,22 @@
-"""Measures a metric against people's labels."""
+"""Measures a metric against people's labels. The models are what `calibrate --json` prints."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from evalfleet_collector.analysis.calibration.agreement import agreement, best_bar, rank_correlation
-from evalfleet_collector.analysis.calibration.models import Agreement, BestThreshold, Calibration, Disagreement
+from evalfleet_collector.analysis.calibration.agreement import (
+    Agreement,
+    RankCorrelation,
+    agreement,
+    best_bar,
+    rank_correlation,
+)
 from evalfleet_collector.analysis.calibration.sample import (
     MAX_CLASSES,
     Classes,
+    ItemTally,
     Sample,
     classify,
     classify_preferences,
@@ -20,8 +27,39 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
 from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.metrics import Value
 
 WIDEST_DISAGREEMENTS = 10
+
+
+class BestThreshold(Agreement):
+    threshold: float
+
+
+class Disagreement(BaseModel):
+    example_id: str
+    repetition: int
+    label: str
+    value: Value
+    verdict: str | None  # the value as a class of the confusion table
+    reason: str | None
+    query: str
+    response: str
+    base_response: str | None  # of a pair, whose `response` is the candidate's
+
+
+class Calibration(Agreement):
+    id: str
+    metric: str
+    labels: str  # the column
+    positive: list[str]  # the labels that should pass; empty where verdicts are compared with labels directly
+    negative: list[str]  # the other labels
+    threshold: float | None
+    higher_is_better: bool
+    items: ItemTally
+    rank_correlation: RankCorrelation | None = None
+    best_threshold: BestThreshold | None = None
+    disagreements: list[Disagreement] = []  # the widest
 
 
 def calibrate(

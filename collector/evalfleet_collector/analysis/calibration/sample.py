@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
-from evalfleet_collector.analysis.calibration.models import ItemTally
 from evalfleet_collector.analysis.summary.slices import NO_CELL, cells_of
 from evalfleet_collector.analysis.summary.values import ERRORED, FAILED, PASSED, metrics_of, values_of
 from evalfleet_collector.stats.intervals import Floats, Integers
@@ -26,6 +26,16 @@ Label = str | float
 
 _YES: set[Label] = {1.0, "true", "yes", "pass", "passed"}
 _NO: set[Label] = {0.0, "false", "no", "fail", "failed"}
+
+
+class ItemTally(BaseModel):
+    """Each item is in exactly one of the last four."""
+
+    total: int
+    compared: int
+    errored: int
+    unlabelled: int
+    unscored: int
 
 
 def normalize(text: str) -> Label:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from pydantic import BaseModel
 
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
 from evalfleet_collector.analysis.summary.values import Positions, metrics_of
@@ -12,8 +13,25 @@ from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
+from evalfleet_shared.json_values import as_text, shorten
+
+MAX_TEXT_LENGTH = 1000
 
 Direction = Literal["regressed", "improved"]
+
+
+class Regression(BaseModel):
+    """An example that got worse. Values are means over repetitions; texts are cut short."""
+
+    example_id: str
+    query: str
+    base: float
+    candidate: float
+    base_item: int  # its best repetition, for `rows.rows_of`
+    candidate_item: int  # its worst
+    base_response: str
+    candidate_response: str
+    reason: str | None = None  # the evaluator's, for the candidate
 
 
 @dataclass(frozen=True)
@@ -119,3 +137,41 @@ def _moves_at(changes: Changes, position: int) -> Iterator[Move]:
         if index < len(moved.positions) and moved.positions[index] == position:
             columns = (moved.before, moved.after, moved.gains, moved.base_items, moved.candidate_items)
             yield Move(key, *(column[index].item() for column in columns))
+
+
+def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Regression]:
+    gains, key = paired.gains(), paired.candidate.values.info.key
+    worse = np.flatnonzero(gains < 0)
+    worst = worse[np.argsort(gains[worse], kind="stable")[:count]]
+    base_items, candidate_items = paired.telling_items(worst)
+    base_rows = rows_of(db, paired.base.experiment, base_items.tolist())
+    candidate_rows = rows_of(db, paired.candidate.experiment, candidate_items.tolist())
+    return [
+        Regression(
+            example_id=after.example.id,
+            query=shorten(query_of(after), MAX_TEXT_LENGTH),
+            base=float(paired.base.means[index]),
+            candidate=float(paired.candidate.means[index]),
+            base_item=before.item,
+            candidate_item=after.item,
+            base_response=shorten(response_of(before), MAX_TEXT_LENGTH),
+            candidate_response=shorten(response_of(after), MAX_TEXT_LENGTH),
+            reason=_reason(after, key),
+        )
+        for index, before, after in zip(worst, base_rows, candidate_rows, strict=True)
+    ]
+
+
+def query_of(row: ItemRow) -> str:
+    return row.example.query_text or as_text(row.example.inputs)
+
+
+def response_of(row: ItemRow) -> str:
+    if row.answer is None or row.answer.empty:
+        return ""
+    return row.answer.response or row.answer.refusal or as_text(row.answer.outputs or None)
+
+
+def _reason(row: ItemRow, key: str) -> str | None:
+    reason = row.metrics[key].reason if key in row.metrics else None
+    return reason and shorten(reason, MAX_TEXT_LENGTH)

@@ -1,20 +1,17 @@
-"""Compares experiments example by example."""
+"""Compares experiments example by example. The models are what `compare --json` prints."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
+from pydantic import BaseModel
 
-from evalfleet_collector.analysis.comparison.config_diff import setup_changes
-from evalfleet_collector.analysis.comparison.models import (
-    Comparison,
-    Comparisons,
-    Difference,
-    MetricComparison,
-    OneSided,
-)
+from evalfleet_collector.analysis.comparison.changes import Regression, worst_regressions
+from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.comparison.regressions import worst_regressions
+from evalfleet_collector.analysis.summary.models import PairwiseSummary
 from evalfleet_collector.analysis.summary.values import Positions, metrics_of
+from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import ALPHA
 from evalfleet_collector.stats.paired import Estimate, holm
 from evalfleet_collector.store import rows
@@ -22,6 +19,53 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 
 FIRST_IDS = 10
+Change = Literal["better", "worse", "unclear"]  # unclear: not significant once corrected
+
+
+class Difference(BaseModel):
+    """A difference over the examples scored on both sides. The figures are None where there are no such examples."""
+
+    base: float | None = None
+    candidate: float | None = None
+    delta: float | None = None  # candidate minus base
+    ci95: Interval | None = None  # of delta, not corrected
+    p_value: float | None = None  # corrected for the number of metrics
+    change: Change = "unclear"
+
+
+class MetricComparison(Difference):
+    measure: Literal["mean", "pass_rate"] = "mean"  # labels are compared by whether they pass
+    higher_is_better: bool = True
+    pairs: int = 0
+    unpaired: int = 0  # examples in both experiments that one side or both did not score
+    improved: int = 0
+    regressed: int = 0
+    corpus: Difference | None = None  # on sacrebleu's scale
+    regressions: list[Regression] = []  # the worst first
+
+
+class OneSided(BaseModel):
+    """What only one of the two experiments has."""
+
+    examples: int = 0
+    example_ids: list[str] = []  # the first few
+    metrics: list[str] = []
+
+
+class Comparison(BaseModel):
+    base: str
+    candidate: str
+    examples: int = 0  # in both
+    metrics: dict[str, MetricComparison] = {}
+    only_in_base: OneSided = OneSided()
+    only_in_candidate: OneSided = OneSided()
+    differences: list[SetupChange] = []
+    notes: list[str] = []  # warnings, such as an unfinished side or a metric that cannot be compared
+    pairwise: PairwiseSummary | None = None  # with `--judge`
+
+
+class Comparisons(BaseModel):
+    comparisons: list[Comparison]  # one for each candidate
 
 
 def compare(db: Database, base: Experiment, candidates: Sequence[Experiment], regressions: int = 5) -> Comparisons:

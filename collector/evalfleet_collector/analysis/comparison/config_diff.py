@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
-from evalfleet_collector.analysis.comparison.models import Part, SetupChange
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.store.database import Database
@@ -23,7 +22,17 @@ _CHANGES_ANSWERS = {"model", "base_url", "api", "params"}  # of a model's keys
 _CHANGES_NOTHING = ("timeout", "rpm", "max_in_flight", "quota")
 _MAX_VALUE_LENGTH = 2000
 
+Part = Literal["dataset", "target", "judge", "evaluator", "contexts", "repetitions"]
 _Settings = dict[tuple[Part, str], Any]
+
+
+class SetupChange(BaseModel):
+    """Something besides the scores that differs between the two."""
+
+    part: Part
+    what: str  # such as "target.prompt" or "tone.criteria"
+    base: str | None = None
+    candidate: str | None = None
 
 
 @dataclass

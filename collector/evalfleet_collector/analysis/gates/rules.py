@@ -4,16 +4,10 @@ import math
 
 import numpy as np
 
+from evalfleet_collector.analysis.comparison.changes import worst_regressions
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.comparison.regressions import worst_regressions
 from evalfleet_collector.analysis.summary.models import MetricSummary, Offender, RuleResult, Verdict
-from evalfleet_collector.analysis.summary.values import (
-    ABSENT,
-    ERRORED,
-    FAILED,
-    PASSED,
-    MetricValues,
-)
+from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, FAILED, PASSED, MetricValues
 from evalfleet_collector.formatting import beside, counted, figure, interval, percent
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import ALPHA, Integers

@@ -1,9 +1,11 @@
 """Turns an experiment's scores into a verdict."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.gates.rules import (
     FIRST_OFFENDERS,
@@ -11,14 +13,16 @@ from evalfleet_collector.analysis.gates.rules import (
     judge_against_baseline,
     judge_threshold,
 )
+from evalfleet_collector.analysis.gates.validation import rule_problems
 from evalfleet_collector.analysis.summary.models import GateResult, Offender, RuleResult, Summary, Verdict
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import Metric, metrics_of, values_of
 from evalfleet_collector.formatting import percent
 from evalfleet_collector.stats.intervals import Integers
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import rows_of
-from evalfleet_shared.errors import suggest
+from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.spec.experiment import GateRule
 
@@ -120,3 +124,18 @@ def _overall(summary: Summary, results: list[RuleResult]) -> tuple[Verdict, str 
         share, limit = percent(items.errored / items.total), percent(summary.max_errors)
         return "inconclusive", f"{share} of the items errored, which is above max_errors ({limit})."
     return "pass", None
+
+
+def rejudge(db: Database, experiment: Experiment, rules: Sequence[GateRule], choice: str | None) -> GateResult:
+    """Judges a stored experiment, by default with its own rules and baseline. Its record does not change."""
+    if not rules and not experiment.plan.spec.gate:
+        raise Refused(Problem(f"{experiment.id} has no gate.", "Give one, as in --rule '{metric: NAME, mean: 0.9}'."))
+    summary = summary_of(db, experiment)
+    if not rules and choice is None and summary.gate and summary.gate.baseline:
+        return summary.gate  # which stands even after its baseline is deleted
+    if rules and experiment.status == "completed":
+        infos = {key: metric.info for key, metric in metrics_of(db, experiment).items()}
+        if problems := rule_problems(rules, infos, open_keys=False):
+            raise Refused(*(replace(problem, where="--rule", key=problem.key[2:]) for problem in problems))
+    baseline = baselines.baseline_of(db, experiment) if choice is None else baselines.chosen(db, experiment, choice)
+    return judge(db, experiment, summary, rules or experiment.plan.spec.gate, baseline)

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from evalfleet_collector.analysis.pairwise import Preference
-from evalfleet_collector.analysis.summary.models import CorpusScore, MetricSummary
+from evalfleet_collector.analysis.summary.models import CorpusScore, MetricSummary, Preference
 from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions, corpus_statistics
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Floats, mean_interval

@@ -5,10 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from evalfleet_collector.analysis.pairwise import PairwiseSummary
 from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
-from evalfleet_collector.analysis.summary.models import MetricSummary, Summary, SummaryMetric
+from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary, SummaryMetric
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
 from evalfleet_collector.store import experiments, rows, scans
 from evalfleet_collector.store.database import Database, StoreUnavailable

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from evalfleet_collector.analysis.calibration.models import Calibration, Confusion, Disagreement
+from evalfleet_collector.analysis.calibration.agreement import Confusion
+from evalfleet_collector.analysis.calibration.calibrate import Calibration, Disagreement
 from evalfleet_collector.formatting import MISSING, percent
 from evalfleet_collector.present.model import Block, Cell, Document, Line, Lines, Note, Number, Section, Table
 from evalfleet_collector.present.text import Quoted

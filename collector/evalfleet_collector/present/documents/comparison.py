@@ -3,9 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evalfleet_collector.analysis.comparison.changes import ChangedExample, Changes, changed_examples
-from evalfleet_collector.analysis.comparison.models import Comparison, Difference, MetricComparison, SetupChange
-from evalfleet_collector.analysis.comparison.regressions import query_of, response_of
+from evalfleet_collector.analysis.comparison.changes import (
+    ChangedExample,
+    Changes,
+    changed_examples,
+    query_of,
+    response_of,
+)
+from evalfleet_collector.analysis.comparison.compare import Comparison, Difference, MetricComparison
+from evalfleet_collector.analysis.comparison.config_diff import SetupChange
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import MISSING, counted, figure, interval, p_value, percent, signed
 from evalfleet_collector.present import links

@@ -1,6 +1,6 @@
 """What is said about pairwise judgements."""
 
-from evalfleet_collector.analysis.pairwise import PairwiseSummary, Preference
+from evalfleet_collector.analysis.summary.models import PairwiseSummary, Preference
 from evalfleet_collector.formatting import MISSING, percent
 from evalfleet_collector.present.model import Block, Cell, Note, Number, Section, Table, Tone
 from evalfleet_collector.present.text import Quoted

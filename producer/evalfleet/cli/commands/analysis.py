@@ -133,7 +133,7 @@ def gate(
     ] = None,
 ) -> None:
     """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
-    from evalfleet_collector.analysis.gates.stored import rejudge
+    from evalfleet_collector.analysis.gates.verdict import rejudge
     from evalfleet_collector.present.documents.verdict import gate_document
 
     parsed = [_parse_rule(text) for text in rules or ()]
