@@ -1,12 +1,25 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from alembic import command
+from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
 from evalfleet_collector.store import experiments
-from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.database import REVISION, Database, alembic_config
+from evalfleet_collector.store.tables import metadata
 from evalfleet_shared.errors import Refused
 from support.processes import free_port
+
+
+def test_the_migrations_make_the_schema_that_a_new_store_has(any_store):
+    with Database(any_store) as db, db.writing() as connection:
+        metadata.drop_all(connection)
+        connection.execute(text("DROP TABLE evalfleet_version"))
+        config = alembic_config(connection)
+        command.upgrade(config, "head")
+        command.check(config)
+        assert ScriptDirectory.from_config(config).get_current_head() == REVISION
 
 
 def test_several_processes_can_open_a_new_store_at_once(any_store):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalfleet_shared.records.conversation import plain, tool_calls_in
+from evalfleet_shared.records.conversation import to_chat_format, tool_calls_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.case import Case
@@ -110,7 +110,7 @@ def test_every_form_of_an_agents_answer_reads_alike(recorded):
     case = case_of(recorded)
     assert (case.query, case.response) == ("Oslo", "Booked.")
     assert [(call.name, call.arguments) for call in tool_calls_in(case.messages)] == [("book", {"city": "Oslo"})]
-    assert "<think>" not in json.dumps([plain(case.messages), case.answer.outputs])
+    assert "<think>" not in json.dumps([to_chat_format(case.messages), case.answer.outputs])
 
 
 @pytest.mark.parametrize("recorded", [[{"name": "Ada", "role": "engineer"}], {"name": "Ada", "role": "engineer"}, []])

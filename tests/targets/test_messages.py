@@ -18,7 +18,7 @@ from evalfleet_shared.records.conversation import (
     ToolResult,
     Unknown,
     conversation_in,
-    plain,
+    to_chat_format,
 )
 from evalfleet_shared.records.examples import Example
 
@@ -120,4 +120,8 @@ def test_each_text_call_and_result_is_in_exactly_one_part_and_survives_the_store
 
     loaded = Example.model_validate_json(Example(id="a", query=messages).model_dump_json()).query
     assert [message.parts for message in loaded] == [message.parts for message in messages]
-    assert json.dumps(plain(loaded)) == json.dumps(plain(messages)) == json.dumps(plain(conversation_in(plain(loaded))))
+    assert (
+        json.dumps(to_chat_format(loaded))
+        == json.dumps(to_chat_format(messages))
+        == json.dumps(to_chat_format(conversation_in(to_chat_format(loaded))))
+    )

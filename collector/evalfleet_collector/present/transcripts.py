@@ -5,7 +5,7 @@ from typing import Any
 
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import as_text, shorten
-from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, plain
+from evalfleet_shared.records.conversation import Message, as_messages, last_user_text, to_chat_format
 from evalfleet_shared.records.metrics import MetricResult
 
 
@@ -53,7 +53,7 @@ def contexts(row: ItemRow) -> dict[str, Any]:
 
 def other_columns(row: ItemRow) -> dict[str, Any]:
     """Returns the columns that are not already shown as the id, the query, the answer or a context."""
-    shown = [row.example.id, plain(row.example.query), row.example.recorded, *row.example.contexts.values()]
+    shown = [row.example.id, to_chat_format(row.example.query), row.example.recorded, *row.example.contexts.values()]
     return {name: value for name, value in row.example.columns.items() if value not in shown and [value] not in shown}
 
 

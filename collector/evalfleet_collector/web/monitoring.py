@@ -12,8 +12,7 @@ from evalfleet_collector.store import history, outbox, rows, schedules
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import RedisUnavailable
-from evalfleet_shared.fleet.connection import client_for
-from evalfleet_shared.fleet.observer import observe
+from evalfleet_shared.fleet.connection import client_for, observe
 
 MAX_NAMES = 100
 

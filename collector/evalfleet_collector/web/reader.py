@@ -22,8 +22,7 @@ from evalfleet_collector.store.rows import ItemRow, rows_of
 from evalfleet_collector.store.search import RowFilter, count_items, find_items
 from evalfleet_collector.web.cache import Cache
 from evalfleet_shared.errors import Refused
-from evalfleet_shared.fleet.connection import client_for
-from evalfleet_shared.fleet.observer import observe
+from evalfleet_shared.fleet.connection import client_for, observe
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """The per-turn splitter, which makes an example of each user message in a row's conversation."""
 
-from evalfleet_shared.records.conversation import Message, continued, conversation_in, plain, user_indexes
+from evalfleet_shared.records.conversation import Message, continued, conversation_in, to_chat_format, user_indexes
 from evalfleet_shared.records.examples import Example
 
 
@@ -8,7 +8,7 @@ def split_turns(example: Example, is_recorded: bool) -> list[Example]:
     """A recorded turn ends just before the next user message. A live target is asked each turn afresh."""
     recorded = example.recorded
     if not is_recorded:
-        conversation = conversation_in(plain(example.query))
+        conversation = conversation_in(to_chat_format(example.query))
     elif messages := conversation_in(recorded.get("messages") if isinstance(recorded, dict) else recorded):
         conversation = continued(example.query, messages)
     elif isinstance(recorded, str) and isinstance(example.query, list):
@@ -25,9 +25,10 @@ def split_turns(example: Example, is_recorded: bool) -> list[Example]:
         changes = {
             "id": f"{example.id}#{number}",
             "query": query,
-            "inputs": example.inputs | dict.fromkeys(query_inputs, plain(query)),  # hides later turns from a target
+            "inputs": example.inputs
+            | dict.fromkeys(query_inputs, to_chat_format(query)),  # hides later turns from a target
             "metadata": example.metadata | {"turn": number},
-            "recorded": plain(conversation[:end]) if is_recorded else None,
+            "recorded": to_chat_format(conversation[:end]) if is_recorded else None,
         }
         turns.append(example.model_copy(update=changes))
     return turns

@@ -15,7 +15,7 @@ from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, digest
 from evalfleet_shared.records.contexts import BUILT_IN_CONTEXTS, Contexts
-from evalfleet_shared.records.conversation import conversation_in, parse_query, plain
+from evalfleet_shared.records.conversation import conversation_in, parse_query, to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 
@@ -213,7 +213,7 @@ class Binder:
         if self._spec.dataset.inputs is not None:
             return example.inputs
         if example.query is not None and (self._spec.query is None or self._spec.query.from_row):
-            return plain(example.query)
+            return to_chat_format(example.query)
         recorded = example.recorded.get("messages") if isinstance(example.recorded, dict) else example.recorded
         asked = [message.text for message in conversation_in(recorded) or () if message.role == "user"]
         return [example.inputs, asked] if asked else example.inputs

@@ -15,9 +15,8 @@ from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.fleet.backend import FleetView
-from evalfleet_shared.fleet.connection import connect
+from evalfleet_shared.fleet.connection import connect, observe
 from evalfleet_shared.fleet.messages import Spend
-from evalfleet_shared.fleet.observer import observe
 from evalfleet_shared.fleet.quotas import Quota
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.plan import Plan

@@ -1,5 +1,6 @@
-"""Connects to Redis, directly and through Celery."""
+"""Connects to Redis, for us and for Celery, and reads the state of the fleet."""
 
+import json
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ import redis
 
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.fleet import keys
-from evalfleet_shared.fleet.backend import RedisUnavailable
+from evalfleet_shared.fleet.backend import FleetView, RedisUnavailable
+from evalfleet_shared.fleet.messages import Demand, WorkerState
+from evalfleet_shared.fleet.quotas import QuotaState
 from evalfleet_shared.secrets import redact, register_secret
 
 if TYPE_CHECKING:
@@ -93,3 +96,23 @@ def celery_app(url: str) -> "Celery[Any]":
         files = {name: path for name, path in parse_qsl(parts.query) if name.startswith("ssl_")}
         app.conf.broker_use_ssl = {**files, "ssl_cert_reqs": ssl.CERT_REQUIRED}
     return app
+
+
+def observe(client: redis.Redis, quotas: list[str] | None = None) -> FleetView:
+    """Returns a view with the named quotas, or with every quota in recent use. Raises RedisUnavailable."""
+    with redis_errors():
+        if quotas is None:
+            quota_keys = client.scan_iter(f"{keys.QUOTA_PREFIX}*", count=1000)
+            quotas = sorted({str(key).removeprefix(keys.QUOTA_PREFIX) for key in quota_keys})
+        script = client.register_script(keys.lua("clock", "quota", "observe"))
+        workers, demands, states = script([keys.WORKERS, keys.DEMANDS, *(keys.QUOTA_PREFIX + name for name in quotas)])
+        with client.pipeline(transaction=False) as pipeline:
+            for level in keys.QUEUE_LEVELS.values():
+                pipeline.llen(level)
+            queued = sum(pipeline.execute())
+    return FleetView(
+        workers=sorted(map(WorkerState.model_validate_json, workers), key=lambda worker: worker.id),
+        demands=[Demand.model_validate_json(demand) for demand in demands],
+        quotas={n: QuotaState(name=n, **json.loads(state)) for n, state in zip(quotas, states, strict=True) if state},
+        queued=queued,
+    )

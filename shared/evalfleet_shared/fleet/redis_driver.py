@@ -9,9 +9,8 @@ import redis
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import PERMIT_SECONDS, BudgetState, Claim, FleetView, RedisUnavailable
-from evalfleet_shared.fleet.connection import celery_app, redis_errors
+from evalfleet_shared.fleet.connection import celery_app, observe, redis_errors
 from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest
-from evalfleet_shared.fleet.observer import observe
 
 MAX_BATCHES = 200
 

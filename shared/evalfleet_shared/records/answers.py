@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from evalfleet_shared.json_values import digest
-from evalfleet_shared.records.conversation import Message, Query, plain, tool_calls_in
+from evalfleet_shared.records.conversation import Message, Query, to_chat_format, tool_calls_in
 
 
 class ChildCall(BaseModel):
@@ -47,7 +47,7 @@ class Answer(BaseModel):
 
     def identity(self) -> str:
         """Returns a digest that is equal for answers that an evaluator could not tell apart."""
-        conversation = map(plain, (self.history, self.messages, self.query))
+        conversation = map(to_chat_format, (self.history, self.messages, self.query))
         return digest(self.response, self.outputs, *conversation, self.error, self.tools)
 
     @property

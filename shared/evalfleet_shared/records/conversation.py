@@ -199,7 +199,7 @@ def _json_in(text: str) -> Any:
         return None
 
 
-def plain(query: Query | None) -> Any:
+def to_chat_format(query: Query | None) -> Any:
     """Returns messages as the dicts that are stored and sent, without copying them. Text and None stay as they are."""
     return [message.root for message in query] if isinstance(query, list) else query
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from evalfleet_shared.records.conversation import Query, as_messages, last_user_text, plain
+from evalfleet_shared.records.conversation import Query, as_messages, last_user_text, to_chat_format
 from evalfleet_shared.records.pairwise import Pair
 
 
@@ -36,5 +36,5 @@ class Example(BaseModel):
 
     def target_values(self) -> dict[str, Any]:
         """Returns what a target's templates can name, which never includes the reference."""
-        conversation = plain(as_messages(self.query))
+        conversation = to_chat_format(as_messages(self.query))
         return {"inputs": self.inputs, "conversation": conversation, **self.inputs, "query": self.query_text}

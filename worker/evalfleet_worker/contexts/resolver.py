@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from evalfleet_shared.json_values import as_text, to_json_value
 from evalfleet_shared.records.contexts import Contexts
-from evalfleet_shared.records.conversation import Query, parse_query, plain
+from evalfleet_shared.records.conversation import Query, parse_query, to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_worker.case import Case
@@ -68,7 +68,7 @@ def _answer_fields(case: Case) -> dict[str, Any]:
         "query": case.query,
         "response": case.response,
         "outputs": case.answer.outputs,
-        "conversation": plain(case.history if case.answer.error else case.conversation),
+        "conversation": to_chat_format(case.history if case.answer.error else case.conversation),
         "error": case.answer.error,
     }
 

@@ -3,7 +3,14 @@
 from dataclasses import replace
 
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.records.conversation import Message, assistant_text, conversation_in, halves, plain, user_indexes
+from evalfleet_shared.records.conversation import (
+    Message,
+    assistant_text,
+    conversation_in,
+    halves,
+    to_chat_format,
+    user_indexes,
+)
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ExperimentSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -23,7 +30,7 @@ async def split_by_function(case: Case, spec: ExperimentSpec, functions: Functio
     if case.answer.error:
         return case
     path, timeout = spec.split, spec.target.timeout if spec.target else DEFAULT_TIMEOUT
-    function, conversation = functions.load(path), to_json_value(plain(case.conversation))
+    function, conversation = functions.load(path), to_json_value(to_chat_format(case.conversation))
     try:
         parts = storable(await functions.run(function, timeout, conversation), "its result")
     except StepError as error:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from evalfleet_shared.json_values import MAX_DEPTH
-from evalfleet_shared.records.conversation import Json, Message, plain
+from evalfleet_shared.records.conversation import Json, Message, to_chat_format
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers, responses
@@ -49,7 +49,7 @@ class ModelClient:
         """Sends exactly these parameters. They are in the Chat Completions format, whichever API the model has."""
         spec = self._models[model]
         if spec.api == "chat":
-            body = {**params, "model": spec.model, "messages": plain(messages)}
+            body = {**params, "model": spec.model, "messages": to_chat_format(messages)}
             return (await self._post(spec, "chat/completions", body, read_completion)).value
         body = responses.request_of(messages, params) | {"model": spec.model}
         try:
@@ -89,7 +89,9 @@ class ModelClient:
             return nullcontext()
         spec = self._models[model]
         params = self._caller.resources.negotiator(spec).dialect.params(schema, spec.params, raise_cap=False)
-        return self._caller.budget.reserve_together(count, spec, size_of({**params, "messages": plain(messages)}))
+        return self._caller.budget.reserve_together(
+            count, spec, size_of({**params, "messages": to_chat_format(messages)})
+        )
 
     def _in_dialect(
         self,

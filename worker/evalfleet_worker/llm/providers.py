@@ -54,8 +54,7 @@ INTERRUPTED_FINISH_REASONS = (
 FILTERED_FINISH_REASONS = ("content_filter",)  # OpenAI, Azure
 INTERRUPTED_STATUSES = ("failed", "cancelled", "queued", "in_progress")  # OpenAI
 
-# The fields of a message that hold its reasoning, and those that must be sent back with tool results.
-REASONING_FIELDS = ("reasoning_content", "reasoning")  # DeepSeek and older vLLM; vLLM, Ollama and OpenRouter
+# The fields of a message that must be sent back with tool results. `records.conversation` reads its reasoning.
 ECHOED_FIELDS = ("reasoning_content", "reasoning_details")  # DeepSeek; OpenRouter
 
 RETRY_AFTER_HEADERS = {"retry-after-ms": 0.001, "retry-after": 1}  # OpenAI and Azure; all. Each has its unit in seconds

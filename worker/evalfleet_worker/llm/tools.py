@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import ChildCall
-from evalfleet_shared.records.conversation import Message, ToolCall, plain
+from evalfleet_shared.records.conversation import Message, ToolCall, to_chat_format
 from evalfleet_shared.records.tools import ToolDefinition
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.functions import FunctionRunner
@@ -177,7 +177,7 @@ async def run_tool_loop(
             exchange.calls.append(record)
             exchange.messages.append(result)
             sent.append(result)
-        storable(plain(exchange.messages), "the conversation")
+        storable(to_chat_format(exchange.messages), "the conversation")
     return exchange
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import plain
+from evalfleet_shared.records.conversation import to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
 from evalfleet_worker.endpoints import http_problems, request_of
@@ -25,7 +25,7 @@ class HttpTarget(LiveTarget):
         return answer_from(reply, self.target, self.spec.split, example)
 
     def request(self, example: Example) -> tuple[object, ...]:
-        parsing = (self.target.response, self.spec.split == "full", plain(example.query))
+        parsing = (self.target.response, self.spec.split == "full", to_chat_format(example.query))
         credentials = (self._http.bearer_env, self._http.headers_env)  # another key may be another tenant
         return *parsing, *credentials, request_of(self._http, example.target_values())
 

@@ -15,7 +15,7 @@ from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
     assistant_text,
-    plain,
+    to_chat_format,
     tool_calls_in,
     user_indexes,
 )
@@ -53,7 +53,7 @@ class ModelTarget(LiveTarget):
         sent = _with_assessment_request(history) if target.self_assessment else history
         exchange = await self._exchange(sent, example, clients)
         reply, calls_tools = exchange.reply, bool(tool_calls_in(exchange.messages))
-        messages = list(map(Message, storable(plain(exchange.messages), "the answer"))) if calls_tools else []
+        messages = list(map(Message, storable(to_chat_format(exchange.messages), "the answer"))) if calls_tools else []
         response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
         answer = Answer(
             response=response,
@@ -76,7 +76,7 @@ class ModelTarget(LiveTarget):
         model = self._model_spec
         endpoint = (model.base_url, model.api, model.model, to_json_value(model.params))
         tools = [definition.model_dump() for definition in self._described_tools(example)]
-        return *endpoint, plain(_prompt_messages(self.target, example)), self._bare_query(example), tools
+        return *endpoint, to_chat_format(_prompt_messages(self.target, example)), self._bare_query(example), tools
 
     def functions(self) -> list[str]:
         return self.target.tools

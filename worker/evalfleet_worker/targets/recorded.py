@@ -2,7 +2,7 @@
 
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import conversation_in, plain
+from evalfleet_shared.records.conversation import conversation_in, to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_shared.spec.plan import RecordedAnswers
@@ -26,7 +26,7 @@ class ColumnTarget(ConfiguredTarget):
             if (value := example.recorded) is None:
                 raise StepError(f"this row has no recorded answer in {self.column!r}")
             if isinstance(value, str):
-                value = plain(conversation_in(value)) or value
+                value = to_chat_format(conversation_in(value)) or value
             return with_query(answer_from(value, self.target, self.spec.split, example), self.spec)
         except StepError as error:
             return failed_answer(error)

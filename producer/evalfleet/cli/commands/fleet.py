@@ -56,8 +56,7 @@ def status(
 
     view = None
     if url := cli.redis_url:
-        from evalfleet_shared.fleet.connection import connect
-        from evalfleet_shared.fleet.observer import observe
+        from evalfleet_shared.fleet.connection import connect, observe
 
         with connect(url) as client:
             view = observe(client)

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.records.conversation import plain
+from evalfleet_shared.records.conversation import to_chat_format
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath, Section
 from evalfleet_shared.spec.plan import Step
@@ -29,7 +29,7 @@ ARGUMENTS: dict[str, Callable[[Case], Any]] = {
     "attachments": lambda case: {},
     "query": lambda case: case.query,
     "response": lambda case: case.response,
-    "conversation": lambda case: to_json_value(plain(case.conversation)),
+    "conversation": lambda case: to_json_value(to_chat_format(case.conversation)),
     "expected_output": lambda case: (case.contexts.reference or [""])[0],
     "expected_tool_calls": lambda case: case.contexts.model_copy(deep=True).expected_tool_calls or [],
     "tools": lambda case: case.contexts.model_copy(deep=True).tools or [],

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from evalfleet_shared.records.conversation import Message, plain
+from evalfleet_shared.records.conversation import Message, to_chat_format
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
@@ -60,7 +60,7 @@ class Judge(BuiltIn):
 
     def request(self, case: Case, plan: Plan) -> object:
         model = plan.spec.models[self.judge or ""]
-        return model_identity(model), plain(self.messages(case)), self.reply_format().instruction
+        return model_identity(model), to_chat_format(self.messages(case)), self.reply_format().instruction
 
     async def verdict(self, case: Case, client: ModelClient) -> Verdict:
         return await ask(client, self.judge or "", self.messages(case), self.reply_format())

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import Message, plain, tool_calls_in
+from evalfleet_shared.records.conversation import Message, to_chat_format, tool_calls_in
 from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
@@ -46,7 +46,7 @@ class PairwiseJudge(Pairwise):
         orders = both_orders(pair, case.repetition)
         if self.trivial_outcome(orders[0]) or any(answer.error for _, answer in orders[0]):
             return None
-        return [model_identity(model), plain(self._messages(orders[0], case))]
+        return [model_identity(model), to_chat_format(self._messages(orders[0], case))]
 
     def trivial_outcome(self, order: Order) -> tuple[float, str] | None:
         base, candidate = ("" if answer.refusal else _render(answer) for _, answer in order)
