@@ -186,6 +186,15 @@ def test_several_outputs_are_not_scored_against_a_text_until_the_answer_is_named
     assert evaluate(lambda _: outputs, data, ["contains"], response="text").summary.metrics["contains"].mean == 0
 
 
+def test_raise_for_status_escapes_control_codes():
+    def label(outputs):
+        return {"key": "k", "value": "\x1b[2Jx", "passed": False, "comment": "\x1b[31mwhy"}
+
+    with pytest.raises(GateNotPassed) as raised:
+        evaluate(double, sums(1), label).raise_for_status()
+    assert r"k is \x1b[2Jx (\x1b[31mwhy)" in str(raised.value)
+
+
 def test_raise_for_status_names_the_first_offenders():
     frame = pandas.DataFrame({"id": list("abcdefg"), "said": list("xxxxxxy"), "reference": ["y"] * 7})
     scored = {"data": frame, "evaluators": ["exact_match"]}

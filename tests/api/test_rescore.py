@@ -121,3 +121,11 @@ def test_answers_are_fresh_unless_reuse_is_asked_for(project, provider):
         ]["calls"],
     ]
     assert calls == [4, 4, 2, 6]
+
+
+def test_tools_among_the_parameters_of_the_parents_model_are_a_context(project, provider, rescore):
+    tools = [{"type": "function", "function": {"name": "search", "parameters": {"type": "object"}}}]
+    models = {"agent": {"model": "writer", "params": {"tools": tools}}}
+    assert project.run(questions(1), models=models, target={"model": "agent"}, evaluators=["non_empty"]).code == 0
+    outcome = rescore(evaluators=["tool_call_accuracy"], judge="grader")
+    assert (outcome.code, outcome.json["metrics"]["tool_call_accuracy"]["scored"]) == (0, 1)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalfleet_collector.analysis.calibration.agreement import agreement, best_bar
+from evalfleet_collector.analysis.calibration.agreement import agreement, best_threshold
 
 VERDICTS = """
     def verdict(outputs):
@@ -115,7 +115,7 @@ def test_no_threshold_has_a_higher_kappa_than_the_best(pairs):
     def kappa(bar):
         return agreement(good.astype(int), (values >= bar).astype(int), ["no", "yes"], len(good)).kappa
 
-    bar = best_bar(good, values, None)
+    bar = best_threshold(good, values, None)
     if len(set(good)) == 1 or len(set(values)) == 1:
         assert bar is None
     else:

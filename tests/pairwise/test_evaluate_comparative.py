@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalfleet import Refused, evaluate, evaluate_comparative
+from evalfleet import Client, Refused, evaluate, evaluate_comparative
 
 ROWS = [{"inputs": {"n": n}, "outputs": {"answer": "x" * n}, "metadata": {"kind": "k"}} for n in range(1, 9)]
 
@@ -89,3 +89,14 @@ def test_mistakes_are_refused_before_anything_is_stored(project, sides):
         with pytest.raises(Refused, match=words):
             call()
     assert len(project.cli("list", "--json").json) == 2
+
+
+def test_a_pairwise_experiment_names_its_sides_and_its_markdown_has_no_baseline(project, sides):
+    base, candidate = (side.experiment_name for side in sides)
+    judged = evaluate(sides, evaluators=[lambda outputs: [0, 1]]).experiment_name
+    metadata = Client().read_project(project_name=judged).metadata
+    assert metadata == {"pairwise": {"base": base, "candidates": [candidate], "left_out": 0}}
+    alone, with_baseline = (
+        project.cli("report", judged, "--format", "markdown", *more) for more in ([], ["--baseline", base])
+    )
+    assert (with_baseline.code, with_baseline.stdout) == (0, alone.stdout)

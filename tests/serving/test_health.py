@@ -11,7 +11,7 @@ from support.processes import free_port, wait_until
 
 def test_the_probe_fails_while_a_loop_is_stuck_and_when_nothing_answers():
     port, stopping, freed = free_port(), threading.Event(), threading.Event()
-    loop = BackgroundLoop("the dispatcher", freed.wait, patience=0.8, stopping=stopping)
+    loop = BackgroundLoop("the dispatcher", freed.wait, timeout=0.8, stopping=stopping)
     with health_check(loop.health_problem, port):
         loop.start()
         assert wait_until(lambda: probe(port)).startswith("503: the dispatcher has been stuck")
@@ -55,7 +55,7 @@ def test_a_loop_outlives_its_errors(monkeypatch):
             raise errors.pop()
         stopping.set()
 
-    BackgroundLoop("the notifier", turn, patience=60, stopping=stopping).run()
+    BackgroundLoop("the notifier", turn, timeout=60, stopping=stopping).run()
     assert errors == []
 
 

@@ -85,10 +85,10 @@ def test_only_the_driver_that_ends_a_run_sends_a_message_even_if_it_dies_at_once
     project.run(answers(1, 1), "--detach", **NOTIFIED)
     with project.store() as db:
         first = try_lease(db, project.stored())
-        outbox.owe(db, first.experiment, "HOOK")
+        outbox.enqueue(db, first.experiment, "HOOK")
         first.stop(Stop(StopReason.HANDED_BACK))
         second = try_lease(db, project.stored())
-        outbox.owe(db, second.experiment, "HOOK")
+        outbox.enqueue(db, second.experiment, "HOOK")
         notifications.deliver_next(db, None)
         assert hook.requests == []
         Runner(db).drive(second, Control())
@@ -109,3 +109,14 @@ def test_an_unreachable_webhook_is_tried_for_about_a_day():
     failed = notifications.post("HOOK", "hello")
     assert failed.cause == "it could not be reached (ConnectionRefusedError)"
     assert 23 < sum(notifications.wait_after(attempts, failed) or 0 for attempts in range(1, 1000)) / 3600 < 25
+
+
+def test_a_signal_during_the_last_item_keeps_its_result_but_neither_notifies_nor_prunes(project, hook):
+    body = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(0.3); return 'a'"
+    project.write("app.py", f"import os, signal, time\ndef answer(inputs): {body}")
+    project.run(answers(1, 1), "--id", "old", evaluators=["exact_match"])
+    project.run(answers(1, 1), "--id", "newer", evaluators=["exact_match"])
+    file = project.experiment(answers(1, 1), target={"function": "app:answer"}, keep=1, **NOTIFIED)
+    assert project.start("run", file, "--id", "new").wait() == 0
+    assert [each["id"] for each in project.cli("list", "--json").json] == ["new", "newer", "old"]
+    assert hook.requests == []

@@ -5,10 +5,14 @@ from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.targets.registry import target_of
 
 
+def target_model(plan: Plan) -> str | None:
+    """Returns the name of the model that the target calls, if it calls one."""
+    return target_of(plan.spec, plan.answers).model
+
+
 def model_calls(plan: Plan) -> list[str]:
     """Returns the name of the model of each call, the target's first."""
-    target = target_of(plan.spec, plan.answers)
-    return [*filter(None, [target.model]), *(name for step in plan.steps for name in step.models)]
+    return [*filter(None, [target_model(plan)]), *(name for step in plan.steps for name in step.models)]
 
 
 def http_calls(plan: Plan) -> list[HttpSpec]:

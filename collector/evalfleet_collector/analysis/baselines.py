@@ -25,7 +25,7 @@ def resolve(db: Database, choice: str, name: str, experiment: Experiment | None 
         return named
     if choice in ("previous", name):
         return history.previous(db, name, before=experiment)
-    return history.newest_whole(db, choice)
+    return history.newest_full(db, choice)
 
 
 def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
@@ -35,7 +35,7 @@ def baseline_problems(db: Database, choice: str, name: str) -> list[Problem]:
     if baseline := resolve(db, choice, name):
         return [replace(problem, key=("baseline",)) for problem in _kind_problems(baseline)]
     if experiments.lookup(db, choice):
-        what, fix = f"no experiment named {choice!r} is complete and whole.", "Finish one, or give an id."
+        what, fix = f"no experiment named {choice!r} has been completed without --limit.", "Finish one, or give an id."
     else:
         known = dict.fromkeys(["previous", "pinned", *experiments.recent_names_and_ids(db)])
         what, fix = f"there is no experiment {choice!r}.", suggest(choice, known)

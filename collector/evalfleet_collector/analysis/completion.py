@@ -1,17 +1,23 @@
 """Completes an experiment whose items are all done: summarizes it, judges its gate and stores both."""
 
+from dataclasses import replace
+
 from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.gates import verdict
 from evalfleet_collector.analysis.summary.summarize import compute_summary
 from evalfleet_collector.store import experiments, work
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 
 
-def complete_experiment(lease: Lease) -> None:
+def complete_experiment(lease: Lease) -> Experiment:
+    """Returns it as completed, without reading it again: once the lease is released, another run may delete it."""
     db, experiment = lease.db, experiments.refreshed(lease.db, lease.experiment)
     summary, baseline = compute_summary(db, experiment), baselines.baseline_of(db, experiment)
     summary.status = "completed"
     if rules := experiment.plan.spec.gate:
         summary.gate = verdict.judge(db, experiment, summary, rules, baseline)
     work.drop_receipts(lease)
-    lease.complete(summary.model_dump_json(), summary.gate.verdict if summary.gate else None, baseline)
+    stored = summary.model_dump_json()
+    lease.complete(stored, summary.gate.verdict if summary.gate else None, baseline)
+    return replace(experiment, status="completed", summary=stored)

@@ -39,13 +39,13 @@ class Trends(BaseModel):
 
 def trend_names(db: Database) -> list[str]:
     """Returns the names that have a trend, the most recently run first."""
-    return [newest.name for newest in history.newest_whole_evaluations(db, _MAX_NAMES)]
+    return [newest.name for newest in history.newest_full_evaluations(db, _MAX_NAMES)]
 
 
 def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:
     """Uses the complete evaluations, without those cut by --limit."""
     trends, digest = Trends(name=name), None
-    for experiment in reversed(history.whole_evaluations(db, name, limit)):
+    for experiment in reversed(history.full_evaluations(db, name, limit)):
         summary = summary_of(db, experiment)
         failed = {rule.metric for rule in summary.gate.rules if rule.verdict == "fail"} if summary.gate else set()
         for key, metric in summary.metrics.items():

@@ -2,69 +2,18 @@
 
 import html
 import re
-import shlex
 
-from evalfleet_collector.analysis.baselines import baseline_of
-from evalfleet_collector.analysis.comparison.compare import Comparison, compare
-from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.present import links
-from evalfleet_collector.present.documents.comparison import metric_digest
-from evalfleet_collector.present.documents.summary import header_of, totals_of
-from evalfleet_collector.present.documents.verdict import unfinished_verdict, verdict_of
-from evalfleet_collector.present.text import Text, join, plain
-from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment
-from evalfleet_shared.errors import Refused
+from evalfleet_collector.present.documents.webhook import WebhookText
+from evalfleet_collector.present.text import Text, plain
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.secrets import redact
 
-MAX_LINES = 5  # of each kind
 MAX_LINE_LENGTH = 400
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")  # some Slack-compatible servers act on a bare @channel
 
 
-def start_failure_message(name: str, failure: str) -> str:
-    return _escape(f"{name}: the scheduled run could not start", *_first(failure.splitlines()))
-
-
-def ending_message(db: Database, experiment: Experiment, site: str | None) -> str:
-    """Returns the message for an experiment that is complete or paused."""
-    comparison, quoted_id = None, shlex.quote(experiment.id)
-    if experiment.status == "paused":
-        verdict = unfinished_verdict(experiment, experiment.status, experiment.reason)
-        body = [*verdict.problems, f"To go on: evalfleet resume {quoted_id}"]
-    else:
-        summary, comparison = summary_of(db, experiment), _comparison(db, experiment)
-        verdict = verdict_of(experiment, summary)
-        cautions = [badge.text for badge in header_of(experiment).badges if badge.tone == "unsure"]
-        unmet = [rule for rule in verdict.worst_first() if rule.badge.tone != "good"]
-        body = [
-            (experiment.id, ": ", join([*((line.label, " ", line.text) for line in totals_of(summary)), *cautions])),
-            *verdict.problems,
-            *verdict.causes[:1],
-            *_first([rule.sentence for rule in unmet]),
-            f"Against {comparison.base}:" if comparison else "",
-            *_first([f"• {line}" for line in metric_digest(summary, comparison)]),
-        ]
-    message = _escape(f"{experiment.name}: {verdict.headline}", *body)
-    if site is None:
-        return f"{message}\n{_escape(f'To see it: evalfleet show {quoted_id}')}"
-    pages = [links.experiment(experiment.id)]
-    if comparison:
-        pages.append(links.comparison(comparison.base, comparison.candidate))
-    return "\n".join([message, *(html.escape(site + page, quote=False) for page in pages)])
-
-
-def _comparison(db: Database, experiment: Experiment) -> Comparison | None:
-    baseline = baseline_of(db, experiment)
-    try:
-        return compare(db, baseline, [experiment], regressions=0).comparisons[0] if baseline else None
-    except Refused:  # the two have nothing in common
-        return None
-
-
-def _first(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= MAX_LINES else [*lines[:MAX_LINES], f"and {len(lines) - MAX_LINES:,} more"]
+def message(text: WebhookText) -> str:
+    return "\n".join([_escape(*text.lines), *(html.escape(url, quote=False) for url in text.links)])
 
 
 def _escape(*lines: Text) -> str:

@@ -73,13 +73,13 @@ class Experiment:
         return self.total // self.repetitions
 
     @property
-    def driven(self) -> bool:
+    def leased(self) -> bool:
         return self.lease_until is not None and self.lease_until > self.now
 
     @property
     def shown_status(self) -> tuple[Status, str | None]:
         """The status and the stop's message. An experiment with no driver is not running, whatever its row says."""
-        if self.status == "running" and not self.driven:
+        if self.status == "running" and not self.leased:
             stop = Stop(StopReason.DRIVER_DIED)
             return stop.status, stop.message
         return self.status, self.reason
@@ -103,7 +103,7 @@ def change(db: Database, experiment: Experiment, *conditions: ColumnElement[bool
     return db.write(update(table).where(table.c.pk == experiment.pk, *conditions).values(values))
 
 
-def undriven(db: Database) -> ColumnElement[bool]:
+def unleased(db: Database) -> ColumnElement[bool]:
     return table.c.lease_until.is_(None) | (table.c.lease_until <= db.now)
 
 
@@ -215,7 +215,7 @@ def id_taken(experiment_id: str) -> Refused:
 def remove(db: Database, experiment: Experiment) -> None:
     """Raises Refused if a driver has its lease."""
     fenced = {"lease_epoch": table.c.lease_epoch + 1, "lease_until": 0}
-    if not change(db, experiment, undriven(db), ready=False, id=_hidden_id(experiment.key), **fenced):
+    if not change(db, experiment, unleased(db), ready=False, id=_hidden_id(experiment.key), **fenced):
         raise Refused(Problem(f"{experiment.id} is running.", "Cancel it first."))
     _erase(db, experiment.pk)
 

@@ -7,9 +7,9 @@ from evalfleet_collector.store.experiments import IS_ACTIVE, Experiment, newest,
 from evalfleet_collector.store.tables import experiments as table
 
 _EVALUATION = table.c.kind == "evaluation"
-_WHOLE = (table.c.status == "completed") & ~table.c.partial  # complete, and not cut by --limit
-_WHOLE_EVALUATION = _WHOLE & _EVALUATION
-_CAN_BE_PREVIOUS = _WHOLE_EVALUATION & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
+_FULL = (table.c.status == "completed") & ~table.c.partial  # complete, and not cut by --limit
+_FULL_EVALUATION = _FULL & _EVALUATION
+_CAN_BE_PREVIOUS = _FULL_EVALUATION & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
 _PAUSED = table.c.status == "paused"
 
 
@@ -30,16 +30,16 @@ def set_pinned(db: Database, name: str, experiment: Experiment | None) -> None:
 
 
 def previous(db: Database, name: str, before: Experiment | None) -> Experiment | None:
-    """Returns the newest whole evaluation of the name that has no gate or passed it."""
+    """Returns the newest full evaluation of the name that has no gate or passed it."""
     return newest(db, table.c.name == name, _CAN_BE_PREVIOUS, table.c.pk < before.pk if before else true())
 
 
-def newest_whole(db: Database, name: str) -> Experiment | None:
-    return newest(db, table.c.name == name, _WHOLE)
+def newest_full(db: Database, name: str) -> Experiment | None:
+    return newest(db, table.c.name == name, _FULL)
 
 
-def whole_evaluations(db: Database, name: str, limit: int) -> list[Experiment]:
-    return where(db, table.c.name == name, _WHOLE_EVALUATION, limit=limit)
+def full_evaluations(db: Database, name: str, limit: int) -> list[Experiment]:
+    return where(db, table.c.name == name, _FULL_EVALUATION, limit=limit)
 
 
 def paused(db: Database, limit: int) -> list[Experiment]:
@@ -59,8 +59,8 @@ def newest_evaluations(db: Database) -> list[Experiment]:
     return where(db, _newest_of_each_name(_EVALUATION))
 
 
-def newest_whole_evaluations(db: Database, max_names: int) -> list[Experiment]:
-    return where(db, _newest_of_each_name(_WHOLE_EVALUATION, max_names))
+def newest_full_evaluations(db: Database, max_names: int) -> list[Experiment]:
+    return where(db, _newest_of_each_name(_FULL_EVALUATION, max_names))
 
 
 def active_or_newest(db: Database, max_names: int) -> list[Experiment]:

@@ -46,7 +46,7 @@ class Lease:
             seen,
             table.c.lease_epoch == seen.lease_epoch,
             table.c.status == seen.status,
-            true() if holder_is_dead else experiments.undriven(db),
+            true() if holder_is_dead else experiments.unleased(db),
             lease_epoch=seen.lease_epoch + 1,
             lease_owner=owner,
             lease_until=db.now + LEASE_SECONDS,
@@ -121,5 +121,5 @@ def cancel(db: Database, experiment: Experiment) -> None:
     incomplete = table.c.status != "completed"
     stopped = {"status": "cancelled", "stop_reason": StopReason.CANCELLED, "lease_epoch": table.c.lease_epoch + 1}
     cleared = dict.fromkeys(("reason", "note", "lease_owner", "lease_until")) | {"cancel_requested": False}
-    if not experiments.change(db, experiment, incomplete, experiments.undriven(db), **stopped, **cleared):
+    if not experiments.change(db, experiment, incomplete, experiments.unleased(db), **stopped, **cleared):
         experiments.change(db, experiment, incomplete, cancel_requested=True)

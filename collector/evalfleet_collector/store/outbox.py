@@ -28,7 +28,7 @@ def insert_message(db: Database, key: str, url_env: str, body: str) -> Insert:
     return db.insert_if_absent(table).values(key=key, url_env=url_env, body=body, due=db.now)
 
 
-def owe(db: Database, experiment: Experiment, url_env: str, claimed: bool = False) -> Notification | None:
+def enqueue(db: Database, experiment: Experiment, url_env: str, claimed: bool = False) -> Notification | None:
     """Queues a message for when this lease ends, so that a crash at the end cannot lose it. Returns it if it is new."""
     row = {
         "key": f"{experiment.key}:{experiment.lease_epoch}",

@@ -30,7 +30,7 @@ HELP_TEXTS = {
     "input_tokens_total": "Input tokens.",
     "output_tokens_total": "Output tokens.",
     "cost_usd_total": "Cost. Absent where any call's cost is unknown.",
-    "latest_finished_timestamp_seconds": "When a name's latest whole run was completed.",
+    "latest_finished_timestamp_seconds": "When a name's latest full run was completed.",
     "latest_verdict": "1 for that run's verdict, 0 for the others.",
     "latest_mean": "That run's mean, over what was scored.",
     "latest_scored_ratio": "The share of its items that were scored.",
@@ -78,7 +78,7 @@ class Monitor(Collector):
     def _add_store(self, samples: _Samples) -> None:
         for experiment in history.active_or_newest(self._db, MAX_NAMES):
             self._add_progress(samples, experiment)
-        for experiment in history.newest_whole_evaluations(self._db, MAX_NAMES):
+        for experiment in history.newest_full_evaluations(self._db, MAX_NAMES):
             self._add_scores(samples, experiment)
         for cursor in schedules.cursors(self._db, *self._scheduled()):
             samples.add("schedule_failing", cursor.failure is not None, name=cursor.name)

@@ -85,4 +85,4 @@ class Reader:
         large = any(source.total >= LARGE for source in sources)
         timeout = max(0, self.deadline - time.monotonic()) if large and self.deadline else None
         cache = self.slow if large and not quick else self.quick
-        return cache.get(key, version, compute, large and any(source.driven for source in sources), timeout)
+        return cache.get(key, version, compute, large and any(source.leased for source in sources), timeout)

@@ -1,7 +1,7 @@
 """Why an experiment did not pass, for `raise_for_status`."""
 
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.present import transcripts
+from evalfleet_collector.present import console, transcripts
 from evalfleet_collector.present.documents.verdict import verdict_of
 from evalfleet_collector.present.text import Quoted, plain
 from evalfleet_collector.store import rows
@@ -14,7 +14,11 @@ FIRST_OFFENDERS = 5
 
 
 def failure_reasons(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
-    """Returns nothing if it passed."""
+    """Returns nothing if it passed. Control codes are escaped, since the lines end up in a terminal or a CI log."""
+    return [console.text(reason).plain for reason in _reasons(db, experiment, summary)]
+
+
+def _reasons(db: Database, experiment: Experiment, summary: Summary) -> list[str]:
     verdict = verdict_of(experiment, summary)
     reasons = [*map(plain, verdict.problems), *(f"  {plain(cause)}" for cause in verdict.causes[:FIRST_OFFENDERS])]
     for rule in verdict.rules:

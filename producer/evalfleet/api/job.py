@@ -111,9 +111,7 @@ class Job:
 
     def _run(self) -> Summary:
         with self._lease.db:
-            with progress.shown() as self._control.on_progress:
-                self._runner.drive(self._lease, self._control)
-            summary = self._runner.finish(self._lease)
+            summary = self._runner.run(self._lease, self._control, progress.shown(self._control)).summary
         _report_ending(summary)
         return summary
 

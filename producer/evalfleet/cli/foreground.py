@@ -2,48 +2,46 @@
 
 import os
 import signal
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
 
 import typer
 
 from evalfleet.cli.common import Invocation, say
 from evalfleet.runs import progress
 from evalfleet.runs.control import Control
-from evalfleet.runs.runner import Runner
-from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet.runs.runner import Outcome, Runner
 from evalfleet_collector.present.documents.summary import summary_document
 from evalfleet_collector.present.documents.verdict import too_many_errors
-from evalfleet_collector.store import experiments
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared.records.stops import Stop, StopReason
 
 
-class Outcome(NamedTuple):
-    experiment: Experiment
-    summary: Summary
+def run(runner: Runner, lease: Lease) -> Outcome:
+    control = Control()
+    return runner.run(lease, control, while_driving=_attended(lease.experiment, control))
 
 
-def drive(runner: Runner, lease: Lease) -> Outcome:
+@contextmanager
+def _attended(experiment: Experiment, control: Control) -> Iterator[None]:
     """Ctrl-C or SIGTERM lets the calls in flight finish, a second abandons them, and a third ends the process."""
-    control, signals = Control(), list[int]()
 
-    def on_signal(number: int, _: object) -> None:
-        signals.append(number)
-        control.stop(Stop(StopReason.INTERRUPTED), control.grace if len(signals) == 1 else 0)
-        if len(signals) > 2:  # a user's async function may be blocking the loop
+    def on_signal(*_: object) -> None:
+        control.signals += 1
+        control.stop(Stop(StopReason.INTERRUPTED), control.grace if control.signals == 1 else 0)
+        if control.signals > 2:  # a user's async function may be blocking the loop
             os._exit(3)
 
     handlers = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    say(f"Running {lease.experiment.id}: {lease.experiment.total:,} items.")
+    say(f"Running {experiment.id}: {experiment.total:,} items.")
     try:
-        with progress.shown() as control.on_progress:
-            runner.drive(lease, control)
+        with progress.shown(control):
+            yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    experiment = experiments.refreshed(runner.db, lease.experiment)
-    return Outcome(experiment, runner.finish(lease))
 
 
 def exit_with(outcome: Outcome, cli: Invocation) -> NoReturn:

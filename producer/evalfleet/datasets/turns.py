@@ -1,6 +1,12 @@
 """The per-turn splitter, which makes an example of each user message in a row's conversation."""
 
-from evalfleet_shared.records.conversation import Message, continued, conversation_in, to_chat_format, user_indexes
+from evalfleet_shared.records.conversation import (
+    Message,
+    conversation_in,
+    full_conversation,
+    to_chat_format,
+    user_indexes,
+)
 from evalfleet_shared.records.examples import Example
 
 
@@ -10,7 +16,7 @@ def split_turns(example: Example, is_recorded: bool) -> list[Example]:
     if not is_recorded:
         conversation = conversation_in(to_chat_format(example.query))
     elif messages := conversation_in(recorded.get("messages") if isinstance(recorded, dict) else recorded):
-        conversation = continued(example.query, messages)
+        conversation = full_conversation(example.query, messages)
     elif isinstance(recorded, str) and isinstance(example.query, list):
         conversation = [*example.query, Message.of("assistant", recorded)]
     else:

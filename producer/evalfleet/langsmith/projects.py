@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.spec.plan import PairedAnswers, Plan
 
 _SAMPLED_COMMENTS = 5
 
@@ -47,7 +48,7 @@ def project_of(db: Database, experiment: Experiment) -> Project:
         id=experiment.id,
         name=experiment.id,
         description=spec.description,
-        metadata=spec.metadata,
+        metadata=_metadata(experiment.plan),
         start_time=datetime.fromtimestamp(experiment.started_at or experiment.created_at, UTC),
         end_time=datetime.fromtimestamp(experiment.finished_at, UTC) if experiment.finished_at else None,
         run_count=counts["answered"],
@@ -61,6 +62,13 @@ def project_of(db: Database, experiment: Experiment) -> Project:
         feedback_stats={key: _stats(db, experiment, key, metric) for key, metric in summary.metrics.items()},
         session_feedback_stats={key: _summary_metric_stats(metric) for key, metric in summary.summary_metrics.items()},
     )
+
+
+def _metadata(plan: Plan) -> dict[str, Any]:
+    """A pairwise experiment's also names its sides."""
+    if isinstance(plan.answers, PairedAnswers):
+        return plan.spec.metadata | {"pairwise": plan.answers.model_dump(exclude={"source"})}
+    return plan.spec.metadata
 
 
 def _stats(db: Database, experiment: Experiment, key: str, metric: MetricSummary) -> dict[str, Any]:

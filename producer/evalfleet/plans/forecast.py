@@ -13,7 +13,7 @@ from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
-from evalfleet_worker.workload import http_calls, model_calls
+from evalfleet_worker.workload import http_calls, model_calls, target_model
 
 _CHARACTERS_PER_TOKEN = 4
 _INSTRUCTION_TOKENS, _VERDICT_TOKENS = 400, 100  # of a judge whose model was probed only as the target
@@ -45,7 +45,7 @@ def size_of(example: Example) -> int:
 def _calls(plan: Plan, spend: list[Spend], extra_size: float) -> Iterator[_Call]:
     seen = {(part.role, part.model): part for part in spend if part.calls}
     for index, name in enumerate(model_calls(plan)):
-        model, is_target = plan.spec.models[name], index == 0 and plan.spec.target_model is not None
+        model, is_target = plan.spec.models[name], index == 0 and target_model(plan) is not None
         own = seen.get(("target" if is_target else "judge", model.model))
         part = own or seen.get(("target", model.model)) or Spend(role="judge", model=model.model, calls=1)
         input_tokens, output_tokens = part.input_tokens / part.calls, part.output_tokens / part.calls
@@ -66,7 +66,7 @@ def forecast(
 ) -> Forecast:
     """`extra_size` is by how many characters the average example is longer than the one that was probed."""
     calls = list(_calls(plan, spend, extra_size))
-    judging = max((call.seconds for call in calls[bool(plan.spec.target_model) :]), default=0)
+    judging = max((call.seconds for call in calls[bool(target_model(plan)) :]), default=0)
     slots = min(slots, items, plan.spec.concurrency or slots)
     seconds = defaultdict(float, {f"{slots:,} items in flight": items * (latency + judging) / slots})
     for call in calls:

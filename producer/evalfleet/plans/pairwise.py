@@ -77,7 +77,7 @@ class PairwiseRequest(Request):
             versions = [items[0].example for items in by_side]
             answers = [[item.answer for item in items if item.answer] for items in by_side]
             if any(len(given) < repetitions for given in answers) or not all(
-                _ask_the_same(versions[0], v) for v in versions
+                _same_question(versions[0], v) for v in versions
             ):
                 continue
             example = versions[1]
@@ -95,7 +95,7 @@ class PairwiseRequest(Request):
             yield Entry(example.model_copy(update=changes), f"example {example.id}", has_own_id=True)
 
 
-def _ask_the_same(one: Example, other: Example) -> bool:
+def _same_question(one: Example, other: Example) -> bool:
     """An id may outlive an edit to its question. Templates may also make two queries of the same inputs."""
     if one.query is not None and one.query == other.query:
         return True

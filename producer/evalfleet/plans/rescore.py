@@ -43,7 +43,7 @@ class RescoreRequest(Request):
 
     def _check_parent(self, db: Database) -> None:
         parent = self.parent
-        if parent.driven:
+        if parent.leased:
             raise Refused(Problem(f"{parent.id} is still running.", "Let it finish, or cancel it."))
         if parent.kind == "pairwise":
             raise Refused(Problem(f"{parent.id} is a comparison.", "Rescore the experiments that it compares."))

@@ -12,7 +12,7 @@ from evalfleet.runs.control import Control
 from evalfleet.runs.embedded import local_quotas, slots_for
 from evalfleet.runs.runner import Runner, id_stem
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import experiments, rows
+from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.connection import connect, observe
@@ -20,7 +20,7 @@ from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.fleet.quotas import Quota
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.plan import Plan
-from evalfleet_worker.workload import model_calls
+from evalfleet_worker.workload import model_calls, target_model
 
 PROBE_PATIENCE = 5
 
@@ -85,8 +85,8 @@ def _fleet(redis_url: str) -> FleetView:
 
 def _probing_plan(plan: Plan) -> Plan:
     models, probed, steps = plan.spec.models, set[str](), []
-    if target_model := plan.spec.target_model:
-        probed.add(Quota.of(target_model).name)
+    if name := target_model(plan):
+        probed.add(Quota.of(models[name]).name)
     for step in plan.steps:
         called = {Quota.of(models[name]).name for name in step.models}
         if not called or called - probed:
@@ -103,8 +103,7 @@ def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[list[str
         spool.fill([Entry(sample, sample.id, has_own_id=True)])
         runner = Runner(scratch, redis_url)
         lease = runner.start_prepared(Prepared(_probing_plan(plan), spool), f"check-{id_stem(plan.spec.name)}")
-        runner.drive(lease, Control())
-        trial = experiments.refreshed(scratch, lease.experiment)
+        trial = runner.drive(lease, Control())
         summary = summary_of(scratch, trial)
         problems = [summary.reason] if summary.reason else []
         problems += [f"{error.step}, on example {sample.id}: {error.cause}" for error in summary.errors]

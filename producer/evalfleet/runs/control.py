@@ -32,6 +32,7 @@ class Control:
     note: str = STARTING  # what limits the run, as the driver last saw
     requested: Stop | None = None
     grace: float = GRACE_SECONDS  # for the calls in flight
+    signals: int = 0  # how many a command has received. The calls in flight may still complete the run.
 
     def stop(self, stop: Stop, grace: float = GRACE_SECONDS) -> None:
         """The first reason stands, and the shortest grace."""

@@ -44,7 +44,7 @@ def wait_for_lease(db: Database, experiment: Experiment) -> Lease:
     while (lease := try_lease(db, experiment)) is None:
         time.sleep(0.25)
         experiment = experiments.refreshed(db, experiment)
-        if experiment.driven and experiment.lease_until != first.lease_until:
+        if experiment.leased and experiment.lease_until != first.lease_until:
             fix = "Watch it with `evalfleet status`, or stop it with `evalfleet cancel`."
             raise Refused(Problem(f"{experiment.id} is already being run, by {experiment.lease_owner}.", fix))
     return lease

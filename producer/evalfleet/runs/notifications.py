@@ -10,6 +10,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from evalfleet_collector.present import slack
+from evalfleet_collector.present.documents import webhook
 from evalfleet_collector.store import experiments, outbox
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -95,7 +96,7 @@ def send_now(db: Database, experiment: Experiment, url_env: str) -> None:
     """Reports how a run ended, where no `serve` drove it. What cannot be delivered stays in the outbox."""
     if error := variable_error(url_env):
         log.warning("nobody is notified", cause=error)
-    elif notification := outbox.owe(db, experiment, url_env, claimed=True):
+    elif notification := outbox.enqueue(db, experiment, url_env, claimed=True):
         deliver(db, notification, public_url(), FOREGROUND_ATTEMPTS)
 
 
@@ -137,5 +138,5 @@ def _compose(db: Database, notification: Notification, site: str | None) -> str 
         and experiment.status in ("completed", "paused")
         and experiment.lease_epoch == notification.lease_epoch
     ):
-        return slack.ending_message(db, experiment, site)
+        return slack.message(webhook.ending(db, experiment, site))
     return None

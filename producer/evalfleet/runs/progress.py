@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from evalfleet.runs.control import STARTING, Progress
+from evalfleet.runs.control import STARTING, Control, Progress
 from evalfleet_collector.formatting import money
 from evalfleet_collector.present import console
 
@@ -48,7 +48,13 @@ def _in_notebook(ipython: Any) -> Callable[[Progress], None]:
 
 
 @contextmanager
-def shown() -> Iterator[Callable[[Progress], None]]:
+def shown(control: Control) -> Iterator[None]:
+    with _display() as control.on_progress:
+        yield
+
+
+@contextmanager
+def _display() -> Iterator[Callable[[Progress], None]]:
     if (ipython := sys.modules.get("IPython")) and hasattr(ipython.get_ipython(), "kernel"):
         yield _in_notebook(ipython)
         return

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from structlog.contextvars import bound_contextvars
 
@@ -37,6 +38,11 @@ from evalfleet_worker.user_code import LiveFunctions, UserCode
 def id_stem(name: str) -> str:
     """What an id can hold of a name."""
     return re.sub(r"[^-.0-9A-Z_a-z]+", "-", name).strip("-.")
+
+
+class Outcome(NamedTuple):
+    experiment: Experiment
+    summary: Summary
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class Runner:
             return self._store(prepared, experiment_id)
 
     def start(self, request: Request, experiment_id: str | None = None) -> Lease:
-        """Stores an experiment whose lease this process holds, for `drive`. Raises Refused."""
+        """Stores an experiment whose lease this process holds, for `run`. Raises Refused."""
         self.check_redis()
         with request.prepare(self.db, self.live, self.embedded) as prepared:
             return self.start_prepared(prepared, experiment_id)
@@ -84,7 +90,7 @@ class Runner:
         return Lease(self.db, self._store(prepared, experiment_id, lease_owner=leases.this_process()))
 
     def resume(self, experiment: Experiment, retry_errors: bool = False, budget: float | None = None) -> Lease | None:
-        """Takes the lease of a stopped experiment, for `drive`. None where nothing is left to do. Raises Refused."""
+        """Takes the lease of a stopped experiment, for `run`. None where nothing is left to do. Raises Refused."""
         if experiment.status == "completed" and not (retry_errors and experiment.errored):
             return None
         self.check_redis()
@@ -103,36 +109,38 @@ class Runner:
         manifest = Manifest(experiment=experiment.id, plan=experiment.plan)
         return obstacles(manifest, self._code(experiment)) if self.embedded else []
 
-    def drive(self, lease: Lease, control: Control) -> None:
-        """Blocks until the experiment is complete or stopped, and releases the lease. `finish` should follow."""
+    def run(
+        self, lease: Lease, control: Control, while_driving: AbstractContextManager[object] | None = None
+    ) -> Outcome:
+        """Drives the experiment, runs its summary evaluators, and applies `notify` and `keep` unless interrupted."""
+        with while_driving or nullcontext():
+            experiment = self.drive(lease, control)
+        summary = summary_of(self.db, experiment)
+        if self.summary_evaluators and experiment.status == "completed":
+            summary = record_summary_metrics(self.db, experiment, self.summary_evaluators.metrics(self.db, experiment))
+        if not control.signals and experiment.stop_reason is not StopReason.INTERRUPTED:
+            self._notify_and_prune(lease.experiment)
+        return Outcome(experiment, summary)
+
+    def drive(self, lease: Lease, control: Control) -> Experiment:
+        """Blocks until the experiment is complete or stopped, releases the lease, and returns it as it then stands."""
         try:
             with bound_contextvars(experiment=lease.experiment.id), leases.renewing(lease, control):
                 prefill(lease)
                 if self._run_items(lease, control):
-                    complete_experiment(lease)
-                else:
-                    assert control.requested is not None  # a driver ends early for no other cause
-                    lease.stop(control.requested)
+                    return complete_experiment(lease)
+                lease.stop(control.requested or Stop(StopReason.LATE_ANSWER))
         except BaseException as error:
             refused = Stop(StopReason.SETUP, cause=error) if isinstance(error, Refused) else None
             with suppress(LeaseLost, StoreUnavailable):
                 lease.stop(refused or Stop(StopReason.DRIVER_FAILED, error=type(error).__name__))
             raise
+        return experiments.refreshed(self.db, lease.experiment)
 
-    def promise_notification(self, lease: Lease) -> None:
+    def enqueue_notification(self, lease: Lease) -> None:
         """Leaves the notifier a message to send when this lease ends, which a crash at the end then cannot lose."""
         if notify := lease.experiment.plan.spec.notify:
-            outbox.owe(self.db, lease.experiment, notify.url_env)
-
-    def finish(self, lease: Lease) -> Summary:
-        """Runs a complete experiment's summary evaluators, and applies `notify` and `keep` unless interrupted."""
-        experiment = experiments.refreshed(self.db, lease.experiment)
-        summary = summary_of(self.db, experiment)
-        if self.summary_evaluators and experiment.status == "completed":
-            summary = record_summary_metrics(self.db, experiment, self.summary_evaluators.metrics(self.db, experiment))
-        if experiment.stop_reason is not StopReason.INTERRUPTED:
-            self._notify_and_prune(lease.experiment)
-        return summary
+            outbox.enqueue(self.db, lease.experiment, notify.url_env)
 
     def _notify_and_prune(self, experiment: Experiment) -> None:
         """A failure is only logged: it must not hide the verdict."""

@@ -10,6 +10,7 @@ from evalfleet.runs.runner import Runner, id_stem
 from evalfleet.server.scheduled_file import ScheduledFile
 from evalfleet.server.supervisor import is_servable
 from evalfleet_collector.present import slack
+from evalfleet_collector.present.documents import webhook
 from evalfleet_collector.store import experiments, schedules
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.schedules import Cursor
@@ -64,7 +65,7 @@ class Scheduler:
 
     def _predecessor_runs(self, name: str) -> bool:
         unfinished = experiments.queued_or_running(self._db, name)
-        return any(experiment.driven or is_servable(experiment) for experiment in unfinished)
+        return any(experiment.leased or is_servable(experiment) for experiment in unfinished)
 
     def _start(self, name: str, experiment_id: str) -> None:
         failure = None
@@ -82,7 +83,7 @@ class Scheduler:
             return schedules.settle(self._db, name, experiment_id)
         log.error("cannot start", experiment=experiment_id, cause=failure)
         notify = self._file.loaded.spec.notify
-        notification = (notify.url_env, slack.start_failure_message(name, failure)) if notify else None
+        notification = (notify.url_env, slack.message(webhook.start_failure(name, failure))) if notify else None
         return schedules.settle(self._db, name, experiment_id, failure, notification)
 
     def _store(self, name: str, experiment_id: str) -> None:

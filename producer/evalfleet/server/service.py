@@ -19,16 +19,16 @@ SECONDS_AFTER_ERROR = 5
 
 
 class BackgroundLoop(threading.Thread):
-    """A thread that outlives any error, and can say that it is stuck. `patience` is the longest a turn may take."""
+    """A thread that outlives any error, and can say that it is stuck. `timeout` is the longest a turn may take."""
 
-    def __init__(self, name: str, turn: Callable[[], object], patience: float, stopping: threading.Event) -> None:
+    def __init__(self, name: str, turn: Callable[[], object], timeout: float, stopping: threading.Event) -> None:
         super().__init__(name=name, daemon=True)
-        self._turn, self._patience, self._stopping = turn, patience, stopping
+        self._turn, self._timeout, self._stopping = turn, timeout, stopping
         self._turned_at = time.monotonic()
 
     def health_problem(self) -> str | None:
         silence = time.monotonic() - self._turned_at
-        return f"{self.name} has been stuck for {silence:.0f} s" if silence > self._patience else None
+        return f"{self.name} has been stuck for {silence:.0f} s" if silence > self._timeout else None
 
     def run(self) -> None:
         pause = 0.0
@@ -44,8 +44,8 @@ class BackgroundLoop(threading.Thread):
             self._turned_at = time.monotonic()
 
 
-PATIENCE = 180  # above the store's own timeouts, so that waiting for it is not being stuck
-PREPARING_PATIENCE = 1800  # a turn may read and store a whole dataset
+TURN_TIMEOUT = 180  # above the store's own timeouts, so that waiting for it is not being stuck
+PREPARING_TIMEOUT = 1800  # a turn may read and store a whole dataset
 SHUTDOWN_SECONDS = 10  # beyond the grace, to store what came back and release the leases
 
 
@@ -54,12 +54,12 @@ class Service:
         self.stopping, self.grace = threading.Event(), float(GRACE_SECONDS)
         self._files, self._supervisor = files, Supervisor(runner)
         self._loops = [
-            BackgroundLoop("the supervisor", self._supervisor.turn, PATIENCE, self.stopping),
-            BackgroundLoop("the notifier", partial(deliver_next, runner.db, site), PATIENCE, self.stopping),
+            BackgroundLoop("the supervisor", self._supervisor.turn, TURN_TIMEOUT, self.stopping),
+            BackgroundLoop("the notifier", partial(deliver_next, runner.db, site), TURN_TIMEOUT, self.stopping),
         ]
         for file in files:
             turn = Scheduler(runner, file).turn
-            self._loops.append(BackgroundLoop("a schedule", turn, PREPARING_PATIENCE, self.stopping))
+            self._loops.append(BackgroundLoop("a schedule", turn, PREPARING_TIMEOUT, self.stopping))
 
     def scheduled_names(self) -> list[str]:
         return [file.loaded.spec.name for file in self._files if file.loaded.spec.schedule]

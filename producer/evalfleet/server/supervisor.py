@@ -81,15 +81,14 @@ class Supervisor:
 
     def _drive(self, started: _Run) -> None:
         lease, runner = started.lease, self._runner
-        runner.promise_notification(lease)
+        runner.enqueue_notification(lease)
         if reason := self._obstacle(started):
             # Paused, it shows why, and is not picked up again.
             log.warning("cannot run", experiment=lease.experiment.id, reason=reason)
             lease.stop(Stop(StopReason.CANNOT_SERVE, cause=redact(reason)))
             return
         started.control.on_progress = started.note_progress
-        runner.drive(lease, started.control)
-        summary = runner.finish(lease)
+        summary = runner.run(lease, started.control).summary
         verdict = summary.gate.verdict if summary.gate else None
         log.info(summary.status, experiment=summary.id, verdict=verdict, reason=summary.reason)
 

@@ -226,14 +226,14 @@ def user_indexes(messages: list[Message]) -> list[int]:
     return [index for index, message in enumerate(messages) if message.role == "user"]
 
 
-def halves(messages: list[Message], splitter: str) -> tuple[list[Message], list[Message]]:
+def query_and_response(messages: list[Message], splitter: str) -> tuple[list[Message], list[Message]]:
     """Returns the query and the response, cut after the first user message for `full`, else after the last."""
     indexes = user_indexes(messages)
     cut = indexes[0 if splitter == "full" else -1] + 1 if indexes else 0
     return messages[:cut], messages[cut:]
 
 
-def continued(query: Query | None, messages: list[Message]) -> list[Message]:
+def full_conversation(query: Query | None, messages: list[Message]) -> list[Message]:
     """Returns the whole conversation, where `messages` is either all of it or only what followed the query."""
     user_texts = [message.text for message in messages if message.role == "user"]
     follows = not user_texts or (messages[0].role == "assistant" and last_user_text(query) not in user_texts)

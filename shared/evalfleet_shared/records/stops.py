@@ -22,6 +22,7 @@ class StopReason(StrEnum):
     DRIVER_FAILED = "driver_failed"
     DRIVER_DIED = "driver_died"
     CANNOT_SERVE = "cannot_serve"
+    LATE_ANSWER = "late_answer"  # it came after the last item was done
 
 
 _STATUSES: dict[StopReason, Status] = {StopReason.CANCELLED: "cancelled", StopReason.HANDED_BACK: "queued"}
@@ -37,6 +38,7 @@ _MESSAGES = {
     StopReason.DRIVER_FAILED: "Its driver failed with {error}.",
     StopReason.DRIVER_DIED: "Its driver died.",
     StopReason.CANNOT_SERVE: "`serve` cannot run it. {cause}",
+    StopReason.LATE_ANSWER: "A late answer replaced an errored one, and is not yet scored.",
 }
 
 

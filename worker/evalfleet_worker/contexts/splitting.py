@@ -7,7 +7,7 @@ from evalfleet_shared.records.conversation import (
     Message,
     assistant_text,
     conversation_in,
-    halves,
+    query_and_response,
     to_chat_format,
     user_indexes,
 )
@@ -22,7 +22,7 @@ def split(case: Case, splitter: str) -> Case:
     """Applies a built-in splitter. A stored answer may have been split by another."""
     if case.answer.error or (splitter != "full" and not user_indexes(case.answer.messages)):
         return case
-    return _with_split(case, *halves(case.conversation, splitter))
+    return _with_split(case, *query_and_response(case.conversation, splitter))
 
 
 async def split_by_function(case: Case, spec: ExperimentSpec, functions: FunctionRunner) -> Case:

@@ -35,7 +35,7 @@ FALLBACKS: tuple[tuple[str, object, str, dict[str, Any]], ...] = (
     ("format", "json_object", _ABOUT_THE_FORMAT, {"format": None}),
     ("system_role", True, _ABOUT_THE_ROLE, {"system_role": False}),  # o1-mini, Gemma
 )
-# The parameters by which a user takes a field out of our hands.
+# The user's parameters that override each field.
 _USER_PARAMS = {"temperature": ("temperature",), "cap": OUTPUT_CAP_PARAMS, "format": ("response_format",)}
 
 
@@ -110,7 +110,7 @@ class Negotiator:
                     if (fallback := tried.fallback(error, spec.params)) is None:
                         raise
                     if self.dialect == tried:  # else another call has learned it already
-                        log.debug("asking the judge more plainly", model=spec.model, cause=str(error))
+                        log.debug("retrying with fallback parameters", model=spec.model, cause=str(error))
                         self.dialect = fallback
         finally:
             if watcher:

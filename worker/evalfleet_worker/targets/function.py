@@ -20,7 +20,7 @@ _NAMES = ("inputs", "metadata", "attachments")
 
 
 class FunctionTarget(LiveTarget):
-    default_concurrency = 32  # no rate limiter stands before whatever the function calls
+    default_concurrency = 32  # whatever the function calls is not rate-limited
 
     def __init__(self, target: TargetSpec, spec: ExperimentSpec) -> None:
         super().__init__(target, spec)

@@ -9,11 +9,11 @@ from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
     assistant_text,
-    continued,
     conversation_in,
-    halves,
+    full_conversation,
     parse_calls,
     parse_query,
+    query_and_response,
 )
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
@@ -75,7 +75,7 @@ def answer_from(returned: object, target: TargetSpec, splitter: str, example: Ex
     response, answer = _find_response(value, outputs, target), Answer(outputs=outputs)
     response_messages = _messages_in(response)
     if messages := response_messages or _messages_in(outputs.get("messages")):
-        history, answer.messages = halves(continued(example.query, messages), splitter)
+        history, answer.messages = query_and_response(full_conversation(example.query, messages), splitter)
         answer.history = [] if history == as_messages(example.query) else history
     answer.response = assistant_text(answer.messages) if response_messages else as_text(response)
     if not answer.messages and (calls := parse_calls(outputs.get("tool_calls"))):

@@ -55,7 +55,7 @@ def rank_correlation(labels: Floats, values: Floats) -> RankCorrelation | None:
     )
 
 
-def best_bar(good: Mask, values: Floats, current: float | None) -> float | None:
+def best_threshold(good: Mask, values: Floats, current: float | None) -> float | None:
     """Returns the threshold that gives the highest kappa; of equally good ones, the nearest to the current one."""
     thresholds, indexes = np.unique(values, return_inverse=True)
     if len(thresholds) < 2 or good.all() or not good.any():

@@ -10,7 +10,7 @@ from evalfleet_collector.analysis.calibration.agreement import (
     Agreement,
     RankCorrelation,
     agreement,
-    best_bar,
+    best_threshold,
     rank_correlation,
 )
 from evalfleet_collector.analysis.calibration.sample import (
@@ -100,7 +100,7 @@ def _best_threshold(sample: Sample, classes: Classes, values: Floats) -> BestThr
     if classes.good is None or set(sample.verdicts.distinct) <= {0.0, 1.0}:
         return None
     sign = 1 if info.higher_is_better else -1
-    threshold = best_bar(classes.good, sign * values, None if info.threshold is None else sign * info.threshold)
+    threshold = best_threshold(classes.good, sign * values, None if info.threshold is None else sign * info.threshold)
     if threshold is None:
         return None
     names = classes.names if classes.positive else ["positive", "negative"]

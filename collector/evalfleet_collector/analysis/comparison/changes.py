@@ -114,7 +114,7 @@ def _moved(paired: PairedMetric) -> _MetricChanges:
     span = candidate.values.span or np.ptp([base.means, candidate.means])
     before, after = base.means[changed], candidate.means[changed]
     positions = candidate.positions[changed]
-    return _MetricChanges(positions, before, after, gains[changed] / span, *paired.telling_items(changed))
+    return _MetricChanges(positions, before, after, gains[changed] / span, *paired.representative_items(changed))
 
 
 def changed_examples(
@@ -143,7 +143,7 @@ def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Re
     gains, key = paired.gains(), paired.candidate.values.info.key
     worse = np.flatnonzero(gains < 0)
     worst = worse[np.argsort(gains[worse], kind="stable")[:count]]
-    base_items, candidate_items = paired.telling_items(worst)
+    base_items, candidate_items = paired.representative_items(worst)
     base_rows = rows_of(db, paired.base.experiment, base_items.tolist())
     candidate_rows = rows_of(db, paired.candidate.experiment, candidate_items.tolist())
     return [

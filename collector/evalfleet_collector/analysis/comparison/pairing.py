@@ -62,7 +62,7 @@ class PairedMetric:
     def gains(self) -> Floats:
         return self.sign * differences(self.base.means, self.candidate.means)
 
-    def telling_items(self, indexes: Positions) -> tuple[Positions, Positions]:
+    def representative_items(self, indexes: Positions) -> tuple[Positions, Positions]:
         """Returns the base's and the candidate's items that best show the change in each of these examples."""
         rises = np.sign(self.candidate.means[indexes] - self.base.means[indexes])
         return self.base.extreme_items(indexes, -rises), self.candidate.extreme_items(indexes, rises)

@@ -32,7 +32,10 @@ def build_report(
     db: Database, experiment: Experiment, base: Experiment | None, detailed: bool, by: list[str] | None = None
 ) -> Report:
     """A `detailed` report has slices and histograms, and lists the changed examples itself. Raises Refused."""
-    summary, changes = summary_of(db, experiment), changes_between(db, base, experiment) if base else None
+    summary = summary_of(db, experiment)
+    if summary.pairwise and not detailed:
+        base = None  # its win rates are already a comparison
+    changes = changes_between(db, base, experiment) if base else None
     columns = (by or columns_to_slice(db, experiment)[:MAX_SLICINGS]) if detailed else []
     slicings = [slices_of(db, experiment, column) for column in columns]
     document = summary_document(experiment, summary, slicings, distributions_of(db, experiment) if detailed else {})

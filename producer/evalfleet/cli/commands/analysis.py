@@ -103,7 +103,7 @@ def compare(
         for candidate, comparison in zip(candidates, result.comparisons, strict=True):
             keys = {"evaluators": [judge_entry([base, candidate], judge, criteria)], "judge": judge, "budget": budget}
             with cli.runner() as runner:
-                outcome = foreground.drive(runner, runner.start(PairwiseRequest.of([base, candidate], keys)))
+                outcome = foreground.run(runner, runner.start(PairwiseRequest.of([base, candidate], keys)))
             foreground.suggest_next_step(outcome, cli)
             comparison.pairwise, exit_code = outcome.summary.pairwise, max(exit_code, outcome.summary.exit_code)
             if outcome.summary.status != "completed":

@@ -92,7 +92,7 @@ def run(
     )
     if not detach:
         with cli.runner() as runner, loaded.locating():
-            outcome = foreground.drive(runner, runner.start(request, experiment_id))
+            outcome = foreground.run(runner, runner.start(request, experiment_id))
         foreground.exit_with(outcome, cli)
     with cli.runner() as runner, loaded.locating():
         runner.check_redis()
@@ -114,6 +114,7 @@ def resume(
 ) -> None:
     """Do only what an experiment still lacks."""
     from evalfleet.cli import foreground
+    from evalfleet.runs.runner import Outcome
     from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.store import experiments
 
@@ -121,9 +122,9 @@ def resume(
     with cli.runner() as runner:
         experiment = experiments.find(runner.db, experiment_id)
         if lease := runner.resume(experiment, retry_errors, budget):
-            outcome = foreground.drive(runner, lease)
+            outcome = foreground.run(runner, lease)
         else:
-            outcome = foreground.Outcome(experiment, summary_of(runner.db, experiment))
+            outcome = Outcome(experiment, summary_of(runner.db, experiment))
     foreground.exit_with(outcome, cli)
 
 
@@ -136,7 +137,7 @@ def cancel(cli: Invocation, experiment_id: options.Id) -> None:
     with cli.experiment(experiment_id) as (store, experiment):
         while experiment.status not in ("cancelled", "completed"):
             leases.cancel(store, experiment)
-            time.sleep(0.2 if experiment.driven else 0)
+            time.sleep(0.2 if experiment.leased else 0)
             experiment = experiments.refreshed(store, experiment)
         if cli.as_json:
             cli.print(summary_of(store, experiment))
@@ -166,5 +167,5 @@ def rescore(
     with cli.runner() as runner, loaded.locating():
         parent = experiments.find(runner.db, parent_id)
         request = RescoreRequest(spec=loaded.spec, folder=loaded.folder, parent=parent, reuse_judgements=not no_reuse)
-        outcome = foreground.drive(runner, runner.start(request, experiment_id))
+        outcome = foreground.run(runner, runner.start(request, experiment_id))
     foreground.exit_with(outcome, cli)
