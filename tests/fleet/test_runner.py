@@ -34,3 +34,11 @@ def test_a_run_that_a_late_answer_leaves_incomplete_is_paused_and_can_be_resumed
         outcome = project.run(ROWS, "--json", **GATED)
     assert (outcome.code, outcome.json["status"], project.stored().stop_reason) == (3, "paused", "late_answer")
     assert project.cli("resume", "trial").code == 0
+
+
+def test_a_stop_reason_that_a_later_release_adds_does_not_stop_this_one(project):
+    project.run(ROWS, "--detach", **GATED)
+    with project.store() as db:
+        experiments.change(db, project.stored(), status="paused", stop_reason="later", reason="It is new.")
+    assert [each["reason"] for each in project.cli("list", "--json").json] == ["It is new."]
+    assert project.cli("resume", "trial").code == 0

@@ -33,7 +33,7 @@ class Chunk:
 
 def write(report: Report, out: TextIO) -> None:
     command = code(f"evalfleet report {report.experiment.id} -o report.html", 400)
-    out.write(fit([*_document(report.document), Chunk(f"Single items are left out. For all of them: {command}")]))
+    out.write(fit([*_document(report.document), Chunk(f"To read the items: {command}")]))
 
 
 def _document(document: model.Document) -> Iterator[Chunk]:

@@ -61,7 +61,7 @@ class Table:
     rows: list[dict[str, Cell]]
     title: Text = ""
     split_at: str = ""  # the column from which a narrow layout may continue in a second table
-    optional: str = ""  # a column that a narrow layout may drop
+    optional: Sequence[str] = ()  # the columns that a narrow layout may drop
     brief: int | None = None  # how many rows a brief layout needs
     keep_empty: bool = False  # the columns that have nothing under them
 
@@ -80,7 +80,11 @@ class Table:
         for cells in (list(row.values()) for row in self.rows):
             for cell in cells:
                 names.setdefault(cell.note, []).append(cells[0].text)
-        return [(join(rows), ": ", note) for note, rows in names.items() if note]
+        return [
+            ("each" if len(rows) == len(self.rows) > 1 else join(rows), ": ", note)
+            for note, rows in names.items()
+            if note
+        ]
 
 
 @dataclass
@@ -88,6 +92,7 @@ class Matrix:
     """Titled tables that have the same rows, so that a wide layout can set them side by side."""
 
     tables: list[Table]
+    by: Text  # what their rows are values of
 
 
 @dataclass

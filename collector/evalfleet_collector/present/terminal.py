@@ -1,6 +1,7 @@
 """Lays a document out for a terminal of 80 columns or more."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from rich import box
@@ -27,7 +28,11 @@ def print_document(document: model.Document) -> None:
         badges = [_text(badge.text, badge.tone) for badge in document.badges]
         title = StyledText("  ").join([_text(document.title, "strong"), *badges])
         groups.append([title, _text(join(document.details, " · "), "soft")] if document.details else [title])
-    groups += [_section(section.title, section.blocks) for section in document.sections if section.blocks]
+    for index, section in enumerate(section for section in document.sections if section.blocks):
+        # The opening table, a note and the titled tables of a matrix explain themselves.
+        first = section.blocks[0]
+        is_titled = isinstance(first, Lines) or (index and isinstance(first, Table))
+        groups.append(_section(section.title if is_titled else "", section.blocks))
     if document.totals:
         groups.append([_lines(document.totals)])
     if document.verdict:
@@ -50,8 +55,7 @@ def _print(parts: Iterable[Part]) -> None:
 
 
 def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
-    """A section that starts with a table or a note needs no title: those explain themselves."""
-    if title and isinstance(blocks[0], Lines):
+    if title:
         yield _text(title, "strong")
     for index, block in enumerate(blocks):
         if index and not isinstance(block, model.Note):
@@ -66,7 +70,7 @@ def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
             case Table():
                 yield from _table(block)
             case model.Matrix():
-                yield from _section("", block.tables)
+                yield from _section("", [replace(each, title=(each.title, " by ", block.by)) for each in block.tables])
 
 
 def _table(table: Table) -> Iterator[Part]:
@@ -75,7 +79,7 @@ def _table(table: Table) -> Iterator[Part]:
     if table.title:
         yield _text(table.title, "strong")
     if sum(widths) + 2 * (len(widths) - 1) > min(console.console().width, _MAX_TABLE_WIDTH):
-        headings = [heading for heading in headings if not table.optional or heading != table.optional]
+        headings = [heading for heading in headings if heading not in table.optional]
         if table.split_at in headings[1:]:
             split = headings.index(table.split_at)
             yield from (_grid(table, headings[:split]), "")
@@ -112,7 +116,7 @@ def _lines(lines: Iterable[model.Line], indent: str = "") -> Grid:
     return _labelled(
         (
             _text((indent, line.label), "soft"),
-            StyledText.assemble(_text(line.text, line.tone), "  ", _text(line.detail, "soft")),
+            _text(line.text, line.tone) + _text((" (", line.detail, ")") if line.detail else "", "soft"),
         )
         for line in lines
     )

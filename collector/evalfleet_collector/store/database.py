@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 
 from evalfleet_collector.store.tables import metadata
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
+from evalfleet_shared.logs import log
 from evalfleet_shared.secrets import redact, register_secret
 
 if TYPE_CHECKING:
@@ -156,6 +157,7 @@ class Database(AbstractContextManager["Database"]):
                 from alembic import command
 
                 command.upgrade(alembic_config(connection), "head")
+                log.warning(f"upgraded the store to schema {REVISION}; earlier releases can no longer open it")
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -35,7 +35,7 @@ class Experiment:
     ready: bool  # false while its dataset is being stored, or it is being deleted
     kind: ExperimentKind
     status: Status
-    stop_reason: StopReason | None
+    stop_reason: str | None  # a StopReason, or one that a later release has added
     reason: str | None  # the stop's message
     note: str | None  # what limits it, while it runs
     plan_json: str

@@ -3,10 +3,21 @@
 import re
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Enum, Index, Integer, MetaData, Table, Text, TypeDecorator
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+    TypeDecorator,
+)
 
 from evalfleet_shared.json_values import encodable
-from evalfleet_shared.records.stops import StopReason
 
 _ESCAPED = re.compile("\x01(.)")
 
@@ -44,10 +55,7 @@ experiments = Table(
     _required("ready", Boolean, default=False),
     Column("kind", Text, nullable=False, server_default="evaluation"),
     _required("status", Text),
-    Column(
-        "stop_reason",
-        Enum(StopReason, native_enum=False, length=40, values_callable=lambda reasons: list(map(str, reasons))),
-    ),
+    Column("stop_reason", String(40)),
     Column("reason", AnyText),  # the stop's message
     Column("note", AnyText),
     _required("plan", Text),

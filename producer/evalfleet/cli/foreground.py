@@ -54,7 +54,7 @@ def exit_with(outcome: Outcome, cli: Invocation) -> NoReturn:
 def suggest_next_step(outcome: Outcome, cli: Invocation) -> None:
     summary = outcome.summary
     if summary.status != "completed":
-        more = ["--budget", "USD"] if outcome.experiment.stop_reason is StopReason.BUDGET else []
+        more = ["--budget", "USD"] if outcome.experiment.stop_reason == StopReason.BUDGET else []
         say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
         say(f"What is done is kept. To go on: {cli.command('resume', summary.id, *more)}")
     elif summary.items.errored:

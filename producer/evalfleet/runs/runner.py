@@ -118,7 +118,7 @@ class Runner:
         summary = summary_of(self.db, experiment)
         if self.summary_evaluators and experiment.status == "completed":
             summary = record_summary_metrics(self.db, experiment, self.summary_evaluators.metrics(self.db, experiment))
-        if not control.signals and experiment.stop_reason is not StopReason.INTERRUPTED:
+        if not control.signals and experiment.stop_reason != StopReason.INTERRUPTED:
             self._notify_and_prune(lease.experiment)
         return Outcome(experiment, summary)
 

@@ -49,16 +49,17 @@ def comparison_document(comparison: Comparison, regressions: Section) -> Documen
 
 def comparison_sections(comparison: Comparison) -> list[Section]:
     section = Section("comparison", ("Compared with ", Quoted(comparison.base)))
+    section.blocks += [Note(note, "unsure") for note in comparison.notes]
     # The worse come first, so that they are the last to be left out.
     if metrics := sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse"):
         rows = [row for key, metric in metrics for row in _metric_rows(comparison, key, metric)]
-        tested = counted(sum(metric.p_value is not None for _, metric in metrics), "metric")
-        legend = "Delta is candidate minus base, over the examples scored in both. "
-        legend += f"A change is unclear unless p, corrected for {tested}, is under 0.05."
+        legend = "Delta is candidate minus base, over the examples scored in both."
+        if tested := sum(metric.p_value is not None for _, metric in metrics):
+            legend += f" A change is unclear unless p, corrected for {counted(tested, 'metric')}, is under 0.05."
         section.blocks += [Table(rows, split_at="improved"), Note(legend, "soft")]
     else:
         section.blocks.append(Note("The two experiments share no metric.", title="Nothing to compare"))
-    section.blocks += [Note(caution, "unsure") for caution in _cautions(comparison)]
+    section.blocks += [Note(caution, "unsure") for caution in _unshared(comparison)]
     if settings := [_setting(change) for change in comparison.differences]:
         return [section, Section("setup", "What else differs", [Table(settings, brief=12)])]
     return [section]
@@ -86,7 +87,7 @@ def _difference(name: Cell, difference: Difference) -> dict[str, Cell]:
     tone = TONES.get(difference.change, "")
     return {
         "metric": replace(name, tone="bad") if tone == "bad" else name,
-        "change": Badge.of(difference.change),
+        "change": Cell(MISSING) if difference.delta is None else Badge.of(difference.change),
         "base": Number(figure(difference.base, level)),
         "candidate": Number(figure(difference.candidate, level)),
         "delta": Number(signed(difference.delta, like), tone),
@@ -95,8 +96,7 @@ def _difference(name: Cell, difference: Difference) -> dict[str, Cell]:
     }
 
 
-def _cautions(comparison: Comparison) -> Iterator[Text]:
-    yield from comparison.notes
+def _unshared(comparison: Comparison) -> Iterator[Text]:
     for side, only in (("base", comparison.only_in_base), ("candidate", comparison.only_in_candidate)):
         for noun, count, names in (
             ("example", only.examples, only.example_ids),
@@ -110,7 +110,7 @@ def _cautions(comparison: Comparison) -> Iterator[Text]:
 def _setting(change: SetupChange) -> dict[str, Cell]:
     unset = Cell(MISSING if change.base is None and change.candidate is None else "(not set)", "soft")
     return {
-        "what differs": Cell(Quoted(change.what)),
+        "setting": Cell(Quoted(change.what)),
         "base": Cell(Quoted(change.base, change.candidate or "")) if change.base else unset,
         "candidate": Cell(Quoted(change.candidate, change.base or "")) if change.candidate else unset,
     }

@@ -20,16 +20,18 @@ def list_document(entries: list[Entry]) -> Document:
 
 
 def experiments_table(entries: list[Entry]) -> Table:
-    return Table([_experiment(entry) for entry in entries], optional="name", keep_empty=True)
+    return Table([_experiment(entry) for entry in entries], optional=["name"], keep_empty=True)
 
 
-def status_document(status: FleetStatus) -> Document:
+def status_document(status: FleetStatus, brief: bool = False) -> Document:
+    """A `brief` one leaves room for whole ids, and does not mention a fleet where there is none."""
     idle = Note("Nothing is running, queued or paused.", title="Idle")
-    experiments = experiments_table(status.experiments) if status.experiments else idle
-    sections = [
-        Section("experiments", "Unfinished experiments", [experiments]),
-        Section("workers", "Workers", _workers(status.workers)),
-    ]
+    table = experiments_table(status.experiments)
+    if brief:
+        table.optional, table.keep_empty = ["name", "created"], False
+    sections = [Section("experiments", "Unfinished experiments", [table if table.rows else idle])]
+    if status.workers is not None or not brief:
+        sections.append(Section("workers", "Workers", _workers(status.workers)))
     if status.quotas:
         source = Note("Limits are configured, or learned from the provider.", "soft")
         sections.append(Section("quotas", "Quotas", [Table([_quota(quota) for quota in status.quotas]), source]))

@@ -139,7 +139,8 @@ def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, C
 def slices_section(summary: Summary, slicings: Sequence[Slices]) -> Section:
     section = Section("slices", "Slices")
     for slices in slicings:
-        section.blocks.append(Matrix([_slices_table(summary, slices, key) for key in summary.metrics]))
+        tables = [_slices_table(summary, slices, key) for key in summary.metrics]
+        section.blocks.append(Matrix(tables, by=Quoted(slices.column)))
         if slices.left_out:
             shown = f"Only the {len(slices.slices)} largest slices are shown"
             section.blocks.append(Note(f"{shown}, which leaves out {counted(slices.left_out, 'example')}.", "soft"))
@@ -171,8 +172,8 @@ def _errors(summary: Summary) -> Section:
         }
         for error in summary.errors
     ]
-    note = Note("These are the commonest causes. An errored item is never scored as 0, and never passes.", "soft")
-    return Section("errors", "Errors", [Table(rows, brief=5), note])
+    note = Note("An errored item is never scored as 0, and never passes.", "soft")
+    return Section("errors", "Commonest errors" if len(rows) > 1 else "Errors", [Table(rows, brief=5), note])
 
 
 def _usage(summary: Summary) -> Section:

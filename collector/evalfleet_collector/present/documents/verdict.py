@@ -23,7 +23,9 @@ def verdict_of(experiment: Experiment, summary: Summary) -> Verdict:
     elif summary.too_many_errors:
         verdict = Verdict("No verdict: too many errors", "unsure")
     else:
-        verdict = Verdict("Completed, with no gate", note="There are scores, but no verdict.")
+        verdict = Verdict(
+            "Completed, with no gate", note="" if summary.pairwise else "There are scores, but no verdict."
+        )
     if summary.too_many_errors:
         verdict.problems = [too_many_errors(summary)]
         verdict.causes = [

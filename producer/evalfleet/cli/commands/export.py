@@ -76,7 +76,7 @@ def report(
     if by and not chosen.detailed:
         raise Refused(Problem("Only the HTML report has slices.", "Leave out --by, or use `evalfleet show --by`."))
     if baseline and not chosen.compares:
-        raise Refused(Problem("This format has no comparison.", "Leave out --baseline."))
+        raise Refused(Problem("This format has no comparison, unlike HTML and Markdown.", "Leave out --baseline."))
     with cli.experiment(experiment_id) as (store, experiment):
         base = baselines.chosen(store, experiment, baseline) if baseline else baselines.baseline_of(store, experiment)
         # It is built before the file is opened, so that a refused --by leaves an earlier report as it was.

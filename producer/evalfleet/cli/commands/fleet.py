@@ -62,7 +62,7 @@ def status(
             view = observe(client)
     with cli.store() as store:
         result = fleet_status(store, view, experiment_id)
-    cli.print(result, status_document(result))
+    cli.print(result, status_document(result, brief=True))
 
 
 @commands.command()
