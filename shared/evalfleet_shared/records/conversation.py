@@ -90,18 +90,22 @@ class Message(RootModel[dict[Any, Any]], frozen=True):
     @cached_property
     def parts(self) -> tuple[MessagePart, ...]:
         fields = self.root
-        reasoning = [Reasoning(as_text(fields[name])) for name in _REASONING_FIELDS if fields.get(name)]
         content = tuple(_content_parts(fields.get("content")))
         body = [ToolResult(fields.get("tool_call_id"), content)] if self.role == "tool" else content
-        return (*reasoning, *body, *parse_calls(fields.get("tool_calls")))
+        return (*self.reasoning, *body, *self.tool_calls)
 
     @property
     def text(self) -> str:
-        return "".join(map(_text_of, self.parts))
+        content = self.root.get("content")
+        return content if isinstance(content, str) else "".join(map(_text_of, self.parts))
+
+    @property
+    def reasoning(self) -> list[Reasoning]:
+        return [Reasoning(as_text(self.root[name])) for name in _REASONING_FIELDS if self.root.get(name)]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        return parse_calls(self.root.get("tool_calls"))
 
     def with_text(self, text: str) -> "Message":
         return Message(self.root | {"content": text})

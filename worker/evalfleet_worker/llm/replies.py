@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalfleet_shared.json_values import as_text, to_json_value
-from evalfleet_shared.records.conversation import Message, Reasoning, ToolCall
+from evalfleet_shared.records.conversation import Message, ToolCall
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers, responses
 
@@ -37,7 +37,7 @@ def _reply_of(choice: dict[str, Any], model: object) -> Reply:
         raise StepError(f"the reply {error}", maybe_billed=True) from None
     message = Message(fields)
     text, inline = providers.split_reasoning(message.text)
-    separate = next((part.text for part in message.parts if isinstance(part, Reasoning)), "")
+    separate = next((part.text for part in message.reasoning), "")
     return Reply(
         text=text,
         reasoning=providers.join_paragraphs(separate, inline),

@@ -2,7 +2,8 @@
 
 import socket
 import urllib.request
-from functools import cache, cached_property
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -53,14 +54,21 @@ class Transport(httpx2.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, body = request.url, bytearray()
         headers = [(name, value) for name, value in request.headers.multi_items() if name != "accept-encoding"]
+        status, kept, body = await self.fetch(request.method, request.url, headers, await request.aread())
+        return httpx2.Response(status, headers=kept, content=body)
+
+    async def fetch(
+        self, method: str, url: httpx2.URL, headers: Sequence[tuple[str, str]], content: bytes
+    ) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+        """Returns the reply's status, those of its headers that are read, and its body."""
+        body = bytearray()
         try:
             async with self._session.request(
-                request.method,
+                method,
                 str(url),
                 headers=headers,
-                data=await request.aread() or None,
+                data=content or None,
                 allow_redirects=False,
                 proxy=_proxy(url.scheme, url.host),
             ) as response:
@@ -77,10 +85,22 @@ class Transport(httpx2.AsyncBaseTransport):
                 f"the connection broke ({type(error).__name__})", ErrorKind.TRANSIENT, maybe_billed=True
             ) from None
         kept = [pair for pair in response.raw_headers if pair[0].lower() in _READ_HEADERS]
-        return httpx2.Response(response.status, headers=kept, content=bytes(body))
+        return response.status, kept, bytes(body)
 
     async def aclose(self) -> None:
         await self._session.close()
+
+
+class _Success(httpx2.Response):
+    """A reply whose body is already read. `Response(content=...)` would stream it through decoders once more."""
+
+    def __init__(self, request: httpx2.Request, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+        super().__init__(200, headers=headers, stream=httpx2.ByteStream(body), request=request)
+        self._body, self.is_closed = body, True
+
+    @property
+    def content(self) -> bytes:
+        return self._body
 
 
 class _DirectClient(httpx2.AsyncClient):
@@ -89,20 +109,27 @@ class _DirectClient(httpx2.AsyncClient):
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport=transport, timeout=None, trust_env=False)
         self._direct = transport
-        self._templates: dict[httpx2.URL | str, tuple[httpx2.URL, httpx2.Headers]] = {}
+        self._templates: dict[httpx2.URL | str, tuple[httpx2.URL, list[tuple[str, str]]]] = {}
+        self.sdk_headers: dict[str, str] = {}  # the SDK's defaults, which it would otherwise merge for every call
 
     def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
         if url not in self._templates:
             first = super().build_request(method, url, **options)
-            headers = {name: value for name, value in first.headers.items() if not name.startswith(_UNSENT_HEADERS)}
-            self._templates[url] = first.url, httpx2.Headers(headers)
-        full_url, template = self._templates[url]
-        return httpx2.Request(method, full_url, headers=template, stream=httpx2.ByteStream(options["content"]))
+            first.headers.update(self.sdk_headers)
+            sent = [(name, value) for name, value in first.headers.items() if not name.startswith(_UNSENT_HEADERS)]
+            self._templates[url] = first.url, sent
+        full_url, headers = self._templates[url]
+        extensions = {"headers": headers, "content": options["content"]}
+        return httpx2.Request(method, full_url, stream=httpx2.ByteStream(options["content"]), extensions=extensions)
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        response = await self._direct.handle_async_request(request)
-        response.request = request
-        return response
+        given = request.extensions
+        status, headers, body = await self._direct.fetch(
+            request.method, request.url, given["headers"], given["content"]
+        )
+        if status == 200:
+            return _Success(request, headers, body)
+        return httpx2.Response(status, headers=headers, content=body, request=request)
 
 
 class Sdk(AsyncOpenAI):
@@ -110,21 +137,22 @@ class Sdk(AsyncOpenAI):
 
     def __init__(self, transport: Transport, base_url: str, key: str, is_token: bool) -> None:
         address, _, query = base_url.partition("?")
+        client = _DirectClient(transport)
         super().__init__(
             api_key=key,
             base_url=address or None,
             default_query=dict(parse_qsl(query)) or None,
             default_headers=None if is_token else providers.key_headers(address, query, key),
-            http_client=_DirectClient(transport),
+            http_client=client,
             max_retries=0,
             timeout=None,
         )
         self._url_prefix = str(self.base_url.copy_with(fragment=None))
+        client.sdk_headers = {name: value for name, value in super().default_headers.items() if isinstance(value, str)}
 
-    @cached_property
+    @property
     def default_headers(self) -> dict[str, str | Omit]:
-        headers = super().default_headers.items()
-        return {name: value for name, value in headers if not name.lower().startswith(_UNSENT_HEADERS)}
+        return {}
 
     async def post_json(self, path: str, content: bytes) -> httpx2.Response:
         """`post` skips the SDK's request types and response models, and an absolute URL is parsed once, not twice."""
