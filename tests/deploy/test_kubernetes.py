@@ -52,7 +52,7 @@ def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project
             assert reads(40)  # with no worker: this is what scales from zero
             capped = start("capped")
             assert reads(45)  # of its 500 items, two seconds' worth of its quota
-            controls["capped"].stop(Stop(StopReason.CANCELLED))
+            controls["capped"].stop(Stop(StopReason.INTERRUPTED))
             assert capped.result().status == "paused"
             assert reads(40)
             project.start(*ARGUMENTS, "--health-port", port, "--redis", redis_server.url)
