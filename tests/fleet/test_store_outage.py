@@ -19,12 +19,10 @@ STORED_BEFORE = QUERIES[:10]
 
 @pytest.fixture
 def proxy(postgres_url):
-    port = urlsplit(postgres_url).port
-    with Proxy(port) as proxy:
-        proxy.url = postgres_url.replace(f":{port}/", f":{proxy.port}/")
+    with Proxy(urlsplit(postgres_url).port) as proxy:
+        proxy.url = proxy.in_url(postgres_url)
         os.environ["EVALFLEET_DB"] = postgres_url
         yield proxy
-        proxy.shutdown()
 
 
 @pytest.fixture
