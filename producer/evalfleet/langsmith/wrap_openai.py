@@ -19,10 +19,10 @@ from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.meter import CallResult
-from evalfleet_worker.llm.providers import read_usage
 from evalfleet_worker.llm.retry import classify
 from evalfleet_worker.llm.sizing import size_of
 from evalfleet_worker.llm.uncounted import counted
+from evalfleet_worker.llm.usage import read_usage
 
 # The SDK has no public hook that sees every call of a client that is already in use. So we wrap its `request`, read
 # the options that it is passed, and set the header with which `with_raw_response` asks for the headers and the body.

@@ -19,6 +19,7 @@ from evalfleet_worker.llm.meter import CallResult
 from evalfleet_worker.llm.replies import Reply, read_completion, read_embeddings, read_response
 from evalfleet_worker.llm.sizing import size_of
 from evalfleet_worker.llm.tools import Exchange, run_tool_loop
+from evalfleet_worker.llm.usage import reached_output_cap, read_usage
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class ModelClient:
         except StepError as error:
             error.param = responses.chat_param_name(error.param, params)
             raise
-        result.value.truncated |= providers.reached_output_cap(body, result.usage)
+        result.value.truncated |= reached_output_cap(body, result.usage)
         return result.value
 
     async def embed(self, model: str, texts: list[str]) -> list[list[float]]:
@@ -118,7 +119,7 @@ class ModelClient:
             try:
                 reply = json.loads(response.content)
                 providers.raise_for_embedded_error(reply, response.headers)
-                result = CallResult(read(reply), response.headers, providers.read_usage(reply))
+                result = CallResult(read(reply), response.headers, read_usage(reply))
                 self.answered_by = encodable(name) if isinstance(name := reply.get("model"), str) else None
                 return result
             except RecursionError:
