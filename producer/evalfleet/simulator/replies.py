@@ -3,8 +3,9 @@
 import json
 import random
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
+from evalfleet.simulator.dialects import DIALECTS, Dialect
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.prices import output_cap
 from evalfleet_shared.records.conversation import Message, last_user_text
@@ -45,14 +46,36 @@ def _rng_for(prompt: Any) -> random.Random:
     return random.Random(zlib.crc32(json.dumps(prompt).encode()))
 
 
-def _generate_text(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None) -> tuple[str, bool]:
-    """Returns the reply's text, and whether the output cap truncated it."""
+class Model(NamedTuple):
+    dialect: Dialect = DIALECTS["openai"]
+    reasoning_tokens: int = 0  # the mean; a request's own is from half of it to one and a half times
+    seed: int = 0
+
+
+_PLAIN = Model()
+
+
+class _Output(NamedTuple):
+    text: str
+    truncated: bool
+    tokens: int  # of the text
+    reasoning_tokens: int
+
+
+def _generate(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None, model: Model) -> _Output:
     if schema is None:
         text = f"Simulated answer to: {last_user_text(_messages(prompt))[:200]}"
     else:
         text = json.dumps(_sample(schema, schema, _rng_for(prompt)))
-    limit = (output_cap(body) or len(text)) * CHARACTERS_PER_TOKEN - 1
-    return text[:limit], len(text) > limit
+    reasoning = 0
+    if model.reasoning_tokens:
+        reasoning = round(model.reasoning_tokens * _rng_for([model.seed, prompt]).uniform(0.5, 1.5))
+    room = output_cap(body) or len(text) + reasoning
+    if model.dialect.caps_reasoning:
+        reasoning = min(reasoning, room)
+        room -= reasoning
+    kept = text[: max(0, room * CHARACTERS_PER_TOKEN - 1)]
+    return _Output(kept, kept != text, tokens_in(kept) if kept else 0, reasoning)
 
 
 def _tool_call(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None) -> dict[str, str] | None:
@@ -68,40 +91,49 @@ def _tool_call(body: dict[str, Any], prompt: Any, schema: dict[str, Any] | None)
     return {"name": tool["name"], "arguments": json.dumps(arguments)}
 
 
-def _usage(**tokens: int) -> dict[str, int]:
-    return tokens | {"total_tokens": sum(tokens.values())}
+def _usage(names: tuple[str, str], input_tokens: int, output: _Output, dialect: Dialect) -> dict[str, Any]:
+    billed = output.tokens + output.reasoning_tokens
+    usage: dict[str, Any] = {
+        names[0]: input_tokens,
+        names[1]: billed if dialect.counts_reasoning else output.tokens,
+        "total_tokens": input_tokens + billed,
+    }
+    if output.reasoning_tokens and dialect.itemises_reasoning:
+        usage[f"{names[1]}_details"] = {"reasoning_tokens": output.reasoning_tokens}
+    return usage
 
 
-def chat(body: dict[str, Any]) -> dict[str, Any]:
+def chat(body: dict[str, Any], model: Model = _PLAIN) -> dict[str, Any]:
     prompt, schema = body["messages"], (body.get("response_format") or {}).get("json_schema", {}).get("schema")
-    text, truncated = _generate_text(body, prompt, schema)
-    message: dict[str, Any] = {"role": "assistant", "content": text}
-    finish_reason = "length" if truncated else "stop"
-    if call := _tool_call(body, prompt, schema):
+    output = _generate(body, prompt, schema, model)
+    message: dict[str, Any] = {"role": "assistant", "content": output.text}
+    finish_reason = "length" if output.truncated else "stop"
+    if output.text and (call := _tool_call(body, prompt, schema)):
         message |= {"content": None, "tool_calls": [{"id": "simulated", "type": "function", "function": call}]}
         finish_reason = "tool_calls"
     choice = {"index": 0, "message": message, "finish_reason": finish_reason}
-    usage = _usage(prompt_tokens=sum(tokens_in(m.get("content")) for m in prompt), completion_tokens=tokens_in(text))
+    input_tokens = sum(tokens_in(m.get("content")) for m in prompt)
+    usage = _usage(("prompt_tokens", "completion_tokens"), input_tokens, output, model.dialect)
     return {"object": "chat.completion", "created": 0, "choices": [choice], "usage": usage}
 
 
-def responses(body: dict[str, Any]) -> dict[str, Any]:
+def responses(body: dict[str, Any], model: Model = _PLAIN) -> dict[str, Any]:
     prompt = body["input"] if isinstance(body["input"], str) else [part for part in body["input"] if "role" in part]
     schema = (body.get("text") or {}).get("format", {}).get("schema")
-    text, truncated = _generate_text(body, prompt, schema)
-    call = _tool_call(body, body["input"], schema)
-    content = [{"type": "output_text", "text": text, "annotations": []}]
+    output = _generate(body, prompt, schema, model)
+    call = _tool_call(body, body["input"], schema) if output.text else None
+    content = [{"type": "output_text", "text": output.text, "annotations": []}]
     message = {"type": "message", "role": "assistant", "content": content}
     return {
         "object": "response",
-        "status": "incomplete" if truncated else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if truncated else None,
+        "status": "incomplete" if output.truncated else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if output.truncated else None,
         "output": [{"type": "function_call", "call_id": "simulated", **call} if call else message],
-        "usage": _usage(input_tokens=tokens_in(body["input"]), output_tokens=tokens_in(text)),
+        "usage": _usage(("input_tokens", "output_tokens"), tokens_in(body["input"]), output, model.dialect),
     }
 
 
-def embeddings(body: dict[str, Any]) -> dict[str, Any]:
+def embeddings(body: dict[str, Any], _: Model = _PLAIN) -> dict[str, Any]:
     """Returns bag-of-words vectors, so texts that share words lie close together."""
     texts, data = [body["input"]] if isinstance(body["input"], str) else body["input"], []
     for index, text in enumerate(texts):
@@ -109,4 +141,5 @@ def embeddings(body: dict[str, Any]) -> dict[str, Any]:
         for word in text.lower().split() or [""]:
             vector[zlib.crc32(word.encode(errors="replace")) % DIMENSIONS] += 1
         data.append({"object": "embedding", "index": index, "embedding": vector})
-    return {"object": "list", "data": data, "usage": _usage(prompt_tokens=sum(map(tokens_in, texts)))}
+    tokens = sum(map(tokens_in, texts))
+    return {"object": "list", "data": data, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}

@@ -16,11 +16,12 @@ from typing import Any
 from aiohttp import web
 
 from evalfleet.simulator import replies
+from evalfleet.simulator.dialects import DIALECTS
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.prices import output_cap
 
 MAX_REQUEST_BYTES = 64 * 2**20
-_CALL_COUNTS = ("served", "repeated", "throttled", "faults", "in_flight", "peak_in_flight")
+_CALL_COUNTS = ("served", "repeated", "throttled", "faults", "bad_keys", "in_flight", "peak_in_flight")
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "tokens_counted")
 _ROUTES = {"chat/completions": replies.chat, "responses": replies.responses, "embeddings": replies.embeddings}
 
@@ -34,6 +35,9 @@ class Behaviour:
     faults: float = 0
     silent: bool = False
     seed: int = 0
+    dialect: str = "openai"
+    reasoning_tokens: int = 0
+    api_key: str | None = None
 
 
 class _TokenBucket:
@@ -49,14 +53,16 @@ class _TokenBucket:
         self._paid_until = max(self._paid_until, now) + amount / self._rate
 
 
-def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+def _error(status: int, message: str) -> web.Response:
     error = {"message": f"{message} (simulated)", "type": "simulated"}
-    return web.json_response({"error": error}, status=status, headers=headers)
+    return web.json_response({"error": error}, status=status)
 
 
 class Simulator:
     def __init__(self, behaviour: Behaviour) -> None:
         self._behaviour, self._rng = behaviour, random.Random(behaviour.seed)
+        self._dialect = DIALECTS[behaviour.dialect]
+        self._model = replies.Model(self._dialect, behaviour.reasoning_tokens, behaviour.seed)
         self._buckets: dict[tuple[str, str], _TokenBucket] = {}
         self._counts: Counter[str] = Counter()
         self._seen: set[bytes] = set()
@@ -81,10 +87,14 @@ class Simulator:
             return _error(400, "Give ?seconds=N.")
         return web.json_response({"simulated": True})
 
-    async def _call(self, make_reply: Callable[[dict[str, Any]], dict[str, Any]], request: web.Request) -> web.Response:
+    async def _call(self, make_reply: Callable[..., dict[str, Any]], request: web.Request) -> web.Response:
+        if (key := self._behaviour.api_key) and request.headers.get("authorization") != f"Bearer {key}":
+            self._counts["bad_keys"] += 1
+            status, refusal = self._dialect.bad_key
+            return web.json_response(refusal, status=status)
         try:
             body = await request.json()
-            reply: dict[str, Any] = make_reply(body) | {"id": "simulated", "model": f"simulated/{body['model']}"}
+            reply = make_reply(body, self._model) | {"id": "simulated", "model": f"simulated/{body['model']}"}
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return _error(400, "The request is malformed.")
         usage, behaviour, now = reply["usage"], self._behaviour, time.monotonic()
@@ -94,10 +104,11 @@ class Simulator:
             self._counts["faults"] += 1
             return _error(503, "The service is down.")
         counted = prompt_size + (output_cap(body) or 0)
-        wait, headers = self._admit(str(body["model"]), counted, now)
-        if wait:
+        headers = {} if behaviour.silent else self._dialect.limit_headers(behaviour.rpm, behaviour.tpm)
+        if wait := self._admit(str(body["model"]), counted, now):
             self._counts["throttled"] += 1
-            return _error(429, "Rate limit reached.", headers)
+            refusal, hint = self._dialect.throttled(wait)
+            return web.json_response(refusal, status=429, headers={} if behaviour.silent else headers | hint)
         if self._rng.random() < behaviour.faults:
             return self._inject_fault(request)
         fingerprint = hashlib.blake2b(await request.read(), digest_size=8).digest()
@@ -112,19 +123,17 @@ class Simulator:
         self._last_reply = time.monotonic()
         return web.json_response(reply, headers=headers)
 
-    def _admit(self, model: str, tokens: int, now: float) -> tuple[float, dict[str, str]]:
-        """Returns the seconds that the caller should have waited, and the headers that say so."""
-        behaviour, headers, charges = self._behaviour, {}, []
+    def _admit(self, model: str, tokens: int, now: float) -> float:
+        """Returns the seconds that the caller should have waited."""
+        behaviour, charges = self._behaviour, []
         for unit, limit, amount in (("requests", behaviour.rpm, 1), ("tokens", behaviour.tpm, tokens)):
             if limit:
-                headers[f"x-ratelimit-limit-{unit}"] = str(limit)
                 charges.append((self._buckets.setdefault((model, unit), _TokenBucket(limit)), amount))
-        if wait := max((bucket.wait(amount, now) for bucket, amount in charges), default=0):
-            headers["retry-after-ms"] = str(math.ceil(wait * 1000))
-        else:
+        wait = max((bucket.wait(amount, now) for bucket, amount in charges), default=0)
+        if not wait:
             for bucket, amount in charges:
                 bucket.spend(amount, now)
-        return wait, {} if behaviour.silent else headers
+        return wait
 
     def _inject_fault(self, request: web.Request) -> web.Response:
         self._counts["faults"] += 1
@@ -137,6 +146,8 @@ class Simulator:
 
 
 def serve(port: int, behaviour: Behaviour) -> None:
+    if behaviour.dialect not in DIALECTS:
+        raise Refused(Problem(f"There is no dialect `{behaviour.dialect}`.", f"Use one of: {', '.join(DIALECTS)}."))
     try:
         listener = socket.create_server(("127.0.0.1", port), backlog=4096)
     except OSError as error:

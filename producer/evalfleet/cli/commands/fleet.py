@@ -76,12 +76,19 @@ def simulate(
         float, typer.Option(metavar="SHARE", min=0, max=1, help="Of calls that get a transient error.")
     ] = 0,
     silent: Annotated[bool, typer.Option("--silent", help="Send no rate-limit headers.")] = False,
-    seed: Annotated[int, typer.Option(help="For the jitter and the faults.")] = 0,
+    seed: Annotated[int, typer.Option(help="For the jitter, the faults and the reasoning.")] = 0,
+    dialect: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose usage, limits and errors to imitate, such as gemini.")
+    ] = "openai",
+    reasoning_tokens: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Hidden, and billed: about this many for each reply.")
+    ] = 0,
+    api_key: Annotated[str | None, typer.Option(metavar="KEY", help="Refuse every other key.")] = None,
 ) -> None:
     """Serve a simulated OpenAI-compatible provider, for rehearsals and load tests."""
     from evalfleet.simulator.server import Behaviour, serve
 
-    serve(port, Behaviour(latency, jitter, rpm, tpm, faults, silent, seed))
+    serve(port, Behaviour(latency, jitter, rpm, tpm, faults, silent, seed, dialect, reasoning_tokens, api_key))
 
 
 @commands.add(json=False)
