@@ -13,6 +13,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, all_rows, metric_keys
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.packing import unpack
 
 MAX_COLUMNS = 200  # of one part of a row; a target may return new keys for every answer
 MAX_CELL_LENGTH = 32_767  # Excel's, in UTF-16 units. It spills a longer one into the rows below
@@ -85,7 +86,7 @@ class _Layout:
             self._inputs.add_keys(example.get("inputs", ()))
             self._references.add_keys(example.get("outputs", ()))
             self._metadata.add_keys(example.get("metadata", ()))
-        for answer in map(from_json, scans.answer_documents(db, experiment)):
+        for answer in map(unpack, map(from_json, scans.answer_documents(db, experiment))):
             response, outputs = answer.get("response", ""), answer.get("outputs", {}).items()
             self._outputs.add_keys(key for key, value in outputs if key != "output" or as_text(value) != response)
         self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *metric_keys(db, experiment)]))

@@ -223,7 +223,7 @@ def _answer_columns(answer: Answer, reuse_key: str | None) -> dict[str, Any]:
         "latency": answer.latency,
         "model": answer.model,
         "reuse_key": None if answer.error else reuse_key,
-        "answer": answer.model_dump_json(exclude_defaults=True),
+        "answer": answer.packed_json(),
     }
 
 

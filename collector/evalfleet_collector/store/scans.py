@@ -74,6 +74,7 @@ def latencies(db: Database, experiment: Experiment) -> Iterator[float]:
 
 
 def answer_documents(db: Database, experiment: Experiment) -> Iterator[str]:
+    """Yields the JSON of each answer, in its packed form."""
     return _column(db, experiment, items.c.answer, DOCUMENTS_PAGE)
 
 

@@ -12,6 +12,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.packing import REPEATS
 
 RowOutcome = Literal["failed", "errored", "passed"]
 
@@ -57,9 +58,11 @@ def _matching(db: Database, experiment: Experiment, wanted: RowFilter) -> Select
         position = items.c.item // experiment.repetitions
         query = query.join(examples, (examples.c.experiment == items.c.experiment) & (examples.c.position == position))
         keys = _json_keys(db, experiment)
-        query = query.where(
-            _contains(examples.c.data, wanted.text, keys) | _contains(items.c.answer, wanted.text, keys)
-        )
+        found = _contains(examples.c.data, wanted.text, keys) | _contains(items.c.answer, wanted.text, keys)
+        if (escaped := _escaped(wanted.text)) != wanted.text:
+            # A packed answer may hold its outputs' texts only as JSON, inside its response.
+            found |= items.c.answer.contains(f'"{REPEATS}":[[[') & _contains(items.c.answer, escaped, keys)
+        query = query.where(found)
     return query.order_by(items.c.item)
 
 
@@ -71,16 +74,20 @@ def _higher_is_better(db: Database, experiment: Experiment, key: str) -> bool:
 
 
 def _json_keys(db: Database, experiment: Experiment) -> set[str]:
-    keys = {f'"{name}":' for name in (*Example.model_fields, *Answer.model_fields)}
+    keys = {f'"{name}":' for name in (*Example.model_fields, *Answer.model_fields, REPEATS)}
     for document in (examples.c.data, items.c.answer):
         for first in db.fetch_column(select(document).where(document.table.c.experiment == experiment.pk).limit(1)):
             keys.update(_JSON_KEY.findall(first)[:100])
     return keys
 
 
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
 def _contains(document: ColumnElement[Any], text: str, keys: set[str]) -> ColumnElement[bool]:
     """Searches stored JSON as text, without its keys: a search for "answer" would otherwise match every row."""
-    encoded = json.dumps(text, ensure_ascii=False)[1:-1]
+    encoded = _escaped(text)
     for key in sorted(key for key in keys if encoded.lower() in key.lower()):
         document = func.replace(document, key, "", type_=document.type)
     return document.icontains(encoded, autoescape=True)

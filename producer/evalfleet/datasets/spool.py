@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import encodable
 from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.packing import LONG
 
 
 class Entry(NamedTuple):
@@ -50,6 +51,8 @@ class Spool:
         data = entry.example.model_dump_json(exclude_defaults=True)
         self._digest.update(data.encode())
         self.count += 1
+        if len(data) >= 2 * LONG:
+            data = entry.example.packed_json()
         return entry.example.id.encode(), entry.has_own_id, encodable(entry.where), data
 
     def _number_repeated_ids(self) -> None:
@@ -68,5 +71,5 @@ class Spool:
                 fix = "Give each row its own, or name another column in dataset.id."
                 raise Refused(Problem(f"the id {example.id!r} is already at {first}.", fix, where))
             example.id += f"-{nth}"
-            changed = [example.id.encode(), example.model_dump_json(exclude_defaults=True), row]
+            changed = [example.id.encode(), example.packed_json(), row]
             execute("UPDATE rows SET id = ?, data = ? WHERE rowid = ?", changed)

@@ -1,13 +1,14 @@
 """The messages between a driver and workers, which are sent as versioned JSON."""
 
 import uuid
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResult
+from evalfleet_shared.records.packing import PACKED
 from evalfleet_shared.spec.plan import Plan
 
 MESSAGE_VERSION = 3
@@ -29,8 +30,8 @@ class Task(BaseModel):
     item: int
     ticket: str = ""  # identifies this delivery; an older one can no longer claim the item
     repetition: int = 0
-    example: Example
-    answer: Answer | None = None
+    example: Annotated[Example, PACKED]
+    answer: Annotated[Answer, PACKED] | None = None
     done: list[str] = Field(default_factory=list)  # the steps that are already stored for that answer
     alone: bool = False
 
@@ -88,7 +89,7 @@ class Report(BaseModel):
 
     item: int
     ticket: str = ""
-    answer: Answer | None = None
+    answer: Annotated[Answer, PACKED] | None = None
     answer_reuse_key: str | None = None
     scores: list[Scores] = Field(default_factory=list)
     spend: list[Spend] = Field(default_factory=list)

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.records.conversation import Media, Message, Query, media_in, to_chat_format, tool_calls_in
+from evalfleet_shared.records.packing import Packable
 
 
 class ChildCall(BaseModel):
@@ -23,7 +24,7 @@ class ChildCall(BaseModel):
     cost: float | None = None
 
 
-class Answer(BaseModel):
+class Answer(Packable):
     response: str = ""
     outputs: dict[str, Any] = Field(default_factory=dict)
     # what led to the answer, where that is more than the example's query

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.records.contexts import as_texts
@@ -18,6 +18,7 @@ from evalfleet_shared.records.conversation import (
     to_chat_format,
 )
 from evalfleet_shared.records.formats.envelopes import MESSAGE_KEYS, system_in
+from evalfleet_shared.records.packing import Packable
 from evalfleet_shared.records.pairwise import Pair
 from evalfleet_shared.records.parts import SCRIPTED, SYSTEM_ROLES
 
@@ -26,7 +27,9 @@ _NAMES_TURNS = re.compile("turn|message|conversation|dialog|chat|utterance|quer|
 _Keys = tuple[str, ...]
 
 
-class Example(BaseModel):
+class Example(Packable):
+    kept_whole = ("id", "inputs", "outputs", "metadata", "query", "contexts", "own_contexts")
+
     id: str
     inputs: dict[str, Any] = Field(default_factory=dict)
     outputs: dict[str, Any] = Field(default_factory=dict)
