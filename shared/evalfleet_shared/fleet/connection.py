@@ -1,20 +1,21 @@
 """Connects to Redis, for us and for Celery, and reads the state of the fleet."""
 
 import json
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import redis
 
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.fleet import keys
+from evalfleet_shared.fleet import keys, redis_url, requirements
 from evalfleet_shared.fleet.backend import FleetView, RedisUnavailable
 from evalfleet_shared.fleet.messages import Demand, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaState
-from evalfleet_shared.secrets import redact, register_secret
+from evalfleet_shared.logs import log
+from evalfleet_shared.secrets import redact
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -33,31 +34,31 @@ def redis_errors() -> Iterator[None]:
 
 def client_for(url: str) -> redis.Redis:
     """Returns a client that has not connected yet. Raises Refused."""
-    try:
-        parts = urlsplit(url)
-        only_tls_options = all(name.startswith("ssl_") for name, _ in parse_qsl(parts.query))  # Celery ignores others
-        if parts.scheme not in ("redis", "rediss") or not only_tls_options:
-            raise ValueError
-        client = redis.Redis.from_url(url, **CLIENT_OPTIONS)
-    except (ValueError, TypeError):
-        fix = "Write it as redis://:PASSWORD@host:6379/0 or rediss://..., and percent-encode symbols in the password."
-        raise Refused(Problem("The Redis URL is malformed.", fix)) from None
-    register_secret(parts.password or "")
-    return client
+    redis_url.tls_options(url)
+    return redis.Redis.from_url(url, **CLIENT_OPTIONS)
 
 
 def connect(url: str) -> redis.Redis:
-    """Returns a client that has answered a ping. Raises Refused."""
-    client = client_for(url)
+    """Returns a client of a server that has answered, and can do all that a fleet needs. Raises Refused."""
+    client, address = client_for(url), redis_url.shown(url)
     try:
         client.ping()
+        if not (problem := requirements.unmet_requirement(client)):
+            if policy := requirements.eviction_policy(client):
+                _warn_of_eviction(address, policy)
+            return client
     except (redis.RedisError, OSError) as error:
-        client.close()
-        fix = "Start one with `redis-server`, or correct --redis (EVALFLEET_REDIS_URL)."
-        if isinstance(error, redis.AuthenticationError):
-            fix = "Give the password in the URL: redis://:PASSWORD@host:6379."
-        raise Refused(Problem(redact(f"Cannot use Redis at {url} ({str(error).rstrip('.')})."), fix)) from None
-    return client
+        problem = requirements.explain(error)
+    client.close()
+    raise Refused(Problem(redact(f"Cannot use Redis at {address} ({problem.what})."), problem.fix))
+
+
+@cache  # once is enough
+def _warn_of_eviction(address: str, policy: str) -> None:
+    log.warning(
+        f"Redis at {address} has maxmemory-policy {policy}. When it is full it will drop results that are paid for,"
+        " and the budget's ledger. Set maxmemory-policy noeviction."
+    )
 
 
 def celery_app(url: str) -> "Celery[Any]":
@@ -92,9 +93,8 @@ def celery_app(url: str) -> "Celery[Any]":
         # Claims track what is outstanding, so kombu's record of unacked messages would only leave stale keys.
         broker_transport_options={"ack_emulation": False, "socket_timeout": 5, "socket_connect_timeout": 3},
     )
-    if parts.scheme == "rediss":  # kombu checks no certificate unless it is told to
-        files = {name: path for name, path in parse_qsl(parts.query) if name.startswith("ssl_")}
-        app.conf.broker_use_ssl = {**files, "ssl_cert_reqs": ssl.CERT_REQUIRED}
+    if options := redis_url.tls_options(url):  # kombu checks no certificate unless it is told to
+        app.conf.broker_use_ssl = options
     return app
 
 
