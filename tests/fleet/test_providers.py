@@ -24,7 +24,7 @@ from evalfleet_worker.llm.providers import http_error
         (403, "", "REFUSED", "REFUSED"),
         (403, "Your input was flagged", "ITEM", "ITEM"),
         (302, "", "REFUSED", "REFUSED"),
-        (400, "", "ITEM", "ITEM"),
+        (400, "", "REJECTED", "ITEM"),
     ],
 )
 def test_an_error_is_classified_by_its_status_and_message(status, message, from_a_model, from_an_endpoint):

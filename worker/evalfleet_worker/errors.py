@@ -14,6 +14,7 @@ class ErrorKind(Enum):
     THROTTLED = auto()  # the provider asks for a lower rate
     SETUP = auto()  # no item can succeed until a person acts
     REFUSED = auto()  # SETUP if every call gets it, else ITEM: firewalls block single prompts
+    REJECTED = auto()  # a model refuses the request, and does not say whether the item or the setup is the cause
     ITEM = auto()  # this item can never succeed
 
 
@@ -37,7 +38,7 @@ class StepError(Exception):
 
     @property
     def is_permanent(self) -> bool:
-        return self.kind in (ErrorKind.ITEM, ErrorKind.SETUP, ErrorKind.REFUSED)
+        return self.kind in (ErrorKind.ITEM, ErrorKind.REJECTED, ErrorKind.SETUP, ErrorKind.REFUSED)
 
 
 class FunctionError(StepError):

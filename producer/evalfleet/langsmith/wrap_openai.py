@@ -67,7 +67,7 @@ class WrappedCall:
             except StepError as error:
                 # The SDK's own exception, which the user may be catching. A transient one has had its retries.
                 original = error.__cause__
-                if isinstance(original, Exception) and classify(original).kind is ErrorKind.ITEM:
+                if isinstance(original, Exception) and classify(original).kind in (ErrorKind.ITEM, ErrorKind.REJECTED):
                     raise original from None
                 raise
             return self._finish(call, result)

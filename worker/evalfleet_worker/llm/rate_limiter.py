@@ -102,7 +102,7 @@ class RateLimiter:
         """Notes the failure for the fleet's limiter, which slows down or opens its circuit breaker."""
         feedback = self._feedback
         feedback.update(advertised_limits(error.headers))
-        if error.kind is ErrorKind.ITEM:  # the provider is there, and answered
+        if error.kind in (ErrorKind.ITEM, ErrorKind.REJECTED):  # the provider is there, and answered
             return self._note_reply({}, 0)
         feedback["trouble"], self._failing = str(error), True
         if error.kind is ErrorKind.THROTTLED:

@@ -6,7 +6,7 @@ from typing import Any
 
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records.conversation import Media, Message, ToolCall, conversation_in, media_in, unknown_in
-from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm import providers, responses
 from evalfleet_worker.llm.reasoning_tags import split_reasoning
 
@@ -33,12 +33,10 @@ class Reply:
 
 def _reply_of(choice: dict[str, Any], model: object) -> Reply:
     finish = choice.get("finish_reason")
-    if finish in providers.INTERRUPTED_FINISH_REASONS:
-        raise StepError(f"the answer was interrupted ({finish})", ErrorKind.TRANSIENT, maybe_billed=True)
-    if finish in providers.FILTERED_FINISH_REASONS:
-        raise StepError("the provider's content filter blocked the answer", maybe_billed=True)
+    providers.raise_for_ending(finish)
     try:
-        fields = to_json_value(choice["message"])
+        # Gemini gives no message where reasoning took the whole output cap.
+        fields = to_json_value(choice.get("message") or {} if finish == "length" else choice["message"])
     except ValueError as error:
         raise StepError(f"the reply {error}", maybe_billed=True) from None
     messages = _messages_of(fields, choice.get("items", []))

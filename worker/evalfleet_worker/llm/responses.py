@@ -14,7 +14,6 @@ from evalfleet_shared.records.parts import (
     ToolResult,
     Unknown,
 )
-from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers
 from evalfleet_worker.llm.providers import join_paragraphs
 
@@ -89,8 +88,7 @@ def chat_param_name(param: str | None, params: dict[str, Any]) -> str | None:
 
 
 def choice_of(reply: dict[str, Any]) -> dict[str, Any]:
-    if (status := reply.get("status")) in providers.INTERRUPTED_STATUSES:
-        raise StepError(f"the answer was interrupted ({status})", ErrorKind.TRANSIENT, maybe_billed=True)
+    providers.raise_for_ending(status := reply.get("status"))
     output = reply["output"]
     parts = [part for item in output if item["type"] == "message" for part in item["content"]]
     blocks = [

@@ -1,6 +1,7 @@
 """What to do after a failure. The decisions are pure functions; their callers do the waiting."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ def after_call(
     error: StepError, attempts: Attempts, max_retries: int, jitter: float, *, breaker_open: bool, serves_others: bool
 ) -> Decision:
     """Decides for a call to a model or an endpoint. `jitter` is a random number from 0 to 1."""
-    if error.kind is ErrorKind.ITEM or (error.kind is ErrorKind.REFUSED and serves_others):
+    if error.kind in (ErrorKind.ITEM, ErrorKind.REJECTED) or (error.kind is ErrorKind.REFUSED and serves_others):
         return Decision(Action.FAIL)
     if error.is_permanent:
         return Decision(Action.HALT)
@@ -86,7 +87,14 @@ def classify(error: BaseException, is_model: bool = True) -> StepError:
     response: Any = getattr(error, "response", None)
     if isinstance(status := getattr(response, "status_code", None), int):
         body = getattr(error, "body", None) or str(error)
-        return http_error(status, body, getattr(response, "headers", {}), is_model)
+        return http_error(status, body, getattr(response, "headers", {}), is_model, _request_body(response))
     if any(base.__name__ in _NETWORK_ERRORS for base in type(error).__mro__):
         return StepError(repr(error), ErrorKind.TRANSIENT, maybe_billed=True)
     return StepError(repr(error))
+
+
+def _request_body(response: Any) -> bytes:
+    with suppress(AttributeError, RuntimeError):  # not every library keeps it
+        if isinstance(content := response.request.content, bytes):
+            return content
+    return b""

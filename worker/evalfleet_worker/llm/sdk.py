@@ -1,5 +1,6 @@
 """The openai SDK on aiohttp, set up through public hooks to skip the work that it would repeat for every call."""
 
+import json
 import socket
 import urllib.request
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from urllib.parse import parse_qsl
 
 import aiohttp
 import httpx2
-from openai import AsyncOpenAI, Omit, RequestOptions
+from openai import AsyncOpenAI, BadRequestError, Omit, RequestOptions
 
 from evalfleet_shared.json_values import MAX_ANSWER_BYTES
 from evalfleet_worker.errors import ErrorKind, StepError
@@ -129,6 +130,7 @@ class _DirectClient(httpx2.AsyncClient):
         )
         if status == 200:
             return _Success(request, headers, body)
+        request.read()  # an error is compared with what was sent
         return httpx2.Response(status, headers=headers, content=body, request=request)
 
 
@@ -156,4 +158,9 @@ class Sdk(AsyncOpenAI):
 
     async def post_json(self, path: str, content: bytes) -> httpx2.Response:
         """`post` skips the SDK's request types and response models, and an absolute URL is parsed once, not twice."""
-        return await self.post(self._url_prefix + path, content=content, cast_to=httpx2.Response, options=_OPTIONS)
+        try:
+            return await self.post(self._url_prefix + path, content=content, cast_to=httpx2.Response, options=_OPTIONS)
+        except BadRequestError as error:
+            if reply := providers.cut_off_reply(path, error.body):
+                return httpx2.Response(200, headers=error.response.headers, content=json.dumps(reply))
+            raise
