@@ -1,4 +1,4 @@
-"""A real PostgreSQL, started once, with a new database for each test."""
+"""A real PostgreSQL, started once, with a new database for each test, and a real PgBouncer to put in front of it."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -54,3 +55,25 @@ def any_store(request, tmp_path):
     url = f"sqlite:///{tmp_path}/store.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
     os.environ["EVALFLEET_DB"] = url
     return url
+
+
+@pytest.fixture
+def pgbouncer(spawn, tmp_path_factory):
+    """Starts PgBouncer in transaction mode before a database, and returns the URL through it. Keywords are settings."""
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    program = require("pgbouncer", "apt install pgbouncer, or brew install pgbouncer", path)
+
+    def start(url, **settings):
+        server, port, file = urlsplit(url), free_port(), tmp_path_factory.mktemp("pgbouncer") / "pgbouncer.ini"
+        settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", **settings}
+        # Round robin gives consecutive transactions different server connections, as a busy pool does.
+        settings |= {"auth_type": "any", "pool_mode": "transaction", "server_round_robin": 1}
+        if os.geteuid() == 0:  # it refuses to run as root
+            settings["user"] = "postgres"
+        database = f"{server.path[1:]} = host=127.0.0.1 port={server.port} user={server.username}"
+        lines = ["[databases]", database, "[pgbouncer]", *(f"{key} = {value}" for key, value in settings.items())]
+        file.write_text("\n".join(lines) + "\n")
+        spawn([program, file]).wait_for_text("process up")
+        return url.replace(f":{server.port}/", f":{port}/")
+
+    return start

@@ -24,6 +24,8 @@ Columns = TypeVarTuple("Columns")
 
 REVISION = "0002"
 _BUSY_SECONDS = 60
+_WAL_BYTES = 16 * 2**20  # what SQLite cuts its log back to, after a large transaction
+_READ_ONLY = "25006"  # PostgreSQL's SQLSTATE
 _SCHEMA_LOCK = 0x6576616C
 _URL_FIX = "Write it as sqlite:///path/to/file.db or postgresql://user:password@host/database."
 
@@ -49,6 +51,8 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # `Database.writing` begins each transaction
     for attempts_left in range(100, -1, -1):  # the change of journal mode does not wait for locks
         try:
+            if connection.execute("PRAGMA page_count").fetchall() == [(0,)]:  # only a new file can be given this
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
             break
         except sqlite3.OperationalError as error:
@@ -56,6 +60,19 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
                 raise
             time.sleep(0.05)
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES}")
+    # Some builds overwrite all that is deleted, by way of the log, so that deleting would need as much free disk.
+    connection.execute("PRAGMA secure_delete = FAST")
+
+
+def _describe(error: BaseException) -> str:
+    """Returns the driver's own words, with the likely cause where they give none."""
+    words = str(error).partition("\n")[0] or type(error).__name__
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_IOERR:
+        return f"{words}; the disk may be full"
+    if getattr(error, "sqlstate", None) == _READ_ONLY:
+        return f"{words}; the server may be a standby, or out of disk"
+    return words
 
 
 def alembic_config(connection: sa.Connection) -> "Config":
@@ -80,8 +97,9 @@ class Database(AbstractContextManager["Database"]):
                 self.engine = sa.create_engine(self.url, connect_args={"timeout": _BUSY_SECONDS}, **options)
                 sa.event.listen(self.engine, "connect", _prepare_sqlite)
             else:
-                arguments = {"connect_timeout": 10}
-                self.engine = sa.create_engine(self.url, connect_args=arguments, pool_pre_ping=True, **options)
+                from evalfleet_collector.store import postgres
+
+                self.engine = postgres.create_engine(self.url, **options)
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
                 self._migrate()
@@ -89,7 +107,7 @@ class Database(AbstractContextManager["Database"]):
         except ImportError:
             raise Refused(Problem("PostgreSQL needs a driver.", "Install evalfleet[postgres].")) from None
         except (StoreUnavailable, DBAPIError, OSError) as error:
-            cause = str(getattr(error.__cause__ or error, "orig", error)).splitlines()[0].rstrip(".")
+            cause = _describe(getattr(error.__cause__ or error, "orig", error)).rstrip(".")
             what = redact(f"Cannot open the store at {url} ({cause}).")
             raise Refused(Problem(what, "Check --db (EVALFLEET_DB).")) from None
 
@@ -107,11 +125,18 @@ class Database(AbstractContextManager["Database"]):
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
+        """Each statement in the block stands alone, and sees what has been committed by then."""
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except (OperationalError, InterfaceError) as error:
-            raise StoreUnavailable(redact(f"The store failed: {str(error.orig).splitlines()[0]}")) from error
+        except DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) == _READ_ONLY:
+                self.engine.dispose()  # after a failover, only a new connection can reach the new primary
+            elif not (isinstance(error, OperationalError | InterfaceError) or error.connection_invalidated):
+                raise
+            raise StoreUnavailable(redact(f"The store failed: {_describe(error.orig or error)}")) from error
+        except sqlite3.OperationalError as error:  # from the driver's own cursor
+            raise StoreUnavailable(f"The store failed: {_describe(error)}") from error
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -119,9 +144,13 @@ class Database(AbstractContextManager["Database"]):
         with self.reading() as connection, connection.begin():
             # SQLite: a reader that later writes fails without waiting. PostgreSQL: a frozen driver would keep
             # its experiment's row locked against the one that takes over.
-            postgres = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
+            postgres = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else postgres)
             yield connection
+
+    def ping(self) -> None:
+        """Raises StoreUnavailable if the store cannot be read."""
+        self.fetch_column(sa.select(sa.column("version_num")).select_from(sa.table("evalfleet_version")))
 
     def fetch(self, query: sa.Select[*Columns]) -> Sequence[sa.Row[*Columns]]:
         with self.reading() as connection:
