@@ -94,7 +94,10 @@ class Simulator:
             return web.json_response(refusal, status=status)
         try:
             body = await request.json()
-            reply = make_reply(body, self._model) | {"id": "simulated", "model": f"simulated/{body['model']}"}
+            reply: dict[str, Any] = make_reply(body, self._model) | {
+                "id": "simulated",
+                "model": f"simulated/{body['model']}",
+            }
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return _error(400, "The request is malformed.")
         usage, behaviour, now = reply["usage"], self._behaviour, time.monotonic()

@@ -186,8 +186,9 @@ def last_user_text(query: Query | None) -> str:
     return next((message.text for message in reversed(query or ()) if message.role == "user"), "")
 
 
-def assistant_text(messages: list[Message]) -> str:
-    return " ".join(text for message in messages if message.role == "assistant" and (text := message.text))
+def assistant_text(messages: list[Message], with_commentary: bool = False) -> str:
+    said = (m for m in messages if m.role == "assistant" and (with_commentary or not m.is_commentary))
+    return " ".join(text for message in said if (text := message.text))
 
 
 def user_indexes(messages: list[Message]) -> list[int]:

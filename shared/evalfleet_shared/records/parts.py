@@ -20,6 +20,8 @@ THINKING = "thinking"  # the reasoning that another format holds in parts or ite
 IS_ERROR = "is_error"  # the tool failed
 SCRIPTED = "scripted"  # this message ends one of a list of turns, each of which is to be answered
 
+COMMENTARY = "commentary"  # the `phase` of what a model says on its way to the answer, in the Responses API
+
 _REASONING_FIELDS = ("reasoning_content", "reasoning", THINKING)  # DeepSeek and older vLLM; vLLM, Ollama and OpenRouter
 _NAME_KEYS = ("name", "tool_name", "tool", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "kwargs", "input_parameters", "tool_input")
@@ -178,6 +180,10 @@ class Message(RootModel[dict[Any, Any]], frozen=True):
     @property
     def is_error(self) -> bool:
         return bool(self.root.get(IS_ERROR))
+
+    @property
+    def is_commentary(self) -> bool:
+        return self.root.get("phase") == COMMENTARY
 
     @property
     def is_scripted(self) -> bool:

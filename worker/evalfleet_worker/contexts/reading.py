@@ -21,7 +21,8 @@ def read_whole(case: Case) -> Case:
     """Raises StepError if the item holds something unknown."""
     if case.answer.error or case.example.pair:  # each side of a pair is read by itself
         return case
-    return _with_own_reference(_without_reasoning(_with_parts_read(_with_conversation_read(case))))
+    case = _without_commentary(_with_parts_read(_with_conversation_read(case)))
+    return _with_own_reference(_without_reasoning(case))
 
 
 def with_split(case: Case, query: list[Message], response: list[Message]) -> Case:
@@ -56,6 +57,16 @@ def _with_parts_read(case: Case) -> Case:
     if messages != case.messages or user_indexes(history) != user_indexes(case.history):
         return with_split(case, *query_and_response(history + messages, "last_turn"))
     return replace(case, answer=answer.model_copy(update={"history": history}))
+
+
+def _without_commentary(case: Case) -> Case:
+    answer = case.answer
+    if not any(message.is_commentary for message in answer.messages):
+        return case
+    if answer.response != assistant_text(answer.messages, with_commentary=True):
+        return case
+    final = assistant_text(answer.messages)
+    return replace(case, answer=answer.model_copy(update={"response": final}), response=final)
 
 
 def _without_reasoning(case: Case) -> Case:

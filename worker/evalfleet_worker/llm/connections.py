@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from evalfleet_shared.secrets import register_secret
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.llm.providers import refuses_include
+from evalfleet_worker.llm.responses import without_encrypted_reasoning
 from evalfleet_worker.llm.retry import classify
 from evalfleet_worker.threads import Threads
 from evalfleet_worker.user_code import UserCode
@@ -37,6 +39,7 @@ class Connections:
         self._sdk: dict[tuple[str | None, ...], Sdk] = {}
         self._tokens: dict[str, tuple[str, float]] = {}  # by api_key_function: the token, and when it was fetched
         self._token_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._without_reasoning: set[tuple[str | None, str]] = set()  # the models that refuse to be asked for it
 
     @cached_property
     def _transport(self) -> "Transport":
@@ -55,7 +58,21 @@ class Connections:
         return httpx2.AsyncClient(transport=self._transport, timeout=None, trust_env=False, cookies=jar)
 
     async def post(self, spec: ModelSpec, path: str, content: bytes, code: UserCode) -> "httpx2.Response":
-        """Makes one request to a model's endpoint. Raises the SDK's exceptions, or StepError."""
+        """Makes one call to a model's endpoint. Raises the SDK's exceptions, or StepError."""
+        if path != "responses":
+            return await self._post(spec, path, content, code)
+        if (model := (spec.base_url, spec.model)) in self._without_reasoning:
+            content = without_encrypted_reasoning(content)
+        try:
+            return await self._post(spec, path, content, code)
+        except Exception as error:
+            if not refuses_include(classify(error)) or (plain := without_encrypted_reasoning(content)) == content:
+                raise
+        response = await self._post(spec, path, plain, code)
+        self._without_reasoning.add(model)
+        return response
+
+    async def _post(self, spec: ModelSpec, path: str, content: bytes, code: UserCode) -> "httpx2.Response":
         if (function := spec.api_key_function) is None:
             return await self._client(spec, secret(spec.api_key_env or DEFAULT_KEY_VARIABLE)).post_json(path, content)
         asked = time.monotonic()

@@ -1,11 +1,12 @@
 """Reads what a model replied."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records.conversation import Media, Message, ToolCall, conversation_in, media_in, unknown_in
+from evalfleet_shared.records.parts import COMMENTARY
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm import providers, responses
 from evalfleet_worker.llm.reasoning_tags import split_reasoning
@@ -15,7 +16,7 @@ _PLAIN_FIELDS = {"role", "content", "refusal", "annotations"}
 
 @dataclass
 class Reply:
-    text: str  # without any reasoning block
+    text: str  # without any reasoning block or commentary
     reasoning: str | None = None
     refusal: str | None = None
     truncated: bool = False
@@ -23,12 +24,16 @@ class Reply:
     model: str | None = None
     echoed_fields: dict[str, Any] = field(default_factory=dict)  # the server needs them again with tool results
     media: list[Media] = field(default_factory=list)
-    steps: list[Message] = field(default_factory=list)  # the calls of tools that the provider ran, and their results
+    steps: list[Message] = field(default_factory=list)  # commentary, and the provider's own tool calls with results
 
     def message(self) -> Message:
         text = None if self.tool_calls and not self.text else self.text
         message = Message.of("assistant", text, self.tool_calls)
         return message.with_text(self.text, self.media) if self.media else message
+
+    def echo(self) -> Message:
+        """Returns the message as it is sent back, which is more than is stored."""
+        return Message(self.message().root | self.echoed_fields)
 
 
 def _reply_of(choice: dict[str, Any], model: object) -> Reply:
@@ -42,20 +47,27 @@ def _reply_of(choice: dict[str, Any], model: object) -> Reply:
     messages = _messages_of(fields, choice.get("items", []))
     # The calls of the last message are the user's to run. Any before it were run by the provider.
     said, last = [message for message in messages if message.role == "assistant"], messages[-1]
-    text, inline = split_reasoning("".join(message.text for message in said))
+    text, inline = split_reasoning("".join(message.text for message in said if not message.is_commentary))
     separate = (message.reasoning[0].text for message in said if message.reasoning)
-    steps = [m if m.role == "tool" else Message.of("assistant", None, m.tool_calls) for m in messages[:-1]]
     return Reply(
         text=text,
         reasoning=providers.join_paragraphs(*separate, inline),
-        refusal=last.refusal or None,
+        refusal="".join(message.refusal for message in said) or None,
         truncated=finish == "length",
         tool_calls=last.tool_calls,
         media=media_in(said),
-        steps=[step for step in steps if step.role == "tool" or step.tool_calls],
+        steps=list(filter(None, map(_step, messages[:-1]))),
         model=to_json_value(model) if isinstance(model, str) else None,
         echoed_fields={name: fields[name] for name in providers.ECHOED_FIELDS if fields.get(name)},
     )
+
+
+def _step(message: Message) -> Message | None:
+    if message.role == "tool":
+        return message
+    if message.is_commentary and message.text:
+        return Message({"role": "assistant", "content": message.text, "phase": COMMENTARY})
+    return Message.of("assistant", None, message.tool_calls) if message.tool_calls else None
 
 
 def _messages_of(fields: dict[str, Any], items: list[Any]) -> list[Message]:
@@ -74,7 +86,8 @@ def read_completion(reply: dict[str, Any]) -> Reply:
 
 
 def read_response(reply: dict[str, Any]) -> Reply:
-    return _reply_of(responses.choice_of(reply), reply.get("model"))
+    read = _reply_of(responses.choice_of(reply), reply.get("model"))
+    return replace(read, echoed_fields=responses.echoed_fields(reply))
 
 
 def read_embeddings(count: int, reply: dict[str, Any]) -> list[list[float]]:

@@ -51,7 +51,7 @@ def _with_parallel_calls_joined(messages: list[Message]) -> list[Message]:
 def _joined(run: list[Message]) -> Message:
     joined = run[0].with_calls(tool_calls_in(run))
     has_more = any(message.content for message in run[1:])
-    return joined.with_text(assistant_text(run), media_in(run[1:])) if has_more else joined
+    return joined.with_text(assistant_text(run, with_commentary=True), media_in(run[1:])) if has_more else joined
 
 
 def _with_call_ids(messages: list[Message]) -> Iterator[Message]:

@@ -5,7 +5,7 @@ import itertools
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -56,7 +56,7 @@ class PythonTool:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
             raise ValueError("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())) from None
-        values = [(parameter, getattr(checked, field)) for field, parameter in self._parameters.items()]
+        values = [(parameter, getattr(checked, name)) for name, parameter in self._parameters.items()]
         positional = [value for p, value in values if p.kind is p.POSITIONAL_ONLY]
         keywords = {p.name: value for p, value in values if p.kind is not p.POSITIONAL_ONLY}
         return partial(self._function, *positional, **keywords)
@@ -138,6 +138,7 @@ class Exchange:
     messages: list[Message]  # all that was added to the conversation
     calls: list[ChildCall]
     definitions: list[ToolDefinition]
+    sent_back: list[Message] = field(default_factory=list)  # those before the last reply, as the model was sent them
 
     @property
     def unfinished(self) -> bool:
@@ -160,7 +161,7 @@ async def run_tool_loop(
     toolset, exchange = Toolset(definitions), Exchange(Reply(""), [], [], definitions)
     sent, params = list(map(toolset.as_sent, messages)), toolset.add_to(params)
     for turn in range(1, max_turns + 1):
-        reply = await chat(sent, params)
+        reply = await chat([*sent, *exchange.sent_back], params)
         reply.reasoning = join_paragraphs(exchange.reply.reasoning, reply.reasoning)
         calls = [replace(call, id=call.id or f"call_{turn}_{index}") for index, call in enumerate(reply.tool_calls)]
         exchange.reply, message = reply, toolset.as_defined(reply.message().with_calls(calls))
@@ -169,14 +170,14 @@ async def run_tool_loop(
             break
         # Servers fail on a conversation that holds arguments which are not JSON, even their own model's.
         echoed = [call if call.arguments else replace(call, arguments_text="{}") for call in calls]
-        sent = [*sent, Message(reply.message().root | reply.echoed_fields).with_calls(echoed)]
+        exchange.sent_back.append(reply.echo().with_calls(echoed))
         # One at a time, since a call may rely on the effects of the one before it.
         for call in message.tool_calls:
             record, content = await _run_tool(functions, by_name, call, timeout)
             result = Message({"role": "tool", "tool_call_id": call.id, "content": content})
             exchange.calls.append(record)
             exchange.messages.append(result)
-            sent.append(result)
+            exchange.sent_back.append(result)
         storable(to_chat_format(exchange.messages), "the conversation")
     return exchange
 

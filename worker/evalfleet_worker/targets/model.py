@@ -23,6 +23,7 @@ from evalfleet_shared.records.tools import ToolDefinition, tool_entries
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, TargetSpec
 from evalfleet_worker.case import understood
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.responses import OUTPUT_ITEMS, asking_for_reasoning
 from evalfleet_worker.llm.sendable import sendable
 from evalfleet_worker.llm.tools import Exchange, Toolset, python_tool, run_tool_loop, tool_name
 from evalfleet_worker.storable import storable
@@ -56,24 +57,29 @@ class ModelTarget(LiveTarget):
         asked = [message for turn in turns for message in turn]
         sendable(understood(asked, "the query"), self._model_spec.api)  # raises before any call
         history: list[Message] = []
+        sent: list[Message] = []  # the same, with the reasoning that the model wants back
+        params = self._model_spec.params
+        if earlier and self._model_spec.api == "responses":
+            params = asking_for_reasoning(params)
         calls: list[ChildCall] = []
         for turn in earlier:
-            answer = await self._answer_to([*history, *turn], example, clients)
+            exchange = await self._exchange([*sent, *turn], params, example, clients)
+            answer = self._answer_of(exchange, [*history, *turn], example)
             if answer.messages and answer.messages[-1].tool_calls:
                 raise StepError("the model's answer to a turn before the last ends in a tool call that has no result")
-            history += [*turn, *(answer.messages or [Message.of("assistant", answer.response or answer.refusal or "")])]
+            said = answer.messages or [Message.of("assistant", answer.response or answer.refusal or "")]
+            echoes = [*exchange.sent_back, exchange.reply.echo()]
+            history += [*turn, *said]
+            sent += [*turn, *(echoes if any(OUTPUT_ITEMS in echo.root for echo in echoes) else said)]
             calls += answer.calls
-        answer = await self._answer_to([*history, *last], example, clients)
+        exchange = await self._exchange([*sent, *last], params, example, clients)
+        answer = self._answer_of(exchange, [*history, *last], example)
         answer.calls[:0] = calls
         return answer
 
-    async def _answer_to(self, history: list[Message], example: Example, clients: TargetClients) -> Answer:
-        target = self.target
-        # The request for an assessment stays out of the history, or a judge would look for it in the answer.
-        sent = _with_assessment_request(history) if target.self_assessment else history
-        exchange = await self._exchange(sendable(sent, self._model_spec.api), example, clients)
-        reply, calls_tools = exchange.reply, bool(tool_calls_in(exchange.messages))
-        kept = exchange.messages if calls_tools or reply.media else []
+    def _answer_of(self, exchange: Exchange, history: list[Message], example: Example) -> Answer:
+        target, reply, calls_tools = self.target, exchange.reply, bool(tool_calls_in(exchange.messages))
+        kept = exchange.messages if calls_tools or reply.media or reply.steps else []
         messages = list(map(Message, storable(to_chat_format(kept), "the answer"))) if kept else []
         is_query = not (target.prompt or target.system) and (isinstance(example.query, str) or history == example.query)
         response = assistant_text(messages) if calls_tools else storable(reply.text, "the answer")
@@ -143,8 +149,13 @@ class ModelTarget(LiveTarget):
             except StepError as error:
                 yield Problem(f"{error}.", key=("target", "tools"))
 
-    async def _exchange(self, messages: list[Message], example: Example, clients: TargetClients) -> Exchange:
-        target, params, chat = self.target, self._model_spec.params, partial(clients.models.chat, self.model)
+    async def _exchange(
+        self, messages: list[Message], params: dict[str, Any], example: Example, clients: TargetClients
+    ) -> Exchange:
+        target, chat = self.target, partial(clients.models.chat, self.model)
+        # The request for an assessment stays out of the history, or a judge would look for it in the answer.
+        messages = _with_assessment_request(messages) if target.self_assessment else messages
+        messages = sendable(messages, self._model_spec.api)
         if target.tools:
             return await run_tool_loop(
                 chat, clients.functions, target.tools, target.max_turns, target.timeout, messages, params

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.formats.media import media_block
 from evalfleet_shared.records.parts import (
+    COMMENTARY,
     IS_ERROR,
     THINKING,
     Json,
@@ -157,6 +158,10 @@ def unpack(fields: Json) -> list[Json]:
     blocks = fields["content"]
     if fields["role"] == "tool" and not any(map(_is_result, blocks)):
         return [fields | {"content": result_content(blocks)}]
+    if fields["role"] == "assistant" and (commentary := list(filter(_is_commentary, blocks))):
+        said = [{"role": "assistant", "content": block["text"], "phase": COMMENTARY} for block in commentary]
+        rest = [block for block in blocks if not _is_commentary(block)]
+        return [*said, *(unpack(fields | {"content": rest}) if rest or fields.get("tool_calls") else ())]
     converted = [convert(block) for block in blocks]
     if converted == blocks:
         return [fields]
@@ -175,6 +180,11 @@ def unpack(fields: Json) -> list[Json]:
     if run or not messages or fields.get("tool_calls"):
         messages.append(_message(fields, run))
     return messages
+
+
+def _is_commentary(block: Any) -> bool:
+    """LangChain makes one message of a whole response, and puts each `phase` on its block."""
+    return isinstance(block, dict) and block.get("phase") == COMMENTARY and isinstance(block.get("text"), str)
 
 
 def _is_result(block: Any) -> bool:

@@ -95,7 +95,7 @@ def _from_reply(reply: Json) -> list[Json] | None:
             "candidates": [{"content": {"parts": _}}, _, *_]
         }:
             return [malformed(reply, "a reply with several choices")]
-        case {"choices": [{"finish_reason": "content_filter"}]} | {"promptFeedback": {"blockReason": str()}}:
+        case _ if _is_filtered(reply):
             return [malformed(reply, "a reply that a content filter blocked")]
         case {"choices": [{"message": dict(message)}]}:  # Chat Completions
             return from_chat({"role": "assistant", **message})
@@ -114,6 +114,15 @@ def _from_reply(reply: Json) -> list[Json] | None:
         case {"message": {"role": "assistant"} as message, **rest} if not rest or rest.keys() & _REPLY_KEYS:
             return read_entries([message])  # Ollama and Cohere; with other keys beside it, a record
     return None
+
+
+def _is_filtered(reply: Json) -> bool:
+    match reply:
+        case {"choices": [{"finish_reason": str(reason)}]} | {"incomplete_details": {"reason": str(reason)}}:
+            return reason.partition(":")[0] == "content_filter"  # Gemini adds its cause
+        case {"promptFeedback": {"blockReason": str()}}:
+            return True
+    return False
 
 
 def is_cut_off(reply: object) -> bool:

@@ -133,6 +133,13 @@ def _error_kind(cause: Cause, headers: Mapping[str, str], is_model: bool, sent: 
     return ErrorKind.ITEM
 
 
+def refuses_include(error: StepError) -> bool:
+    """OpenAI's models that do not reason, and some compatible servers, refuse a request for encrypted reasoning."""
+    return error.status in (400, 422) and bool(
+        re.search(r"(?i)\binclude\b|encrypted.content", f"{error.param} {error}")
+    )
+
+
 def raise_for_embedded_error(reply: dict[str, Any], headers: Mapping[str, str]) -> None:
     """OpenRouter and other gateways report a failure inside a 200: for the whole reply, or for its choice."""
     match reply:
