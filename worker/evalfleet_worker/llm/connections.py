@@ -19,7 +19,8 @@ from evalfleet_worker.user_code import UserCode
 if TYPE_CHECKING:
     import httpx2
 
-    from evalfleet_worker.llm.sdk import Sdk, Transport
+    from evalfleet_worker.llm.sdk import Sdk
+    from evalfleet_worker.llm.transport import Transport
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 TOKEN_SECONDS = 30  # how long an api_key_function's token is used before it is fetched again
@@ -43,7 +44,7 @@ class Connections:
 
     @cached_property
     def _transport(self) -> "Transport":
-        from evalfleet_worker.llm.sdk import Transport
+        from evalfleet_worker.llm.transport import Transport
 
         return Transport()
 

@@ -1,23 +1,16 @@
 """The openai SDK on aiohttp, set up through public hooks to skip the work that it would repeat for every call."""
 
 import json
-import socket
-import urllib.request
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-import aiohttp
 import httpx2
 from openai import AsyncOpenAI, BadRequestError, Omit, RequestOptions
 
-from evalfleet_shared.json_values import MAX_ANSWER_BYTES
-from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import providers
+from evalfleet_worker.llm.transport import Transport
 
-MAX_REPLY_BYTES = 4 * MAX_ANSWER_BYTES  # JSON's escapes take room
-_READ_HEADERS = {name.encode() for name in providers.READ_HEADERS}  # httpx2 scans all headers for each lookup
 _UNSENT_HEADERS = ("x-stainless", "content-length", "accept-encoding", "connection", "host")  # or aiohttp's to set
 # Left out, each would be copied or generated for every call. OpenAI's client never sends the idempotency key.
 _OPTIONS: RequestOptions = {
@@ -29,73 +22,10 @@ _OPTIONS: RequestOptions = {
 }
 
 
-def _keepalive_socket(address: Any) -> socket.socket:
-    """NAT gateways drop a connection that is silent for minutes, as a long call's is."""
-    sock = socket.socket(*address[:3])
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    if idle := getattr(socket, "TCP_KEEPIDLE", None):
-        sock.setsockopt(socket.IPPROTO_TCP, idle, 60)
-    return sock
-
-
-@cache
-def _proxy(scheme: str, host: str) -> str | None:
-    """aiohttp's own lookup reads the environment again, in a thread, for every request."""
-    return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
-
-
-class Transport(httpx2.AsyncBaseTransport):
-    """Has what the SDK's own aiohttp adapter lacks: TCP keepalive, and a cap on the size of a reply."""
-
-    def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=10),
-        )
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        headers = [(name, value) for name, value in request.headers.multi_items() if name != "accept-encoding"]
-        status, kept, body = await self.fetch(request.method, request.url, headers, await request.aread())
-        return httpx2.Response(status, headers=kept, content=body)
-
-    async def fetch(
-        self, method: str, url: httpx2.URL, headers: Sequence[tuple[str, str]], content: bytes
-    ) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
-        """Returns the reply's status, those of its headers that are read, and its body."""
-        body = bytearray()
-        try:
-            async with self._session.request(
-                method,
-                str(url),
-                headers=headers,
-                data=content or None,
-                allow_redirects=False,
-                proxy=_proxy(url.scheme, url.host),
-            ) as response:
-                while chunk := await response.content.readany():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise StepError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB", maybe_billed=True)
-        except aiohttp.ClientSSLError as error:
-            raise StepError(f"TLS failed: {error}", ErrorKind.SETUP) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-            raise StepError(f"cannot connect to {url.netloc.decode()}", ErrorKind.OUTAGE) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise StepError(
-                f"the connection broke ({type(error).__name__})", ErrorKind.TRANSIENT, maybe_billed=True
-            ) from None
-        kept = [pair for pair in response.raw_headers if pair[0].lower() in _READ_HEADERS]
-        return response.status, kept, bytes(body)
-
-    async def aclose(self) -> None:
-        await self._session.close()
-
-
 class _Success(httpx2.Response):
     """A reply whose body is already read. `Response(content=...)` would stream it through decoders once more."""
 
-    def __init__(self, request: httpx2.Request, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    def __init__(self, request: httpx2.Request, headers: Sequence[tuple[bytes, bytes]], body: bytes) -> None:
         super().__init__(200, headers=headers, stream=httpx2.ByteStream(body), request=request)
         self._body, self.is_closed = body, True
 
