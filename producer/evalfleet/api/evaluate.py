@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import shutil
 import tempfile
+import threading
 from collections.abc import AsyncIterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache
@@ -61,12 +62,16 @@ async def aevaluate(
         raise Refused(Problem("aevaluate() does not compare experiments.", "Give the pair to evaluate()."))
     loop = asyncio.get_running_loop()
     rows = _from_thread(data, loop) if isinstance(data, AsyncIterable) else data
+    cancelled = threading.Event()
+    if isinstance(rows, Iterator):  # it may be slow, or have no end
+        rows = _until(cancelled, rows)
     launching = asyncio.ensure_future(
         asyncio.to_thread(_launch, target, rows, evaluators, summary_evaluators, options, loop)
     )
     try:
         db, experiment, job = await asyncio.shield(launching)
     except asyncio.CancelledError:
+        cancelled.set()
         if job := (await launching)[2]:  # it has been stored, and must not be left as running
             job.give_up()
         raise
@@ -74,6 +79,13 @@ async def aevaluate(
     if options.get("blocking", True):
         await results.wait()
     return results
+
+
+def _until(cancelled: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
+    for row in rows:
+        if cancelled.is_set():
+            raise asyncio.CancelledError
+        yield row
 
 
 def _from_thread(data: AsyncIterable[Any], loop: asyncio.AbstractEventLoop) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from evalfleet.runs.control import STARTING, Control, Progress
 from evalfleet_collector.store import experiments, reuse, rows, work
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
@@ -13,11 +14,12 @@ from evalfleet_worker.evaluators.registry import evaluator_of, version_of
 from evalfleet_worker.targets.registry import target_of
 
 _PAGE = 200
+_NOTE = "Copying the stored results that can be reused."
 
 
-def prefill(lease: Lease) -> None:
-    """Runs before anything is sent, at every start. It touches only what is missing."""
-    _Prefill(lease).run()
+def prefill(lease: Lease, control: Control) -> bool:
+    """Runs before anything is sent, at every start, and touches only what is missing. False if it was stopped."""
+    return _Prefill(lease).run(control)
 
 
 class _Prefill:
@@ -26,15 +28,19 @@ class _Prefill:
         self._target = target_of(self._plan.spec, self._plan.answers)
         self._parent = experiments.by_pk(lease.db, lease.experiment.parent_pk)
 
-    def run(self) -> None:
+    def run(self, control: Control) -> bool:
         db, experiment, source = self._db, self._lease.experiment, self._plan.answers
         reuses_answers = self._plan.reuse_answers and reuse.has_answers(db)
         # A verdict can be looked up only for an answer that is known before the run.
         judges = self._judges() if reuses_answers or not isinstance(source, LiveAnswers) else []
         if not (judges or reuses_answers or isinstance(source, StoredAnswers)):
-            return
+            return True
         unfinished = work.unfinished_items(db, experiment)
+        stored = experiments.refreshed(db, experiment)
+        done, errored, control.note = stored.done, stored.errored, _NOTE
         while numbers := list(islice(unfinished, _PAGE)):
+            if control.requested:
+                return False
             tasks = work.tasks_for(db, experiment, numbers)
             unanswered = [task for task in tasks if task.answer is None]
             if isinstance(source, StoredAnswers):
@@ -42,7 +48,11 @@ class _Prefill:
             else:
                 reports = self._earlier_answers(unanswered) if reuses_answers else []
             if reports := reports + self._earlier_verdicts(tasks, judges):
-                collect(self._lease, [Batch(reports=reports)])
+                collected = collect(self._lease, [Batch(reports=reports)])
+                done, errored = done + collected.newly_done, errored + collected.newly_errored
+            control.on_progress(Progress(experiment.total, done, errored, rate=0, cost=None, note=_NOTE))
+        control.note = STARTING
+        return True
 
     def _judges(self) -> list[tuple[Step, Evaluator]]:
         """The steps that call a model, where the store may hold their verdicts."""

@@ -130,8 +130,7 @@ class Runner:
             with bound_contextvars(experiment=lease.experiment.id), leases.renewing(lease, control):
                 with self._code(lease.experiment) as code:
                     lease = versions.take_up(lease, code.snapshot)
-                    prefill(lease)
-                    is_complete = self._run_items(lease, control, code)
+                    is_complete = prefill(lease, control) and self._run_items(lease, control, code)
                 if is_complete:
                     return complete_experiment(lease)
                 lease.stop(control.requested or Stop(StopReason.LATE_ANSWER))
