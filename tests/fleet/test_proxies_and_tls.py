@@ -10,7 +10,7 @@ import httpx2
 import openai
 import pytest
 
-from evalfleet_worker.llm.sdk import Transport
+from evalfleet_worker.llm.transport import Transport
 from support.gateways import ForwardProxy, TlsFront
 
 ROWS = [{"query": f"question {number}"} for number in range(3)]

@@ -67,8 +67,13 @@ class WorkerStatus(BaseModel):
 class QuotaStatus(BaseModel):
     name: str
     calls_per_minute: float  # the recent rate
-    rpm: float | None  # configured or learned
+    rpm: float | None  # the lower of the configured and the learned
     tpm: float | None
+    configured_rpm: float | None = None
+    configured_tpm: float | None = None
+    learned_rpm: float | None = None
+    learned_tpm: float | None = None
+    overruled: str | None = None  # why a configured limit does not hold
     max_in_flight: float | None
     in_flight: int
     trouble: str | None
@@ -90,7 +95,9 @@ def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None
         status.workers = [WorkerStatus(id=worker.id, slots=worker.slots, items=worker.held) for worker in view.workers]
         status.quotas = [
             QuotaStatus(
-                calls_per_minute=round(quota.recent * 60, 1), **quota.model_dump(include=set(QuotaStatus.model_fields))
+                calls_per_minute=round(quota.recent * 60, 1),
+                overruled=quota.overruled,
+                **quota.model_dump(include=set(QuotaStatus.model_fields)),
             )
             for quota in view.quotas.values()
         ]

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalfleet_shared.fleet.backend import RedisUnavailable, WorkerBackend
-from evalfleet_shared.fleet.quotas import Quota, QuotaFeedback, QuotaRequest
+from evalfleet_shared.fleet.quotas import Quota, QuotaFeedback, QuotaRequest, overruled_limits
+from evalfleet_shared.logs import log
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.providers import advertised_limits
@@ -47,6 +48,7 @@ class RateLimiter:
         self._blocked = self._failing = False
         self._refusals = 0  # since the last success
         self.last_success = -math.inf  # when the latest call that succeeded began
+        self._warned: set[str] = set()
         self.down = False
         self.tpm: float | None = None
 
@@ -141,6 +143,7 @@ class RateLimiter:
                     if value := getattr(quota, name):
                         self._limits[name] = min(value, self._limits.get(name, value))
         feedback, self._feedback = self._feedback, {}
+        self._warn_if_overruled(feedback, throttled=False)
         return QuotaRequest(
             worker=self._worker,
             in_flight=self._in_flight,
@@ -149,6 +152,12 @@ class RateLimiter:
             limits=self._limits,
             news=feedback,
         )
+
+    def _warn_if_overruled(self, feedback: QuotaFeedback, throttled: bool) -> None:
+        for cause, note in overruled_limits(self._limits, feedback, throttled).items():
+            if cause not in self._warned:
+                self._warned.add(cause)
+                log.warning(note, quota=self._name)
 
     async def _exchange_while_busy(self) -> None:
         while True:
@@ -162,6 +171,7 @@ class RateLimiter:
                 await asyncio.sleep(0.25)
                 continue
             self.down, self.tpm = grant["down"], grant.get("tpm")
+            self._warn_if_overruled({}, grant.get("throttled", False))
             for waiter, delay in zip(batch, grant["delays"], strict=False):
                 if not waiter.admission.done():
                     self._in_flight += 1

@@ -75,7 +75,7 @@ def _workers(workers: list[WorkerStatus] | None) -> list[Block]:
 
 def _quota(quota: QuotaStatus) -> dict[str, Cell]:
     return {
-        "quota": Cell(Quoted(quota.name), "bad" if quota.trouble else "", note=quota.trouble or ""),
+        "quota": Cell(Quoted(quota.name), "bad" if quota.trouble else "", note=quota.trouble or quota.overruled or ""),
         "calls/min": Number(count(quota.calls_per_minute)),
         "rpm": Number(count(quota.rpm)),
         "tpm": Number(count(quota.tpm)),

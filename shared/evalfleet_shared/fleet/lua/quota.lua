@@ -30,10 +30,14 @@ local function advance(s, time)
   return now
 end
 
+local function configured(s, name)
+  return s.limits[name] and s.limits[name].value
+end
+
 local function limit(s, name)
-  local configured, learned = s.limits[name] and s.limits[name].value, s["learned_" .. name]
-  if configured and learned then return math.min(configured, learned) end
-  return configured or learned
+  local given, learned = configured(s, name), s["learned_" .. name]
+  if given and learned then return math.min(given, learned) end
+  return given or learned
 end
 
 local function per_second(s, name)
@@ -135,7 +139,11 @@ local function exchange(s, time, request)
   if request.in_flight + #delays > 0 then
     s.flights[request.worker] = { value = request.in_flight + #delays, expires = now + ENTRY_SECONDS }
   end
-  return { delays = delays, retry_in = retry_in, epoch = s.epoch, down = down, tpm = limit(s, "tpm") }
+  local _, bound = rate(s)
+  return {
+    delays = delays, retry_in = retry_in, epoch = s.epoch, down = down, tpm = limit(s, "tpm"),
+    throttled = bound == "throttled" or nil,
+  }
 end
 
 local function describe(s, time)
@@ -144,6 +152,8 @@ local function describe(s, time)
   return {
     rate = calls_per_second, bound = bound, recent = s.recent, in_flight = in_flight(s),
     rpm = limit(s, "rpm"), tpm = limit(s, "tpm"), max_in_flight = limit(s, "max_in_flight"),
+    configured_rpm = configured(s, "rpm"), configured_tpm = configured(s, "tpm"),
+    learned_rpm = s.learned_rpm, learned_tpm = s.learned_tpm,
     down = s.streak >= FAILURES_TO_OPEN, troubled_for = now - (s.troubled_at or now), trouble = s.trouble,
   }
 end
