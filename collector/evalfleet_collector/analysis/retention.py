@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from evalfleet_collector.analysis import baselines
-from evalfleet_collector.store import experiments, history
+from evalfleet_collector.store import experiments, history, space
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
@@ -28,6 +28,8 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
             with suppress(Refused):  # it has just been resumed
                 experiments.remove(db, old)
                 deleted.append(old.id)
+    if deleted:
+        space.reclaim(db)
     return deleted
 
 
@@ -40,6 +42,7 @@ def delete(db: Database, experiment: Experiment) -> None:
         fix = f"Delete {dependent.id} first, or complete a run that takes its place."
         raise Refused(Problem(f"{experiment.id} is the baseline of {dependent.id}.", fix))
     experiments.remove(db, experiment)
+    space.reclaim(db)
 
 
 def _dependent_of(db: Database, baseline: Experiment) -> Experiment | None:

@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
+from evalfleet_collector.store import space
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.tables import dataset_rows, datasets
 from evalfleet_shared.errors import Problem, Refused, suggest
@@ -97,6 +98,7 @@ def remove(db: Database, dataset: Dataset) -> None:
     with db.writing() as connection:
         connection.execute(delete(datasets).where(datasets.c.id == dataset.id))
         connection.execute(delete(dataset_rows).where(dataset_rows.c.dataset == dataset.id))
+    space.reclaim(db)
 
 
 def _unused_id(inputs: dict[str, Any], taken: set[str], repeats: dict[uuid.UUID, int]) -> str:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,8 +11,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, delete, insert, select, true, update
 from sqlalchemy.exc import IntegrityError
 
-from evalfleet_collector.store import tables
-from evalfleet_collector.store.database import Database
+from evalfleet_collector.store import space, tables
+from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.records.stops import Status, Stop, StopReason
@@ -201,7 +202,10 @@ def create(
             publish = publish.values(status="running", started_at=db.now)
         db.write(publish)
     except BaseException as error:
-        _erase(db, pk)
+        with suppress(StoreUnavailable):  # then the next `create` erases it
+            # It is hidden first, since it may have been published by a commit whose acknowledgement was lost.
+            db.write(update_row.values(_hidden(key)))
+            _erase(db, pk)
         if isinstance(error, IntegrityError):
             raise id_taken(experiment_id) from None
         raise
@@ -213,11 +217,10 @@ def id_taken(experiment_id: str) -> Refused:
 
 
 def remove(db: Database, experiment: Experiment) -> None:
-    """Raises Refused if a driver has its lease."""
-    fenced = {"lease_epoch": table.c.lease_epoch + 1, "lease_until": 0}
-    if not change(db, experiment, unleased(db), ready=False, id=_hidden_id(experiment.key), **fenced):
+    """Raises Refused if a driver has its lease. It also finishes any removal that was interrupted."""
+    if not change(db, experiment, unleased(db), **_hidden(experiment.key)):
         raise Refused(Problem(f"{experiment.id} is running.", "Cancel it first."))
-    _erase(db, experiment.pk)
+    _erase_abandoned(db)
 
 
 def _named(name: str | None) -> ColumnElement[bool]:
@@ -227,6 +230,11 @@ def _named(name: str | None) -> ColumnElement[bool]:
 def _hidden_id(key: str) -> str:
     """Returns an id that no user can choose, for an experiment that is not ready."""
     return f"\n{key}"
+
+
+def _hidden(key: str) -> dict[str, Any]:
+    """Returns the values that take an experiment out of sight, fence out its driver, and leave it to be erased."""
+    return {"ready": False, "id": _hidden_id(key), "lease_epoch": table.c.lease_epoch + 1, "lease_until": 0}
 
 
 def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -240,7 +248,7 @@ def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 def _erase(db: Database, pk: int) -> None:
     for part in tables.EXPERIMENT_PARTS:
-        db.write(delete(part).where(part.c.experiment == pk))
+        space.delete_rows(db, part, pk)
     db.write(delete(table).where(table.c.pk == pk))
 
 
