@@ -23,9 +23,10 @@ spec:
             - name: EVALFLEET_REDIS_URL
               value: redis://:$(REDIS_PASSWORD)@redis:6379/0
           ports: [{name: http, containerPort: 8000}]
-          startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 60}
+          startupProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 2, failureThreshold: 60}
           readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 10, timeoutSeconds: 10}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 30, timeoutSeconds: 10}
+          # Unlike /healthz, this passes while the store is away, which a restart would not mend.
+          livenessProbe: {httpGet: {path: /livez, port: http}, periodSeconds: 30, timeoutSeconds: 10}
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 2Gi}

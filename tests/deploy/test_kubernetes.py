@@ -30,6 +30,12 @@ def test_the_scaler_and_the_grace_period_agree_with_the_workers_flags():
     assert POD["terminationGracePeriodSeconds"] >= float(FLAGS["--grace"]) + 10
 
 
+def test_serve_is_taken_out_of_service_but_not_restarted_while_the_store_is_away():
+    [container] = manifest("serve.yaml")["template"]["spec"]["containers"]
+    paths = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")]
+    assert paths == ["/livez", "/livez", "/healthz"]
+
+
 @pytest.mark.chaos
 def test_the_key_that_keda_reads_follows_unfinished_work_up_to_the_quota(project, provider, redis_server):
     slow = threading.Event()

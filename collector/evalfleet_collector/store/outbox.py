@@ -1,6 +1,6 @@
 """The outbox of webhook messages. It holds the name of the variable with the URL, never the URL."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Insert, delete, func, select, update
 
@@ -10,6 +10,9 @@ from evalfleet_collector.store.tables import experiments
 from evalfleet_collector.store.tables import notices as table
 
 CLAIM_SECONDS = 120
+
+_ALERT = "alert:"
+_REMEMBERED_SECONDS = 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Notification:
 def insert_message(db: Database, key: str, url_env: str, body: str) -> Insert:
     """Returns the statement that queues a message, for use in the caller's transaction."""
     return db.insert_if_absent(table).values(key=key, url_env=url_env, body=body, due=db.now)
+
+
+def enqueue_alert(db: Database, key: str, url_env: str, body: str) -> None:
+    """Queues a message about a state that lasts, unless any process has already queued or sent one with this key."""
+    db.write(insert_message(db, _ALERT + key, url_env, body))
 
 
 def enqueue(db: Database, experiment: Experiment, url_env: str, claimed: bool = False) -> Notification | None:
@@ -59,7 +67,11 @@ def postpone(db: Database, notification: Notification, seconds: float) -> None:
 
 
 def drop(db: Database, notification: Notification) -> None:
-    db.write(delete(table).where(table.c.key == notification.key))
+    """An alert leaves its key behind, in a row with nothing to say, which is dropped when it comes due."""
+    if notification.key.startswith(_ALERT) and notification.body:
+        postpone(db, replace(notification, body=None, attempts=0), _REMEMBERED_SECONDS)
+    else:
+        db.write(delete(table).where(table.c.key == notification.key))
 
 
 def count_failing(db: Database) -> int:

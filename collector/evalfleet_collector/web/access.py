@@ -85,7 +85,7 @@ class Guard(BaseHTTPMiddleware):
         return response
 
     async def _intercept(self, request: Request) -> Response | None:
-        if request.scope["path"] == "/healthz":
+        if request.scope["path"] in ("/healthz", "/livez"):
             return None
         if not self._token:
             if _names_loopback(request.headers.get("host", "")):

@@ -18,6 +18,7 @@ class Progress:
     rate: float  # recent items a second
     cost: float | None
     note: str  # what limits the run
+    seconds_without_worker: float = 0
 
     @property
     def seconds_left(self) -> float | None:

@@ -147,4 +147,5 @@ class Driver:
     def _report_progress(self) -> None:
         state, control = self._state, self._control
         counts = (state.experiment.total, state.done, state.errored)
-        control.on_progress(Progress(*counts, state.throughput.rate, state.budget.cost, control.note))
+        without_worker = state.polled_at - state.worker_seen_at
+        control.on_progress(Progress(*counts, state.throughput.rate, state.budget.cost, control.note, without_worker))

@@ -11,12 +11,14 @@ from urllib.parse import urlsplit
 
 from evalfleet_collector.present import slack
 from evalfleet_collector.present.documents import webhook
+from evalfleet_collector.present.text import plain
 from evalfleet_collector.store import experiments, outbox
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.outbox import Notification
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.logs import log
+from evalfleet_shared.records.stops import StopReason
 from evalfleet_shared.secrets import register_secret
 from evalfleet_shared.spec.experiment import NotifySpec
 
@@ -100,6 +102,14 @@ def send_now(db: Database, experiment: Experiment, url_env: str) -> None:
         deliver(db, notification, public_url(), FOREGROUND_ATTEMPTS)
 
 
+def alert(db: Database, notify: NotifySpec | None, key: str, text: webhook.WebhookText) -> None:
+    """Logs that something needs a person, and queues that for the webhook, which gets it once for each key."""
+    if notify:
+        outbox.enqueue_alert(db, key, notify.url_env, slack.message(text))
+    headline, *details = map(plain, text.lines)
+    log.warning(headline, details=" ".join(details))
+
+
 def wait_after(attempts: int, failure: Failure) -> float | None:
     """Returns the seconds until the next attempt, or None to give up."""
     if failure.final or attempts >= MAX_ATTEMPTS:
@@ -131,11 +141,15 @@ def deliver(db: Database, notification: Notification, site: str | None, tries: i
 
 
 def _compose(db: Database, notification: Notification, site: str | None) -> str | None:
-    """Returns None if the experiment was cancelled, deleted or handed back: its next driver sends the message."""
+    """Returns None if the experiment was cancelled, deleted or handed back: its next driver sends the message.
+
+    One that was paused for want of a worker has had its message.
+    """
     experiment = experiments.by_pk(db, notification.experiment)
     if (
         experiment
         and experiment.status in ("completed", "paused")
+        and experiment.stop_reason != StopReason.NO_WORKER
         and experiment.lease_epoch == notification.lease_epoch
     ):
         return slack.message(webhook.ending(db, experiment, site))

@@ -54,6 +54,7 @@ class RunState:
     def __post_init__(self) -> None:
         self.done, self.errored = self.experiment.done, self.experiment.errored
         self.progressed_at = self.polled_at  # when a step was last stored
+        self.worker_seen_at = self.polled_at
         self.throughput = Throughput(self.done, self.polled_at)
 
     @property
@@ -66,6 +67,8 @@ class RunState:
 
     def record_view(self, view: FleetView, now: float) -> None:
         self.view, self.polled_at = view, now
+        if view.slots or self.embedded:
+            self.worker_seen_at = now
         self.budget.see_ledger(view.spent)
         self.throughput.mark(self.done, now)
         if view.running(self.experiment.key) or view.waiting(self.experiment.key):

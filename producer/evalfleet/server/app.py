@@ -65,10 +65,17 @@ def web_app(db: Database, redis_url: str | None, token: str | None, service: Ser
 
     @app.get("/healthz", include_in_schema=False)
     async def health() -> Response:  # async, so that it does not queue for a thread behind slow pages
-        stuck = service.health_problem()
-        return PlainTextResponse(f"{stuck or 'ok'}\n", 503 if stuck else 200)
+        return _health_response(service.health_problem())
+
+    @app.get("/livez", include_in_schema=False)
+    async def liveness() -> Response:
+        return _health_response(service.liveness_problem())
 
     return app
+
+
+def _health_response(problem: str | None) -> Response:
+    return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
 
 
 def _run_until_signalled(app: FastAPI, listener: socket.socket, service: Service) -> None:

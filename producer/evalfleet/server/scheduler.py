@@ -1,11 +1,13 @@
 """Queues one experiment for each slot of a file's schedule."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from evalfleet.config import cron
 from evalfleet.plans.prepare import EvaluationRequest
+from evalfleet.runs import notifications
 from evalfleet.runs.runner import Runner, id_stem
 from evalfleet.server.scheduled_file import ScheduledFile
 from evalfleet.server.supervisor import is_servable
@@ -13,11 +15,15 @@ from evalfleet_collector.present import slack
 from evalfleet_collector.present.documents import webhook
 from evalfleet_collector.store import experiments, schedules
 from evalfleet_collector.store.database import StoreUnavailable
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.schedules import Cursor
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.logs import log
 from evalfleet_shared.secrets import redact
 from evalfleet_shared.spec.experiment import ScheduleSpec
+
+LATE_SECONDS = 30  # a slot that has waited for this long is reported, which is before the next can replace it
+_SHORTEST_DAY = 23 * 3600
 
 
 def slot_id(name: str, due: float) -> str:
@@ -33,8 +39,13 @@ class _ClaimLost(Exception):
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, file: ScheduledFile) -> None:
-        self._runner, self._db, self._file = runner, runner.db, file
+    """`make_way` is asked to pause an experiment that holds a slot up, and returns whether it will."""
+
+    def __init__(
+        self, runner: Runner, file: ScheduledFile, make_way: Callable[[Experiment], bool] = lambda _: False
+    ) -> None:
+        self._runner, self._db, self._file, self._make_way = runner, runner.db, file, make_way
+        self._reported: str | None = None
         self._registered: tuple[str, str] | None = None
 
     def turn(self) -> None:
@@ -46,11 +57,13 @@ class Scheduler:
             if cursor.claim_has_lapsed and schedules.reclaim(self._db, cursor):
                 self._start(cursor.name, cursor.starting)
             return
-        due = cron.latest_slot(schedule, cursor.taken_until, cursor.now)
-        if due is not None and not self._predecessor_runs(cursor.name):
-            experiment_id = slot_id(cursor.name, due)
-            if schedules.claim(self._db, cursor, due, experiment_id):
-                self._start(cursor.name, experiment_id)
+        if (due := cron.latest_slot(schedule, cursor.taken_until, cursor.now)) is None:
+            return
+        if predecessors := self._predecessors(cursor.name):
+            if staying := [each for each in predecessors if not self._make_way(each)]:
+                self._report_if_late(staying[-1], cursor, next(cron.slots_after(schedule, cursor.taken_until)), due)
+        elif schedules.claim(self._db, cursor, due, experiment_id := slot_id(cursor.name, due)):
+            self._start(cursor.name, experiment_id)
 
     def _cursor(self, name: str, schedule: ScheduleSpec) -> Cursor:
         # Only on a change here: else, during a rollout, old and new copies would keep resetting each other.
@@ -63,9 +76,20 @@ class Scheduler:
             log.info("scheduled", name=name, schedule=wanted[1], next=upcoming.isoformat())
         return cursor
 
-    def _predecessor_runs(self, name: str) -> bool:
+    def _predecessors(self, name: str) -> list[Experiment]:
         unfinished = experiments.queued_or_running(self._db, name)
-        return any(experiment.leased or is_servable(experiment) for experiment in unfinished)
+        return [experiment for experiment in unfinished if experiment.leased or is_servable(experiment)]
+
+    def _report_if_late(self, predecessor: Experiment, cursor: Cursor, first_due: float, due: float) -> None:
+        """Reports once for each run that holds slots up, and again for each further day's worth that it holds."""
+        key = f"late:{predecessor.key}:{(due - first_due) // _SHORTEST_DAY:.0f}"
+        if cursor.now - first_due < LATE_SECONDS or key == self._reported:
+            return
+        [current] = schedules.cursors(self._db, cursor.name)
+        if current.taken_until == cursor.taken_until:  # else another copy has just started this very slot
+            text = webhook.late_slot(predecessor, first_due, due)
+            notifications.alert(self._db, self._file.loaded.spec.notify, key, text)
+            self._reported = key
 
     def _start(self, name: str, experiment_id: str) -> None:
         failure = None

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
+from evalfleet.runs import notifications
 from evalfleet.runs.control import Control, Progress
 from evalfleet.runs.leases import try_lease
 from evalfleet.runs.runner import Runner
+from evalfleet_collector.present.documents import webhook
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
@@ -37,9 +39,13 @@ class _Run:
     was_abandoned: bool
     control: Control = field(default_factory=Control)
     progressed_at: float = field(default_factory=time.monotonic)
+    stranded_at: int | None = None  # the items done, while it has had no worker for longer than `patience`
+    reported_at: int | None = None  # the same, when that was last reported
 
-    def note_progress(self, _: Progress) -> None:
+    def note_progress(self, progress: Progress) -> None:
         self.progressed_at = time.monotonic()
+        is_stranded = progress.seconds_without_worker > self.lease.experiment.plan.spec.patience
+        self.stranded_at = progress.done if is_stranded else None
 
 
 class Supervisor:
@@ -52,12 +58,21 @@ class Supervisor:
         return not self._runs
 
     def turn(self) -> None:
+        self._report_stranded()
         others = experiments.queued_or_running(self._db, excluding=list(self._runs))
         for experiment in sorted(filter(is_servable, others), key=lambda one: (-one.plan.spec.priority, one.pk)):
             if len(self._runs) < MAX_AT_ONCE and (lease := try_lease(self._db, experiment)):
                 self._runs[experiment.pk] = started = _Run(lease, was_abandoned=experiment.status == "running")
                 log.info("taking over" if started.was_abandoned else "driving", experiment=experiment.id)
                 threading.Thread(target=self._run, args=[started], name="evalfleet-driver", daemon=True).start()
+
+    def make_way(self, experiment: Experiment) -> bool:
+        """Pauses the experiment if it is driven here and is known to lack workers. Returns whether it does."""
+        started = self._runs.get(experiment.pk)
+        if started is None or started.stranded_at is None or started.stranded_at != started.reported_at:
+            return False
+        started.control.stop(Stop(StopReason.NO_WORKER))
+        return True
 
     def hand_back(self, grace: float) -> None:
         """Leaves every experiment queued, for another copy or the next start."""
@@ -67,6 +82,15 @@ class Supervisor:
     def health_problem(self) -> str | None:
         stuck = any(time.monotonic() - started.progressed_at > STUCK_SECONDS for started in list(self._runs.values()))
         return "an experiment's driver is stuck" if stuck else None
+
+    def _report_stranded(self) -> None:
+        """Such a run is not paused: its demand makes an autoscaler start workers, and it goes on when they come."""
+        for started in list(self._runs.values()):
+            if (done := started.stranded_at) is not None and done != started.reported_at:
+                experiment = started.lease.experiment
+                key = f"no-worker:{experiment.key}:{done}"
+                notifications.alert(self._db, experiment.plan.spec.notify, key, webhook.no_worker(experiment, done))
+                started.reported_at = done
 
     def _run(self, started: _Run) -> None:
         experiment = started.lease.experiment

@@ -22,6 +22,7 @@ class StopReason(StrEnum):
     DRIVER_FAILED = "driver_failed"
     DRIVER_DIED = "driver_died"
     CANNOT_SERVE = "cannot_serve"
+    NO_WORKER = "no_worker"  # `serve` gave its place to the next slot of its schedule
     LATE_ANSWER = "late_answer"  # it came after the last item was done
 
 
@@ -38,6 +39,7 @@ _MESSAGES = {
     StopReason.DRIVER_FAILED: "Its driver failed with {error}.",
     StopReason.DRIVER_DIED: "Its driver died.",
     StopReason.CANNOT_SERVE: "`serve` cannot run it. {cause}",
+    StopReason.NO_WORKER: "No worker was alive, so it made way for the next scheduled run.",
     StopReason.LATE_ANSWER: "A late answer replaced an errored one, and is not yet scored.",
 }
 

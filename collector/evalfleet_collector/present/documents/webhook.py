@@ -1,7 +1,8 @@
-"""What a webhook is told when a run ends, or cannot start."""
+"""What a webhook is told when a run ends, cannot start or cannot go on."""
 
 import shlex
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from evalfleet_collector.analysis.baselines import baseline_of
@@ -26,6 +27,33 @@ class WebhookText(NamedTuple):
 
 def start_failure(name: str, failure: str) -> WebhookText:
     return WebhookText([f"{name}: the scheduled run could not start", *_first(failure.splitlines())])
+
+
+def no_worker(experiment: Experiment, done: int) -> WebhookText:
+    waited, total = experiment.plan.spec.patience, experiment.total
+    lines = [
+        f"{experiment.name}: no worker is alive",
+        f"{experiment.id} has had no worker for {waited:g} s, and has {done:,} of {total:,} items done.",
+        "Start one with `evalfleet worker`, on the same Redis, or check what should start them. The run then goes on.",
+    ]
+    if experiment.plan.spec.schedule:
+        resume = f"evalfleet resume {shlex.quote(experiment.id)}"
+        lines.append(f"If the next slot comes first, it runs instead, and this run is paused until: {resume}")
+    return WebhookText(lines)
+
+
+def late_slot(predecessor: Experiment, first_due: float, latest_due: float) -> WebhookText:
+    """The two times are those of the first and the last of the slots that wait."""
+    first, latest = (f"{datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" for due in (first_due, latest_due))
+    progress = f"{predecessor.done:,} of {predecessor.total:,} items done"
+    skipped = f"The earlier slots since {first} are skipped." if first != latest else "A later slot would replace it."
+    lines = [
+        f"{predecessor.name}: the scheduled run is late",
+        f"The slot of {latest} waits for {predecessor.id}, which is {predecessor.status}, with {progress}. {skipped}",
+        predecessor.note or "",
+        f"To let the slot run now: evalfleet cancel {shlex.quote(predecessor.id)}",
+    ]
+    return WebhookText(lines)
 
 
 def ending(db: Database, experiment: Experiment, site: str | None) -> WebhookText:
