@@ -6,8 +6,8 @@ import fakeredis
 import pytest
 
 from evalfleet_shared.fleet import keys
-from evalfleet_shared.fleet.backend import BudgetState
 from evalfleet_shared.fleet.connection import client_for
+from evalfleet_shared.fleet.ledger import BudgetState, Hold, LedgerState, Outputs
 from evalfleet_shared.fleet.local_backend import LocalBackend, LocalQuotas
 from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest, Report, Task, WorkerState
 from evalfleet_shared.fleet.redis_driver import RedisDriverBackend
@@ -82,20 +82,20 @@ def test_results_come_again_until_they_are_settled(backends, wait):
 
 def test_a_call_needs_the_permit_and_room_in_the_budget(backends, wait):
     driver, worker = backends
-    driver.open(MANIFEST, 1, BudgetState(1, 0.25), {})
-    assert wait(worker.reserve(KEY, "one", 0.5)) == "no_permit"
+    one, two = Hold("w one", 0.5), Hold("w two", 0.5)
+    driver.open(MANIFEST, 1, BudgetState(1, 0.25, ledger="first"), {})
+    assert wait(worker.reserve(KEY, one)) is None
     driver.renew(DEMAND, True, [])
-    assert [wait(worker.reserve(KEY, call, 0.5)) for call in ("one", "one", "two")] == [
-        "reserved",
-        "reserved",
-        "over_budget",
+    assert [wait(worker.reserve(KEY, hold)).granted for hold in (one, one, two)] == [True, True, False]
+    assert [wait(worker.reserve(KEY, Hold("w small", 0.125, spare=spare))).granted for spare in (0.5, 0)] == [
+        False,
+        True,
     ]
-    wait(worker.charge(KEY, "one", 0.125))
-    wait(worker.charge(KEY, "one", 0.125))
-    assert wait(worker.reserve(KEY, "two", 0.5)) == "reserved"
-    driver.refund("lost", 0.25)
-    driver.refund("lost", 0.25)
-    assert driver.renew(DEMAND, False, []).spent == 0.625
+    wait(worker.charge(KEY, Hold("w small", 0.125), 0, Outputs()))
+    for _ in range(2):
+        wait(worker.charge(KEY, one, 0.125, Outputs(1, 700, True)))
+    assert wait(worker.reserve(KEY, two._replace(spare=0.9))) == (True, "first", 0.625, 0.125, (1, 700, True))
+    assert driver.renew(DEMAND, False, []).ledger == LedgerState("first", spent=0.875, held=0.5)
     assert not wait(worker.claim(KEY, "a", {})).permitted
 
 
@@ -139,4 +139,4 @@ def test_a_ledger_from_an_old_snapshot_is_noticed_and_replaced(fake_redis):
     client.hset(ledger, mapping=snapshot)
     assert [driver.renew(DEMAND, True, []) for _ in range(2)] == [None, None]
     driver.open(MANIFEST, 1, BudgetState(2, 1.5, 1.5), {})
-    assert driver.renew(DEMAND, True, []).spent == 1.5
+    assert driver.renew(DEMAND, True, []).ledger.spent == 1.5

@@ -11,6 +11,7 @@ from evalfleet.runs.driver import Driver
 from evalfleet.runs.stop_rules import BUDGET_SECONDS, DECLINED_SECONDS, Pause, stop_rules
 from evalfleet_collector.store.rows import examples_at
 from evalfleet_shared.fleet.backend import Claim, FleetView, RedisUnavailable
+from evalfleet_shared.fleet.ledger import LedgerState
 from evalfleet_shared.fleet.messages import BUDGET, Batch, Load, Manifest, Report, Task, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaState
 from evalfleet_shared.records.answers import Answer
@@ -67,6 +68,9 @@ class Fleet:
                 del self.held[task.item]
                 self.batches.append(Batch(reports=[Report(item=task.item, ticket=task.ticket, **news)]))
         return list(self.batches)
+
+    def correct(self, correction):
+        return LedgerState()
 
     def settle(self, items):
         self._reach()
@@ -233,7 +237,7 @@ def test_the_cost_at_risk_counts_each_turn_that_the_model_answers(project, provi
         with project.store() as db:
             examples = examples_at(db, experiment, range(3))
         budget = BudgetTracker(experiment, [])
-        return [budget.worst_cost(Task(item=0, example=example), 0) for example in examples]
+        return [budget.worst_cost(Task(item=0, example=example)) for example in examples]
 
     assert at_risk("turns") == pytest.approx([1, 2, 6])
     assert at_risk("replaced", prompt="Answer these: {{ turns }}") == pytest.approx([1, 1, 1])

@@ -30,7 +30,6 @@ class ClaimedItem:
     started: bool = False
     ending: Ending | None = None
     reason: str | None = None
-    charged: float = 0
     calls_in_flight: int = 0
     queued_for: list[str] = field(default_factory=list)
     _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)

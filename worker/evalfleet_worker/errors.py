@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 
 from evalfleet_shared.json_values import encodable, shorten
+from evalfleet_shared.prices import Usage
 from evalfleet_shared.secrets import redact
 
 
@@ -35,6 +36,7 @@ class StepError(Exception):
         super().__init__(shorten(redact(encodable(message)), 500))
         self.kind, self.status, self.param, self.maybe_billed = kind, status, param, maybe_billed
         self.headers, self.retry_after = headers or {}, retry_after
+        self.usage: Usage | None = None  # of a reply that was billed, and is of no use
 
     @property
     def is_permanent(self) -> bool:

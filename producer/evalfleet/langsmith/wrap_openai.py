@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, Self, TypeVar
 
 from evalfleet.langsmith.tracing import record_call, storable_values
@@ -20,14 +21,14 @@ from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.meter import CallResult
 from evalfleet_worker.llm.retry import classify
-from evalfleet_worker.llm.sizing import size_of
 from evalfleet_worker.llm.uncounted import counted
-from evalfleet_worker.llm.usage import read_usage
+from evalfleet_worker.llm.usage import hit_a_limit, read_usage
 
 # The SDK has no public hook that sees every call of a client that is already in use. So we wrap its `request`, read
 # the options that it is passed, and set the header with which `with_raw_response` asks for the headers and the body.
 _RAW_HEADER = "X-Stainless-Raw-Response"
-_OPENAI = "https://api.openai.com/v1"
+_WITH_USAGE, _ABOUT_USAGE = {"stream_options": {"include_usage": True}}, re.compile("stream_options|include_usage")
+_ABOUT_THE_BYTES = ("content-encoding", "content-length")
 _CALL_NAMES = {
     "/chat/completions": None,
     "/responses": None,
@@ -41,8 +42,10 @@ class WrappedCall:
         self._caller, self._spec, self._name, self._body = caller, spec, name, body
         headers = dict(options.headers or {})
         self._user_wants_raw = _RAW_HEADER in headers
-        self.options = options.model_copy(update={"max_retries": 0, "headers": {_RAW_HEADER: "true", **headers}})
+        self._options = options.model_copy(update={"max_retries": 0, "headers": {_RAW_HEADER: "true", **headers}})
         self._reply: dict[str, Any] = {}
+        # Such a stream has no usage unless it is asked for.
+        self._asks_for_usage = bool(body.get("stream")) and "messages" in body and not body.get("stream_options")
 
     @classmethod
     def of(cls, caller: Caller, client: Any, options: Any, chat_name: str) -> Self | None:
@@ -57,13 +60,20 @@ class WrappedCall:
         spec = _spec_for(caller, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
         return cls(caller, spec, _CALL_NAMES[options.url] or chat_name, options, body)
 
-    async def limited(self, send: Callable[[], Awaitable[Any]]) -> Any:
-        async def attempt() -> CallResult[Any]:
-            return self._read(await send())
+    async def limited(self, send: Callable[[Any], Awaitable[Any]]) -> Any:
+        async def attempt(added: dict[str, Any]) -> CallResult[Any]:
+            if self._asks_for_usage:
+                try:
+                    return self._read(await send(self._adding(added | _WITH_USAGE)), hide_usage=True)
+                except Exception as error:
+                    if classify(error).status not in (400, 422) or not _ABOUT_USAGE.search(str(error)):
+                        raise
+                self._asks_for_usage = False
+            return self._read(await send(self._adding(added)))
 
         with record_call(self._caller, self._name, "llm", self._body) as call:
             try:
-                result = await self._caller.call(self._spec, size_of(self._body), attempt)
+                result = await self._caller.call_model(self._spec, self._options.url.lstrip("/"), self._body, attempt)
             except StepError as error:
                 # The SDK's own exception, which the user may be catching. A transient one has had its retries.
                 original = error.__cause__
@@ -72,25 +82,30 @@ class WrappedCall:
                 raise
             return self._finish(call, result)
 
-    def unlimited(self, send: Callable[[], Any]) -> Any:
+    def unlimited(self, send: Callable[[Any], Any]) -> Any:
         """Counts the call without limiting it, for a sync client in an async function."""
         advice = "Use AsyncOpenAI there, or make the function a plain `def`."
         if self._caller.claim.manifest.budgeted:
             raise StepError(f"the budget cannot hold a sync client in an async function. {advice}")
         _warn_once(f"A sync client in an async function stalls every other item, and no limit applies to it. {advice}")
         with record_call(self._caller, self._name, "llm", self._body) as call:
-            result = self._read(send())
-            result.cost = prices.cost(self._spec, *result.usage) if result.usage else None
+            result = self._read(send(self._adding({})))
+            result.cost = prices.billed(self._spec, result.usage) if result.usage else None
             self._caller.record(self._spec.model, result)
             return self.for_user(self._finish(call, result))
 
     def for_user(self, raw: Any) -> Any:
         return raw if self._user_wants_raw else raw.parse()
 
-    def _read(self, raw: Any) -> CallResult[Any]:
-        text = raw.http_response.text
+    def _adding(self, params: dict[str, Any]) -> Any:
+        return self._options.model_copy(update={"extra_json": {**(self._options.extra_json or {}), **params} or None})
+
+    def _read(self, raw: Any, hide_usage: bool = False) -> CallResult[Any]:
+        text, headers = raw.http_response.text, raw.http_response.headers
+        if hide_usage:
+            raw.http_response = _without_usage_chunk(raw.http_response)
         self._reply = _join_stream(text) if self._body.get("stream") else _parse_object(text)
-        return CallResult(raw, raw.http_response.headers, read_usage(self._reply))
+        return CallResult(raw, headers, read_usage(self._reply), hit_a_limit=hit_a_limit(self._reply))
 
     def _finish(self, call: ChildCall, result: CallResult[Any]) -> Any:
         without_vectors = {key: value for key, value in self._reply.items() if key != "data"}
@@ -112,7 +127,8 @@ def _spec_for(caller: Caller, model: str, endpoint: str) -> ModelSpec:
     same_endpoint = [spec for spec in same_name if (spec.base_url or "").rstrip("/") == endpoint]
     candidates = same_endpoint or [spec for spec in same_name if spec.base_url is None]
     spec = candidates[0] if candidates else ModelSpec(model=model)
-    return spec if same_endpoint or endpoint == _OPENAI else spec.model_copy(update={"base_url": endpoint})
+    is_default = endpoint == prices.OPENAI_URL == prices.endpoint_of(spec).rstrip("/")
+    return spec if same_endpoint or is_default else spec.model_copy(update={"base_url": endpoint})
 
 
 def _parse_object(text: str) -> dict[str, Any]:
@@ -128,8 +144,24 @@ def _join_stream(text: str) -> dict[str, Any]:
         return dict(responses[-1])
     deltas = (choice.get("delta") or {} for event in events for choice in event.get("choices") or ())
     message = {"role": "assistant", "content": "".join(str(delta.get("content") or "") for delta in deltas)}
+    latest = {name: event[name] for event in events for name in ("model", "service_tier") if event.get(name)}
     usage = next((event["usage"] for event in reversed(events) if event.get("usage")), None)
-    return {"choices": [{"message": message}], "usage": usage}
+    cut_off = {"finish_reason": "length"} if any(map(hit_a_limit, events)) else {}
+    return {"choices": [{"message": message, **cut_off}], "usage": usage, **latest}
+
+
+def _without_usage_chunk(response: Any) -> Any:
+    """That chunk has no choices, which code that did not ask for it would trip over."""
+
+    def is_usage(event: str) -> bool:
+        chunk = _parse_object(event.strip().removeprefix("data:"))
+        return bool(chunk.get("usage")) and not chunk.get("choices")
+
+    text = "".join(event for event in re.split(r"(?<=\n\n)|(?<=\r\n\r\n)", response.text) if not is_usage(event))
+    headers = {name: value for name, value in response.headers.items() if name not in _ABOUT_THE_BYTES}
+    copy = type(response)(response.status_code, headers=headers, content=text.encode(), request=response.request)
+    copy.elapsed = response.elapsed
+    return copy
 
 
 C = TypeVar("C")
@@ -158,15 +190,15 @@ def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> 
         if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
             return original(cast_to, options, **kwargs)
 
-        def send() -> Any:
-            raw = original(cast_to, call.options, **kwargs)
+        def send(sent: Any) -> Any:
+            raw = original(cast_to, sent, **kwargs)
             raw.http_response.read()
             return raw
 
         with counted():
             if _running_loop() is caller.loop:  # to wait here would stop the loop that admits the call
                 return call.unlimited(send)
-            limited = call.limited(lambda: caller.resources.threads.run(send))
+            limited = call.limited(lambda sent: caller.resources.threads.run(partial(send, sent)))
             return call.for_user(asyncio.run_coroutine_threadsafe(limited, caller.loop).result())
 
     return request
@@ -178,13 +210,15 @@ def _async_request(client: Any, original: Callable[..., Awaitable[Any]], chat_na
         if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
             return await original(cast_to, options, **kwargs)
 
-        async def send() -> Any:
-            raw = await original(cast_to, call.options, **kwargs)
+        async def send(sent: Any) -> Any:
+            raw = await original(cast_to, sent, **kwargs)
             await raw.http_response.aread()
             return raw
 
         with counted():
-            return call.for_user(await _run_on(caller.loop, call.limited(lambda: _run_on(client_loop, send()))))
+            return call.for_user(
+                await _run_on(caller.loop, call.limited(lambda sent: _run_on(client_loop, send(sent))))
+            )
 
     return request
 

@@ -13,9 +13,9 @@ from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.llm.sizing import BYTES_PER_TOKEN, text_size
 from evalfleet_worker.workload import http_calls, model_calls, target_model
 
-_CHARACTERS_PER_TOKEN = 4
 _INSTRUCTION_TOKENS, _VERDICT_TOKENS = 400, 100  # of a judge whose model was probed only as the target
 
 
@@ -36,10 +36,11 @@ class _Call(NamedTuple):
     input_tokens: float
     output_tokens: float
     seconds: float
+    cost: float | None
 
 
 def size_of(example: Example) -> int:
-    return len(as_text(example.inputs)) + len(as_text(example.recorded))
+    return text_size(as_text(example.inputs)) + text_size(as_text(example.recorded))
 
 
 def _calls(plan: Plan, spend: list[Spend], extra_size: float, turns_ratio: float) -> Iterator[_Call]:
@@ -51,9 +52,21 @@ def _calls(plan: Plan, spend: list[Spend], extra_size: float, turns_ratio: float
         input_tokens, output_tokens = part.input_tokens / part.calls, part.output_tokens / part.calls
         if own is None:
             input_tokens, output_tokens = input_tokens + output_tokens + _INSTRUCTION_TOKENS, _VERDICT_TOKENS
-        input_tokens = max(1, input_tokens + extra_size / _CHARACTERS_PER_TOKEN)
+        input_tokens = max(1, input_tokens + extra_size / BYTES_PER_TOKEN)
         times = part.calls * turns_ratio if is_target else 1
-        yield _Call(model, times, input_tokens, output_tokens, part.seconds / part.calls)
+        cost = _cost(model, part, input_tokens, output_tokens)
+        yield _Call(model, times, input_tokens, output_tokens, part.seconds / part.calls, cost)
+
+
+def _cost(model: ModelSpec, probed: Spend, input_tokens: float, output_tokens: float) -> float | None:
+    """Scales to what the probe was billed, which a service tier or the provider's own figure may have decided."""
+    listed = prices.cost(model, round(input_tokens), round(output_tokens))
+    if model.price or not probed.cost:
+        return listed
+    given, made = probed.input_tokens / probed.calls, probed.output_tokens / probed.calls
+    if listed and (probe_listed := prices.cost(model, round(given), round(made))):
+        return probed.cost / probed.calls * listed / probe_listed
+    return probed.cost / probed.calls * (input_tokens + output_tokens) / max(1, given + made)
 
 
 def forecast(
@@ -66,7 +79,7 @@ def forecast(
     quotas: dict[str, QuotaState],
     slots: int,
 ) -> Forecast:
-    """The average example has `extra_size` more characters than the probed one, and `turns_ratio` times its turns."""
+    """The average example has `extra_size` more bytes than the probed one, and `turns_ratio` times its turns."""
     calls = list(_calls(plan, spend, extra_size, turns_ratio))
     judging = max((call.seconds for call in calls[bool(target_model(plan)) :]), default=0)
     slots = min(slots, items, plan.spec.concurrency or slots)
@@ -86,16 +99,13 @@ def forecast(
     for quota, each in Counter(map(Quota.of, http_calls(plan))).items():
         if quota.rpm:
             seconds[f"{quota.name}'s {quota.rpm:,.0f} requests a minute"] += 60 * items * each / quota.rpm
-    costs = [prices.cost(call.model, round(call.input_tokens), round(call.output_tokens)) for call in calls]
-    unknown = None in costs or any(part.unpriced_calls for part in spend)
+    unknown = any(call.cost is None for call in calls) or any(part.unpriced_calls for part in spend)
     limited_by = max(seconds, key=seconds.__getitem__)
     return Forecast(
         calls=round(items * (sum(call.times for call in calls) + len(http_calls(plan)))),
         input_tokens=round(items * sum(call.times * call.input_tokens for call in calls)),
         output_tokens=round(items * sum(call.times * call.output_tokens for call in calls)),
-        cost=None
-        if unknown
-        else items * sum(call.times * (cost or 0) for call, cost in zip(calls, costs, strict=True)),
+        cost=None if unknown else items * sum(call.times * (call.cost or 0) for call in calls),
         seconds=round(seconds[limited_by], 1),
         limited_by=limited_by,
     )

@@ -23,6 +23,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import prices
 from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.json_values import as_text
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.runtime.readiness import code_problems, missing_settings
@@ -70,7 +71,7 @@ class Request(ABC):
             builder.warnings += _lost_history_warnings(db, self.spec.name)
             plan = builder.build()
             if self.spec.budget:
-                check_budget(plan)
+                check_budget(plan, embedded)
             changes: dict[str, object] = {
                 "reuse_judgements": self.reuse_judgements,
                 "reuse_answers": self.reuse_answers,
@@ -155,9 +156,18 @@ def _code_and_key_problems(builder: PlanBuilder, code: UserCode, embedded: bool)
     return problems + function_problems(builder, code, may_import=embedded)
 
 
-def check_budget(plan: Plan) -> None:
-    """Raises Refused if a model has no price, since a budget could not count its calls."""
-    unpriced = [name for name in dict.fromkeys(model_calls(plan)) if prices.cost(plan.spec.models[name], 1, 1) is None]
-    fix = "Give it `price: {input: ..., output: ...}` under `models`, in USD per million tokens."
-    if unpriced:
-        raise Refused(*(Problem(f"the model {name!r} has no known price.", fix, key=("budget",)) for name in unpriced))
+def check_budget(plan: Plan, embedded: bool) -> None:
+    """Raises Refused if a model has no price, since a budget could not count its calls.
+
+    On a fleet, each worker's OPENAI_BASE_URL decides the endpoint, so a worker may still find that there is none.
+    """
+    problems = []
+    for name in dict.fromkeys(model_calls(plan)):
+        model = plan.spec.models[name]
+        usage = prices.Usage(1, 1, service_tier=as_text(model.params.get("service_tier")) or None)
+        if (prices.billed(model, usage) if embedded or model.base_url else prices.cost(model, 1, 1)) is None:
+            problems.append(
+                Problem(f"the model {name!r} has no known price.", prices.how_to_price(model), key=("budget",))
+            )
+    if problems:
+        raise Refused(*problems)

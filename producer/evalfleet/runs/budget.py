@@ -1,12 +1,24 @@
-"""Tracks the budget in the driver, since it must hold even when Redis's ledger is lost."""
+"""Tracks the budget in the driver, since it must hold even when Redis's ledger is lost, or the driver is."""
 
+import secrets
+from collections.abc import Callable
+
+from evalfleet.runs.ledger import LedgerKeeper
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import prices
-from evalfleet_shared.fleet.backend import BudgetState
+from evalfleet_shared.fleet.backend import FleetView
+from evalfleet_shared.fleet.ledger import NOTHING, BudgetState, Correction, LedgerState, kind_of_call
 from evalfleet_shared.fleet.messages import Spend, Task
+from evalfleet_worker.llm.sizing import text_size
 from evalfleet_worker.targets.registry import target_of
 
 _INSTRUCTION_BYTES = 4000  # a judge's prompt and schema
+_ITEMS_FOR_A_MEAN = 10
+_MARGIN = 2  # times an item's mean cost
+
+
+def mean_outputs(stored: list[Spend]) -> dict[str, int]:
+    return {kind_of_call(part.role, part.model): part.output_tokens // part.calls for part in stored if part.calls}
 
 
 class BudgetTracker:
@@ -14,12 +26,15 @@ class BudgetTracker:
         self._plan, self.limit, self.at_risk = experiment.plan, experiment.budget, experiment.at_risk
         self._total = Spend(role="target", model="")
         self._unrecorded = experiment.at_risk
+        self._keeper = LedgerKeeper()
+        self._sized, self._sizes = 0, 0.0  # the tasks that have been sized, and the sum of their worst costs
+        self.is_settling = False  # what a lost ledger held is still to come back
         self.add(stored)
         spec = self._plan.spec
         target = self._target = target_of(spec, self._plan.answers)
         self._target_calls = [target.model] * target.max_model_calls if target.model else []
-        self._fixed_bytes = _INSTRUCTION_BYTES + len(
-            spec.model_dump_json(include={"target", "contexts", "evaluators"}).encode()
+        self._fixed_bytes = _INSTRUCTION_BYTES + text_size(
+            spec.model_dump_json(include={"target", "contexts", "evaluators"})
         )
 
     @property
@@ -29,26 +44,46 @@ class BudgetTracker:
     def opening_state(self, ledger_lost: bool) -> BudgetState:
         if self.limit is None:
             return BudgetState()
-        most = self._total.charged + self.at_risk
-        return BudgetState(self.limit, most, most if ledger_lost else self._total.charged)
+        if ledger_lost:
+            self._keeper.note_loss()
+        charged = self._total.charged
+        return BudgetState(self.limit, charged + self.at_risk, charged, secrets.token_hex(6), rebuilt=ledger_lost)
 
     def add(self, spend: list[Spend]) -> None:
         for part in spend:
             self._total.add(part)
 
-    def see_ledger(self, spent: float) -> None:
-        self._unrecorded = max(0.0, spent - self._total.charged)
+    def reconcile(self, view: FleetView, now: float, correct: Callable[[Correction], LedgerState | None]) -> None:
+        """Puts the view's ledger right, which takes a round trip only at the start, or after a loss or a death."""
+        if self.limit is None:
+            return
+        if (correction := self._keeper.correction(view, now)) and (corrected := correct(correction)):
+            self._keeper.corrected(correction, corrected)
+            view.ledger = corrected
+        ledger = view.ledger
+        self.is_settling = ledger.closed or ledger.prior_held > NOTHING
+        if not ledger.closed:
+            self._unrecorded = max(0.0, ledger.spent - ledger.held - self._total.charged)
 
-    def update_risk(self, outstanding_worst: float) -> float:
-        self.at_risk = self._unrecorded + outstanding_worst
-        return self.at_risk
+    def risk(self, outstanding: list[float], waiting: int, items_done: int) -> float:
+        """Returns what may be billed beyond what the store has, given the worst cost of each outstanding item.
 
-    def worst_cost(self, task: Task, items_done: int) -> float:
-        """Returns the most that one attempt at each call costs. Functions' own calls are known only on average."""
+        Those that wait for the budget are billed nothing. With enough items done, their mean is a better guide.
+        """
+        worst, charged = sum(outstanding), self._total.charged
+        usual = _MARGIN * charged / items_done * len(outstanding) if items_done else 0
+        if items_done > _ITEMS_FOR_A_MEAN and charged:
+            worst = min(worst, usual * worst / len(outstanding) / (self._sizes / self._sized)) if worst else 0
+        active = 1 - min(waiting, len(outstanding)) / max(1, len(outstanding))
+        unspent = max(0.0, (self.limit or 0) - charged - self._unrecorded)
+        return self._unrecorded + min(unspent, active * max(worst, usual))
+
+    def worst_cost(self, task: Task) -> float:
+        """Returns the most that one attempt at each call costs, but for functions' calls and very long outputs."""
         if self.limit is None:
             return 0
         spec, worst = self._plan.spec, 0.0
-        shown = self._fixed_bytes + len(task.model_dump_json(exclude_defaults=True).encode())
+        shown = self._fixed_bytes + text_size(task.model_dump_json(exclude_defaults=True))
         names = [] if task.answer else self._target_calls * self._target.turn_count(task.example)
         answering = len(names)
         names += [name for step in self._plan.steps if step.key not in task.done for name in step.models]
@@ -57,7 +92,8 @@ class BudgetTracker:
             worst += prices.cost(spec.models[name], shown, cap) or 0
             if index < answering:  # later calls are shown this one's output
                 shown += cap
-        return max(worst, 2 * self._total.charged / items_done if items_done > 10 else 0)
+        self._sized, self._sizes = self._sized + 1, self._sizes + worst
+        return worst
 
     def describe(self, ledger: float) -> str:
         """Says what is spent, and what else the ledger counts."""

@@ -12,7 +12,7 @@ from evalfleet_collector.store import work
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
 from evalfleet_shared.fleet.backend import DriverBackend, FleetView, RedisUnavailable
-from evalfleet_shared.fleet.messages import MESSAGE_VERSION, Batch, Demand, Envelope, Manifest, Report, Task
+from evalfleet_shared.fleet.messages import BUDGET, MESSAGE_VERSION, Batch, Demand, Envelope, Manifest, Report, Task
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
 
@@ -74,8 +74,6 @@ class Dispatcher:
             log.warning("Redis has lost the experiment; rebuilding it from the store")
             self.outstanding.allow_for_outage(now)
             self.record_risk()
-            for delivery in self.outstanding.values():
-                delivery.set_aside = True
         budget = self._state.budget.opening_state(ledger_lost=self._published)
         self._backend.open(self._manifest, self._lease.epoch, budget, self.outstanding.tickets())
         self._published = True
@@ -103,7 +101,7 @@ class Dispatcher:
         ticket = secrets.token_hex(4)
         for task in tasks:
             task.ticket, task.alone = ticket, self.outstanding.is_suspect(task)
-            self.outstanding[task.item] = Delivery(ticket, now, state.budget.worst_cost(task, state.done))
+            self.outstanding[task.item] = Delivery(ticket, now, state.budget.worst_cost(task))
         self.record_risk()
         envelopes = [
             Envelope(version=MESSAGE_VERSION, key=state.experiment.key, epoch=self._lease.epoch, tasks=group)
@@ -132,10 +130,14 @@ class Dispatcher:
             self._error(tasks, cause, now)
 
     def record_risk(self) -> None:
-        """Stores what may be spent beyond what is recorded, so that the budget holds if Redis is lost."""
-        budget = self._state.budget
+        """Stores what may be spent beyond what is recorded, so that the budget holds if this driver dies."""
+        state, budget = self._state, self._state.budget
         if budget.limit is not None and self.adopted:
-            self._lease.record_risk(budget.update_risk(sum(each.worst_cost for each in self.outstanding.values())))
+            waiting = state.view.waiting(state.experiment.key)[BUDGET]
+            risk = budget.risk([each.worst_cost for each in self.outstanding.values()], waiting, state.done)
+            if risk > budget.at_risk or risk < budget.at_risk * (0.9 if self.outstanding else 1):
+                self._lease.record_risk(risk)
+                budget.at_risk = risk
 
     def _take_back(self, items: list[int]) -> None:
         for item in items:
@@ -156,10 +158,8 @@ class Dispatcher:
         return collected.done
 
     def _ends_delivery(self, report: Report, done: set[int], now: float) -> bool:
-        if (delivery := self.outstanding.apply(report)) is None:
+        if self.outstanding.apply(report) is None:
             return False
-        if delivery.set_aside and delivery.worst_cost > report.charged:
-            self._backend.refund(f"{report.item}:{report.ticket}", delivery.worst_cost - report.charged)
         if report.item not in done:
             self._backlog.put_back(report.item)
         if self.adopted:  # what stopped an earlier driver may have been put right since

@@ -113,8 +113,10 @@ class Driver:
         now = self._clock.now()
         if not dispatcher.adopted:
             dispatcher.adopt(view, now)
+        state.budget.reconcile(view, now, self._backend.correct)
         state.record_view(view, now)
         dispatcher.take_back_lost(now)
+        dispatcher.record_risk()
         demand = dispatcher.demand()
         self._window, self._poll_due = window.window(view, demand, state.throughput.rate), now + POLL_SECONDS
         self._control.note = self._note(demand)

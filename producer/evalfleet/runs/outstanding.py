@@ -21,7 +21,6 @@ class Delivery:
     ticket: str
     unclaimed_since: float
     worst_cost: float = 0
-    set_aside: bool = False  # its worst cost went into a ledger that was rebuilt
     claimed: bool = False
     started_alone: bool = False
     missing_since: float | None = None

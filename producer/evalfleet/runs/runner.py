@@ -13,6 +13,7 @@ from structlog.contextvars import bound_contextvars
 
 from evalfleet.plans.prepare import Prepared, Request, check_budget
 from evalfleet.runs import leases, notifications, versions
+from evalfleet.runs.budget import mean_outputs
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver
 from evalfleet.runs.embedded import embedded_backend
@@ -22,7 +23,7 @@ from evalfleet_collector.analysis.completion import complete_experiment
 from evalfleet_collector.analysis.retention import prune
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import record_summary_metrics, summary_of
-from evalfleet_collector.store import experiments, outbox, work
+from evalfleet_collector.store import experiments, outbox, rows, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease, LeaseLost
@@ -95,7 +96,7 @@ class Runner:
             return None
         self.check_redis()
         if budget is not None:
-            check_budget(experiment.plan)
+            check_budget(experiment.plan, self.embedded)
         if problems := self.obstacles(experiment):
             raise Refused(*problems)
         lease = leases.wait_for_lease(self.db, experiment)
@@ -191,6 +192,7 @@ class Runner:
         manifest = Manifest(
             experiment=experiment.id, plan=experiment.plan, code=code.snapshot.digests, budgeted=bool(experiment.budget)
         )
+        manifest.mean_outputs = mean_outputs(rows.spend_of(self.db, experiment))
         with self._backend(experiment, code) as backend:
             erase = False
             try:

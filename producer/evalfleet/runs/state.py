@@ -69,7 +69,6 @@ class RunState:
         self.view, self.polled_at = view, now
         if view.slots or self.embedded:
             self.worker_seen_at = now
-        self.budget.see_ledger(view.spent)
         self.throughput.mark(self.done, now)
         if view.running(self.experiment.key) or view.waiting(self.experiment.key):
             self.declines = None

@@ -60,10 +60,12 @@ class BudgetExhausted:
 
     def __call__(self, state: RunState) -> Pause | None:
         view, key = state.view, state.experiment.key
-        if view.running(key) or set(view.waiting(key)) != {BUDGET}:
+        if view.running(key) or set(view.waiting(key)) != {BUDGET} or state.budget.is_settling:
             self._affordable_at = state.polled_at
         if state.polled_at - max(self._affordable_at, state.progressed_at) > BUDGET_SECONDS:
-            return Pause(Stop(StopReason.BUDGET, budget=state.budget.limit, spent=state.budget.describe(view.spent)))
+            return Pause(
+                Stop(StopReason.BUDGET, budget=state.budget.limit, spent=state.budget.describe(view.ledger.spent))
+            )
         return None
 
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from evalfleet_shared.fleet.ledger import Balance, BudgetState, Correction, Hold, LedgerState, Outputs
 from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest, QuotaState
 
@@ -20,14 +21,6 @@ class Claim(NamedTuple):
     worker: str | None  # None while the task is on the queue
 
 
-class BudgetState(NamedTuple):
-    """The budget, as the store knows it."""
-
-    budget: float | None = None
-    max_spent: float = 0  # where a new ledger starts
-    min_spent: float = 0  # a ledger that shows less is stale
-
-
 @dataclass
 class FleetView:
     workers: list[WorkerState] = field(default_factory=list)
@@ -35,7 +28,7 @@ class FleetView:
     claims: dict[int, Claim] = field(default_factory=dict)
     quotas: dict[str, QuotaState] = field(default_factory=dict)
     queued: int = 0
-    spent: float = 0
+    ledger: LedgerState = field(default_factory=LedgerState)
 
     @property
     def slots(self) -> int:
@@ -67,8 +60,8 @@ class DriverBackend(Protocol):
     def settle(self, items: list[int]) -> None:
         """Drops the batches last received, and the claims on these items."""
 
-    def refund(self, name: str, amount: float) -> None:
-        """Releases a reservation that turned out not to be spent. A second refund of one name does nothing."""
+    def correct(self, correction: Correction) -> LedgerState | None:
+        """Returns the corrected ledger, or None if it has been lost. To repeat a correction does no harm."""
 
     def close(self, erase: bool) -> None: ...
 
@@ -93,9 +86,10 @@ class WorkerBackend(Protocol):
 
     async def report(self, key: str, batch: Batch) -> None: ...
 
-    async def reserve(self, key: str, call: str, amount: float) -> Literal["reserved", "over_budget", "no_permit"]: ...
+    async def reserve(self, key: str, hold: Hold) -> Balance | None:
+        """Returns None if the experiment has no permit."""
 
-    async def charge(self, key: str, call: str, amount: float) -> None:
-        """Replaces the call's reservation with what it really cost."""
+    async def charge(self, key: str, hold: Hold, amount: float, news: Outputs) -> None:
+        """Replaces the call's reservation with what it really cost, and records what its reply showed."""
 
     async def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant: ...

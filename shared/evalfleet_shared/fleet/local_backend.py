@@ -4,12 +4,13 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 from lupa.lua51 import LuaRuntime
 
 from evalfleet_shared.fleet import keys
-from evalfleet_shared.fleet.backend import BudgetState, Claim, ClaimStatus, FleetView
+from evalfleet_shared.fleet.backend import Claim, ClaimStatus, FleetView
+from evalfleet_shared.fleet.ledger import Balance, BudgetState, Correction, Hold, LedgerState, LocalLedger, Outputs
 from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest, QuotaState
 
@@ -44,16 +45,13 @@ class LocalBackend:
         self._workers: dict[str, WorkerState] = {}
         self._batches: list[Batch] = []
         self._received = 0
-        self._budget: float | None = None
-        self._spent = 0.0
-        self._reserved: dict[str, float] = {}
-        self._refunded: set[str] = set()
+        self._ledger = LocalLedger(BudgetState())
 
     def open(self, manifest: Manifest, epoch: int, budget: BudgetState, tickets: dict[int, str]) -> None:
         with self._changed:
             if self._manifest is None:
-                self._spent = budget.max_spent
-            self._manifest, self._budget = manifest, budget.budget
+                self._ledger = LocalLedger(budget)
+            self._manifest = manifest
             self._claims = {item: Claim(ticket, None) for item, ticket in tickets.items()} | self._claims
 
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
@@ -67,7 +65,7 @@ class LocalBackend:
                 claims=dict(self._claims),
                 quotas=self._quotas.describe(quotas),
                 queued=sum(claim.worker is None for claim in self._claims.values()),
-                spent=self._spent,
+                ledger=self._ledger.state(),
             )
 
     def send(self, envelopes: list[Envelope], priority: int) -> None:
@@ -89,11 +87,8 @@ class LocalBackend:
             for item in items:
                 self._claims.pop(item, None)
 
-    def refund(self, name: str, amount: float) -> None:
-        with self._changed:
-            if name not in self._refunded:
-                self._refunded.add(name)
-                self._spent -= amount
+    def correct(self, correction: Correction) -> LedgerState | None:
+        return self._ledger.state()
 
     def close(self, erase: bool) -> None:
         self._permitted = False
@@ -121,21 +116,11 @@ class LocalBackend:
             self._batches.append(batch)
             self._changed.notify()
 
-    async def reserve(self, key: str, call: str, amount: float) -> Literal["reserved", "over_budget", "no_permit"]:
-        with self._changed:
-            if not self._permitted:
-                return "no_permit"
-            if call not in self._reserved:
-                if self._budget is not None and amount and self._spent + amount > self._budget:
-                    return "over_budget"
-                self._reserved[call] = amount
-                self._spent += amount
-            return "reserved"
+    async def reserve(self, key: str, hold: Hold) -> Balance | None:
+        return self._ledger.reserve(hold) if self._permitted else None
 
-    async def charge(self, key: str, call: str, amount: float) -> None:
-        with self._changed:
-            if call in self._reserved:
-                self._spent += amount - self._reserved.pop(call)
+    async def charge(self, key: str, hold: Hold, amount: float, news: Outputs) -> None:
+        self._ledger.charge(hold, amount, news)
 
     async def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant:
         return self._quotas.exchange(quota, request)

@@ -24,6 +24,7 @@ class Manifest(BaseModel):
     plan: Plan
     code: dict[str, str] = {}  # the digest of each user's module that is reached, if the driver has a copy of it
     budgeted: bool = False
+    mean_outputs: dict[str, int] = {}  # in tokens, by kind of call, of the calls that earlier drivers stored
 
 
 class Task(BaseModel):
@@ -97,7 +98,6 @@ class Report(BaseModel):
     started_alone: bool = False
     ending: Ending | None = None
     reason: str | None = None
-    charged: float = 0  # with the ending: all that this delivery has cost, in case earlier reports were lost
 
     @classmethod
     def errored(cls, task: Task, plan: Plan, cause: str) -> Self:
@@ -124,12 +124,21 @@ class Load(BaseModel):
     waiting: dict[str, int] = {}  # for the rate limiter, by quota
 
 
+class Account(BaseModel):
+    """One worker's calls under one ledger, in USD."""
+
+    charged: float = 0
+    held: float = 0  # for calls that have not ended
+    likely: float = 0  # to be their cost
+
+
 class WorkerState(BaseModel):
     id: str
     slots: int  # 0 once it takes no more work
     beat: int = 0  # counts its heartbeats
     held: int = 0
     loads: dict[str, Load] = {}  # by experiment key
+    accounts: dict[str, Account] = {}  # by ledger
 
 
 class Demand(BaseModel):

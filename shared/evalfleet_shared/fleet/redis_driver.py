@@ -8,8 +8,9 @@ from typing import Any
 import redis
 
 from evalfleet_shared.fleet import keys
-from evalfleet_shared.fleet.backend import PERMIT_SECONDS, BudgetState, Claim, FleetView, RedisUnavailable
+from evalfleet_shared.fleet.backend import PERMIT_SECONDS, Claim, FleetView, RedisUnavailable
 from evalfleet_shared.fleet.connection import celery_app, observe, redis_errors
+from evalfleet_shared.fleet.ledger import BudgetState, Correction, LedgerState
 from evalfleet_shared.fleet.messages import Batch, Demand, Envelope, Manifest
 
 MAX_BATCHES = 200
@@ -27,7 +28,7 @@ class RedisDriverBackend:
 
     def open(self, manifest: Manifest, epoch: int, budget: BudgetState, tickets: dict[int, str]) -> None:
         self._epoch, self._received = epoch, []
-        ledger = [epoch, budget.budget or "", budget.max_spent, budget.min_spent]
+        ledger = [epoch, budget.budget or "", budget.max_spent, budget.min_spent, budget.ledger, int(budget.rebuilt)]
         arguments: list[Any] = [manifest.model_dump_json(), *ledger, *chain(*tickets.items())]
         with redis_errors():
             self._open([self._keys.manifest, self._keys.ledger, self._keys.claims], arguments)
@@ -43,11 +44,11 @@ class RedisDriverBackend:
             if not ledger or ledger[1] <= self._renewals:  # Redis is empty, or was restored from a snapshot
                 self._renewals = sys.maxsize  # until it is opened again
                 return None
-            spent, self._renewals = ledger
+            fields, self._renewals = ledger
             # Claims come first: a worker that joins in between must not look dead.
             claims: Any = self._client.hgetall(names.claims)
         view = observe(self._client, quotas)
-        view.spent = float(spent)
+        view.ledger = LedgerState.parse(fields)
         for item, claim in claims.items():
             ticket, _, worker = claim.partition(" ")
             view.claims[int(item)] = Claim(ticket, worker or None)
@@ -88,9 +89,12 @@ class RedisDriverBackend:
             self._received = []
             pipeline.execute()
 
-    def refund(self, name: str, amount: float) -> None:
-        with suppress(RedisUnavailable), redis_errors():  # on failure it stays reserved, which is the safe side
-            self._client.eval(keys.lua("refund"), 1, self._keys.ledger, name, f"{amount:.15f}")
+    def correct(self, correction: Correction) -> LedgerState | None:
+        ledger, prior, held, closed, workers = correction
+        arguments = [ledger, f"{prior:.15f}", f"{held:.15f}", str(int(closed)), *workers]
+        with redis_errors():
+            fields: Any = self._client.eval(keys.lua("correct"), 1, self._keys.ledger, *arguments)
+        return LedgerState.parse(fields) if fields else None
 
     def close(self, erase: bool) -> None:
         if erase:

@@ -2,13 +2,14 @@
 
 import json
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus
 from evalfleet_shared.fleet.connection import CLIENT_OPTIONS, redis_errors
+from evalfleet_shared.fleet.ledger import Balance, Hold, Outputs
 from evalfleet_shared.fleet.messages import Batch, Manifest, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest
 
@@ -45,12 +46,20 @@ class RedisWorkerBackend:
                 pipeline.expire(stream, keys.KEEP_SECONDS)
                 await pipeline.execute()
 
-    async def reserve(self, key: str, call: str, amount: float) -> Literal["reserved", "over_budget", "no_permit"]:
-        names = keys.ExperimentKeys(key)
-        return await self._run("reserve", [names.ledger, names.permit], call, f"{amount:.15f}")  # type: ignore[no-any-return]
+    async def reserve(self, key: str, hold: Hold) -> Balance | None:
+        names, amounts = keys.ExperimentKeys(key), (f"{amount:.15f}" for amount in (hold.amount, hold.likely))
+        if not (
+            reply := await self._run(
+                "reserve", [names.ledger, names.permit], hold.call, *amounts, hold.spare, hold.kind
+            )
+        ):
+            return None
+        granted, ledger, (unspent, room), (replies, largest, overran) = reply
+        outputs = Outputs(int(replies), int(largest), bool(int(overran)))
+        return Balance(bool(granted), ledger, float(unspent), float(room), outputs)
 
-    async def charge(self, key: str, call: str, amount: float) -> None:
-        await self._run("charge", [keys.ExperimentKeys(key).ledger], call, amount)
+    async def charge(self, key: str, hold: Hold, amount: float, news: Outputs) -> None:
+        await self._run("charge", [keys.ExperimentKeys(key).ledger], hold.call, amount, hold.kind, *map(int, news))
 
     async def exchange(self, quota: str, request: QuotaRequest) -> QuotaGrant:
         reply = await self._run("exchange", [keys.QUOTA_PREFIX + quota], json.dumps(request))

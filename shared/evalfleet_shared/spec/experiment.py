@@ -71,6 +71,8 @@ class Price(Section):
     """For output tokens."""
     cached_input: NonNegativeFloat | None = None
     """For input tokens that the provider had cached. Default: as for other input."""
+    cache_write: NonNegativeFloat | None = None
+    """For input tokens that the provider wrote to its cache. Default: as for other input."""
 
 
 class ModelSpec(Limited):
@@ -91,7 +93,7 @@ class ModelSpec(Limited):
     params: kinds.Params = {}
     """Passed on with every request, such as temperature."""
     price: Price | None = None
-    """USD per million tokens. Default: from genai-prices."""
+    """USD per million tokens. Default: what the reply reports, else the list price at its endpoint."""
 
 
 class HttpSpec(Limited):

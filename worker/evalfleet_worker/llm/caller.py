@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from evalfleet_shared import prices
@@ -15,18 +15,21 @@ from evalfleet_shared.fleet.backend import WorkerBackend
 from evalfleet_shared.fleet.messages import Role
 from evalfleet_shared.fleet.quotas import Quota
 from evalfleet_shared.logs import log
+from evalfleet_shared.records.cut_replies import CUT_PREFIX
 from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_message
 from evalfleet_shared.spec.experiment import HttpSpec, ModelSpec
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm import retry
+from evalfleet_worker.llm.accounts import Accounts
 from evalfleet_worker.llm.budget import Budget, Reservation
 from evalfleet_worker.llm.connections import Connections
 from evalfleet_worker.llm.dialects import Negotiator
 from evalfleet_worker.llm.meter import CallResult, Meter
+from evalfleet_worker.llm.output_caps import AddedCap, CapSupport
 from evalfleet_worker.llm.rate_limiter import Admission, RateLimiter
 from evalfleet_worker.llm.retry import Action, Attempts, classify
-from evalfleet_worker.llm.sizing import Size
+from evalfleet_worker.llm.sizing import Size, size_of
 from evalfleet_worker.threads import Threads
 from evalfleet_worker.user_code import UserCode
 
@@ -49,6 +52,8 @@ class WorkerResources:
         self.backend, self._worker = backend, worker
         self.threads = Threads()
         self.connections = Connections(self.threads)
+        self.accounts = Accounts(backend, worker)
+        self.cap_support: defaultdict[tuple[str | None, str, str], CapSupport] = defaultdict(CapSupport)
         self.limiters: dict[str, RateLimiter] = {}
         self._negotiators: defaultdict[tuple[str | None, str, str], Negotiator] = defaultdict(Negotiator)
 
@@ -68,11 +73,26 @@ class Caller:
         self.resources, self.code, self.claim, self._role = resources, code, claim, role
         self.spec = claim.manifest.plan.spec
         self.loop = asyncio.get_running_loop()
-        self.budget = Budget(resources.backend, claim)
+        self.budget = Budget(resources.accounts, claim, role)
         self.meter = Meter()
         self.has_begun = False  # a call has succeeded or a function has run, so handing the item back wastes work
 
-    async def call(self, spec: ModelSpec | HttpSpec, size: Size, send: Send[T]) -> CallResult[T]:
+    async def call_model(
+        self,
+        spec: ModelSpec,
+        path: str,
+        body: dict[str, Any],
+        send: Callable[[dict[str, Any]], Awaitable[CallResult[T]]],
+    ) -> CallResult[T]:
+        """`send` takes parameters to add to the body. No reply is returned that a cap of the budget's has cut off."""
+        size, cap = size_of(body), AddedCap(path, self.resources.cap_support[spec.base_url, spec.model, path])
+        while cap.has_cut(result := await self.call(spec, size, partial(cap.send, send), cap)):
+            self.claim.spend(self._role, CUT_PREFIX + spec.model).retries += 1
+        return result
+
+    async def call(
+        self, spec: ModelSpec | HttpSpec, size: Size, send: Send[T], cap: AddedCap | None = None
+    ) -> CallResult[T]:
         """Tries `send` until it succeeds. Raises StepError, or Interrupted where the item is to be handed back."""
         quota = Quota.of(spec)
         limiter, name = self.resources.limiter(quota.name), spec.model if isinstance(spec, ModelSpec) else quota.name
@@ -80,7 +100,7 @@ class Caller:
         while True:
             if size.tokens > (tpm := quota.tpm or limiter.tpm or size.tokens):
                 raise StepError(f"the request is larger than {name}'s whole limit of {tpm:,.0f} tokens a minute")
-            admission, reservation = await self._admit(spec, name, quota, size, retrying=attempts.retries > 0)
+            admission, reservation = await self._admit(spec, name, quota, size, cap, retrying=attempts.retries > 0)
             began = time.monotonic()
             try:
                 result = await self._attempt(spec, name, reservation, send)
@@ -96,7 +116,7 @@ class Caller:
             await self._recover(failure, attempts, limiter, name)
 
     def record(self, name: str, result: CallResult[Any]) -> None:
-        """Adds a call that succeeded to the step's meter and to the item's spend."""
+        """Adds a call that was served to the step's meter and to the item's spend."""
         self.meter.results.append(result)
         spend = self.claim.spend(self._role, name)
         spend.calls += 1
@@ -137,16 +157,17 @@ class Caller:
                     await self.claim.sleep(delay)
 
     async def _admit(
-        self, spec: ModelSpec | HttpSpec, name: str, quota: Quota, size: Size, retrying: bool
+        self, spec: ModelSpec | HttpSpec, name: str, quota: Quota, size: Size, cap: AddedCap | None, retrying: bool
     ) -> tuple[Admission, Reservation | None]:
         """The budget comes first: an admission that then had to wait would be lost to everyone on the quota."""
         reservation, has_begun, began = None, self.has_begun or retrying, time.monotonic()
         with self.meter.waiting():
             try:
-                if isinstance(spec, ModelSpec) and self.claim.manifest.budgeted:
-                    reservation = await self.budget.reserve(spec, size, eager=has_begun)
-                limiter = self.resources.limiter(quota.name)
-                return await limiter.acquire(self.claim, quota, size.tokens, preemptible=not has_begun), reservation
+                limiter, tokens = self.resources.limiter(quota.name), size.tokens
+                if cap and isinstance(spec, ModelSpec) and self.claim.manifest.budgeted:
+                    reservation = await self.budget.reserve(spec, size, cap, has_begun, quota.tpm or limiter.tpm)
+                    tokens += cap.tokens * size.choices
+                return await limiter.acquire(self.claim, quota, tokens, preemptible=not has_begun), reservation
             except BaseException:
                 if reservation:
                     await self.budget.settle(reservation, 0)
@@ -157,7 +178,7 @@ class Caller:
     async def _attempt(
         self, spec: ModelSpec | HttpSpec, name: str, reservation: Reservation | None, send: Send[T]
     ) -> CallResult[T]:
-        charge = worst_cost = reservation.worst_cost if reservation else 0
+        outcome: CallResult[T] | StepError | None = None
         began = time.monotonic()
         self.claim.calls_in_flight += 1
         try:
@@ -168,17 +189,18 @@ class Caller:
                 failure = classify(error, isinstance(spec, ModelSpec))
                 if deadline.expired():
                     failure = StepError(f"no reply within {spec.timeout:g} s", ErrorKind.TRANSIENT, maybe_billed=True)
-                charge = worst_cost if failure.maybe_billed else 0
+                else:
+                    outcome = failure
+                if failure.usage and isinstance(spec, ModelSpec):
+                    cost = prices.billed(spec, failure.usage)
+                    self.record(name, CallResult(None, {}, failure.usage, cost, time.monotonic() - began))
                 raise failure from error
             result.latency, self.has_begun = time.monotonic() - began, True
             if isinstance(spec, ModelSpec):
-                result.cost = prices.cost(spec, *result.usage) if result.usage else None
-                charge = worst_cost if result.cost is None else result.cost
-            self.record(name, result)
+                result.cost = prices.billed(spec, result.usage) if result.usage else None
+            self.record(name, outcome := result)
             return result
         finally:
             self.claim.calls_in_flight -= 1
-            self.claim.spend(self._role, name).charged += charge
-            self.claim.charged += charge
-            if reservation:
-                await self.budget.settle(reservation, charge)
+            if isinstance(spec, ModelSpec):
+                await self.budget.charge(spec, reservation, outcome)

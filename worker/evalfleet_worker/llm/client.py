@@ -1,8 +1,8 @@
 """The model client that evaluators and model targets are given."""
 
 import json
-from collections.abc import Awaitable, Callable, Container, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -19,7 +19,7 @@ from evalfleet_worker.llm.meter import CallResult
 from evalfleet_worker.llm.replies import Reply, read_completion, read_embeddings, read_response
 from evalfleet_worker.llm.sizing import size_of
 from evalfleet_worker.llm.tools import Exchange, run_tool_loop
-from evalfleet_worker.llm.usage import reached_output_cap, read_usage
+from evalfleet_worker.llm.usage import hit_a_limit, reached_output_cap, read_usage
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class ModelClient:
         spec = self._models[model]
         params = self._caller.resources.negotiator(spec).dialect.params(schema, spec.params, raise_cap=False)
         return self._caller.budget.reserve_together(
-            count, spec, size_of({**params, "messages": to_chat_format(messages)})
+            count, spec, size_of({**params, "model": spec.model, "messages": to_chat_format(messages)})
         )
 
     def _in_dialect(
@@ -112,20 +112,31 @@ class ModelClient:
 
     def _post(self, spec: ModelSpec, path: str, body: Json, read: Callable[[Json], T]) -> Awaitable[CallResult[T]]:
         """`read` turns the reply into the result. A reply that lacks what it looks for is retried."""
-        caller, content = self._caller, json.dumps(body, separators=(",", ":")).encode()
+        caller = self._caller
 
-        async def send() -> CallResult[T]:
+        async def send(added: Json) -> CallResult[T]:
+            content = json.dumps(body | added, separators=(",", ":")).encode()
             response = await caller.resources.connections.post(spec, path, content, caller.code)
+            usage = None
             try:
-                reply = json.loads(response.content)
-                providers.raise_for_embedded_error(reply, response.headers)
-                result = CallResult(read(reply), response.headers, read_usage(reply))
-                self.answered_by = encodable(name) if isinstance(name := reply.get("model"), str) else None
-                return result
-            except RecursionError:
-                raise StepError(f"the reply is nested more than {MAX_DEPTH} levels deep", maybe_billed=True) from None
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                message = "the reply is not in the OpenAI format"
-                raise StepError(message, ErrorKind.TRANSIENT, maybe_billed=True) from error
+                with _reading_a_reply():
+                    usage = read_usage(reply := json.loads(response.content))
+                    providers.raise_for_embedded_error(reply, response.headers)
+                    result = CallResult(read(reply), response.headers, usage, hit_a_limit=hit_a_limit(reply))
+            except StepError as error:
+                error.usage = usage
+                raise
+            self.answered_by = encodable(name) if isinstance(name := reply.get("model"), str) else None
+            return result
 
-        return caller.call(spec, size_of(body), send)
+        return caller.call_model(spec, path, body, send)
+
+
+@contextmanager
+def _reading_a_reply() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise StepError(f"the reply is nested more than {MAX_DEPTH} levels deep", maybe_billed=True) from None
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise StepError("the reply is not in the OpenAI format", ErrorKind.TRANSIENT, maybe_billed=True) from error

@@ -4,28 +4,24 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
+from evalfleet_shared.prices import Usage
 from evalfleet_shared.records.answers import ChildCall
 
 T = TypeVar("T")
 
 
-class Usage(NamedTuple):
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int = 0
-
-
 @dataclass
 class CallResult(Generic[T]):
-    """A call that succeeded."""
+    """A call that succeeded, or that was billed although its reply is of no use."""
 
     value: T
     headers: Mapping[str, str]
     usage: Usage | None = None
     cost: float | None = None
     latency: float = 0
+    hit_a_limit: bool = False  # on its length
 
 
 class Meter:

@@ -134,6 +134,7 @@ class Engine:
             await asyncio.wait([self._heartbeat])
         for limiter in self.resources.limiters.values():
             await limiter.close()
+        await self.resources.accounts.close()
         with suppress(RedisUnavailable):
             await self._backend.leave(self.id)
         await self.resources.connections.close()
@@ -223,7 +224,7 @@ class Engine:
             claim.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
         finally:
             ending = "finished" if finished else claim.ending or "released"
-            report(ending=ending, reason=claim.reason, charged=claim.charged)
+            report(ending=ending, reason=claim.reason)
             del self._claims[claim]
             self._setups[setup] -= 1
             self._slot_freed.set()
@@ -271,6 +272,7 @@ class Engine:
             loads.setdefault(key, Load()).items.update(items)
         slots = 0 if self._stopping else self._slots
         state = WorkerState(id=self.id, slots=slots, beat=next(self._beats), held=len(self._claims), loads=loads)
+        state.accounts = self.resources.accounts.statement()
         if not await self._backend.heartbeat(state):
             self._queue_seen_empty = time.monotonic()
         for key, claims in held.items():

@@ -17,6 +17,7 @@ from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.cut_replies import CUT_PREFIX, cut_message
 from evalfleet_shared.records.pairwise import orders_key, preference_keys
 from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_message
 from evalfleet_shared.spec.plan import PairedAnswers, Provenance
@@ -76,8 +77,10 @@ def _role_usage(spend: list[Spend]) -> models.RoleUsage:
 def compute_summary(db: Database, experiment: Experiment) -> Summary:
     """Summarizes the stored steps, without a gate's verdict."""
     metrics = metrics_of(db, experiment)
-    summaries, usage = {}, _usage(rows.spend_of(db, experiment))
+    summaries, usage = {}, _usage(spend := rows.spend_of(db, experiment))
     noticed = [unbudgeted_message(usage.uncounted)] if experiment.budget and usage.uncounted else []
+    cut = (part for part in spend if part.model.startswith(CUT_PREFIX) and not part.calls)
+    noticed += [cut_message(part.model.removeprefix(CUT_PREFIX), part.retries) for part in cut]
     for key, metric in metrics.items():
         values = values_of(db, experiment, metric)
         summaries[key] = summarize_metric(db, experiment, values)

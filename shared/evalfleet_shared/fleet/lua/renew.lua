@@ -20,4 +20,5 @@ wanted = math.min(wanted, MAX_UNFINISHED)
 for _ = redis.call("LLEN", KEYS[4]) + 1, wanted do redis.call("RPUSH", KEYS[4], 1) end
 if wanted == 0 then redis.call("DEL", KEYS[4]) else redis.call("LTRIM", KEYS[4], 0, wanted - 1) end
 redis.call("EXPIRE", KEYS[4], 4 * seconds)
-return { redis.call("HGET", KEYS[1], "spent"), redis.call("HINCRBY", KEYS[1], "renewals", 1) }
+local ledger = redis.call("HMGET", KEYS[1], "id", "spent", "held", "prior", "prior_held", "closed")
+return { ledger, redis.call("HINCRBY", KEYS[1], "renewals", 1) }
