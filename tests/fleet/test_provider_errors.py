@@ -53,6 +53,7 @@ PAUSING = {
         failure(400, f"litellm.BadRequestError: AnthropicException - {ANTHROPIC_NO_CREDIT}. Received Model Group=m"),
         NO_CREDIT,
     ),
+    "litellm's key": (failure(400, "No connected db.", type="no_db_connection", code="400"), "No connected db."),
     "litellm's budget": (failure(400, "Over by 1.", type="budget_exceeded", code="400"), "Over by 1."),
     "openrouter": (Http(400, routed(400, ANTHROPIC_NO_CREDIT)), f"(Upstream): {NO_CREDIT}"),
     "openrouter in a 200": (Http(200, routed(502, ANTHROPIC_NO_CREDIT)), NO_CREDIT),
@@ -206,6 +207,18 @@ def test_a_target_that_groq_cut_off_is_truncated_and_other_invalid_json_is_an_er
     cut, invalid = project.export()
     assert (cut["response"], cut["target"]["truncated"], cut["error"]) == ('{"a": [1,', True, None)
     assert "Failed to generate JSON" in invalid["error"]
+
+
+def test_groqs_cut_off_reply_is_known_behind_litellm(project, provider):
+    original = {"code": "json_validate_failed", "failed_generation": '{"a":'}
+    provider.reply = lambda _: failure(400, "GroqException - Failed.", code="400", provider_specific_fields=original)
+    run(project, ROWS[:1])
+    assert project.export()[0]["target"]["truncated"]
+
+
+def test_an_image_that_llama_cpp_cannot_take_is_not_retried():
+    error = {"code": 500, "message": "image input is not supported - hint: provide the mmproj", "type": "server_error"}
+    assert http_error(500, {"error": error}, {}).kind.name == "ITEM"
 
 
 def test_a_reply_whose_reasoning_took_the_whole_cap_is_truncated(project, provider):

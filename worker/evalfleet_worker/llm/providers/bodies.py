@@ -33,7 +33,7 @@ class Cause(NamedTuple):
     status: int  # the provider's own, where a gateway has replaced it
     shown: str
     message: str  # the provider's own, without what a gateway has put around it
-    codes: tuple[str, ...]  # its type, code and the like, which never hold a row's text
+    codes: tuple[str, ...]  # its type, code and the like
     param: str | None
     retry_after: float | None
 
@@ -44,7 +44,9 @@ def fields_of(body: object) -> dict[str, Any]:
         case [dict(first), *_]:
             return fields_of(first)
         case {"error": dict(error)}:
-            return error
+            return fields_of(error) if "provider_specific_fields" in error else error
+        case dict({"provider_specific_fields": dict(original)}) if original.get("code"):  # LiteLLM replaces the code
+            return {**original, **body, "code": original["code"]}
         case {"error": str(text), **others} if not others.get("message"):
             return {"code": others.get("code"), "message": text}
         case dict():

@@ -30,7 +30,7 @@ _BAD_KEY = _any_of(
     r"^API_KEY_(INVALID|EXPIRED)$|^API key (not valid|not found|expired)|^Please pass a valid API key",  # Gemini
     r"^Incorrect API key provided",  # xAI, OpenAI
     r"^invalid_api_key$|^Invalid (Anthropic )?API Key|^invalid x-api-key",  # Groq, Anthropic
-    r"^expired_key$|^(Authentication Error\W+)?(Expired Key|Invalid proxy server token)",  # LiteLLM
+    r"^(expired_key|no_db_connection)$|^(Authentication Error\W+)?(Expired Key|Invalid proxy server token)",  # LiteLLM
 )
 _NO_ACCOUNT = _any_of(
     r"^Your credit balance is too low|^You have reached your specified (workspace )?API usage limits",  # Anthropic
@@ -42,7 +42,6 @@ _NO_ACCOUNT = _any_of(
     r"^budget_exceeded$|^Budget has been exceeded|^ExceededBudget",  # LiteLLM
 )
 _NO_CREDIT = r"insufficient_quota|credit_balance|spend_limit|usage_limit|billing_hard_limit"
-_DAILY_QUOTA = r"per[-_ ]?day"  # Gemini's quotaId, Groq's and OpenAI's "tokens per day", OpenRouter's "-per-day"
 _NO_MODEL = r"model_not_found|invalid model|unknown model|\bmodel\b[^.]{0,80}\bnot (exist|found)"
 
 # What belongs to one row, however many rows get it.
@@ -79,13 +78,15 @@ ERROR_RULES = (
     ErrorRule(_ANY_STATUS, ErrorKind.SETUP, _NO_ACCOUNT, models_only=True),
     ErrorRule({429}, ErrorKind.SETUP, _NO_CREDIT),  # OpenAI
     ErrorRule({429}, ErrorKind.ITEM, "request too large"),  # OpenAI: larger than the whole token limit
+    ErrorRule({429}, ErrorKind.SETUP, r"^\w+PerDay", models_only=True),  # Gemini's quotaId, whatever wait it asks for
     ErrorRule({429}, ErrorKind.THROTTLED, wait=60),  # Groq's and OpenAI's daily quotas refill all day
-    ErrorRule({429}, ErrorKind.SETUP, _DAILY_QUOTA, models_only=True),  # Gemini's retryDelay is short even so
+    ErrorRule({429}, ErrorKind.SETUP, r"per.day", models_only=True),  # the same, and OpenRouter's
     ErrorRule({429}, ErrorKind.THROTTLED),
     ErrorRule(_ANY_STATUS, ErrorKind.THROTTLED, r"^\S+ is temporarily rate-limited upstream"),  # OpenRouter
     ErrorRule({401, 402, 407}, ErrorKind.SETUP),
     ErrorRule({503, 529}, ErrorKind.OUTAGE),  # 529 is Anthropic's "overloaded"
     ErrorRule({*_CLIENT_ERRORS, 500, 502}, ErrorKind.ITEM, _TOO_LONG, models_only=True),  # gateways make it a 5xx
+    ErrorRule({500}, ErrorKind.ITEM, "^(image|audio) input is not supported", models_only=True),  # llama.cpp
     ErrorRule({408, 409, 425, *range(500, 600)}, ErrorKind.TRANSIENT),
     ErrorRule(_ANY_STATUS, ErrorKind.SETUP, "^model_not_found$", models_only=True),  # OpenAI
     ErrorRule(_CLIENT_ERRORS, ErrorKind.ITEM, _any_of(_FILTERED, _BAD_MEDIA, _BAD_MESSAGE), models_only=True),
@@ -122,13 +123,12 @@ def _error_kind(cause: Cause, headers: Mapping[str, str], is_model: bool, sent: 
             continue
         if (rule.header and rule.header not in headers) or (rule.wait and (wait is None or wait > rule.wait)):
             continue
-        if not rule.pattern or any(re.search(rule.pattern, code, re.IGNORECASE) for code in cause.codes):
+        if not rule.pattern:
             return rule.kind
-        if found := re.search(rule.pattern, cause.message, re.IGNORECASE):
-            may_be_quoted = (
-                rule.kind is not ErrorKind.ITEM and status != 429 and found[0].encode(errors="ignore") in sent
-            )
-            if not may_be_quoted:
+        may_be_quoted = rule.kind is not ErrorKind.ITEM and status != 429
+        for text in (*cause.codes, cause.message):
+            found = re.search(rule.pattern, text, re.IGNORECASE)
+            if found and not (may_be_quoted and found[0].encode(errors="ignore") in sent):
                 return rule.kind
     return ErrorKind.ITEM
 
