@@ -15,7 +15,7 @@ def test_only_the_functions_that_an_evaluator_declares_can_be_loaded(tmp_path):
     claim = SimpleNamespace(manifest=SimpleNamespace(plan=SimpleNamespace(spec=SimpleNamespace(models={}))))
 
     async def new_client():
-        return ModelClient(Caller(WorkerResources(None, "worker"), code, claim, "judge"), ["checks:declared"])
+        return ModelClient(Caller(WorkerResources(None, "worker", 1, False), code, claim, "judge"), ["checks:declared"])
 
     functions = asyncio.run(new_client()).functions
     assert functions.load("checks:declared") is len

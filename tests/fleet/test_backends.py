@@ -46,7 +46,7 @@ def backends(request, wait):
 @pytest.fixture
 def fake_redis():
     client = fakeredis.FakeRedis(decode_responses=True)
-    return client, lambda: RedisDriverBackend(client, "memory://", KEY)
+    return client, lambda: RedisDriverBackend(client, "redis://unused.invalid", KEY)
 
 
 def send(driver, ticket):

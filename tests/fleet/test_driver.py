@@ -75,6 +75,9 @@ class Fleet:
     def settle(self, items):
         self._reach()
         self.batches = []
+        self.release(items)
+
+    def release(self, items):
         for item in items:
             self.held.pop(item, None)
 
@@ -220,7 +223,7 @@ def test_a_new_rule_needs_only_a_place_in_the_list(project, drive, monkeypatch):
 
 @pytest.mark.parametrize("reason", StopReason)
 def test_every_reason_that_pauses_has_a_message(reason):
-    stop = Stop(reason, cause="it broke", budget=1, spent="$1", quota="m", seconds=1, error="KeyError")
+    stop = Stop(reason, cause="it broke", budget=1, spent="$1", quota="m", worker="w", seconds=1, error="KeyError")
     assert bool(stop.message) == (stop.status == "paused")
 
 

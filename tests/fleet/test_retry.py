@@ -9,12 +9,9 @@ TRANSIENT, OUTAGE, THROTTLED = ErrorKind.TRANSIENT, ErrorKind.OUTAGE, ErrorKind.
 ALONE = 2  # times overtaken by calls that succeeded
 
 
-def decide(kind, retries=0, overtaken=0, max_retries=2, jitter=0.5, retry_after=None, **endpoint):
-    error, endpoint = (
-        StepError("", kind, retry_after=retry_after),
-        {"breaker_open": False, "serves_others": False} | endpoint,
-    )
-    return after_call(error, Attempts(retries, overtaken), max_retries, jitter, **endpoint)
+def decide(kind, retries=0, overtaken=0, max_retries=2, jitter=0.5, retry_after=None, breaker_open=False):
+    error = StepError("", kind, retry_after=retry_after)
+    return after_call(error, Attempts(retries, overtaken), max_retries, jitter, breaker_open=breaker_open)
 
 
 @pytest.mark.parametrize(
@@ -22,9 +19,9 @@ def decide(kind, retries=0, overtaken=0, max_retries=2, jitter=0.5, retry_after=
     [
         (ErrorKind.ITEM, {}, Action.FAIL),
         (ErrorKind.ITEM, {"breaker_open": True}, Action.FAIL),
-        (ErrorKind.SETUP, {"serves_others": True}, Action.HALT),
-        (ErrorKind.REFUSED, {"serves_others": True}, Action.FAIL),
-        (ErrorKind.REFUSED, {}, Action.HALT),
+        (ErrorKind.SETUP, {}, Action.HALT),
+        (ErrorKind.REFUSED, {}, Action.FAIL),
+        (ErrorKind.REJECTED, {}, Action.FAIL),
         (THROTTLED, {"retries": 99, "overtaken": ALONE}, Action.REQUEUE),
         (TRANSIENT, {"retries": 1}, Action.RETRY),
         (TRANSIENT, {"retries": 2}, Action.GIVE_UP),

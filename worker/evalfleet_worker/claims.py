@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
-from evalfleet_shared.fleet.messages import Ending, Manifest, Role, Spend, Task
+from evalfleet_shared.fleet.messages import Ending, Endpoint, Manifest, Rejection, Role, Spend, Task
 
 T = TypeVar("T")
 
@@ -30,6 +30,9 @@ class ClaimedItem:
     started: bool = False
     ending: Ending | None = None
     reason: str | None = None
+    unreachable: Endpoint | None = None
+    # The latest, by role and step. The calls for a query or a context belong to no one step.
+    rejections: dict[tuple[Role, str | None], Rejection] = field(default_factory=dict)
     calls_in_flight: int = 0
     queued_for: list[str] = field(default_factory=list)
     _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)
@@ -39,10 +42,10 @@ class ClaimedItem:
     def priority(self) -> int:
         return self.manifest.plan.spec.priority
 
-    def interrupt(self, ending: Ending, reason: str | None = None) -> None:
+    def interrupt(self, ending: Ending, reason: str | None = None, unreachable: Endpoint | None = None) -> None:
         """Lets calls in flight finish and be reported, and keeps any other from starting."""
         if self.ending is None or ending == "halted":
-            self.ending, self.reason = ending, reason
+            self.ending, self.reason, self.unreachable = ending, reason, unreachable
         for future in self._waits:
             if not future.done():
                 future.set_exception(Interrupted())
@@ -76,6 +79,13 @@ class ClaimedItem:
             await self.wait(future)
         finally:
             timer.cancel()
+
+    def rejection(self, role: Role, step: str | None, errored: bool) -> Rejection | None:
+        """Returns what a step's report should carry. A function may have caught a refusal and gone on."""
+        own = self.rejections.get((role, step))
+        if errored:
+            return own or self.rejections.get((role, None))
+        return own if own and own.is_refusal else None
 
     def spend(self, role: Role, model: str) -> Spend:
         """Returns the running count. Do not keep it across an await: `take_spend` starts a new one."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evalfleet_shared.fleet.messages import Role, Scores
+from evalfleet_shared.fleet.messages import TARGET_FAILED, Role, Scores
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.contexts import Contexts
@@ -44,7 +44,8 @@ class Pipeline:
         answer_id = answer.identity()
 
         def report_scores(step: Step, metrics: list[MetricResult], reuse_key: str | None = None) -> None:
-            report(scores=[Scores(step=step.key, answer_id=answer_id, metrics=metrics, reuse_key=reuse_key)])
+            scores = Scores(step=step.key, answer_id=answer_id, metrics=metrics, reuse_key=reuse_key)
+            report(scores=[scores], rejection=claim.rejection("judge", step.key, scores.errored))
 
         new_source_clients = partial(self._source_clients, claim, "judge")
         case = Case(task.example, task.repetition, answer, answer.response)
@@ -91,7 +92,8 @@ class Pipeline:
         if answer.error:
             log.info("the target failed", error=answer.error)
         reuse_key = None if answer.error else self._target.reuse_key(example, claim.task.repetition)
-        report(answer=answer, answer_reuse_key=reuse_key)
+        rejection = claim.rejection("target", None, errored=bool(answer.error))
+        report(answer=answer, answer_reuse_key=reuse_key, rejection=rejection)
         return answer
 
     async def _score(
@@ -99,7 +101,7 @@ class Pipeline:
     ) -> tuple[list[MetricResult], str | None]:
         evaluator, lookup = self._evaluators[step.key], Lookup(self._plan, step, case, resolver.results)
         if case.answer.error and not evaluator.sees_failed_answers:
-            raise StepError("the target failed")
+            raise StepError(TARGET_FAILED)
         contexts = await resolver.resolve(partial(lookup.declared_by, evaluator))
         used = contexts.to_dict()
 
@@ -111,7 +113,7 @@ class Pipeline:
         case = Case(
             case.example, case.repetition, case.answer, case.response, contexts, fetch, claim.manifest.experiment
         )
-        client = ModelClient(Caller(self._resources, self._code, claim, "judge"), evaluator.functions())
+        client = ModelClient(Caller(self._resources, self._code, claim, "judge", step.key), evaluator.functions())
         measurements = await evaluator.evaluate(case, client)
         for measurement in measurements if lookup.warning else ():
             measurement.diagnostics = [*measurement.diagnostics, Diagnostic(severity="warning", message=lookup.warning)]

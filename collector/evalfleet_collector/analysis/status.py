@@ -10,6 +10,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.records.stops import Status
+from evalfleet_shared.records.workers import SickWorker
 
 MAX_PAUSED = 10
 
@@ -35,6 +36,7 @@ class Entry(BaseModel):
     verdict: str | None
     gate_skipped: bool  # its verdict is a pass only because every rule was skipped
     pinned: bool
+    sick_workers: list[SickWorker]
 
     @classmethod
     def of(cls, experiment: Experiment) -> "Entry":
@@ -51,6 +53,7 @@ class Entry(BaseModel):
             verdict=experiment.verdict,
             gate_skipped=gate_was_skipped(experiment),
             pinned=experiment.pinned,
+            sick_workers=experiment.sick_workers,
         )
 
 
@@ -62,6 +65,7 @@ class WorkerStatus(BaseModel):
     id: str
     slots: int  # 0 while it stops
     items: int
+    taken_out_of: list[str] = []  # the ids of those among `experiments`
 
 
 class QuotaStatus(BaseModel):
@@ -85,6 +89,10 @@ class FleetStatus(BaseModel):
     quotas: list[QuotaStatus] | None = None
 
 
+def _taken_out_of(worker: str, shown: list[Experiment]) -> list[str]:
+    return [experiment.id for experiment in shown if any(sick.id == worker for sick in experiment.sick_workers)]
+
+
 def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None = None) -> FleetStatus:
     if experiment_id is None:
         shown = experiments.queued_or_running(db) + history.paused(db, MAX_PAUSED)
@@ -92,7 +100,12 @@ def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None
         shown = [experiments.find(db, experiment_id)]
     status = FleetStatus(experiments=[Entry.of(experiment) for experiment in shown])
     if view is not None:
-        status.workers = [WorkerStatus(id=worker.id, slots=worker.slots, items=worker.held) for worker in view.workers]
+        status.workers = [
+            WorkerStatus(
+                id=worker.id, slots=worker.slots, items=worker.held, taken_out_of=_taken_out_of(worker.id, shown)
+            )
+            for worker in view.workers
+        ]
         status.quotas = [
             QuotaStatus(
                 calls_per_minute=round(quota.recent * 60, 1),

@@ -38,6 +38,7 @@ def exported(row: ItemRow) -> dict[str, Any]:
         "metrics": {
             key: {name: getattr(metric, name) for name in _METRIC_FIELDS} for key, metric in row.metrics.items()
         },
+        "done_by": {"target": row.answered_by, "metrics": row.scored_by},
     }
 
 

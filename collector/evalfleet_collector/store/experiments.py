@@ -16,11 +16,13 @@ from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.records.stops import Status, Stop, StopReason
+from evalfleet_shared.records.workers import SICK_WORKERS, SickWorker
 from evalfleet_shared.spec.plan import ExperimentKind, Plan
 
 LEASE_SECONDS = 15
 IS_ACTIVE = table.c.status.in_(("queued", "running"))
 
+_PARSED = ("plan", "sick_workers")
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
 _STALE_SECONDS = 60
 
@@ -59,11 +61,16 @@ class Experiment:
     baseline_pk: int | None  # recorded when it is completed
     verdict: str | None
     summary: str | None  # cached once it is complete
+    sick_workers_json: str | None
     now: float  # the database's clock when the row was read
 
     @cached_property
     def plan(self) -> Plan:
         return Plan.model_validate_json(self.plan_json)
+
+    @property
+    def sick_workers(self) -> list[SickWorker]:
+        return SICK_WORKERS.validate_json(self.sick_workers_json or "[]")
 
     @property
     def repetitions(self) -> int:
@@ -90,7 +97,7 @@ def where(
     db: Database, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
 ) -> list[Experiment]:
     """Returns the matching experiments, the newest first. The store's named queries are built on it."""
-    columns = [column.label("plan_json") if column.name == "plan" else column for column in table.c]
+    columns = [column.label(f"{column.name}_json") if column.name in _PARSED else column for column in table.c]
     query = select(*columns, db.now.label("now")).where(table.c.ready, *conditions).order_by(table.c.pk.desc())
     return [Experiment(**row._asdict()) for row in db.fetch(query.limit(limit).offset(offset))]
 

@@ -71,16 +71,16 @@ class _ItemState:
     step_failed: dict[str, bool] = field(default_factory=dict)
     stored_steps: set[str] = field(default_factory=set)
     step_of_key: dict[str, str] = field(default_factory=dict)
-    new_answer: tuple[Answer, str | None] | None = None
-    new_scores: dict[str, Scores] = field(default_factory=dict)
+    new_answer: tuple[Answer, str | None, str | None] | None = None  # with its reuse key and its worker
+    new_scores: dict[str, tuple[Scores, str | None]] = field(default_factory=dict)
     displaced: set[str] = field(default_factory=set)  # steps that are to be run again
 
-    def add_answer(self, answer: Answer, reuse_key: str | None) -> None:
+    def add_answer(self, answer: Answer, reuse_key: str | None, worker: str | None) -> None:
         if self.answer_id is None or (self.answer_failed and not answer.error):
             self.answer_id, self.answer_failed = answer.identity(), bool(answer.error)
-            self.new_answer, self.step_failed, self.step_of_key = (answer, reuse_key), {}, {}
+            self.new_answer, self.step_failed, self.step_of_key = (answer, reuse_key, worker), {}, {}
 
-    def add_scores(self, result: Scores, owners: dict[str, str]) -> str | None:
+    def add_scores(self, result: Scores, owners: dict[str, str], worker: str | None) -> str | None:
         """Stores nothing, and returns the key, if it gives a value beside or under a key that another step owns."""
         keys = [metric.key for metric in result.metrics]
         if not keys or len(set(keys)) < len(keys):
@@ -99,7 +99,7 @@ class _ItemState:
             owners |= dict.fromkeys(keys, step)
             for other in {self.step_of_key.get(key, step) for key in keys} - {step}:
                 self._displace(other)
-        self.step_failed[step], self.new_scores[step] = result.errored, result
+        self.step_failed[step], self.new_scores[step] = result.errored, (result, worker)
         self.step_of_key |= {metric.key: step for metric in result.metrics}
         return None
 
@@ -121,18 +121,20 @@ def collect(lease: Lease, batches: list[Batch]) -> Collected:
     plan = lease.experiment.plan
     with lease.writing() as connection:
         owners = _key_owners(connection, lease)
-        reports = [report for batch in _new_batches(connection, pk, batches) for report in batch.reports]
+        reports = [
+            (report, batch.worker) for batch in _new_batches(connection, pk, batches) for report in batch.reports
+        ]
         states = _load(connection, pk, {report.item for batch in batches for report in batch.reports})
-        for report in reports:
+        for report, worker in reports:
             if report.answer is not None:
-                states[report.item].add_answer(report.answer, report.answer_reuse_key)
-        for report in reports:
+                states[report.item].add_answer(report.answer, report.answer_reuse_key, worker)
+        for report, worker in reports:
             for result in report.scores:
-                if key := states[report.item].add_scores(result, owners):
+                if key := states[report.item].add_scores(result, owners, worker):
                     steps = [step for step in plan.steps if step.key in (owners[key], result.step)]
                     collected.conflict = shared_key_message(key, *((s.key, s.options.get("path")) for s in steps))
         _write(connection, pk, {step.key for step in plan.steps}, states, collected)
-        collected.spend = _add_spend(connection, pk, reports)
+        collected.spend = _add_spend(connection, pk, (report for report, _ in reports))
         if collected.newly_done or collected.newly_errored:
             counts = {"add_done": collected.newly_done, "add_errored": collected.newly_errored}
             connection.execute(_ADD_COUNTS, {"this": pk, **counts})
@@ -206,15 +208,15 @@ def _write(
             new_items.append({**row_key, **state, **_answer_columns(*item.new_answer)})
         elif (done, errored) != (item.was_done, item.was_errored):
             updated_items.append({**this_item, "done": done, "errored": errored})
-        for result in item.new_scores.values():
-            step = {"step": result.step, "reuse_key": None if result.errored else result.reuse_key}
+        for result, worker in item.new_scores.values():
+            step = {"step": result.step, "reuse_key": None if result.errored else result.reuse_key, "worker": worker}
             new_scores += [{**row_key, **step, **_score_columns(metric)} for metric in result.metrics]
     for statement, rows in zip(_WRITES, pending, strict=True):
         if rows:
             connection.execute(statement, rows)
 
 
-def _answer_columns(answer: Answer, reuse_key: str | None) -> dict[str, Any]:
+def _answer_columns(answer: Answer, reuse_key: str | None, worker: str | None) -> dict[str, Any]:
     return {
         "error": answer.error,
         "empty": answer.empty,
@@ -224,6 +226,7 @@ def _answer_columns(answer: Answer, reuse_key: str | None) -> dict[str, Any]:
         "model": answer.model,
         "reuse_key": None if answer.error else reuse_key,
         "answer": answer.packed_json(),
+        "worker": worker,
     }
 
 

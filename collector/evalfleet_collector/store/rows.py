@@ -19,7 +19,7 @@ _PAGE = 200
 _EXAMPLES = select(*examples.c["position", "data"]).where(
     examples.c.experiment == bindparam("pk"), examples.c.position.in_(bindparam("positions"))
 )
-_ANSWERS = select(*items.c["item", "done", "answer"]).where(
+_ANSWERS = select(*items.c["item", "done", "answer", "worker"]).where(
     items.c.experiment == bindparam("pk"), items.c.item.in_(bindparam("numbers"))
 )
 
@@ -32,6 +32,8 @@ class ItemRow:
     answer: Answer | None = None  # None until the target has been asked
     done: bool = False
     metrics: dict[str, MetricResult] = field(default_factory=dict)
+    answered_by: str | None = None  # the worker, on a fleet
+    scored_by: dict[str, str] = field(default_factory=dict)  # likewise, by metric
 
 
 def unscored_rows(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, ItemRow]:
@@ -41,8 +43,9 @@ def unscored_rows(connection: Connection, experiment: Experiment, numbers: Seque
     stored = connection.execute(_EXAMPLES, parameters)
     by_position = {position: Example.model_validate_json(data) for position, data in stored}
     rows = {n: ItemRow(n, n % repetitions, by_position[n // repetitions]) for n in numbers}
-    for number, done, answer in connection.execute(_ANSWERS, {"pk": experiment.pk, "numbers": list(numbers)}):
+    for number, done, answer, worker in connection.execute(_ANSWERS, {"pk": experiment.pk, "numbers": list(numbers)}):
         rows[number].answer, rows[number].done = Answer.model_validate_json(answer), done
+        rows[number].answered_by = worker
     return rows
 
 
@@ -50,11 +53,14 @@ def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> lis
     """Returns these items in the order given."""
     order = {step.key: index for index, step in enumerate(experiment.plan.steps)}
     wanted = (scores.c.experiment == experiment.pk, scores.c.item.in_(numbers))
-    results = select(*scores.c["item", "step", "key", "data"]).where(*wanted)
+    results = select(*scores.c["item", "step", "key", "data", "worker"]).where(*wanted)
     with db.reading() as connection:
         rows = unscored_rows(connection, experiment, numbers)
-        for number, _, key, data in sorted(connection.execute(results), key=lambda row: (order[row.step], row.key)):
+        stored = sorted(connection.execute(results), key=lambda row: (order[row.step], row.key))
+        for number, _, key, data, worker in stored:
             rows[number].metrics[key] = MetricResult.model_validate_json(data)
+            if worker:
+                rows[number].scored_by[key] = worker
     return list(rows.values())
 
 
@@ -84,7 +90,7 @@ def count_distinct_examples(db: Database, sides: Sequence[Experiment]) -> int:
 def stored_answers(db: Database, experiment: Experiment, numbers: Sequence[int]) -> dict[int, Answer]:
     """Returns the answers that these items have, by item."""
     stored = db.fetch(_ANSWERS.params(pk=experiment.pk, numbers=list(numbers)))
-    return {number: Answer.model_validate_json(answer) for number, _, answer in stored}
+    return {number: Answer.model_validate_json(answer) for number, _, answer, _ in stored}
 
 
 def count_answers(db: Database, experiment: Experiment) -> dict[str, int]:

@@ -73,6 +73,11 @@ def latencies(db: Database, experiment: Experiment) -> Iterator[float]:
     return _column(db, experiment, items.c.latency, FIGURES_PAGE, items.c.error.is_(None), items.c.latency.is_not(None))
 
 
+def worker_pages(db: Database, experiment: Experiment) -> Iterator[list[tuple[int, str]]]:
+    """Yields pages of the items that a fleet answered, each with its worker."""
+    return _pages(db, experiment, items, select(items.c.item, items.c.worker).where(items.c.worker.is_not(None)))
+
+
 def answer_documents(db: Database, experiment: Experiment) -> Iterator[str]:
     """Yields the JSON of each answer, in its packed form."""
     return _column(db, experiment, items.c.answer, DOCUMENTS_PAGE)

@@ -74,6 +74,7 @@ experiments = Table(
     Column("baseline_pk", Integer),
     Column("verdict", Text),
     Column("summary", Text),
+    Column("sick_workers", Text),
     sqlite_autoincrement=True,
 )
 
@@ -102,6 +103,7 @@ items = Table(
     Column("model", AnyText),
     Column("reuse_key", Text),
     _required("answer", Text),
+    Column("worker", Text),  # null in embedded mode, and for a result that was reused
 )
 
 scores = Table(
@@ -118,6 +120,7 @@ scores = Table(
     Column("statistics", Text),
     Column("reuse_key", Text),
     _required("data", Text),
+    Column("worker", Text),
 )
 
 for _table in (items, scores):

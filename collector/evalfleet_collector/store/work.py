@@ -1,8 +1,9 @@
 """Finds the work that is left: the plan minus what is stored."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
-from sqlalchemy import delete, exists, func, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -10,9 +11,22 @@ from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.rows import unscored_rows
 from evalfleet_collector.store.tables import experiments, items, receipts, scores
 from evalfleet_shared.fleet.messages import Task
+from evalfleet_shared.records.workers import SICK_WORKERS, SickWorker
 from evalfleet_shared.spec.plan import Plan
 
 _PAGE = 2000
+
+
+class Counts(NamedTuple):
+    done: int
+    errored: int
+
+
+def counts_of(lease: Lease) -> Counts:
+    """Reads under the row's lock, so that a commit whose acknowledgement was lost has either happened or never will."""
+    query = select(experiments.c.done, experiments.c.errored).where(experiments.c.pk == lease.experiment.pk)
+    with lease.writing() as connection:
+        return Counts(*connection.execute(query).one())
 
 
 def unfinished_items(db: Database, experiment: Experiment) -> Iterator[int]:
@@ -52,8 +66,54 @@ def forget_errors(lease: Lease) -> None:
         connection.execute(delete(scores).where(all_scores, exists().where(errored, same_step)))
         connection.execute(delete(scores).where(all_scores, scores.c.item.in_(select(items.c.item).where(failed))))
         connection.execute(delete(items).where(failed))
-        done = connection.scalar(select(func.count()).where(all_items, items.c.done))
-        connection.execute(update(experiments).where(experiments.c.pk == pk).values(done=done, errored=0))
+        _recount(connection, pk)
+
+
+def errors_by(db: Database, experiment: Experiment, worker: str) -> dict[str | None, list[int]]:
+    """Returns the items on which the worker's steps errored, by step. None stands for the target."""
+    answers = (items.c.experiment == experiment.pk, items.c.worker == worker, items.c.error.is_not(None))
+    results = (scores.c.experiment == experiment.pk, scores.c.worker == worker, scores.c.outcome == "errored")
+    errors: dict[str | None, list[int]] = {None: db.fetch_column(select(items.c.item).where(*answers))}
+    for step, item in db.fetch(select(scores.c.step, scores.c.item).where(*results).distinct()):
+        errors.setdefault(step, []).append(item)
+    return errors
+
+
+def forget_steps(lease: Lease, worker: str | None, steps: Mapping[str | None, list[int]]) -> Counts:
+    """Drops these steps of these items, where that worker did them. An answer is dropped with its scores."""
+    pk = lease.experiment.pk
+    with lease.writing() as connection:
+        for step, numbers in steps.items():
+            for start in range(0, len(numbers), _PAGE):
+                _forget_step(connection, pk, worker, step, numbers[start : start + _PAGE])
+        return _recount(connection, pk)
+
+
+def _forget_step(connection: Connection, pk: int, worker: str | None, step: str | None, numbers: list[int]) -> None:
+    table = items if step is None else scores
+    dropping = delete(table).where(
+        table.c.experiment == pk, table.c.item.in_(numbers), table.c.worker.is_not_distinct_from(worker)
+    )
+    if step is None:
+        dropped = connection.scalars(dropping.returning(items.c.item)).all()
+        connection.execute(delete(scores).where(scores.c.experiment == pk, scores.c.item.in_(dropped)))
+    else:
+        dropped = connection.scalars(dropping.where(scores.c.step == step).returning(scores.c.item)).all()
+        undone = update(items).where(items.c.experiment == pk, items.c.item.in_(set(dropped)))
+        connection.execute(undone.values(done=False, errored=False))
+
+
+def _recount(connection: Connection, pk: int) -> Counts:
+    query = select(func.count().filter(items.c.done), func.count().filter(items.c.errored))
+    counts = Counts(*connection.execute(query.where(items.c.experiment == pk)).one())
+    connection.execute(update(experiments).where(experiments.c.pk == pk).values(counts._asdict()))
+    return counts
+
+
+def record_sick_workers(lease: Lease, workers: list[SickWorker]) -> None:
+    change = update(experiments).where(experiments.c.pk == lease.experiment.pk)
+    with lease.writing() as connection:
+        connection.execute(change.values(sick_workers=SICK_WORKERS.dump_json(workers).decode()))
 
 
 def has_results(db: Database, experiment: Experiment) -> bool:

@@ -53,6 +53,10 @@ class BudgetTracker:
         for part in spend:
             self._total.add(part)
 
+    def replace(self, stored: list[Spend]) -> None:
+        self._total = Spend(role="target", model="")
+        self.add(stored)
+
     def reconcile(self, view: FleetView, now: float, correct: Callable[[Correction], LedgerState | None]) -> None:
         """Puts the view's ledger right, which takes a round trip only at the start, or after a loss or a death."""
         if self.limit is None:

@@ -2,48 +2,26 @@
 
 import math
 import secrets
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
-from evalfleet.runs import window
+from evalfleet.runs import envelopes, window
+from evalfleet.runs.backlog import Backlog
 from evalfleet.runs.outstanding import Delivery, Outstanding
 from evalfleet.runs.state import RunState
+from evalfleet.runs.triage.triage import Triage
 from evalfleet.runs.versions import VersionCheck
-from evalfleet_collector.store import work
+from evalfleet_collector.store import rows, work
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
-from evalfleet_shared.fleet.backend import DriverBackend, FleetView, RedisUnavailable
+from evalfleet_shared.fleet.backend import DriverBackend, FleetView, RedisUnavailable, SendFailed
 from evalfleet_shared.fleet.messages import BUDGET, MESSAGE_VERSION, Batch, Demand, Envelope, Manifest, Report, Task
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
 
 MAX_TASKS_PER_TURN = 2000
-MAX_TASKS_PER_MESSAGE = 32
+MAX_QUEUED_BYTES = 4 * 2**20  # of an experiment's tasks that no worker has claimed; a larger task goes alone
 KILLS_ITS_WORKER = "this item killed its worker each time that it ran alone"
-_MESSAGES_PER_SECOND = 6  # to each worker, at high rates
-
-
-class Backlog:
-    """The items that wait to be sent: first those that came back, then the next of the dataset."""
-
-    def __init__(self, lease: Lease) -> None:
-        self._db, self._experiment = lease.db, lease.experiment
-        self._returned: set[int] = set()
-        self._unsent: Iterator[int] = iter(())
-
-    def put_back(self, item: int) -> None:
-        self._returned.add(item)
-
-    def take(self, count: int, outstanding: Collection[int]) -> list[Task]:
-        """With nothing outstanding it looks through the store again, so an item that slips through is still run."""
-        numbers = sorted(self._returned)[:count]
-        self._returned.difference_update(numbers)
-        for again in (False, True):
-            if again and not numbers and not outstanding:
-                self._unsent = work.unfinished_items(self._db, self._experiment)
-            while len(numbers) < count and (item := next(self._unsent, None)) is not None:
-                numbers.append(item)
-        numbers = [item for item in dict.fromkeys(numbers) if item not in outstanding]
-        return work.tasks_for(self._db, self._experiment, numbers) if numbers else []
 
 
 class Dispatcher:
@@ -53,7 +31,9 @@ class Dispatcher:
         self._lease, self._backend, self._manifest, self._state = lease, backend, manifest, state
         self._backlog, self._calls = Backlog(lease), window.calls_by_quota(manifest.plan)
         self._versions = VersionCheck(lease)
+        self._triage = Triage(lease, state, rows.spend_of(lease.db, lease.experiment))
         self._published = False
+        self._task_bytes = 1  # the mean of the latest
         self.outstanding = Outstanding()
         self.adopted = False  # it has taken over what an earlier driver left in Redis
         self.has_begun = False  # a worker has claimed or finished an item
@@ -83,16 +63,17 @@ class Dispatcher:
 
     def adopt(self, view: FleetView, now: float) -> None:
         self.outstanding.update({item: Delivery(claim.ticket, now) for item, claim in view.claims.items()})
-        while batches := self._backend.receive(0):
+        waiting = self.outstanding.batches_read + view.unread  # any more are from workers that are still busy
+        while self.outstanding.batches_read < waiting and (batches := self._backend.receive(0)):
             self.accept(batches, now)
-            if len(batches) <= 10:  # the rest is from workers that are still busy
-                break
         self.adopted = True
 
     def send(self, window_size: int, now: float) -> None:
         """Sends items until that many are outstanding."""
         state, room = self._state, min(window_size - len(self.outstanding), MAX_TASKS_PER_TURN)
-        tasks = self._backlog.take(room, self.outstanding) if room > 0 else []
+        if room <= 0 or (self._triage.barred and not self._triage.workers_in()):
+            return
+        tasks, sizes = self._next_tasks(room)
         if fatal := [task for task in tasks if self.outstanding.is_fatal(task)]:
             tasks = [task for task in tasks if not self.outstanding.is_fatal(task)]
             self._error(fatal, KILLS_ITS_WORKER, now)
@@ -101,24 +82,48 @@ class Dispatcher:
         ticket = secrets.token_hex(4)
         for task in tasks:
             task.ticket, task.alone = ticket, self.outstanding.is_suspect(task)
-            self.outstanding[task.item] = Delivery(ticket, now, state.budget.worst_cost(task))
+            worst_cost = state.budget.worst_cost(task)
+            self.outstanding[task.item] = Delivery(ticket, now, worst_cost, sent_at=now, size=sizes[task.item])
         self.record_risk()
-        envelopes = [
-            Envelope(version=MESSAGE_VERSION, key=state.experiment.key, epoch=self._lease.epoch, tasks=group)
-            for group in _grouped(tasks, state)
-        ]
-        self._backend.send(envelopes, self._manifest.plan.spec.priority)
+        try:
+            self._backend.send(list(self._envelopes(tasks, sizes)), self._manifest.plan.spec.priority)
+        except SendFailed as failure:
+            self._put_back([task.item for envelope in failure.unsent for task in envelope.tasks])
+            raise
 
     def accept(self, batches: list[Batch], now: float) -> None:
         """Stores the batches last received, and only then drops them from Redis."""
         self._versions.admit(batches)
+        self._triage.admit(batches)
         done = self._store(batches, now)
-        reports = [report for batch in batches for report in batch.reports]
-        self._backend.settle([report.item for report in reports if self._ends_delivery(report, done, now)])
+        reports = [(report, batch.worker) for batch in batches for report in batch.reports]
+        ended = [report.item for report, worker in reports if self._ends_delivery(report, worker, done, now)]
+        self._triage.note_done(done)
+        self._backend.settle(ended)
+        self.outstanding.batches_read += len(batches)
+
+    def review(self) -> None:
+        """Has triage look at the failures so far, and queues the items that it wants run."""
+        try:
+            self._triage.review(is_idle=not (self.outstanding or self._backlog.returned))
+            self._state.is_reviewed = True
+        finally:
+            self._backlog.put_back(self._triage.take_items_to_send())
+
+    def read_progress(self) -> None:
+        """Replaces the driver's own counts with the store's."""
+        state = self._state
+        state.record_counts(work.counts_of(self._lease))
+        state.budget.replace(rows.spend_of(self._lease.db, state.experiment))
+        state.counts_are_stale = False
 
     def take_back_lost(self, now: float) -> None:
         """While the run is stopping, that includes the items that no worker has claimed."""
         state = self._state
+        if recalled := self.outstanding.to_recall(state.view, self._triage.barred):
+            self._backend.release(recalled)
+            for item in recalled:
+                self.outstanding[item].recalled_at = now
         lost = self.outstanding.sweep(state.view, state.experiment.key, now)
         unclaimed = [item for item, delivery in self.outstanding.items() if not delivery.claimed]
         self.has_begun |= state.done > state.experiment.done or len(unclaimed) < len(self.outstanding)
@@ -139,13 +144,45 @@ class Dispatcher:
                 self._lease.record_risk(risk)
                 budget.at_risk = risk
 
-    def _take_back(self, items: list[int]) -> None:
+    def _next_tasks(self, room: int) -> tuple[list[Task], dict[int, int]]:
+        """Returns the tasks that fit in the window and in Redis, and the bytes of each."""
+        free = MAX_QUEUED_BYTES - sum(each.size for each in self.outstanding.values() if not each.claimed)
+        if free <= 0:
+            return [], {}
+        holds_back = self._triage.holds_back
+        tasks = self._backlog.take(min(room, 1 + free // self._task_bytes), self.outstanding, holds_back)
+        if not (tasks or self.outstanding or holds_back):
+            self._state.counts_are_stale = True  # the store has no work left, whatever they say
+        if self._state.embedded or not tasks:
+            return tasks, defaultdict(int)
+        sizes: dict[int, int] = {}
+        for task in tasks:
+            if free > 0:
+                sizes[task.item] = envelopes.bytes_of(task)
+                free -= sizes[task.item]
+        self._backlog.put_back(task.item for task in tasks[len(sizes) :])
+        self._task_bytes = sum(sizes.values()) // len(sizes)
+        return tasks[: len(sizes)], sizes
+
+    def _envelopes(self, tasks: list[Task], sizes: dict[int, int]) -> Iterator[Envelope]:
+        state, workers, by_avoided = self._state, self._triage.usable_workers(), defaultdict(list)
+        for task in tasks:
+            by_avoided[self._triage.avoided_by(task.item, workers)].append(task)
+        for avoided, alike in by_avoided.items():
+            avoid, key = dict.fromkeys(avoided, "") | self._triage.barred, state.experiment.key
+            for group in envelopes.grouped(alike, sizes, state):
+                yield Envelope(version=MESSAGE_VERSION, key=key, epoch=self._lease.epoch, tasks=group, avoid=avoid)
+
+    def _put_back(self, items: list[int]) -> None:
         for item in items:
             self.outstanding.pop(item, None)
-            self._backlog.put_back(item)
+        self._backlog.put_back(items)
+
+    def _take_back(self, items: list[int]) -> None:
+        self._put_back(items)
         if items:
             log.info("taking back items", count=len(items))
-            self._backend.settle(items)
+            self._backend.release(items)
 
     def _error(self, tasks: list[Task], cause: str, now: float) -> None:
         self._store([Batch(reports=[Report.errored(task, self._manifest.plan, cause) for task in tasks])], now)
@@ -157,25 +194,14 @@ class Dispatcher:
             self.outstanding.forget(item)
         return collected.done
 
-    def _ends_delivery(self, report: Report, done: set[int], now: float) -> bool:
+    def _ends_delivery(self, report: Report, worker: str | None, done: set[int], now: float) -> bool:
+        # What stopped an earlier driver may have been put right since.
+        if self.adopted and (current := self.outstanding.get(report.item)) and current.ticket == report.ticket:
+            self._triage.observe(worker, report, current.sent_at, now)
+            if report.ending == "declined":
+                self._state.record_decline(Stop(StopReason.DECLINED, cause=report.reason or "a worker"), now)
         if self.outstanding.apply(report) is None:
             return False
         if report.item not in done:
-            self._backlog.put_back(report.item)
-        if self.adopted:  # what stopped an earlier driver may have been put right since
-            if report.ending == "halted":
-                self._state.halt = self._state.halt or Stop(StopReason.SETUP, cause=report.reason)
-            elif report.ending == "declined":
-                self._state.record_decline(Stop(StopReason.DECLINED, cause=report.reason or "a worker"), now)
+            self._backlog.put_back([report.item])
         return True
-
-
-def _grouped(tasks: list[Task], state: RunState) -> list[list[Task]]:
-    """A message costs a worker milliseconds, but a large one would leave other workers idle."""
-    slots = [worker.slots for worker in state.view.workers if worker.slots] or [1]
-    size = min(
-        MAX_TASKS_PER_MESSAGE, min(slots) // 2, 1 + int(state.throughput.rate / len(slots) / _MESSAGES_PER_SECOND)
-    )
-    size = len(tasks) if state.embedded else max(1, size)
-    together = [task for task in tasks if not task.alone]
-    return [together[start : start + size] for start in range(0, len(together), size)] + [[t] for t in tasks if t.alone]

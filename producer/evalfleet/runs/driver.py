@@ -19,9 +19,11 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
 
 POLL_SECONDS = 0.25
+WARNING_SECONDS = 30
 # Results may gather this long, since a commit costs much the same for one as for a hundred. The longer wait is
 # for when workers have more queued anyway.
 LINGER_SECONDS, LONG_LINGER_SECONDS = 0.04, 0.15
+ONLY_SICK_WORKERS = "Every worker that is alive has been taken out, so it waits. Fix and restart one, or start another."
 
 
 class Clock:
@@ -51,28 +53,31 @@ class Driver:
         self._dispatcher = Dispatcher(lease, backend, manifest, self._state)
         self._rules = stop_rules()
         self._window = 0
-        self._poll_due = self._collected_at = -math.inf
+        self._poll_due = self._review_due = self._collected_at = self._warned_at = -math.inf
 
     @property
     def complete(self) -> bool:
-        return self._state.left == 0
+        return self._state.complete
 
     def run(self) -> bool:
         """Runs until it is complete or stopped, and returns whether every item came back. Raises LeaseLost."""
         while not self._grace_is_over():
             try:
+                self._review()
                 self._follow_stop_rules()
                 if self._is_drained() or self._clock.now() >= self._poll_due:
                     self._poll()
                     if self._is_drained():
                         break
-                if not (self._state.stopping or self._control.requested):
-                    self._dispatcher.send(self._window, self._clock.now())
+                self._send()
                 self._collect(timeout=0.02 if self._state.stopping or not self._window else POLL_SECONDS / 2)
             except RedisUnavailable as error:
                 self._wait_out(Stop(StopReason.REDIS_OUTAGE, cause=error))
             except StoreUnavailable as error:
+                self._state.counts_are_stale = True
+                self._backend.note_store(is_failing=True)
                 self._wait_out(Stop(StopReason.STORE_OUTAGE, cause=error))
+        self._warn_of_lost_results()
         self._dispatcher.record_risk()
         self._report_progress()
         return self._dispatcher.adopted and not self._dispatcher.outstanding
@@ -88,6 +93,27 @@ class Driver:
             state.stopping_since, self._poll_due = now, now  # that poll withdraws the permit
         return False
 
+    def _review(self) -> None:
+        state, now = self._state, self._clock.now()
+        if now >= self._review_due or not (state.is_reviewed or (state.left and self._dispatcher.outstanding)):
+            self._review_due = now + POLL_SECONDS
+            self._dispatcher.review()
+
+    def _send(self) -> None:
+        """A Redis that is too full for tasks still gives up its results, which makes room."""
+        if self._state.stopping or self._control.requested or not self._state.left:
+            return
+        try:
+            self._dispatcher.send(self._window, self._clock.now())
+        except RedisUnavailable as error:
+            self._wait_out(Stop(StopReason.REDIS_OUTAGE, cause=error))
+
+    def _warn_of_lost_results(self) -> None:
+        if self._state.embedded and self._state.counts_are_stale:
+            items = {report.item for batch in self._backend.receive(0) for report in batch.reports if report.spend}
+            if items:
+                log.warning("the store never took some paid results, so `resume` will repeat them", items=len(items))
+
     def _follow_stop_rules(self) -> None:
         match next(filter(None, (rule(self._state) for rule in self._rules)), None):
             case Pause(stop, grace):
@@ -97,7 +123,9 @@ class Driver:
 
     def _wait_out(self, outage: Stop) -> None:
         now = self._clock.now()
-        if self._state.record_outage(outage, now):
+        self._state.record_outage(outage, now)
+        if now - self._warned_at > WARNING_SECONDS:
+            self._warned_at = now
             log.warning("waiting out a failure", cause=outage.message)
         if self._control.requested:
             self._control.stop(outage, SHORT_GRACE_SECONDS)
@@ -123,6 +151,12 @@ class Driver:
         self._report_progress()
 
     def _collect(self, timeout: float) -> None:
+        self._store_reports(timeout)
+        if self._state.counts_are_stale:
+            self._dispatcher.read_progress()
+            self._backend.note_store(is_failing=False)
+
+    def _store_reports(self, timeout: float) -> None:
         state, clock, outstanding = self._state, self._clock, len(self._dispatcher.outstanding)
         if not state.embedded and state.left > self._window > state.view.slots + 10:
             clock.sleep(max(0, self._collected_at + LONG_LINGER_SECONDS - clock.now()))
@@ -140,6 +174,10 @@ class Driver:
         state = self._state
         if state.stopping and not self.complete:
             return "Stopping: the calls in flight may finish."
+        if refusal := state.refusal:
+            return str(refusal.message)
+        if state.sick_worker_left:
+            return ONLY_SICK_WORKERS
         if state.declines:
             return str(state.declines.stop.message)
         if self._window and not self._dispatcher.has_begun:

@@ -51,7 +51,8 @@ def embedded_backend(
         fleet = LocalBackend(
             lambda envelope: running.call_soon_threadsafe(envelopes.put_nowait, envelope), local_quotas()
         )
-        engine = Engine(fleet, slots_for(plan), lambda _: code, REPORT_LINGER)
+        engine = Engine(fleet, slots_for(plan), lambda _: code, REPORT_LINGER, on_fleet=False)
+        fleet.suspend_calls = engine.resources.slots.suspend
 
         async def consume() -> None:
             while True:

@@ -1,8 +1,10 @@
 """Tracks the items that are with workers or on the queue, and finds those that must be sent again."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 
+from evalfleet.runs.control import GRACE_SECONDS
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, FleetView
 from evalfleet_shared.fleet.messages import Report, Task, WorkerState
 
@@ -21,7 +23,11 @@ class Delivery:
     ticket: str
     unclaimed_since: float
     worst_cost: float = 0
+    sent_at: float = 0
+    size: int = 0  # bytes
     claimed: bool = False
+    recalled_at: float | None = None
+    lost_after: int | None = None  # the count of batches to read, since its report may be among them
     started_alone: bool = False
     missing_since: float | None = None
     unlisted_since: int | None = None  # the heartbeat of its worker
@@ -52,6 +58,7 @@ class Outstanding(dict[int, Delivery]):
         self._lapses: Counter[int] = Counter()
         self._deaths: Counter[int] = Counter()
         self._trusted_from = 0.0
+        self.batches_read = 0
 
     def tickets(self) -> dict[int, str]:
         return {item: delivery.ticket for item, delivery in self.items()}
@@ -81,21 +88,41 @@ class Outstanding(dict[int, Delivery]):
         self._lapses.pop(item, None)
         self._deaths.pop(item, None)
 
+    def to_recall(self, view: FleetView, workers: Container[str]) -> list[int]:
+        """Returns the items that these workers have claimed."""
+        return [
+            item
+            for item, claim in view.claims.items()
+            if claim.worker in workers and item in self and self[item].ticket == claim.ticket
+        ]
+
     def sweep(self, view: FleetView, key: str, now: float) -> list[int]:
         """Removes and returns those whose worker has died or dropped them, or whose message is lost."""
         workers, lost = {worker.id: worker for worker in view.workers}, []
         for item, delivery in self.items():
             claim = view.claims.get(item)
             claimant = claim.worker if claim and claim.ticket == delivery.ticket else None
-            delivery.claimed = claimant in workers
-            if claimant is None:
+            delivery.claimed = claimant in workers or delivery.recalled_at is not None
+            if delivery.recalled_at is not None:
+                gone = now - delivery.recalled_at > GRACE_SECONDS
+            elif claimant is None:
                 gone = delivery.never_arrived(view.queued, now)
             elif claimant in workers:
                 gone = delivery.was_dropped(workers[claimant], key, item, now)
-            elif gone := delivery.missing_for(now) > _FINAL_REPORTS_SECONDS and now > self._trusted_from:
-                (self._deaths if delivery.started_alone else self._lapses)[item] += 1
-            if gone:
+            else:
+                gone = delivery.missing_for(now) > _FINAL_REPORTS_SECONDS and now > self._trusted_from
+            if not gone:
+                delivery.lost_after = None
+            elif self._has_read_its_reports(delivery, view):
                 lost.append(item)
+                if claimant is not None and claimant not in workers:
+                    (self._deaths if delivery.started_alone else self._lapses)[item] += 1
         for item in lost:
             del self[item]
         return lost
+
+    def _has_read_its_reports(self, delivery: Delivery, view: FleetView) -> bool:
+        """With a slow store, an item that its worker no longer has may be finished, and its report still unread."""
+        if delivery.lost_after is None:
+            delivery.lost_after = self.batches_read + view.unread
+        return not view.unread or self.batches_read >= delivery.lost_after

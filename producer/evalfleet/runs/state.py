@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from evalfleet.runs.budget import BudgetTracker
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.results import Collected
+from evalfleet_collector.store.work import Counts
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.records.stops import Stop, StopReason
 
@@ -50,6 +51,9 @@ class RunState:
     halt: Stop | None = None  # a worker's report that no item can succeed
     declines: Incident | None = None  # since any worker last had an item in hand
     outage: Incident | None = None  # of Redis or the store
+    taken_out: dict[str, str] = field(default_factory=dict)  # the sick workers, each with the cause
+    is_reviewed: bool = True  # triage has seen every result, so the errors that are stored will stand
+    counts_are_stale: bool = False  # a commit may have happened without its acknowledgement
 
     def __post_init__(self) -> None:
         self.done, self.errored = self.experiment.done, self.experiment.errored
@@ -62,13 +66,40 @@ class RunState:
         return self.experiment.total - self.done
 
     @property
+    def complete(self) -> bool:
+        return self.left == 0 and self.is_reviewed and not self.counts_are_stale
+
+    @property
     def stopping(self) -> bool:
         return self.stopping_since is not None
 
+    @property
+    def sick_worker_left(self) -> str | None:
+        """One of the workers that are alive, if all of them have been taken out."""
+        sick = (worker.id for worker in self.view.workers if worker.id in self.taken_out)
+        return None if self.view.slots else next(sick, None)
+
+    @property
+    def refusal(self) -> Stop | None:
+        """Redis answers, but does not take some worker's results."""
+        for worker in self.view.workers:
+            if (load := worker.loads.get(self.experiment.key)) and load.refusal:
+                cause = f"it does not take the results of worker {worker.id} ({load.refusal.rstrip('.')})."
+                return Stop(StopReason.REDIS_OUTAGE, cause=cause)
+        return None
+
+    def record_counts(self, counts: Counts) -> None:
+        self.done, self.errored = counts
+
     def record_view(self, view: FleetView, now: float) -> None:
+        for worker in view.workers:
+            if worker.id in self.taken_out:
+                worker.slots = 0
         self.view, self.polled_at = view, now
         if view.slots or self.embedded:
             self.worker_seen_at = now
+        if refusal := self.refusal:
+            self.record_outage(refusal, now)
         self.throughput.mark(self.done, now)
         if view.running(self.experiment.key) or view.waiting(self.experiment.key):
             self.declines = None
@@ -76,6 +107,7 @@ class RunState:
     def record_results(self, collected: Collected, now: float) -> None:
         self.done += collected.newly_done
         self.errored += collected.newly_errored
+        self.is_reviewed = False
         self.budget.add(collected.spend)
         if collected.conflict:
             self.halt = self.halt or Stop(StopReason.SETUP, cause=collected.conflict)
@@ -85,9 +117,7 @@ class RunState:
     def record_decline(self, stop: Stop, now: float) -> None:
         self.declines = Incident(stop, self.declines.first_at if self.declines else now, now)
 
-    def record_outage(self, stop: Stop, now: float) -> bool:
-        """Returns whether this failure begins an outage."""
+    def record_outage(self, stop: Stop, now: float) -> None:
         ongoing = self.outage if self.outage and now - self.outage.latest_at <= _OUTAGE_GAP_SECONDS else None
         self.outage = Incident(stop, ongoing.first_at if ongoing else now, now)
         self.throughput.mark(self.done, now)
-        return ongoing is None

@@ -52,6 +52,14 @@ def workers_decline(state: RunState) -> Pause | None:
     return None
 
 
+def only_sick_workers(state: RunState) -> Pause | None:
+    """The healthy workers have gone, and none has come for longer than `patience`."""
+    worker = state.sick_worker_left
+    if worker and state.polled_at - state.worker_seen_at > state.experiment.plan.spec.patience:
+        return Pause(Stop(StopReason.SICK_WORKERS, worker=worker, cause=state.taken_out[worker]))
+    return None
+
+
 class BudgetExhausted:
     """Every item in hand waits for room in the budget, and no call in flight will give any back."""
 
@@ -85,4 +93,4 @@ def provider_outage(state: RunState) -> Pause | ErrorRemaining | None:
 
 def stop_rules() -> list[StopRule]:
     """A new list for each run, since a rule may keep state."""
-    return [worker_halted, backend_outage, workers_decline, BudgetExhausted(), provider_outage]
+    return [worker_halted, backend_outage, workers_decline, only_sick_workers, BudgetExhausted(), provider_outage]

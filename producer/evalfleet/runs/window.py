@@ -14,6 +14,7 @@ WAITING_SECONDS = 2  # of a quota's calls may wait on workers
 QUEUED_SECONDS = 0.5  # of work may stand in the queue, to hide the round trip
 MAX_QUEUED = 2000
 _UNKNOWN_RATE = 10
+_ROUND_TRIPS_FOR_AN_ITEM = 20  # from its report, through two turns of the driver, to its successor's claim
 
 
 def calls_by_quota(plan: Plan) -> Counter[Quota]:
@@ -24,13 +25,13 @@ def calls_by_quota(plan: Plan) -> Counter[Quota]:
 
 def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) -> float:
     """Returns how many items the quotas allow in flight. `rate` is the items done in a second."""
-    allowance = math.inf
+    allowance, lag = math.inf, view.round_trip * _ROUND_TRIPS_FOR_AN_ITEM
     for quota, count in calls.items():
         state = view.quotas.get(quota.name)
         turns = (0 if state.down else state.rate) if state else (quota.rpm or _UNKNOWN_RATE * 60) / 60
-        allowance = min(allowance, turns / count * WAITING_SECONDS)
+        allowance = min(allowance, turns / count * (WAITING_SECONDS + lag))
         if most := (state.max_in_flight if state else None) or quota.max_in_flight:
-            allowance = min(allowance, most + rate)
+            allowance = min(allowance, most + rate * (1 + lag))
     return view.running(key) + max(2, allowance)
 
 
@@ -49,5 +50,9 @@ def fair_share(slots: int, demands: list[Demand], own: Demand) -> int:
 
 
 def window(view: FleetView, own: Demand, rate: float) -> int:
-    share = fair_share(view.slots, view.demands, own)
-    return min(own.slots, share + min(MAX_QUEUED, math.ceil(rate * QUEUED_SECONDS))) if share else 0
+    if not (share := fair_share(view.slots, view.demands, own)):
+        return 0
+    # Where Redis is far away, the rate so far is no guide: the window is what has limited it.
+    possible = sum(worker.calls_per_second for worker in view.workers) * share / view.slots
+    queued = rate * QUEUED_SECONDS + max(2 * rate, possible) * view.round_trip * _ROUND_TRIPS_FOR_AN_ITEM
+    return min(own.slots, share + min(MAX_QUEUED, math.ceil(queued)))

@@ -16,6 +16,14 @@ class RedisUnavailable(Exception):
     """Redis did not answer. Whoever catches this tries again."""
 
 
+class SendFailed(RedisUnavailable):
+    """Redis did not take all of some messages. Those in `unsent` certainly reach no worker."""
+
+    def __init__(self, cause: str, unsent: list[Envelope]) -> None:
+        super().__init__(cause)
+        self.unsent = unsent
+
+
 class Claim(NamedTuple):
     ticket: str
     worker: str | None  # None while the task is on the queue
@@ -29,6 +37,13 @@ class FleetView:
     quotas: dict[str, QuotaState] = field(default_factory=dict)
     queued: int = 0
     ledger: LedgerState = field(default_factory=LedgerState)
+    unread: int = 0  # the batches that wait for the driver
+    own_round_trip: float = 0
+
+    @property
+    def round_trip(self) -> float:
+        """The seconds to Redis and back, for whichever of the driver and the workers is furthest from it."""
+        return max([self.own_round_trip, *(worker.round_trip for worker in self.workers)])
 
     @property
     def slots(self) -> int:
@@ -52,7 +67,8 @@ class DriverBackend(Protocol):
     def renew(self, demand: Demand, permit: bool, quotas: list[str]) -> FleetView | None:
         """Extends or withdraws the permit. Returns None if the state was lost, and `open` must be called again."""
 
-    def send(self, envelopes: list[Envelope], priority: int) -> None: ...
+    def send(self, envelopes: list[Envelope], priority: int) -> None:
+        """Raises SendFailed."""
 
     def receive(self, timeout: float) -> list[Batch]:
         """Returns the oldest batches. They are returned again until `settle` is called."""
@@ -62,6 +78,12 @@ class DriverBackend(Protocol):
 
     def correct(self, correction: Correction) -> LedgerState | None:
         """Returns the corrected ledger, or None if it has been lost. To repeat a correction does no harm."""
+
+    def release(self, items: list[int]) -> None:
+        """Drops the claims on these items, so that their workers hand them back."""
+
+    def note_store(self, is_failing: bool) -> None:
+        """Keeps new calls from starting while the store fails, if results would have nowhere safe to wait."""
 
     def close(self, erase: bool) -> None: ...
 

@@ -38,6 +38,7 @@ class LocalQuotas:
 class LocalBackend:
     def __init__(self, deliver: Callable[[Envelope], object], quotas: LocalQuotas) -> None:
         self._deliver, self._quotas = deliver, quotas
+        self.suspend_calls: Callable[[bool], object] = lambda _: None
         self._changed = threading.Condition()
         self._manifest: Manifest | None = None
         self._permitted = False
@@ -66,6 +67,7 @@ class LocalBackend:
                 quotas=self._quotas.describe(quotas),
                 queued=sum(claim.worker is None for claim in self._claims.values()),
                 ledger=self._ledger.state(),
+                unread=len(self._batches),
             )
 
     def send(self, envelopes: list[Envelope], priority: int) -> None:
@@ -84,11 +86,18 @@ class LocalBackend:
         with self._changed:
             del self._batches[: self._received]
             self._received = 0
+        self.release(items)
+
+    def release(self, items: list[int]) -> None:
+        with self._changed:
             for item in items:
                 self._claims.pop(item, None)
 
     def correct(self, correction: Correction) -> LedgerState | None:
         return self._ledger.state()
+
+    def note_store(self, is_failing: bool) -> None:
+        self.suspend_calls(is_failing)
 
     def close(self, erase: bool) -> None:
         self._permitted = False

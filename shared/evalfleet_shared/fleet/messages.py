@@ -1,7 +1,7 @@
 """The messages between a driver and workers, which are sent as versioned JSON."""
 
 import uuid
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
@@ -11,7 +11,9 @@ from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResu
 from evalfleet_shared.records.packing import PACKED
 from evalfleet_shared.spec.plan import Plan
 
-MESSAGE_VERSION = 3
+MESSAGE_VERSION = 4
+MAX_MESSAGE_BYTES = 2**19  # of tasks or reports that travel together; a larger one goes alone
+TARGET_FAILED = "the target failed"  # the error of a step that had no answer to score
 BUDGET = ""  # used in place of a quota's name, for items that wait for room in the budget
 
 Role = Literal["target", "judge"]
@@ -42,6 +44,14 @@ class Envelope(BaseModel):
     key: str
     epoch: int
     tasks: list[Task]
+    avoid: dict[str, str] = {}  # the workers that must hand these back, each with why if it has been taken out
+
+
+class Endpoint(NamedTuple):
+    """A model or an HTTP service, in one role."""
+
+    role: Role
+    model: str
 
 
 class Spend(BaseModel):
@@ -82,7 +92,15 @@ class Scores(BaseModel):
         return any(metric.outcome == "errored" for metric in self.metrics)
 
 
-Ending = Literal["finished", "released", "declined", "halted"]
+class Rejection(BaseModel):
+    """An endpoint's 4xx that does not say whether the row or the setup is at fault."""
+
+    endpoint: Endpoint
+    cause: str
+    is_refusal: bool = False  # as a 403 is: the setup can cause it even after calls have succeeded
+
+
+Ending = Literal["finished", "released", "declined", "halted", "unreachable"]
 
 
 class Report(BaseModel):
@@ -95,9 +113,11 @@ class Report(BaseModel):
     scores: list[Scores] = Field(default_factory=list)
     spend: list[Spend] = Field(default_factory=list)
     code: str | None = None  # the digest of the user's code, if that had a part in the answer or the scores
+    rejection: Rejection | None = None  # of a call of this report's step
     started_alone: bool = False
     ending: Ending | None = None
     reason: str | None = None
+    unreachable: Endpoint | None = None  # with that ending
 
     @classmethod
     def errored(cls, task: Task, plan: Plan, cause: str) -> Self:
@@ -113,6 +133,7 @@ class Report(BaseModel):
 
 class Batch(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)  # so that a batch which arrives twice is counted once
+    worker: str | None = None  # None in embedded mode, and for what the driver fills in itself
     reports: list[Report]
 
 
@@ -122,6 +143,7 @@ class Load(BaseModel):
     items: set[int] = Field(default_factory=set)
     running: int = 0
     waiting: dict[str, int] = {}  # for the rate limiter, by quota
+    refusal: str | None = None  # why Redis does not take their reports
 
 
 class Account(BaseModel):
@@ -137,8 +159,15 @@ class WorkerState(BaseModel):
     slots: int  # 0 once it takes no more work
     beat: int = 0  # counts its heartbeats
     held: int = 0
+    round_trip: float = 0  # the seconds to Redis and back, or 0 where that is negligible
+    slot_seconds: float = 1  # for which a call or a function occupies a slot, on average
     loads: dict[str, Load] = {}  # by experiment key
     accounts: dict[str, Account] = {}  # by ledger
+
+    @property
+    def calls_per_second(self) -> float:
+        """The most that its slots allow."""
+        return self.slots / max(self.slot_seconds, 0.001)
 
 
 class Demand(BaseModel):

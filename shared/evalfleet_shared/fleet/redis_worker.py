@@ -16,9 +16,9 @@ from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest
 
 class RedisWorkerBackend:
     def __init__(self, url: str) -> None:
-        self._client = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=16, **CLIENT_OPTIONS))
+        self._client = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=64, **CLIENT_OPTIONS))
         sources = [("claim",), ("reserve",), ("charge",), ("clock", "beat"), ("clock", "quota", "exchange")]
-        self._scripts = {files[-1]: self._client.register_script(keys.lua(*files)) for files in sources}
+        self._scripts = {files[-1]: self._client.register_script(keys.lua("when_full", *files)) for files in sources}
 
     async def manifest(self, key: str) -> Manifest | None:
         with redis_errors():

@@ -27,7 +27,7 @@ COMMANDS: dict[str, tuple[object, ...]] = {
     "time": (),
     "xadd": (_KEY, "*", 0, 0),
     "xread": ("STREAMS", _KEY, 0),
-    **dict.fromkeys(("del", "exists", "get", "hgetall", "llen"), (_KEY,)),
+    **dict.fromkeys(("del", "exists", "get", "hgetall", "llen", "xlen"), (_KEY,)),
     **dict.fromkeys(("brpop", "expire", "hdel", "hexists", "hget", "hmget"), (_KEY, 1)),
     **dict.fromkeys(("lpush", "rpush", "sadd", "set", "xdel"), (_KEY, 1)),
     **dict.fromkeys(("hincrby", "hincrbyfloat", "hset", "hsetnx", "ltrim"), (_KEY, 0, 0)),

@@ -15,6 +15,7 @@ class StopReason(StrEnum):
     BUDGET = "budget"
     SETUP = "setup"  # no item can succeed until a person acts, as with a bad key
     DECLINED = "declined"
+    SICK_WORKERS = "sick_workers"
     PROVIDER_OUTAGE = "provider_outage"
     REDIS_OUTAGE = "redis_outage"
     STORE_OUTAGE = "store_outage"
@@ -32,6 +33,7 @@ _MESSAGES = {
     StopReason.BUDGET: "The budget of ${budget:g} is reached: {spent}, and the next call might pass it.",
     StopReason.SETUP: "{cause}",
     StopReason.DECLINED: "Declined by {cause}",
+    StopReason.SICK_WORKERS: "Every worker that is alive has been taken out, such as {worker}: {cause}",
     StopReason.PROVIDER_OUTAGE: "{quota} has failed for {seconds:g} s: {cause}",
     StopReason.REDIS_OUTAGE: "Waiting for Redis: {cause}",
     StopReason.STORE_OUTAGE: "Waiting for the store: {cause}",

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 from evalfleet_shared import prices
 from evalfleet_shared.fleet.backend import WorkerBackend
-from evalfleet_shared.fleet.messages import Role
+from evalfleet_shared.fleet.messages import Endpoint, Rejection, Role
 from evalfleet_shared.fleet.quotas import Quota
+from evalfleet_shared.fleet.round_trips import RoundTrips
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.cut_replies import CUT_PREFIX
 from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_message
@@ -28,8 +29,10 @@ from evalfleet_worker.llm.dialects import Negotiator
 from evalfleet_worker.llm.meter import CallResult, Meter
 from evalfleet_worker.llm.output_caps import AddedCap, CapSupport
 from evalfleet_worker.llm.rate_limiter import Admission, RateLimiter
+from evalfleet_worker.llm.reachability import Reachability
 from evalfleet_worker.llm.retry import Action, Attempts, classify
 from evalfleet_worker.llm.sizing import Size, size_of
+from evalfleet_worker.slots import Slots
 from evalfleet_worker.threads import Threads
 from evalfleet_worker.user_code import UserCode
 
@@ -48,8 +51,10 @@ def _warn_of_budget(experiment_key: str, function: str) -> None:
 class WorkerResources:
     """What all of a worker's steps share."""
 
-    def __init__(self, backend: WorkerBackend, worker: str) -> None:
-        self.backend, self._worker = backend, worker
+    def __init__(self, backend: WorkerBackend, worker: str, slots: int, on_fleet: bool) -> None:
+        self.backend, self._worker, self.on_fleet = backend, worker, on_fleet
+        self.slots, self.round_trips = Slots(slots), RoundTrips()
+        self.reachability: defaultdict[str, Reachability] = defaultdict(Reachability)  # by quota
         self.threads = Threads()
         self.connections = Connections(self.threads)
         self.accounts = Accounts(backend, worker)
@@ -59,7 +64,7 @@ class WorkerResources:
 
     def limiter(self, quota: str) -> RateLimiter:
         if quota not in self.limiters:
-            self.limiters[quota] = RateLimiter(self.backend, self._worker, quota)
+            self.limiters[quota] = RateLimiter(self.backend, self._worker, quota, self.round_trips)
         return self.limiters[quota]
 
     def negotiator(self, spec: ModelSpec) -> Negotiator:
@@ -69,8 +74,10 @@ class WorkerResources:
 class Caller:
     """Stands behind one step's ModelClient, EndpointClient and FunctionRunner. No evaluator or target is given it."""
 
-    def __init__(self, resources: WorkerResources, code: UserCode, claim: ClaimedItem, role: Role) -> None:
-        self.resources, self.code, self.claim, self._role = resources, code, claim, role
+    def __init__(
+        self, resources: WorkerResources, code: UserCode, claim: ClaimedItem, role: Role, step: str | None = None
+    ) -> None:
+        self.resources, self.code, self.claim, self._role, self._step = resources, code, claim, role, step
         self.spec = claim.manifest.plan.spec
         self.loop = asyncio.get_running_loop()
         self.budget = Budget(resources.accounts, claim, role)
@@ -95,7 +102,27 @@ class Caller:
     ) -> CallResult[T]:
         """Tries `send` until it succeeds. Raises StepError, or Interrupted where the item is to be handed back."""
         quota = Quota.of(spec)
-        limiter, name = self.resources.limiter(quota.name), spec.model if isinstance(spec, ModelSpec) else quota.name
+        name = spec.model if isinstance(spec, ModelSpec) else quota.name
+        movable, this_call = self.resources.reachability[quota.name].movable, object()
+        if self.resources.on_fleet and not self.meter.results:
+            movable[this_call] = self.claim, Endpoint(self._role, name)
+        try:
+            return await self._call(spec, name, quota, size, send, cap)
+        finally:
+            movable.pop(this_call, None)
+
+    async def occupy_slot(self) -> None:
+        """Waits for one of the worker's slots. `vacate_slot` must follow."""
+        with self.meter.waiting():
+            await self.resources.slots.occupy(self.claim)
+
+    def vacate_slot(self) -> None:
+        self.resources.slots.vacate(self.claim)
+
+    async def _call(
+        self, spec: ModelSpec | HttpSpec, name: str, quota: Quota, size: Size, send: Send[T], cap: AddedCap | None
+    ) -> CallResult[T]:
+        limiter, reachability = self.resources.limiter(quota.name), self.resources.reachability[quota.name]
         attempts, failed_at = Attempts(), math.inf
         while True:
             if size.tokens > (tpm := quota.tpm or limiter.tpm or size.tokens):
@@ -106,11 +133,18 @@ class Caller:
                 result = await self._attempt(spec, name, reservation, send)
                 extra_tokens = result.usage.input_tokens - size.input_tokens if result.usage else 0
                 limiter.succeeded(result.headers, extra_tokens, began)
+                reachability.answered()
+                self._note_rejection(name, None)
                 return result
             except StepError as error:
                 attempts.overtaken += limiter.last_success > failed_at
                 failure, failed_at = error, time.monotonic()
-                limiter.failed(error, admission, retry.counts_towards_breaker(error, attempts))
+                counts_towards_breaker = retry.counts_towards_breaker(error, attempts)
+                limiter.failed(error, admission, counts_towards_breaker)
+                if error.kind not in (ErrorKind.TRANSIENT, ErrorKind.OUTAGE):
+                    reachability.answered()
+                elif counts_towards_breaker or limiter.down:
+                    reachability.failed(f"{name}: {error}")
             finally:
                 limiter.release()
             await self._recover(failure, attempts, limiter, name)
@@ -134,14 +168,21 @@ class Caller:
         if self.claim.manifest.budgeted:
             _warn_of_budget(self.claim.key, function)
 
+    def _note_rejection(self, name: str, error: StepError | None) -> None:
+        """Leaves it to the driver to tell whether the row is at fault. A later answer from the endpoint cancels it."""
+        rejections, key, endpoint = self.claim.rejections, (self._role, self._step), Endpoint(self._role, name)
+        if error and error.kind in (ErrorKind.REFUSED, ErrorKind.REJECTED):
+            is_refusal = error.kind is ErrorKind.REFUSED
+            rejections[key] = Rejection(endpoint=endpoint, cause=f"{name}: {error}", is_refusal=is_refusal)
+        elif key in rejections and rejections[key].endpoint == endpoint:
+            del rejections[key]
+
     async def _recover(self, error: StepError, attempts: Attempts, limiter: RateLimiter, name: str) -> None:
         """Returns when the call is to be made again, and raises otherwise."""
-        serves_others = error.kind is ErrorKind.REFUSED and await limiter.serves_others(self.claim)
-        action, delay = retry.after_call(
-            error, attempts, self.spec.retries, random.random(), breaker_open=limiter.down, serves_others=serves_others
-        )
+        action, delay = retry.after_call(error, attempts, self.spec.retries, random.random(), breaker_open=limiter.down)
         match action:
             case Action.FAIL:
+                self._note_rejection(name, error)
                 raise error
             case Action.GIVE_UP:
                 raise StepError(f"{name} kept failing: {error}")
@@ -167,7 +208,13 @@ class Caller:
                 if cap and isinstance(spec, ModelSpec) and self.claim.manifest.budgeted:
                     reservation = await self.budget.reserve(spec, size, cap, has_begun, quota.tpm or limiter.tpm)
                     tokens += cap.tokens * size.choices
-                return await limiter.acquire(self.claim, quota, tokens, preemptible=not has_begun), reservation
+                admission = await limiter.acquire(self.claim, quota, tokens, preemptible=not has_begun)
+                try:
+                    await self.occupy_slot()
+                except BaseException:
+                    limiter.release()
+                    raise
+                return admission, reservation
             except BaseException:
                 if reservation:
                     await self.budget.settle(reservation, 0)
@@ -202,5 +249,6 @@ class Caller:
             return result
         finally:
             self.claim.calls_in_flight -= 1
+            self.vacate_slot()
             if isinstance(spec, ModelSpec):
                 await self.budget.charge(spec, reservation, outcome)

@@ -64,6 +64,13 @@ class FunctionRunner:
         self._caller.claim.halt(reason)
 
     async def _attempt(self, function: Callable[[], Any], timeout: float) -> Any:
+        await self._caller.occupy_slot()
+        try:
+            return await self._run_in_slot(function, timeout)
+        finally:
+            self._caller.vacate_slot()
+
+    async def _run_in_slot(self, function: Callable[[], Any], timeout: float) -> Any:
         caller, meter = self._caller, self._caller.meter
         caller.has_begun = True
         token = current_caller.set(caller)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from evalfleet_shared.fleet.backend import RedisUnavailable, WorkerBackend
 from evalfleet_shared.fleet.quotas import Quota, QuotaFeedback, QuotaRequest, overruled_limits
+from evalfleet_shared.fleet.round_trips import RoundTrips
 from evalfleet_shared.logs import log
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.providers import advertised_limits
 
 MAX_BATCH = 64
-REFUSALS_TO_HALT = 5
 MAX_SILENCE = 1.0  # the limiter forgets the calls in flight of a worker that stays silent
 
 
@@ -37,8 +37,8 @@ class _Waiter:
 
 
 class RateLimiter:
-    def __init__(self, backend: WorkerBackend, worker: str, name: str) -> None:
-        self._backend, self._worker, self._name = backend, worker, name
+    def __init__(self, backend: WorkerBackend, worker: str, name: str, round_trips: RoundTrips) -> None:
+        self._backend, self._worker, self._name, self._round_trips = backend, worker, name, round_trips
         self._waiters: list[_Waiter] = []
         self._in_flight = 0
         self._feedback: QuotaFeedback = {}
@@ -46,7 +46,6 @@ class RateLimiter:
         self._wake = asyncio.Event()
         self._exchanger: asyncio.Task[None] | None = None
         self._blocked = self._failing = False
-        self._refusals = 0  # since the last success
         self.last_success = -math.inf  # when the latest call that succeeded began
         self._warned: set[str] = set()
         self.down = False
@@ -76,19 +75,8 @@ class RateLimiter:
         self._schedule_exchange(at_once="max_in_flight" in self._limits)
 
     def succeeded(self, headers: Mapping[str, str], extra_tokens: int, began: float) -> None:
-        self._refusals, self.last_success = 0, max(self.last_success, began)
+        self.last_success = max(self.last_success, began)
         self._note_reply(headers, extra_tokens)
-
-    async def serves_others(self, claim: ClaimedItem) -> bool:
-        """Returns whether a refusal was meant for one item alone. It waits for the calls that can show that."""
-        self._refusals += 1
-        while self._refusals < REFUSALS_TO_HALT:
-            if self.last_success > -math.inf:
-                return True
-            await claim.sleep(0.5)
-            if not (self._in_flight or self._waiters) and self.last_success == -math.inf:
-                break
-        return False
 
     def _note_reply(self, headers: Mapping[str, str], extra_tokens: int) -> None:
         feedback = self._feedback
@@ -104,7 +92,7 @@ class RateLimiter:
         """Notes the failure for the fleet's limiter, which slows down or opens its circuit breaker."""
         feedback = self._feedback
         feedback.update(advertised_limits(error.headers))
-        if error.kind in (ErrorKind.ITEM, ErrorKind.REJECTED):  # the provider is there, and answered
+        if error.is_permanent and error.kind is not ErrorKind.SETUP:  # the provider is there, and answered
             return self._note_reply({}, 0)
         feedback["trouble"], self._failing = str(error), True
         if error.kind is ErrorKind.THROTTLED:
@@ -180,7 +168,8 @@ class RateLimiter:
             if not (self._waiters or self._in_flight or request["in_flight"] or self._feedback):
                 return
             if self._blocked or len(batch) < MAX_BATCH:
-                pause = min(grant["retry_in"], MAX_SILENCE) if self._blocked else MAX_SILENCE
+                retry_in = grant["retry_in"] - self._round_trips.seconds
+                pause = min(retry_in, MAX_SILENCE) if self._blocked else MAX_SILENCE
                 timer = asyncio.get_running_loop().call_later(pause, self._wake.set)
                 await self._wake.wait()
                 timer.cancel()

@@ -20,7 +20,7 @@ class Action(Enum):
     REQUEUE = auto()  # the rate limiter does the waiting; uses up no retry
     FAIL = auto()  # the step is errored, since no retry could help
     GIVE_UP = auto()  # the step is errored, since its retries have run out
-    HALT = auto()  # the experiment pauses
+    HALT = auto()  # the experiment pauses, unless other workers can run it
 
 
 class Decision(NamedTuple):
@@ -42,13 +42,11 @@ class Attempts:
 
 
 def after_call(
-    error: StepError, attempts: Attempts, max_retries: int, jitter: float, *, breaker_open: bool, serves_others: bool
+    error: StepError, attempts: Attempts, max_retries: int, jitter: float, *, breaker_open: bool
 ) -> Decision:
     """Decides for a call to a model or an endpoint. `jitter` is a random number from 0 to 1."""
-    if error.kind in (ErrorKind.ITEM, ErrorKind.REJECTED) or (error.kind is ErrorKind.REFUSED and serves_others):
-        return Decision(Action.FAIL)
     if error.is_permanent:
-        return Decision(Action.HALT)
+        return Decision(Action.HALT if error.kind is ErrorKind.SETUP else Action.FAIL)
     if error.kind is ErrorKind.THROTTLED or (breaker_open and not attempts.fails_alone):
         return Decision(Action.REQUEUE)
     if error.kind is ErrorKind.OUTAGE and not attempts.fails_alone:

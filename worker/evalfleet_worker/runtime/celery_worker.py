@@ -45,7 +45,7 @@ class Worker:
         self._loop = asyncio.new_event_loop()
         self._backend = RedisWorkerBackend(redis_url)
         self._engine = Engine(
-            self._backend, slots, lambda plan: UserCode(code_folder, None, plan.functions), REPORT_LINGER
+            self._backend, slots, lambda plan: UserCode(code_folder, None, plan.functions), REPORT_LINGER, on_fleet=True
         )
         self._stopping = threading.Event()
         self._exit_code = 0
@@ -55,6 +55,8 @@ class Worker:
         """Returns what is stuck, if anything. Being idle, full, short of quota or cut off from Redis is not."""
         if time.monotonic() - self._engine.last_heartbeat > STUCK_SECONDS:
             return "the event loop is blocked"
+        if refusal := self._engine.refusal(for_at_least=STUCK_SECONDS):
+            return f"Redis does not take its results: {refusal}"
         if self._engine.starved_for(self._last_consumed) > STUCK_SECONDS and not self._handing_over:
             return "tasks are waiting, and this worker has room but takes none"
         return None

@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -31,6 +31,7 @@ PERMIT_SECONDS = WORKER_SECONDS - 2  # so that a worker stops calling before its
 PREEMPT_SECONDS = 5
 RECHECK_SECONDS = 5
 FORGET_SECONDS = 300
+REFUSED_SECONDS = 2  # a full Redis that the driver is draining takes a report sooner
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +53,20 @@ class _Experiment:
 
 
 class Engine:
-    def __init__(self, backend: WorkerBackend, slots: int, code: Callable[[Plan], UserCode], linger: float = 0) -> None:
+    def __init__(
+        self, backend: WorkerBackend, slots: int, code: Callable[[Plan], UserCode], linger: float, on_fleet: bool
+    ) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}".replace(" ", "-")
-        self.resources = WorkerResources(backend, self.id)
+        self.resources = WorkerResources(backend, self.id, slots, on_fleet)
         self.last_heartbeat = time.monotonic()
         self._backend, self._slots, self._code = backend, slots, code
-        self._reporter = Reporter(backend, linger)
+        self._reporter = Reporter(backend, self.id if on_fleet else None, linger)
         self._experiments: dict[str, _Experiment] = {}
         self._claims: dict[ClaimedItem, asyncio.Task[None]] = {}
         self._setups: dict[_Setup, int] = {}  # those whose code is open, with the number of items that each runs
-        self._free_slots = asyncio.Semaphore(slots)
+        self._capacity, self._running = slots, 0  # it is above the slots where Redis is far away
+        self._unstarted: deque[asyncio.Future[None]] = deque()
+        self._taken_out_of: set[tuple[str, int]] = set()
         self._slot_freed = asyncio.Event()
         self._stopping = False
         self._beats = itertools.count()
@@ -79,6 +84,9 @@ class Engine:
 
         What cannot be claimed is dropped: the driver sends it again.
         """
+        if self.id in envelope.avoid:
+            await self._pass_on(envelope)
+            return
         alone = any(task.alone for task in envelope.tasks)
         try:
             experiment = await self._experiment(envelope)
@@ -86,7 +94,7 @@ class Engine:
             status = await self._backend.claim(envelope.key, self.id, tickets)
             if alone and status.held and self._claims:
                 self._next_alone = (envelope.key, status.held)
-                await self._wait_for_claims(0)
+                await self._wait_until(lambda: not self._claims)
                 self._next_alone = None
                 asked_at, status = time.monotonic(), await self._backend.claim(envelope.key, self.id, tickets)
         except RedisUnavailable:
@@ -107,11 +115,15 @@ class Engine:
                 claim.interrupt("released")
             self._setups[setup] += 1
             self._claims[claim] = asyncio.create_task(self._run(claim, setup))
-        await self._wait_for_claims(0 if alone else self._slots - 1)
+        await self._wait_until(lambda: len(self._claims) < (1 if alone else self._capacity))
 
     def abandon(self) -> None:
         for task in self._claims.values():
             task.cancel()
+
+    def refusal(self, for_at_least: float) -> str | None:
+        """Returns why Redis, though it answers, has taken none of some experiment's results for that long."""
+        return self._reporter.any_refusal(for_at_least)
 
     def starved_for(self, last_taken: float) -> float:
         """Returns how long tasks have waited in the queue while this worker took none."""
@@ -139,8 +151,21 @@ class Engine:
             await self._backend.leave(self.id)
         await self.resources.connections.close()
 
-    async def _wait_for_claims(self, at_most: int) -> None:
-        while len(self._claims) > at_most and not self._stopping:
+    async def _pass_on(self, envelope: Envelope) -> None:
+        """Hands back tasks that the driver wants run elsewhere."""
+        key, cause = envelope.key, envelope.avoid[self.id]
+        if cause and (key, envelope.epoch) not in self._taken_out_of:
+            self._taken_out_of.add((key, envelope.epoch))
+            name = self._experiments[key].manifest.experiment if key in self._experiments else key
+            log.warning("taken out, because what failed here succeeded on other workers", experiment=name, cause=cause)
+        for task in envelope.tasks:
+            self._reporter.add(key, Report(item=task.item, ticket=task.ticket, ending="released"))
+        recently = time.monotonic() - RECHECK_SECONDS
+        if all(other == key or experiment.used < recently for other, experiment in self._experiments.items()):
+            await asyncio.sleep(BEAT_SECONDS)  # it has nothing else to do, and lets the others get there first
+
+    async def _wait_until(self, has_room: Callable[[], bool]) -> None:
+        while not (has_room() or self._stopping):
             self._slot_freed.clear()
             await self._slot_freed.wait()
 
@@ -209,14 +234,17 @@ class Engine:
 
         finished = False
         try:
-            async with self._free_slots:
-                claim.check()
-                claim.started = True
-                if task.alone:
-                    report(started_alone=True)
-                    await self._reporter.flush(timeout=PERMIT_SECONDS)
-                await setup.pipeline.run(claim, report)
-                finished = True
+            while self._running >= self._capacity:  # a message can hold more tasks than there was room for
+                self._unstarted.append(asyncio.get_running_loop().create_future())
+                await claim.wait(self._unstarted[-1])
+            claim.check()
+            claim.started = True
+            self._running += 1
+            if task.alone:
+                report(started_alone=True)
+                await self._reporter.flush(timeout=PERMIT_SECONDS)
+            await setup.pipeline.run(claim, report)
+            finished = True
         except Interrupted:
             pass
         except Exception as error:
@@ -224,10 +252,18 @@ class Engine:
             claim.interrupt("halted", f"evalfleet failed on example {task.example.id}: {type(error).__name__}")
         finally:
             ending = "finished" if finished else claim.ending or "released"
-            report(ending=ending, reason=claim.reason)
+            report(ending=ending, reason=claim.reason, unreachable=claim.unreachable)
             del self._claims[claim]
             self._setups[setup] -= 1
-            self._slot_freed.set()
+            self._running -= claim.started
+            self._offer_room(1)
+
+    def _offer_room(self, items: int) -> None:
+        self._slot_freed.set()
+        while items > 0 and self._unstarted:
+            if not (waiter := self._unstarted.popleft()).done():
+                waiter.set_result(None)
+                items -= 1
 
     def _apply_status(
         self, experiment: _Experiment, status: ClaimStatus, asked_at: float, claims: list[ClaimedItem]
@@ -249,11 +285,17 @@ class Engine:
                 if reachable:
                     log.warning("Redis is unreachable; keeping results until it is back", cause=str(error))
                 reachable, self._queue_seen_empty = False, time.monotonic()
+                self._reporter.forget_refusals()
             except Exception:
                 log.exception("a heartbeat failed")
 
     async def _beat(self) -> None:
-        if len(self._claims) >= self._slots:
+        if not self._claims:
+            self.resources.slots.forget_durations()
+        round_trip = self.resources.round_trips.seconds
+        self._capacity = self._slots + self.resources.slots.read_ahead(round_trip)
+        self._offer_room(self._capacity - self._running)
+        if len(self._claims) >= self._capacity:
             for limiter in self.resources.limiters.values():
                 limiter.preempt_waiters(PREEMPT_SECONDS)
         held: dict[str, list[ClaimedItem]] = {}
@@ -270,11 +312,23 @@ class Engine:
         if self._next_alone:
             key, items = self._next_alone
             loads.setdefault(key, Load()).items.update(items)
-        slots = 0 if self._stopping else self._slots
-        state = WorkerState(id=self.id, slots=slots, beat=next(self._beats), held=len(self._claims), loads=loads)
-        state.accounts = self.resources.accounts.statement()
-        if not await self._backend.heartbeat(state):
-            self._queue_seen_empty = time.monotonic()
+        for key, items in self._reporter.unsent_items().items():  # or the driver would send them again
+            load = loads.setdefault(key, Load())
+            load.items.update(items)
+            load.refusal = self._reporter.refusal(key, REFUSED_SECONDS)
+        state = WorkerState(
+            id=self.id,
+            slots=0 if self._stopping else self._slots,
+            beat=next(self._beats),
+            held=len(self._claims),
+            round_trip=round_trip,
+            slot_seconds=self.resources.slots.mean_seconds,
+            loads=loads,
+            accounts=self.resources.accounts.statement(),
+        )
+        with self.resources.round_trips.timing():
+            if not await self._backend.heartbeat(state):
+                self._queue_seen_empty = time.monotonic()
         for key, claims in held.items():
             if (experiment := self._experiments.get(key)) is None:  # its items ended meanwhile, and it was dropped
                 continue

@@ -7,6 +7,7 @@ from pydantic import BaseModel, computed_field
 from evalfleet_collector.formatting import figure
 from evalfleet_collector.stats import Interval
 from evalfleet_shared.records.stops import Status
+from evalfleet_shared.records.workers import SickWorker
 from evalfleet_shared.spec.plan import Provenance
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -196,6 +197,7 @@ class Summary(BaseModel):
     judges: dict[str, JudgeCounts] = {}  # by the evaluator's key
     usage: Usage = Usage()
     provenance: Provenance = Provenance()
+    sick_workers: list[SickWorker] = []  # taken out; their failed steps were done again elsewhere
     warnings: list[str] = []  # reasons to doubt the scores
     gate: GateResult | None = None  # None without a gate, and until the experiment is complete
 

@@ -12,6 +12,7 @@ from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
 from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary, SummaryMetric
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
+from evalfleet_collector.analysis.summary.worker_warnings import WorkerScores
 from evalfleet_collector.store import experiments, rows, scans
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
@@ -23,6 +24,7 @@ from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_mess
 from evalfleet_shared.spec.plan import PairedAnswers, Provenance
 
 COMMONEST_ERRORS = 10
+NAMED_WORKERS = 5
 SLOW_TO_SUMMARIZE = 20_000  # items
 
 
@@ -81,10 +83,12 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
     noticed = [unbudgeted_message(usage.uncounted)] if experiment.budget and usage.uncounted else []
     cut = (part for part in spend if part.model.startswith(CUT_PREFIX) and not part.calls)
     noticed += [cut_message(part.model.removeprefix(CUT_PREFIX), part.retries) for part in cut]
+    noticed += _sick_worker_warnings(experiment)
+    by_worker = WorkerScores(db, experiment)
     for key, metric in metrics.items():
         values = values_of(db, experiment, metric)
         summaries[key] = summarize_metric(db, experiment, values)
-        noticed += value_warnings(metric, values)
+        noticed += [*value_warnings(metric, values), *by_worker.warnings(key, values)]
     noticed += answer_warnings(db, experiment)
     judges = judges_of(db, experiment)
     return Summary(
@@ -103,9 +107,16 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         usage=usage,
         reused_answers=_reused_answers(db, experiment),
         judges=judges,
+        sick_workers=experiment.sick_workers,
         provenance=experiment.plan.provenance or Provenance(),
         warnings=[*experiment.plan.warnings, *experiment.plan.code_warnings, *mixed_judges(judges), *noticed],
     )
+
+
+def _sick_worker_warnings(experiment: Experiment) -> list[str]:
+    named, rest = experiment.sick_workers[:NAMED_WORKERS], len(experiment.sick_workers) - NAMED_WORKERS
+    more = [f"Not shown: {rest:,} more that were taken out. `--json` lists them all."] if rest > 0 else []
+    return [*(worker.message for worker in named), *more]
 
 
 def _pairwise(db: Database, experiment: Experiment, figures: dict[str, MetricSummary]) -> PairwiseSummary | None:

@@ -29,7 +29,12 @@ def status_document(status: FleetStatus, brief: bool = False) -> Document:
     table = experiments_table(status.experiments)
     if brief:
         table.optional, table.keep_empty = ["name", "created"], False
-    sections = [Section("experiments", "Unfinished experiments", [table if table.rows else idle])]
+    sick = [
+        Note((Quoted(entry.id), ": ", Quoted(worker.message)), "unsure")
+        for entry in status.experiments
+        for worker in entry.sick_workers
+    ]
+    sections = [Section("experiments", "Unfinished experiments", [table if table.rows else idle, *sick])]
     if status.workers is not None or not brief:
         sections.append(Section("workers", "Workers", _workers(status.workers)))
     if status.quotas:
@@ -62,7 +67,7 @@ def _workers(workers: list[WorkerStatus] | None) -> list[Block]:
         return [Note("Start one with `evalfleet worker`, on the same Redis.", title="No worker is alive")]
     rows = [
         {
-            "worker": Cell(Quoted(worker.id)),
+            "worker": Cell(Quoted(worker.id), "bad" if worker.taken_out_of else "", note=_taken_out(worker)),
             "items": Number(count(worker.items)),
             "slots": Number(count(worker.slots)),
             "load": Cell(chart=Progress(worker.items, worker.slots)) if worker.slots else Badge.of("stopping"),
@@ -71,6 +76,10 @@ def _workers(workers: list[WorkerStatus] | None) -> list[Block]:
     ]
     items, slots = sum(worker.items for worker in workers), sum(worker.slots for worker in workers)
     return [Table(rows), Note(f"{counted(items, 'item')} in {counted(slots, 'slot')}.", "soft")]
+
+
+def _taken_out(worker: WorkerStatus) -> str:
+    return f"Taken out of {', '.join(worker.taken_out_of)}." if worker.taken_out_of else ""
 
 
 def _quota(quota: QuotaStatus) -> dict[str, Cell]:

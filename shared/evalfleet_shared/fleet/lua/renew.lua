@@ -1,4 +1,4 @@
--- KEYS: ledger, permit, demands, unfinished, manifest, claims.
+-- KEYS: ledger, permit, demands, unfinished, manifest, claims, stream.
 -- ARGV: epoch, experiment key, demand ("" withdraws the permit), permit seconds, keep seconds.
 local MAX_UNFINISHED = 10000
 local epoch, seconds = tonumber(redis.call("HGET", KEYS[1], "epoch") or 0), tonumber(ARGV[4])
@@ -21,4 +21,4 @@ for _ = redis.call("LLEN", KEYS[4]) + 1, wanted do redis.call("RPUSH", KEYS[4], 
 if wanted == 0 then redis.call("DEL", KEYS[4]) else redis.call("LTRIM", KEYS[4], 0, wanted - 1) end
 redis.call("EXPIRE", KEYS[4], 4 * seconds)
 local ledger = redis.call("HMGET", KEYS[1], "id", "spent", "held", "prior", "prior_held", "closed")
-return { ledger, redis.call("HINCRBY", KEYS[1], "renewals", 1) }
+return { ledger, redis.call("HINCRBY", KEYS[1], "renewals", 1), redis.call("HGETALL", KEYS[6]), redis.call("XLEN", KEYS[7]) }
