@@ -43,7 +43,9 @@ def test_reasoning_that_a_cap_does_not_cover_is_not_a_truncation():
 @pytest.mark.parametrize("api", ["chat", "responses"])
 def test_the_summary_has_the_tokens_that_the_provider_billed(project, simulate, api):
     provider = simulate("--dialect", "gemini", "--reasoning-tokens", 1000)
-    usage = project.run(ROWS, models={"writer": PRICED["writer"] | {"api": api}}, target={"model": "writer"}).json["usage"]
+    usage = project.run(ROWS, models={"writer": PRICED["writer"] | {"api": api}}, target={"model": "writer"}).json[
+        "usage"
+    ]
     stats = provider.stats
     assert usage["output_tokens"] == stats["output_tokens"] > 1500
     assert usage["cost"] == pytest.approx((stats["input_tokens"] + 10 * stats["output_tokens"]) / 1e6)
@@ -158,7 +160,9 @@ def test_a_wrapped_stream_is_counted_and_shows_no_chunk_that_was_not_asked_for(p
         return failure(400, "Unknown parameter: stream_options") if refuses else stream(request)
 
     def target(inputs):
-        chunks = client.chat.completions.create(model="writer", messages=[{"role": "user", "content": "?"}], stream=True)
+        chunks = client.chat.completions.create(
+            model="writer", messages=[{"role": "user", "content": "?"}], stream=True
+        )
         return "".join(chunk.choices[0].delta.content for chunk in chunks)
 
     provider.reply = reply

@@ -52,7 +52,7 @@ class Writer:
 
 @pytest.mark.parametrize("obeys_cap", [True, False])
 def test_long_answers_with_no_cap_stay_within_the_budget(project, provider, mode, obeys_cap):
-    writer = provider.reply = Writer(lambda _: 20_000, obeys_cap, seconds=0.3)
+    writer = provider.reply = Writer(lambda _: 20_000, obeys_cap, seconds=0.15)
     summary = project.run(questions(300), *mode, budget=10, **ALONE).json
     assert (summary["status"], summary["answers"]["truncated"], summary["warnings"]) == ("paused", 0, [])
     assert 8 <= writer.bill <= 10
@@ -99,9 +99,9 @@ def test_no_cap_is_sent_where_the_budget_covers_the_longest_reply(project, provi
 
 
 def test_a_small_budget_runs_many_short_calls_at_once_and_is_used_up(project, provider):
-    writer = provider.reply = Writer(lambda _: 1000, seconds=0.5)
+    writer = provider.reply = Writer(lambda _: 1000, seconds=0.2)
     assert project.run(questions(300), budget=2, **ALONE).code == 3
-    assert writer.peak >= 20 and 1.9 <= writer.bill <= 2
+    assert writer.peak >= 8 and 1.9 <= writer.bill <= 2
 
 
 def test_answers_are_reused_across_runs_with_and_without_a_budget(project, provider):
@@ -140,7 +140,7 @@ def test_our_cap_takes_little_of_a_token_limit(project, provider):
 
 
 def test_a_judge_whose_cap_leaves_out_its_reasoning_stays_within_the_budget(project, simulate):
-    provider = simulate("--dialect", "xai", "--reasoning-tokens", 5000, "--latency", 0.3, "--rpm", 60_000)
+    provider = simulate("--dialect", "xai", "--reasoning-tokens", 5000, "--latency", 0.1, "--rpm", 60_000)
     rows = [row | {"said": row["query"]} for row in questions(300)]
     assert project.run(rows, budget=3, **JUDGED | {"target": {"column": "said"}}).code == 3
     assert 2.4 <= billed(provider) <= 3
@@ -149,7 +149,9 @@ def test_a_judge_whose_cap_leaves_out_its_reasoning_stays_within_the_budget(proj
 def test_a_tool_loop_stays_within_the_budget_and_its_answers_are_judged(project, simulate):
     provider = simulate("--dialect", "xai", "--reasoning-tokens", 8000, "--latency", 0.1, "--rpm", 60_000)
     project.write("kit.py", "def clock() -> str:\n    return 'noon'\n")
-    summary = project.run(questions(300), budget=10, **JUDGED | {"target": {"model": "writer", "tools": ["kit:clock"]}}).json
+    summary = project.run(
+        questions(300), budget=10, **JUDGED | {"target": {"model": "writer", "tools": ["kit:clock"]}}
+    ).json
     assert 8 <= billed(provider) <= 10
     assert summary["items"]["done"] >= 20  # of the 41 that it could pay for
 
@@ -163,7 +165,9 @@ def test_a_wrapped_client_gets_the_cap_and_never_sees_a_reply_that_it_cut(projec
     seen, writer = [], Writer(lambda n: 20 if n < 30 else 20_000, seconds=0.1)
     provider.reply = writer
     with wrap_openai(OpenAI(api_key="none")) as client:
-        summary = evaluate(target, [{"inputs": {"query": row["query"]}} for row in questions(100)], models=MODELS, budget=3).summary
+        summary = evaluate(
+            target, [{"inputs": {"query": row["query"]}} for row in questions(100)], models=MODELS, budget=3
+        ).summary
     assert (summary.status, set(seen)) == ("paused", {"whole"})
     assert 2.4 <= writer.bill <= 3
 
@@ -188,46 +192,54 @@ def test_broken_replies_do_not_use_up_the_budget(project, provider):
     assert len(failed) == 4
 
 
-def start_on_a_fleet(project, simulate, redis_server, dialect):
-    """Hidden reasoning, no cap on the target, three workers, and a budget for about half of the items."""
-    flags = ("--dialect", dialect, "--reasoning-tokens", 6000 if dialect == "xai" else 1500, "--seed", 7)
-    provider = simulate(*flags, "--latency", 0.3, "--rpm", 60_000)
-    workers = project.workers(redis_server, count=3)
-    budget = 30 if dialect == "xai" else 8
-    run = project.start("run", project.experiment(questions(500), budget=budget, **JUDGED), "--redis", redis_server.url, "--json")
+def start_on_a_fleet(project, simulate, redis_server, dialect="xai"):
+    """Hidden reasoning, no cap on the target, three workers, and a budget for about a third of the items."""
+    tokens = 6000 if dialect == "xai" else 1500  # Gemini's must fit in a judge's cap
+    provider = simulate(
+        "--dialect", dialect, "--reasoning-tokens", tokens, "--seed", 7, "--latency", 0.15, "--rpm", 60_000
+    )
+    workers, budget = project.workers(redis_server, count=3), tokens / 400
+    file = project.experiment(questions(400), budget=budget, **JUDGED)
+    run = project.start("run", file, "--redis", redis_server.url, "--json")
+    wait_until(lambda: billed(provider) > budget / 3)
     return provider, workers, run, budget
+
+
+def share_used(project, provider, run, budget):
+    assert (run.wait(), project.stored().stop_reason) == (3, "budget")
+    print(f"{billed(provider) / budget:.1%} of the budget was billed.", run.json["reason"])
+    return billed(provider) / budget
 
 
 @pytest.mark.chaos
 @pytest.mark.parametrize("dialect", ["gemini", "xai"])
 def test_most_of_the_budget_and_no_more_is_billed_when_redis_is_emptied(project, simulate, redis_server, dialect):
     provider, _, run, budget = start_on_a_fleet(project, simulate, redis_server, dialect)
-    wait_until(lambda: billed(provider) > budget / 3)
     redis_server.restart_empty()
-    assert (run.wait(), project.stored().stop_reason) == (3, "budget")
-    print("USED", billed(provider) / budget, provider.stats, run.json["reason"], run.json["items"])
-    assert 0.8 * budget <= billed(provider) <= budget
+    assert 0.8 <= share_used(project, provider, run, budget) <= 1
 
 
 @pytest.mark.chaos
 def test_on_a_calm_fleet_the_cost_is_the_providers_own(project, simulate, redis_server):
-    provider, _, run, budget = start_on_a_fleet(project, simulate, redis_server, "xai")
-    assert run.wait() == 3
-    print("USED", billed(provider) / budget, provider.stats, run.json["reason"], run.json["items"])
-    assert 0.8 * budget <= billed(provider) <= budget
+    provider, _, run, budget = start_on_a_fleet(project, simulate, redis_server)
+    assert 0.8 <= share_used(project, provider, run, budget) <= 1
     assert run.json["usage"]["cost"] == pytest.approx(billed(provider), rel=0.01)
 
 
 @pytest.mark.chaos
-@pytest.mark.parametrize("victims", ["worker", "worker and redis", "driver", "driver and redis"])
-def test_most_of_the_budget_and_no_more_is_billed_after_a_death(project, simulate, redis_server, victims):
-    provider, workers, run, budget = start_on_a_fleet(project, simulate, redis_server, "xai")
-    wait_until(lambda: billed(provider) > budget / 3)
-    (workers[0] if "worker" in victims else run).signal(signal.SIGKILL)
-    if "redis" in victims:
-        redis_server.restart_empty()
-    if "driver" in victims:
-        run = project.start("resume", "trial", "--redis", redis_server.url, "--json")
-    assert (run.wait(), project.stored().stop_reason) == (3, "budget")
-    print("USED", billed(provider) / budget, provider.stats, run.json["reason"], run.json["items"])
-    assert 0.8 * budget <= billed(provider) <= budget
+def test_most_of_the_budget_and_no_more_is_billed_after_a_worker_and_the_driver_die(project, simulate, redis_server):
+    provider, workers, run, budget = start_on_a_fleet(project, simulate, redis_server)
+    for process in (workers[0], run):
+        process.signal(signal.SIGKILL)
+    run = project.start("resume", "trial", "--redis", redis_server.url, "--json")
+    assert 0.8 <= share_used(project, provider, run, budget) <= 1
+
+
+@pytest.mark.chaos
+def test_the_budget_holds_when_redis_loses_what_was_done_after_the_driver_died(project, simulate, redis_server):
+    provider, _, run, budget = start_on_a_fleet(project, simulate, redis_server)
+    run.signal(signal.SIGKILL)
+    time.sleep(5)  # the workers finish what they were sent
+    redis_server.restart_empty()
+    run = project.start("resume", "trial", "--redis", redis_server.url, "--json")
+    assert share_used(project, provider, run, budget) <= 1

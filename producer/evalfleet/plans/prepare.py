@@ -159,7 +159,7 @@ def _code_and_key_problems(builder: PlanBuilder, code: UserCode, embedded: bool)
 def check_budget(plan: Plan, embedded: bool) -> None:
     """Raises Refused if a model has no price, since a budget could not count its calls.
 
-    On a fleet, each worker's OPENAI_BASE_URL decides the endpoint, so a worker may still find that there is none.
+    Where the plan names no endpoint, a worker's own OPENAI_BASE_URL decides it, and that worker checks again.
     """
     problems = []
     for name in dict.fromkeys(model_calls(plan)):

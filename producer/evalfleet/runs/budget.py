@@ -1,20 +1,24 @@
 """Tracks the budget in the driver, since it must hold even when Redis's ledger is lost, or the driver is."""
 
+import math
 import secrets
 from collections.abc import Callable
 
 from evalfleet.runs.ledger import LedgerKeeper
+from evalfleet.runs.window import items_in_transit
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import prices
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.ledger import NOTHING, BudgetState, Correction, LedgerState, kind_of_call
-from evalfleet_shared.fleet.messages import Spend, Task
+from evalfleet_shared.fleet.messages import BUDGET, Spend, Task
 from evalfleet_worker.llm.sizing import text_size
 from evalfleet_worker.targets.registry import target_of
 
 _INSTRUCTION_BYTES = 4000  # a judge's prompt and schema
 _ITEMS_FOR_A_MEAN = 10
-_MARGIN = 2  # times an item's mean cost
+_MAX_MARGIN = 2  # times an item's mean cost; the more items, the nearer to it they come together
+_FIRST_ITEMS, _WAITING_ITEMS = 32, 8
+_WAITING_SECONDS = 2  # for which the budget counts as the limit, after a call was seen to wait for it
 
 
 def mean_outputs(stored: list[Spend]) -> dict[str, int]:
@@ -29,6 +33,7 @@ class BudgetTracker:
         self._keeper = LedgerKeeper()
         self._sized, self._sizes = 0, 0.0  # the tasks that have been sized, and the sum of their worst costs
         self.is_settling = False  # what a lost ledger held is still to come back
+        self._key, self._waited_at = experiment.key, -math.inf
         self.add(stored)
         spec = self._plan.spec
         target = self._target = target_of(spec, self._plan.answers)
@@ -69,13 +74,25 @@ class BudgetTracker:
         if not ledger.closed:
             self._unrecorded = max(0.0, ledger.spent - ledger.held - self._total.charged)
 
+    def usable_slots(self, view: FleetView, rate: float, now: float) -> float:
+        """Items that would only wait for the budget take others' slots, and are at risk if this driver dies."""
+        if self.limit is None:
+            return math.inf
+        waiting = view.waiting(self._key)
+        self._waited_at = now if waiting[BUDGET] else self._waited_at
+        busy, in_transit = view.running(self._key) + waiting.total() - waiting[BUDGET], items_in_transit(view, rate)
+        if now - self._waited_at < _WAITING_SECONDS:
+            return 1.25 * busy + in_transit + _WAITING_ITEMS
+        return 3 * (busy + in_transit) + _FIRST_ITEMS
+
     def risk(self, outstanding: list[float], waiting: int, items_done: int) -> float:
         """Returns what may be billed beyond what the store has, given the worst cost of each outstanding item.
 
-        Those that wait for the budget are billed nothing. With enough items done, their mean is a better guide.
+        `waiting` of them would end unbilled with the driver. With enough items done, their mean is a better guide.
         """
         worst, charged = sum(outstanding), self._total.charged
-        usual = _MARGIN * charged / items_done * len(outstanding) if items_done else 0
+        margin = min(_MAX_MARGIN, 1 + 3 / math.sqrt(min(items_done, len(outstanding)) or 1))
+        usual = margin * charged / items_done * len(outstanding) if items_done else 0
         if items_done > _ITEMS_FOR_A_MEAN and charged:
             worst = min(worst, usual * worst / len(outstanding) / (self._sizes / self._sized)) if worst else 0
         active = 1 - min(waiting, len(outstanding)) / max(1, len(outstanding))

@@ -41,6 +41,7 @@ class Dispatcher:
     def demand(self) -> Demand:
         state, experiment, spec = self._state, self._state.experiment, self._manifest.plan.spec
         usable = window.usable_slots(state.view, experiment.key, self._calls, state.throughput.rate)
+        usable = min(usable, state.budget.usable_slots(state.view, state.throughput.rate, state.polled_at))
         cap = None if state.embedded else spec.concurrency  # embedded, it is the number of slots
         slots = math.ceil(min(state.left, cap or math.inf, usable))
         return Demand(key=experiment.key, experiment=experiment.id, priority=spec.priority, slots=slots)
@@ -138,7 +139,7 @@ class Dispatcher:
         """Stores what may be spent beyond what is recorded, so that the budget holds if this driver dies."""
         state, budget = self._state, self._state.budget
         if budget.limit is not None and self.adopted:
-            waiting = state.view.waiting(state.experiment.key)[BUDGET]
+            waiting = state.view.waiting(state.experiment.key)[BUDGET] if state.embedded else 0  # a fleet goes on
             risk = budget.risk([each.worst_cost for each in self.outstanding.values()], waiting, state.done)
             if risk > budget.at_risk or risk < budget.at_risk * (0.9 if self.outstanding else 1):
                 self._lease.record_risk(risk)

@@ -49,7 +49,10 @@ class LedgerKeeper:
         """Reads the heartbeats, and returns what must be put right. `corrected` must follow."""
         ledger, live = view.ledger, {worker.id: worker for worker in view.workers}
         is_new = ledger.id not in self._unstated
+        known = len(self._statements)
         self._read(live, {ledger.id, *self._unstated})
+        if not is_new and len(self._statements) > known:  # a worker that was taken for dead may be back
+            self._unstated[ledger.id] = min(self._unstated[ledger.id], self._unstated_in(ledger))
         closed = ledger.closed and self._is_awaiting(live, now)
         prior, held = (ledger.prior, ledger.prior_held) if closed else self._prior(ledger.id)
         has_changed = abs(prior - ledger.prior) + abs(held - ledger.prior_held) > NOTHING or closed != ledger.closed
@@ -59,15 +62,18 @@ class LedgerKeeper:
         return None
 
     def corrected(self, correction: Correction, ledger: LedgerState) -> None:
-        self._workers = set(correction.workers)
-        if ledger.id in self._unstated and not self._departed(ledger.id):
+        left, self._workers = self._workers.difference(correction.workers), set(correction.workers)
+        if ledger.id in self._unstated and not (left or self._departed(ledger.id)):
             return
         # Only now and then, since a heartbeat is a little behind the ledger, and what lies between counts twice.
         for key in self._departed(ledger.id):
             del self._statements[key]
+        self._unstated[ledger.id] = self._unstated_in(ledger)
+
+    def _unstated_in(self, ledger: LedgerState) -> float:
         stated = sum(each.account.charged for (name, _), each in self._statements.items() if name == ledger.id)
         settled = ledger.spent - ledger.held - (ledger.prior - ledger.prior_held)
-        self._unstated[ledger.id] = max(0.0, settled - stated)
+        return max(0.0, settled - stated)
 
     def _read(self, live: dict[str, WorkerState], ledgers: set[str]) -> None:
         for statement in self._statements.values():

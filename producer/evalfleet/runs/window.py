@@ -35,6 +35,10 @@ def usable_slots(view: FleetView, key: str, calls: Counter[Quota], rate: float) 
     return view.running(key) + max(2, allowance)
 
 
+def items_in_transit(view: FleetView, rate: float) -> float:
+    return rate * (QUEUED_SECONDS + view.round_trip * _ROUND_TRIPS_FOR_AN_ITEM)
+
+
 def fair_share(slots: int, demands: list[Demand], own: Demand) -> int:
     """Shares the slots by priority, and then evenly. What one experiment does not need goes to the others."""
     ranked = sorted([own, *(d for d in demands if d.key != own.key)], key=lambda d: (-d.priority, d.slots))
