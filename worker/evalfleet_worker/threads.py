@@ -6,11 +6,14 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 THREAD_NAME = "evalfleet-function"
 _IDLE_SECONDS = 10
+
+Job = Callable[[], Any]
 
 
 def _safe_exception(error: BaseException) -> BaseException:
@@ -38,9 +41,13 @@ class Threads:
         self._abandoned = {ended for ended in self._abandoned if not ended.is_set()}
         return len(self._abandoned)
 
-    async def run(self, function: Callable[[], Any]) -> Any:
+    async def run(self, function: Job, wrap: Callable[[Job], Job] = lambda job: job) -> Any:
+        """`wrap` is applied to the work that is about to be handed to a thread, if there is any."""
         try:
-            result = function() if inspect.iscoroutinefunction(function) else await self._in_thread(function)
+            if inspect.iscoroutinefunction(function):
+                result = function()
+            else:
+                result = await self._in_thread(wrap(partial(_run_to_the_end, function)))
             if inspect.isawaitable(result):
                 result = await result
             while inspect.iscoroutine(result):  # `return client.create(...)`, with the `await` forgotten
@@ -56,7 +63,7 @@ class Threads:
         def job() -> None:
             resolve: Callable[[Any], None]
             try:
-                resolve, outcome = future.set_result, context.run(_run_to_the_end, function)
+                resolve, outcome = future.set_result, context.run(function)
             except BaseException as error:
                 resolve, outcome = future.set_exception, _safe_exception(error)
             ended.set()

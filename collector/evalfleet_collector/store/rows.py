@@ -14,6 +14,7 @@ from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import MetricResult
+from evalfleet_shared.records.packing import REPEATS
 
 _PAGE = 200
 _EXAMPLES = select(*examples.c["position", "data"]).where(
@@ -105,6 +106,14 @@ def answers_holding(db: Database, experiment: Experiment, text: str, limit: int)
     wanted = (items.c.experiment == experiment.pk, items.c.error.is_(None), items.c.answer.contains(text))
     query = select(items.c.item, items.c.answer).where(*wanted).order_by(items.c.item).limit(limit)
     return {number: Answer.model_validate_json(answer) for number, answer in db.fetch(query)}
+
+
+def count_inflated_latencies(db: Database, experiment: Experiment) -> int:
+    """The field is an answer's last, which tells it from a user's key of that name."""
+    flag, answer = '"latency_inflated":true', items.c.answer
+    flagged = answer.endswith(flag + "}", autoescape=True) | answer.contains(f'{flag},"{REPEATS}":[[[', autoescape=True)
+    wanted = (items.c.experiment == experiment.pk, items.c.error.is_(None), flagged)
+    return db.fetch_column(select(func.count()).where(*wanted))[0]
 
 
 def commonest_models(db: Database, experiment: Experiment, limit: int = 20) -> dict[str, int]:

@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache
 from typing import Any, Self
@@ -18,12 +18,13 @@ from evalfleet_collector.present import console
 from evalfleet_collector.present.documents.verdict import gate_headline
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared.records.stops import Stop, StopReason
+from evalfleet_worker.execution.timing import Executor, new_event_loop
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED)
 _WAIT_SECONDS = 0.2  # Windows delivers no Ctrl-C to an endless wait
 
 
-class _OutlastingExecutor(ThreadPoolExecutor):
+class _OutlastingExecutor(Executor):
     """A pool takes no work once the script has ended, but a job that outlasts it still needs to look up hosts."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -49,8 +50,7 @@ def _in_thread(function: Callable[[], Any], name: str) -> Future[Any]:
 @cache
 def background_loop() -> asyncio.AbstractEventLoop:
     """One for all runs, since a user's async client stays bound to the loop on which it was first used."""
-    loop = asyncio.new_event_loop()
-    loop.set_default_executor(_OutlastingExecutor())
+    loop = new_event_loop(_OutlastingExecutor())
     threading.Thread(target=loop.run_forever, name="evalfleet-loop", daemon=True).start()
     return loop
 

@@ -31,6 +31,21 @@ def _by_quota(state: QuotaState) -> str:
     return f"Limited by the quota of {state.name}: {limit} a minute. {_NO_HELP}"
 
 
+def _by_cpu(view: FleetView, key: str, embedded: bool) -> str | None:
+    """Describes the workers that run the experiment, if most of them have no CPU to spare."""
+    states = [worker.cpu for worker in view.workers if key in worker.loads]
+    if 2 * sum(state.loop_blocked for state in states) > len(states):
+        return "Limited by an async function that blocks the event loop. Make it a plain function, or await its calls."
+    if 2 * sum(state.saturated for state in states) <= len(states):
+        return None
+    used = f"{sum(state.cores for state in states) / len(states):.0%} of a core"
+    if embedded:
+        what, fix = f"this process ({used})", "A fleet of several worker processes would help"
+    else:
+        what, fix = f"the workers ({used} each)", "More worker processes would help"
+    return f"Limited by the CPU of {what}. {fix}, and a higher `concurrency` would not."
+
+
 def bottleneck(view: FleetView, own: Demand, left: int, concurrency: int | None, embedded: bool) -> str:
     if not view.slots:
         return STARTING if embedded else NO_WORKER
@@ -49,6 +64,8 @@ def _limit(view: FleetView, own: Demand, left: int, concurrency: int | None, emb
     busiest = view.quotas.get(waiting.most_common(1)[0][0]) if waiting else None
     if busiest and _is_saturated(busiest) and (share >= own.slots or waiting.total() > running):
         return _by_quota(busiest)
+    if by_cpu := _by_cpu(view, own.key, embedded):
+        return by_cpu
     if share < own.slots:
         if embedded:
             return f"Limited to {view.slots} in flight in this process. A higher `concurrency`, or a fleet, would help."

@@ -9,6 +9,7 @@ from functools import cache
 from evalfleet_shared.fleet.local_backend import LocalBackend, LocalQuotas
 from evalfleet_shared.fleet.messages import Envelope
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.execution.timing import new_event_loop
 from evalfleet_worker.runtime.engine import Engine
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import UserCode
@@ -28,7 +29,7 @@ def slots_for(plan: Plan) -> int:
 
 @contextmanager
 def _own_loop() -> Iterator[asyncio.AbstractEventLoop]:
-    loop = asyncio.new_event_loop()
+    loop = new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="evalfleet-loop", daemon=True)
     thread.start()
     try:

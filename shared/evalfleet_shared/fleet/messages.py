@@ -154,6 +154,14 @@ class Account(BaseModel):
     likely: float = 0  # to be their cost
 
 
+class CpuState(BaseModel):
+    """A worker's recent use of the CPU."""
+
+    cores: float = 0
+    saturated: bool = False  # so more items in flight would only queue
+    loop_blocked: bool = False  # mostly, by async functions that wait without awaiting
+
+
 class WorkerState(BaseModel):
     id: str
     slots: int  # 0 once it takes no more work
@@ -161,6 +169,7 @@ class WorkerState(BaseModel):
     held: int = 0
     round_trip: float = 0  # the seconds to Redis and back, or 0 where that is negligible
     slot_seconds: float = 1  # for which a call or a function occupies a slot, on average
+    cpu: CpuState = CpuState()
     loads: dict[str, Load] = {}  # by experiment key
     accounts: dict[str, Account] = {}  # by ledger
 

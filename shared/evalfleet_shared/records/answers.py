@@ -46,6 +46,7 @@ class Answer(Packable):
     cost: float | None = None
     calls: list[ChildCall] = Field(default_factory=list)
     reused: bool = False  # it was copied from an earlier experiment, in place of a call
+    latency_inflated: bool = False  # by waits for the CPU, probably. It stays last, where the store looks for it.
 
     def identity(self) -> str:
         """Returns a digest that is equal for answers that an evaluator could not tell apart."""

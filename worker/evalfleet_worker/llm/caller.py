@@ -21,6 +21,7 @@ from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_mess
 from evalfleet_shared.spec.experiment import HttpSpec, ModelSpec
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.execution.admission import CpuAdmission
 from evalfleet_worker.llm import retry
 from evalfleet_worker.llm.accounts import Accounts
 from evalfleet_worker.llm.budget import Budget, Reservation
@@ -56,6 +57,7 @@ class WorkerResources:
         self.slots, self.round_trips = Slots(slots), RoundTrips()
         self.reachability: defaultdict[str, Reachability] = defaultdict(Reachability)  # by quota
         self.threads = Threads()
+        self.admission = CpuAdmission()
         self.connections = Connections(self.threads)
         self.accounts = Accounts(backend, worker)
         self.cap_support: defaultdict[tuple[str | None, str, str], CapSupport] = defaultdict(CapSupport)

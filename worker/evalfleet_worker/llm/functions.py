@@ -1,6 +1,7 @@
 """Runs users' functions for one step, with a timeout and with retries after transient errors."""
 
 import asyncio
+import contextvars
 import random
 import time
 from collections.abc import Callable, Container
@@ -9,6 +10,10 @@ from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NoReturn, TypeVar
 
 from evalfleet_worker.errors import FunctionError, StepError
+from evalfleet_worker.execution.admission import Turn
+from evalfleet_worker.execution.children import Children, current_children
+from evalfleet_worker.execution.contention import Contention
+from evalfleet_worker.execution.timing import Timing, current_timing
 from evalfleet_worker.llm import retry
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.uncounted import Watch, watching
@@ -18,11 +23,18 @@ T = TypeVar("T")
 
 _UNFINISHED = (CoroutineType, AsyncGeneratorType, asyncio.Future)
 _CONTAINERS = (dict, list, tuple)
+_MAX_EXTENSION_SECONDS = 60
 
 
 class FunctionRunner:
     def __init__(self, caller: Caller, paths: Container[str]) -> None:
         self._caller, self._paths = caller, paths
+        self.queued = 0.0  # the seconds that its calls took to reach a thread or the event loop, and to come back
+        self.suspected_delay = 0.0  # an estimate of their waits for the CPU once they had begun
+
+    @property
+    def contention(self) -> Contention:
+        return self._caller.resources.admission.contention
 
     def load(self, path: str) -> Callable[..., Any]:
         """Loads only what the step declared, since no other function is checked before the experiment starts."""
@@ -71,26 +83,69 @@ class FunctionRunner:
             self._caller.vacate_slot()
 
     async def _run_in_slot(self, function: Callable[[], Any], timeout: float) -> Any:
-        caller, meter = self._caller, self._caller.meter
-        caller.has_begun = True
-        token = current_caller.set(caller)
-        with watching(watch := Watch(name_of(function))):
-            running = asyncio.ensure_future(caller.resources.threads.run(function))
-        current_caller.reset(token)
-        deadline = time.monotonic() - meter.waited + timeout
+        caller, admission, timing = self._caller, self._caller.resources.admission, None
+        turn = admission.request((caller.claim.key, _identity(function)))
         try:
-            while not running.done():
-                if (remaining := deadline + meter.waited - time.monotonic()) <= 0:
-                    raise StepError(f"timed out after {timeout:g} s")
-                await asyncio.wait([running], timeout=remaining)
+            if turn.granted:
+                with caller.meter.waiting():
+                    await (turn.granted if caller.has_begun else caller.claim.wait(turn.granted))
+            mark, timing = admission.contention.mark(), Timing(turn.profile.is_light)
+            return await self._call(function, timeout, timing, turn)
         finally:
-            running.cancel()
+            if timing is None:
+                admission.release(turn)
+            else:
+                admission.release(turn, timing, time.monotonic() - mark.at - timing.queued)
+                self.queued += timing.queued
+                self.suspected_delay += admission.contention.delay_since(mark, timing)
+
+    async def _call(self, function: Callable[[], Any], timeout: float, timing: Timing, turn: Turn) -> Any:
+        caller, name = self._caller, name_of(function)
+        caller.has_begun, children = True, Children(name, timeout)
+
+        def start() -> asyncio.Future[Any]:
+            current_caller.set(caller)
+            current_timing.set(timing)
+            current_children.set(children)
+            call = caller.resources.threads.run(function, lambda job: timing.in_thread(children.in_thread(job)))
+            return asyncio.ensure_future(timing.of(call))
+
+        with watching(watch := Watch(name)):
+            running = contextvars.copy_context().run(start)
+        try:
+            await self._wait(running, timeout, timing, turn)
+        finally:
             if watch.reached_out:
                 caller.record_uncounted(watch.function)
+            if given_up := running.cancel():
+                children.give_up()
+                has_survivors = await children.warn_of_survivors()
+        if given_up:
+            left = ", and a process that it started was left running" if has_survivors else ""
+            raise StepError(f"timed out after {timeout:g} s{left}")
         if running.cancelled():
             raise StepError("the function raised CancelledError")
         _check_awaited(result := running.result())
         return result
+
+    async def _wait(self, running: asyncio.Future[Any], timeout: float, timing: Timing, turn: Turn) -> None:
+        """Returns when the call has ended, or has had its time. Waits for quota or for the CPU are not its time."""
+        meter, contention = self._caller.meter, self._caller.resources.admission.contention
+        start, waited_before = contention.mark(), meter.waited
+        while not running.done():
+            now = contention.mark()
+            # Each of its peers may have taken as much of the CPU as it has had itself.
+            crowded = min(now.crowded - start.crowded, turn.peers * timeout, _MAX_EXTENSION_SECONDS)
+            used = now.at - start.at - (meter.waited - waited_before) - timing.queued - crowded
+            if used >= timeout:
+                return
+            await asyncio.wait([running], timeout=timeout - used)
+
+
+def _identity(function: object) -> object:
+    while isinstance(function, partial):
+        function = function.func
+    return name_of(function), getattr(function, "__code__", None)
 
 
 def _check_awaited(value: object, depth: int = 3) -> None:

@@ -18,6 +18,7 @@ from evalfleet_shared.fleet.messages import Envelope, Task
 from evalfleet_shared.fleet.redis_worker import RedisWorkerBackend
 from evalfleet_shared.logs import log
 from evalfleet_worker.evaluators.registry import evaluator_types
+from evalfleet_worker.execution.timing import new_event_loop
 from evalfleet_worker.runtime.engine import Engine
 from evalfleet_worker.runtime.readiness import load_sdk
 from evalfleet_worker.user_code import UserCode
@@ -42,7 +43,7 @@ def _envelope(body: str) -> Envelope:
 class Worker:
     def __init__(self, redis_url: str, slots: int, code_folder: Path, grace: float) -> None:
         self._url, self._grace = redis_url, grace
-        self._loop = asyncio.new_event_loop()
+        self._loop = new_event_loop()
         self._backend = RedisWorkerBackend(redis_url)
         self._engine = Engine(
             self._backend, slots, lambda plan: UserCode(code_folder, None, plan.functions), REPORT_LINGER, on_fleet=True

@@ -149,6 +149,7 @@ class Engine:
         await self.resources.accounts.close()
         with suppress(RedisUnavailable):
             await self._backend.leave(self.id)
+        await self.resources.admission.close()
         await self.resources.connections.close()
 
     async def _pass_on(self, envelope: Envelope) -> None:
@@ -323,6 +324,7 @@ class Engine:
             held=len(self._claims),
             round_trip=round_trip,
             slot_seconds=self.resources.slots.mean_seconds,
+            cpu=self.resources.admission.state(),
             loads=loads,
             accounts=self.resources.accounts.statement(),
         )

@@ -14,6 +14,7 @@ from evalfleet_shared.spec.plan import AnswerSource, LiveAnswers
 from evalfleet_worker.case import with_understood_query
 from evalfleet_worker.endpoints import EndpointClient
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.execution.contention import is_noticeable
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.meter import Meter
@@ -105,12 +106,15 @@ class LiveTarget(ConfiguredTarget, ABC):
         return None
 
     async def answer(self, example: Example, clients: TargetClients) -> Answer:
-        started_at, began = time.time(), time.monotonic()
+        functions = clients.functions
+        started_at, start = time.time(), functions.contention.mark()
         try:
             answer = with_query(await self.call(with_understood_query(example), clients), self.spec)
         except (StepError, ValueError) as error:
             answer = failed_answer(error)
-        answer.started_at, answer.latency = started_at, time.monotonic() - began - clients.meter.waited
+        latency = max(0, time.monotonic() - start.at - clients.meter.waited - functions.queued)
+        delay = functions.suspected_delay + (0 if self.function else functions.contention.delay_since(start))
+        answer.started_at, answer.latency, answer.latency_inflated = started_at, latency, is_noticeable(delay, latency)
         answer.input_tokens, answer.output_tokens, answer.cost = clients.meter.totals()
         if calls := [*answer.calls, *clients.meter.child_calls]:
             answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))

@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
 from evalfleet_collector.analysis.summary.function_warnings import value_warnings
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
+from evalfleet_collector.analysis.summary.latency_warnings import latency_warnings
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
 from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary, SummaryMetric
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
@@ -90,6 +91,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         summaries[key] = summarize_metric(db, experiment, values)
         noticed += [*value_warnings(metric, values), *by_worker.warnings(key, values)]
     noticed += answer_warnings(db, experiment)
+    noticed += latency_warnings(db, experiment)
     judges = judges_of(db, experiment)
     return Summary(
         id=experiment.id,
