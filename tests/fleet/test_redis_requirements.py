@@ -67,7 +67,8 @@ def test_what_is_checked_is_all_that_a_fleet_needs(project, provider, redis_serv
     with redis_server.client() as admin:
         redis_server.url = as_user(redis_server, " ".join([*commands, *(f"~{p}" for p in requirements.KEY_PATTERNS)]))
         project.workers(redis_server)
-        keys = {"target": {"model": "gpt-4o-mini"}, "budget": 5}
+        model = {"model": "gpt-4o-mini", "price": {"input": 1, "output": 1}}
+        keys = {"models": {"m": model}, "target": {"model": "m"}, "budget": 5}
         assert project.run([{"query": "q"}], "--redis", redis_server.url, **keys).code == 0
         assert project.cli("status", "--redis", redis_server.url).code == 0
         denied = {entry["object"] for entry in admin.acl_log(100)}
