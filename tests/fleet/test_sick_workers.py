@@ -1,0 +1,163 @@
+"""One of three real workers is alive and wrong."""
+
+import json
+import os
+import re
+
+import pytest
+
+from support.processes import free_port, wait_until
+from support.provider import failure
+
+pytestmark = pytest.mark.chaos
+
+APP = """
+import os, pathlib, time
+
+def answer(inputs):
+    if os.environ.get("BROKEN") == "target":
+        raise ImportError("libtokens.so is missing")
+    if inputs["query"].startswith("bad"):
+        raise ValueError("a bad row")
+    with open("calls.log", "a") as log:
+        print(inputs["query"], file=log)
+    while inputs["query"] == "question 599" and pathlib.Path("hold").exists():
+        time.sleep(0.05)
+    time.sleep(0.2)
+    return "" if os.environ.get("BROKEN") == "quietly" else inputs["query"].replace("question", "answer")
+
+def is_even(run):
+    if os.environ.get("BROKEN") == "evaluator":
+        raise FileNotFoundError("words.txt")
+    return run.outputs["output"][-1:] in "02468"
+"""
+FUNCTIONS = {"target": {"function": "app:answer"}, "evaluators": ["exact_match", {"function": "app:is_even"}]}
+JUDGED = {"target": {"model": "writer"}, "judge": "grader", "evaluators": ["exact_match", "completeness"]}
+
+
+def questions(count):
+    return [{"query": f"question {n}", "reference": f"answer {n}"} for n in range(count)]
+
+
+def id_of(worker):
+    return next(json.loads(line)["worker"] for line in worker.stderr.splitlines() if '"ready"' in line)
+
+
+def figures(summary):
+    return {key: summary[key] for key in ("status", "items", "answers", "metrics", "errors")}
+
+
+@pytest.fixture
+def start_fleet(project, redis_server):
+    """Starts two workers and a third with these variables, which it returns."""
+
+    def start(**env):
+        project.write("app.py", APP)
+        [odd] = project.workers(redis_server, "--concurrency", 20, env=env)
+        project.workers(redis_server, "--concurrency", 20, count=2)
+        return odd
+
+    return start
+
+
+@pytest.fixture
+def fleet(redis_server):
+    return ["--redis", redis_server.url]
+
+
+@pytest.mark.parametrize("sickness", ["bad key", "bad key as a 400", "no route"])
+def test_a_worker_that_cannot_call_the_provider_is_taken_out(project, simulate, start_fleet, fleet, sickness):
+    os.environ["OPENAI_API_KEY"] = "sk-the-right-key"
+    flags = ["--rpm", 60_000, "--api-key", "sk-the-right-key", "--dialect", "gemini" if "400" in sickness else "openai"]
+    simulate(*flags)
+    calm = project.run(questions(300), name="calm", **JUDGED).json
+    provider = simulate(*flags, "--latency", 0.1)
+    nowhere = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    sick = start_fleet(**nowhere if sickness == "no route" else {"OPENAI_API_KEY": "sk-the-wrong-key"})
+    outcome = project.run(questions(300), *fleet, patience=60, **JUDGED)
+    assert figures(outcome.json) == figures(calm)
+    assert outcome.json["usage"]["calls"] == provider.stats["served"] == 600
+    [named] = outcome.json["sick_workers"]
+    assert named["id"] == id_of(sick)
+    assert re.search("connect" if sickness == "no route" else "(?i)API key", named["cause"])
+    assert "sk-the-wrong-key" not in outcome.stdout + outcome.stderr + sick.stderr
+
+
+@pytest.mark.parametrize(("broken", "cause"), [("target", "libtokens.so"), ("evaluator", "words.txt")])
+def test_a_worker_whose_environment_breaks_a_function_is_named_everywhere(project, start_fleet, fleet, broken, cause):
+    sick = start_fleet(BROKEN=broken)
+    calm = project.run(questions(600), name="calm", concurrency=200, **FUNCTIONS).json
+    (project.folder / "calls.log").unlink()
+    hold = project.write("hold", "")
+    run = project.start("run", project.experiment(questions(600), **FUNCTIONS), "--json", *fleet)
+    if broken == "evaluator":  # its items then take as long as the others', so the run is still going on
+        run.wait_for_text("taking a worker out")
+        status = project.cli("status", *fleet, "--json").json
+        assert [worker["id"] for worker in status["workers"] if worker["taken_out_of"]] == [id_of(sick)]
+        assert cause in project.cli("status", *fleet).stdout
+        wait_until(lambda: cause in sick.stderr.partition("taken out")[0].splitlines()[-1])
+        rows = [{"said": "yes", "reference": "yes"}] * 200
+        assert project.run(rows, *fleet, name="other", evaluators=["exact_match"]).code == 0
+        assert id_of(sick) in {row["done_by"]["target"] for row in project.export("other")}
+    hold.unlink()
+    assert run.wait() == 0
+    assert figures(run.json) == figures(calm)
+    [named] = run.json["sick_workers"]
+    assert (named["id"], cause in named["cause"]) == (id_of(sick), True)
+    assert id_of(sick) in project.cli("show", "trial").stdout
+    assert id_of(sick) in run.stderr.partition("taking a worker out")[0].splitlines()[-1]
+    rows = project.export()
+    assert len({row["done_by"]["metrics"]["is_even"] for row in rows} - {id_of(sick)}) == 2
+    assert (id_of(sick) in {row["done_by"]["target"] for row in rows}) == (broken == "evaluator")
+    assert len((project.folder / "calls.log").read_text().splitlines()) == 600
+
+
+def test_a_worker_that_a_firewall_refuses_is_taken_out_even_of_a_short_run(project, provider, start_fleet, fleet):
+    provider.reply = lambda request: failure(403, "Blocked") if "other" in request.headers["authorization"] else "fine"
+    sick = start_fleet(OPENAI_API_KEY="sk-other-network")
+    summary = project.run(questions(9), *fleet, target={"model": "writer"}).json
+    assert summary["items"] == {"total": 9, "done": 9, "errored": 0}
+    assert [worker["id"] for worker in summary["sick_workers"]] == [id_of(sick)]
+
+
+def test_when_all_fail_or_the_rows_are_bad_no_worker_is_blamed(project, provider, start_fleet, fleet):
+    start_fleet()
+    rows = [{"query": f"bad {n}", "reference": "answer"} for n in range(60)]
+    for some, errored in [(rows, 60), (rows[:30] + questions(200) + rows[30:], 60)]:
+        summary = project.run(some, *fleet, **FUNCTIONS).json
+        assert (summary["status"], summary["items"]["errored"], summary["sick_workers"]) == ("completed", errored, [])
+
+    provider.reply = lambda _: failure(401, "Incorrect API key")
+    summary = project.run(questions(100), *fleet, target={"model": "writer"}).json
+    assert (summary["status"], summary["items"]["done"], summary["sick_workers"]) == ("paused", 0, [])
+    assert summary["reason"] == "writer: HTTP 401: Incorrect API key"
+
+
+def test_an_outage_of_the_provider_blames_no_worker(project, simulate, start_fleet, fleet):
+    provider = simulate("--latency", 0.05, "--rpm", 1200)
+    start_fleet()
+    run = project.start("run", project.experiment(questions(150), retries=2, **JUDGED), "--json", *fleet)
+    wait_until(lambda: project.done() >= 20)
+    provider.outage(10)
+    assert run.wait() == 0
+    assert (run.json["items"]["errored"], run.json["sick_workers"], provider.stats["repeated"]) == (0, [], 0)
+
+
+def test_with_only_a_sick_worker_left_the_run_waits_and_then_pauses(project, redis_server, fleet):
+    project.write("app.py", APP)
+    [sick] = project.workers(redis_server, "--concurrency", 10, env={"BROKEN": "evaluator"})
+    [healthy] = project.workers(redis_server, "--concurrency", 10)
+    run = project.start("run", project.experiment(questions(2000), patience=3, **FUNCTIONS), "--json", *fleet)
+    run.wait_for_text("taking a worker out")
+    healthy.popen.terminate()
+    assert run.wait() == 3
+    assert "Fix and restart one" in run.stderr
+    assert (run.json["status"], run.json["items"]["errored"]) == ("paused", 0)
+    assert f"has been taken out, such as {id_of(sick)}: is_even: FileNotFoundError" in run.json["reason"]
+
+
+def test_a_worker_that_is_wrong_without_any_error_gets_a_warning(project, start_fleet, fleet):
+    sick = start_fleet(BROKEN="quietly")
+    summary = project.run(questions(900), *fleet, target=FUNCTIONS["target"], evaluators=["exact_match"]).json
+    [warning] = summary["warnings"]
+    assert re.match(f"The mean of exact_match is 0.000 over .* {id_of(sick)}, and 1.000 over the others", warning)
