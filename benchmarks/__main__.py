@@ -2,9 +2,10 @@
 
 import argparse
 
-from benchmarks import failures, quota, scale, speed
+from benchmarks import distance, failures, quota, scale, speed
 
-CASES = [quota.quota, failures.failures, speed.speed, speed.startup, scale.workers, scale.memory, scale.million]
+CASES = [quota.quota, failures.failures, distance.distance, speed.speed, speed.startup]
+CASES += [scale.workers, scale.memory, scale.million]
 
 
 def main():

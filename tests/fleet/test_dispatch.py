@@ -47,6 +47,11 @@ def test_an_experiment_asks_only_for_the_slots_that_its_quota_can_use():
         (FleetView(), 20, "No worker is alive"),
         (fleet(running=2, waiting=18), 20, "600 requests a minute. More workers would not help"),
         (fleet(running=2, waiting=18, bound="tpm", tpm=9000), 20, "9,000 tokens a minute"),
+        (
+            fleet(running=2, waiting=18, configured_rpm=900, learned_rpm=600),
+            20,
+            "600 requests a minute, below `rpm: 900`",
+        ),
         (fleet(running=4, waiting=4, max_in_flight=4, in_flight=4), 8, "4 calls in flight"),
         (fleet(running=2, waiting=18, rate=1000), 20, "the time that its calls take"),
         (fleet(running=10, slots=10), 30, "10 slots. More workers would help"),

@@ -13,6 +13,8 @@ from evalfleet_collector.store.leases import Lease
 def complete_experiment(lease: Lease) -> Experiment:
     """Returns it as completed, without reading it again: once the lease is released, another run may delete it."""
     db, experiment = lease.db, experiments.refreshed(lease.db, lease.experiment)
+    if experiment.status == "completed" and experiment.lease_epoch == lease.epoch:  # an acknowledgement was lost
+        return experiment
     summary, baseline = compute_summary(db, experiment), baselines.baseline_of(db, experiment)
     summary.status = "completed"
     if rules := experiment.plan.spec.gate:

@@ -24,11 +24,12 @@ def _by_quota(state: QuotaState) -> str:
         return f"Limited by the quota of {state.name}: {state.max_in_flight:,.0f} calls in flight. {_NO_HELP}"
     if state.bound == "ramp":
         return f"Speeding up to find the limit of {state.name}."
+    ending = " ".join(filter(None, [state.overruled, _NO_HELP]))
     if state.bound == "throttled":
         pace = f"{state.rate * 60:,.0f} requests a minute"
-        return f"Limited by the provider, which throttles {state.name} near {pace}. {_NO_HELP}"
+        return f"Limited by the provider, which throttles {state.name} near {pace}. {ending}"
     limit = f"{state.tpm:,.0f} tokens" if state.bound == "tpm" else f"{state.rpm:,.0f} requests"
-    return f"Limited by the quota of {state.name}: {limit} a minute. {_NO_HELP}"
+    return f"Limited by the quota of {state.name}: {limit} a minute. {ending}"
 
 
 def _by_cpu(view: FleetView, key: str, embedded: bool) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 from evalfleet.runs import window
 from evalfleet.runs.bottleneck import bottleneck
@@ -78,7 +79,8 @@ class Driver:
                 self._backend.note_store(is_failing=True)
                 self._wait_out(Stop(StopReason.STORE_OUTAGE, cause=error))
         self._warn_of_lost_results()
-        self._dispatcher.record_risk()
+        with suppress(StoreUnavailable):  # the figure that is stored is then too high, which is the safe side
+            self._dispatcher.record_risk()
         self._report_progress()
         return self._dispatcher.adopted and not self._dispatcher.outstanding
 
@@ -110,9 +112,9 @@ class Driver:
 
     def _warn_of_lost_results(self) -> None:
         if self._state.embedded and self._state.counts_are_stale:
-            items = {report.item for batch in self._backend.receive(0) for report in batch.reports if report.spend}
-            if items:
-                log.warning("the store never took some paid results, so `resume` will repeat them", items=len(items))
+            reports = (report for batch in self._backend.receive(0) for report in batch.reports)
+            if items := {report.item for report in reports if report.answer or report.scores}:
+                log.warning("the store never took some results, so `resume` will repeat them", items=len(items))
 
     def _follow_stop_rules(self) -> None:
         match next(filter(None, (rule(self._state) for rule in self._rules)), None):

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from evalfleet.runs.budget import mean_outputs
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver
 from evalfleet.runs.embedded import embedded_backend
+from evalfleet.runs.patience import patiently
 from evalfleet.runs.reuse import prefill
 from evalfleet.runs.summary_evaluators import SummaryEvaluators
 from evalfleet_collector.analysis.completion import complete_experiment
@@ -127,13 +129,15 @@ class Runner:
 
     def drive(self, lease: Lease, control: Control) -> Experiment:
         """Blocks until the experiment is complete or stopped, releases the lease, and returns it as it then stands."""
+        patience = lease.experiment.plan.spec.patience
         try:
             with bound_contextvars(experiment=lease.experiment.id), leases.renewing(lease, control):
                 with self._code(lease.experiment) as code:
                     lease = versions.take_up(lease, code.snapshot)
-                    is_complete = prefill(lease, control) and self._run_items(lease, control, code)
+                    is_filled = patiently(partial(prefill, lease, control), patience, control)
+                    is_complete = is_filled and self._run_items(lease, control, code)
                 if is_complete:
-                    return complete_experiment(lease)
+                    return patiently(partial(complete_experiment, lease), patience, control)
                 lease.stop(control.requested or Stop(StopReason.LATE_ANSWER))
         except BaseException as error:
             refused = Stop(StopReason.SETUP, cause=error) if isinstance(error, Refused) else None
@@ -198,7 +202,8 @@ class Runner:
             try:
                 driver = Driver(lease, backend, manifest, control, self.embedded)
                 drained = driver.run()
-                lease.renew()  # raises if what is in Redis is now a successor's
+                # This raises if what is in Redis is now a successor's.
+                patiently(lease.renew, experiment.plan.spec.patience, control)
                 erase = drained or driver.complete
             finally:
                 backend.close(erase)

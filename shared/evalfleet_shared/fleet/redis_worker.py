@@ -44,7 +44,9 @@ class RedisWorkerBackend:
             async with self._client.pipeline(transaction=False) as pipeline:
                 pipeline.xadd(stream, {"batch": batch.model_dump_json(exclude_defaults=True)})
                 pipeline.expire(stream, keys.KEEP_SECONDS)
-                await pipeline.execute()
+                added, _ = await pipeline.execute(raise_on_error=False)  # it would quote the command
+            if isinstance(added, Exception):
+                raise added
 
     async def reserve(self, key: str, hold: Hold) -> Balance | None:
         names, amounts = keys.ExperimentKeys(key), (f"{amount:.15f}" for amount in (hold.amount, hold.likely))
