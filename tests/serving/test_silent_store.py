@@ -1,17 +1,14 @@
 """PostgreSQL stops answering, with no reset, under real processes with their real deadlines."""
 
 import json
-import os
 import signal
 import threading
 from collections import Counter
-from urllib.parse import urlsplit
 
 import httpx2
 import pytest
 
 from support.processes import wait_until
-from support.proxy import Proxy
 
 pytestmark = pytest.mark.chaos
 
@@ -20,11 +17,8 @@ TOKEN = "0123456789abcdef0123"
 
 
 @pytest.fixture
-def proxy(postgres_url):
-    with Proxy(urlsplit(postgres_url).port) as proxy:
-        proxy.url = proxy.in_url(postgres_url)
-        os.environ["EVALFLEET_DB"] = postgres_url
-        yield proxy
+def proxy(postgres_proxy):
+    return postgres_proxy
 
 
 @pytest.fixture

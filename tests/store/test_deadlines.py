@@ -1,9 +1,10 @@
 """PostgreSQL stops answering, with no reset. The deadline is shortened here, and is the real one in the chaos tests."""
 
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -14,7 +15,6 @@ from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.tables import receipts
 from evalfleet_shared.errors import Refused
 from support.processes import wait_until
-from support.proxy import Proxy
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -28,10 +28,8 @@ def _short_deadline(monkeypatch):
 
 
 @pytest.fixture
-def proxy(postgres_url):
-    with Proxy(urlsplit(postgres_url).port) as proxy:
-        proxy.url = proxy.in_url(postgres_url)
-        yield proxy
+def proxy(postgres_proxy):
+    return postgres_proxy
 
 
 @pytest.fixture
@@ -93,6 +91,18 @@ def test_each_operation_gives_up_and_the_store_recovers(db, proxy, operation, ca
     assert "Traceback" not in caplog.text
 
 
+def test_ctrl_c_ends_a_wait_for_a_lock(db, postgres_url):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with psycopg.connect(postgres_url) as holder, pytest.raises(KeyboardInterrupt):
+            holder.execute("LOCK TABLE receipts")
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            db.write(update(receipts).values(batch="later"))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert batches(db) == ["first"]
+
+
 def test_closing_and_opening_do_not_hang(db, proxy):
     proxy.is_silent = True
     db.close()
@@ -117,6 +127,11 @@ def test_a_long_statement_is_not_cut_short(request, postgres_url, pool):
         [name] = db.fetch_column(query.select_from(text(f"pg_sleep({LONGER_THAN_THE_DEADLINE})")))
         assert name.startswith("nightly-")
         wait_until(lambda: batches(db) == [])
+
+
+def test_a_long_statement_is_not_cut_short_where_the_server_does_not_track_activity(postgres_url):
+    with Database(f"{postgres_url}?options=-ctrack_activities%3Doff") as db:
+        assert db.fetch_column(select(1).select_from(text(f"pg_sleep({LONGER_THAN_THE_DEADLINE})"))) == [1]
 
 
 def test_a_long_batch_of_short_statements_is_not_cut_short(db):

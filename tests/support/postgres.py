@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from support.processes import free_port, require
+from support.proxy import Proxy
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +48,15 @@ def postgres_url(postgres_server):
     with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"{postgres_server}/{name}"
+
+
+@pytest.fixture
+def postgres_proxy(postgres_url):
+    """A proxy whose `url` leads to the database. EVALFLEET_DB leads there directly, so that a test can still look."""
+    os.environ["EVALFLEET_DB"] = postgres_url
+    with Proxy(urlsplit(postgres_url).port) as proxy:
+        proxy.url = proxy.in_url(postgres_url)
+        yield proxy
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
