@@ -1,5 +1,6 @@
 """A call that is given up takes its own child processes with it, and never one that other calls may use."""
 
+import os
 import signal
 from contextlib import suppress
 
@@ -142,8 +143,9 @@ def wait_for_the_end(started, names):
     assert [name for name in names if any(map(is_running, started(name)))] == []
 
 
-def test_a_timeout_ends_the_calls_own_processes_and_warns_of_the_rest(project, redis_server, started):
+def test_a_timeout_ends_the_calls_own_processes_and_warns_of_the_rest(project, request, redis_server, started):
     [worker] = project.workers(redis_server)
+    request.addfinalizer(lambda: os.killpg(worker.popen.pid, signal.SIGKILL))  # with the pool that is left running
     names = [*OWN, *SHARED, "system"]
     target = {"function": "app:target", "timeout": TIMEOUT}
     project.run([{"query": name} for name in names], "--redis", redis_server.url, target=target)
