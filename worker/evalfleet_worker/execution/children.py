@@ -75,6 +75,7 @@ class _Job:
             current_children.reset(token)
             self.thread, self.blocks, _local.job = 0, [], None
             _unfinished.discard(self)
+            self.call.jobs.discard(self)  # which spares the garbage collector a cycle
 
     def give_up(self) -> None:
         self.given_up = True
@@ -99,17 +100,18 @@ class Children:
         self.function, self.timeout = function, timeout
         self.started: list[_Child] = []
         self.given_up = False
-        self._began, self._jobs = time.time(), list[_Job]()
+        self.jobs: set[_Job] = set()
+        self._began = time.time()
 
     def in_thread(self, function: Callable[[], Any]) -> Callable[[], Any]:
         """Returns the function, to be run in a thread as a part of the call."""
-        self._jobs.append(job := _Job(self))
+        self.jobs.add(job := _Job(self))
         return partial(job.run, function)
 
     def give_up(self) -> None:
         """Ends what its threads await. What its tasks await is ended as they are cancelled."""
         self.given_up = True
-        for job in self._jobs:
+        for job in list(self.jobs):
             job.give_up()
 
     def end(self, children: list[_Child]) -> None:
