@@ -70,6 +70,7 @@ def test_answers_that_suddenly_grow_cannot_pass_the_budget_and_none_is_scored_in
     writer = provider.reply = Writer(lambda n: 20 if n < 100 else 100_000, seconds=0.2)
     summary = project.run(questions(300), budget=10, **ALONE).json
     assert 8 <= writer.bill <= 10
+    assert f"${writer.bill:.4g} is spent, and the next" in summary["reason"]
     assert "An output cap that the budget added cut off" in summary["warnings"][0]
     assert (summary["answers"]["truncated"], summary["items"]["errored"]) == (0, 0)
     assert '"par"' not in json.dumps(project.export())
@@ -190,6 +191,22 @@ def test_broken_replies_do_not_use_up_the_budget(project, provider):
     provider.reply = reply
     assert project.run(questions(60), budget=0.1, **ALONE).code == 0
     assert len(failed) == 4
+
+
+@pytest.mark.parametrize("dialect", ["gemini", "xai"])
+def test_a_budget_for_a_few_calls_with_hidden_reasoning_holds(project, simulate, dialect):
+    provider = simulate("--dialect", dialect, "--reasoning-tokens", 1000)
+    assert project.run(questions(100), budget=0.1, **ALONE).json["usage"]["cost"] == pytest.approx(billed(provider))
+    assert 0.075 <= billed(provider) <= 0.1
+
+
+@pytest.mark.chaos
+def test_most_of_the_budget_and_no_more_is_billed_after_an_embedded_run_is_killed(project, simulate):
+    provider = simulate("--dialect", "xai", "--reasoning-tokens", 6000, "--latency", 0.15, "--rpm", 60_000)
+    run = project.start("run", project.experiment(questions(400), budget=15, **ALONE))
+    wait_until(lambda: billed(provider) > 5)
+    run.signal(signal.SIGKILL)
+    assert 0.7 <= share_used(project, provider, project.start("resume", "trial", "--json"), 15) <= 1
 
 
 def start_on_a_fleet(project, simulate, redis_server, dialect="xai"):

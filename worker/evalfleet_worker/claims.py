@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
@@ -35,6 +36,7 @@ class ClaimedItem:
     rejections: dict[tuple[Role, str | None], Rejection] = field(default_factory=dict)
     calls_in_flight: int = 0
     queued_for: list[str] = field(default_factory=list)
+    report: Callable[[], None] = lambda: None  # sends the driver what has been spent so far
     _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)
     _waits: set[asyncio.Future[Any]] = field(default_factory=set)
 
@@ -92,6 +94,10 @@ class ClaimedItem:
         if (role, model) not in self._spend:
             self._spend[role, model] = Spend(role=role, model=model)
         return self._spend[role, model]
+
+    def report_paid_calls(self) -> None:
+        if any(spend.calls for spend in self._spend.values()):
+            self.report()
 
     def take_spend(self) -> list[Spend]:
         spend, self._spend = list(self._spend.values()), {}

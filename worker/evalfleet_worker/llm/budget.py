@@ -150,6 +150,7 @@ class Budget:
                         continue
                 if not is_queued:
                     claim.queued_for.append(BUDGET)
+                    claim.report_paid_calls()  # the run may pause here, and say what is spent
                 is_queued, just_asked = True, False
                 await claim.sleep(0.05 if eager else random.uniform(0.1, 0.4))
         finally:

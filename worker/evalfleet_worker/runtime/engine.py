@@ -233,7 +233,7 @@ class Engine:
             message = Report(item=task.item, ticket=task.ticket, spend=claim.take_spend(), **fields)
             self._reporter.add(claim.key, setup.stamp.apply(message))
 
-        finished = False
+        finished, claim.report = False, report
         try:
             while self._running >= self._capacity:  # a message can hold more tasks than there was room for
                 self._unstarted.append(asyncio.get_running_loop().create_future())
