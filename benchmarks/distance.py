@@ -1,7 +1,8 @@
 """How much of a fleet's rate is left when Redis is far away."""
 
-from benchmarks.rig import Rig
 from tests.support.proxy import Proxy
+
+from benchmarks.rig import Rig
 
 DELAY = 0.05  # seconds, each way
 ITEMS = 2000
