@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalfleet_worker.llm.caller import Caller, WorkerResources
+from evalfleet_worker.llm.caller import Caller
 from evalfleet_worker.llm.client import ModelClient
+from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.user_code import UserCode
 
 

@@ -156,3 +156,30 @@ def test_past_its_patience_a_full_disk_says_what_is_lost(project, provider, run_
     assert run.wait() == 3
     assert f'"items": {len(provider.requests) - 20}, "event": "the store never took some results' in run.stderr
     assert project.cli("resume", "trial", "--json").json["items"] == {"total": 150, "done": 150, "errored": 0}
+
+
+WRAPPED = """
+import openai, time
+from evalfleet.wrappers import wrap_openai
+
+client = wrap_openai(openai.OpenAI(api_key="none"))
+
+def answer(inputs):
+    time.sleep(0.5)
+    reply = client.chat.completions.create(model="local", messages=[{"role": "user", "content": inputs["query"]}])
+    return reply.choices[0].message.content
+"""
+
+
+def test_a_judge_that_waits_for_a_slot_does_not_keep_the_quota_from_the_function_in_it(project, provider, redis_server):
+    project.write("app.py", WRAPPED)
+    keys = {
+        "models": {"local": {"model": "local", "max_in_flight": 1}},
+        "judge": "local",
+        "evaluators": ["completeness"],
+    }
+    with Proxy(redis_server.port, delay=0.02) as proxy:
+        redis_server.url = proxy.in_url(redis_server.url)
+        project.workers(redis_server, "--concurrency", 1)
+        file = project.experiment(questions(4), target={"function": "app:answer"}, **keys)
+        assert project.start("run", file, "--redis", redis_server.url).wait(60) == 0

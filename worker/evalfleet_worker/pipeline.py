@@ -19,9 +19,10 @@ from evalfleet_worker.contexts.splitting import split, split_by_function
 from evalfleet_worker.endpoints import EndpointClient
 from evalfleet_worker.errors import StepError, error_message
 from evalfleet_worker.evaluators.registry import evaluator_of
-from evalfleet_worker.llm.caller import Caller, WorkerResources
+from evalfleet_worker.llm.caller import Caller
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
+from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.targets.base import TargetClients
 from evalfleet_worker.targets.outputs import failed_answer
 from evalfleet_worker.targets.registry import target_of

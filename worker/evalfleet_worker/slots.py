@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
+from contextlib import nullcontext
 
 from evalfleet_worker.claims import ClaimedItem
 
@@ -41,7 +42,7 @@ class Slots:
     async def occupy(self, claim: ClaimedItem) -> None:
         """An item's steps share one slot. `vacate` must follow. Raises Interrupted."""
         try:
-            while self._is_suspended or (claim not in self._uses and len(self._uses) >= self.count):
+            while self._must_wait(claim):
                 if self._is_suspended:
                     await claim.sleep(_SUSPENDED_SECONDS)
                 else:
@@ -52,6 +53,15 @@ class Slots:
         finally:
             self._wake_next()  # this one may have been woken for a slot that it did not take
 
+    async def occupy_within(self, claim: ClaimedItem, seconds: float) -> bool:
+        """Returns whether it has occupied one."""
+        try:
+            async with asyncio.timeout(seconds) if self._must_wait(claim) else nullcontext():
+                await self.occupy(claim)
+        except TimeoutError:
+            return False
+        return True
+
     def vacate(self, claim: ClaimedItem) -> None:
         self._uses[claim] -= 1
         if not self._uses[claim]:
@@ -60,6 +70,9 @@ class Slots:
             seconds = time.monotonic() - self._since.pop(claim)
             self.mean_seconds += (seconds - self.mean_seconds) / min(self._vacated, 2 * self.count)
             self._wake_next()
+
+    def _must_wait(self, claim: ClaimedItem) -> bool:
+        return self._is_suspended or (claim not in self._uses and len(self._uses) >= self.count)
 
     def _wake_next(self) -> None:
         while self._waiters and len(self._uses) < self.count:

@@ -4,41 +4,34 @@ import asyncio
 import math
 import random
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from evalfleet_shared import prices
-from evalfleet_shared.fleet.backend import WorkerBackend
 from evalfleet_shared.fleet.messages import Endpoint, Rejection, Role
 from evalfleet_shared.fleet.quotas import Quota
-from evalfleet_shared.fleet.round_trips import RoundTrips
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.cut_replies import CUT_PREFIX
 from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_message
 from evalfleet_shared.spec.experiment import HttpSpec, ModelSpec
 from evalfleet_worker.claims import ClaimedItem
 from evalfleet_worker.errors import ErrorKind, StepError
-from evalfleet_worker.execution.admission import CpuAdmission
 from evalfleet_worker.llm import retry
-from evalfleet_worker.llm.accounts import Accounts
 from evalfleet_worker.llm.budget import Budget, Reservation
-from evalfleet_worker.llm.connections import Connections
-from evalfleet_worker.llm.dialects import Negotiator
 from evalfleet_worker.llm.meter import CallResult, Meter
-from evalfleet_worker.llm.output_caps import AddedCap, CapSupport
+from evalfleet_worker.llm.output_caps import AddedCap
 from evalfleet_worker.llm.rate_limiter import Admission, RateLimiter
-from evalfleet_worker.llm.reachability import Reachability
+from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.llm.retry import Action, Attempts, classify
 from evalfleet_worker.llm.sizing import Size, size_of
-from evalfleet_worker.slots import Slots
-from evalfleet_worker.threads import Threads
 from evalfleet_worker.user_code import UserCode
 
 T = TypeVar("T")
 Send = Callable[[], Awaitable[CallResult[T]]]
+
+SLOT_SECONDS = 1  # for which a call keeps its turn while it waits for a slot
 
 # The caller of the step whose user function is running, for `wrap_openai` and `traceable`.
 current_caller: ContextVar["Caller | None"] = ContextVar("evalfleet_caller", default=None)
@@ -47,30 +40,6 @@ current_caller: ContextVar["Caller | None"] = ContextVar("evalfleet_caller", def
 @lru_cache(maxsize=256)  # once for each experiment and function
 def _warn_of_budget(experiment_key: str, function: str) -> None:
     log.warning(unbudgeted_message([function]))
-
-
-class WorkerResources:
-    """What all of a worker's steps share."""
-
-    def __init__(self, backend: WorkerBackend, worker: str, slots: int, on_fleet: bool) -> None:
-        self.backend, self._worker, self.on_fleet = backend, worker, on_fleet
-        self.slots, self.round_trips = Slots(slots), RoundTrips()
-        self.reachability: defaultdict[str, Reachability] = defaultdict(Reachability)  # by quota
-        self.threads = Threads()
-        self.admission = CpuAdmission()
-        self.connections = Connections(self.threads)
-        self.accounts = Accounts(backend, worker)
-        self.cap_support: defaultdict[tuple[str | None, str, str], CapSupport] = defaultdict(CapSupport)
-        self.limiters: dict[str, RateLimiter] = {}
-        self._negotiators: defaultdict[tuple[str | None, str, str], Negotiator] = defaultdict(Negotiator)
-
-    def limiter(self, quota: str) -> RateLimiter:
-        if quota not in self.limiters:
-            self.limiters[quota] = RateLimiter(self.backend, self._worker, quota, self.round_trips)
-        return self.limiters[quota]
-
-    def negotiator(self, spec: ModelSpec) -> Negotiator:
-        return self._negotiators[spec.base_url, spec.model, spec.api]
 
 
 class Caller:
@@ -202,27 +171,47 @@ class Caller:
     async def _admit(
         self, spec: ModelSpec | HttpSpec, name: str, quota: Quota, size: Size, cap: AddedCap | None, retrying: bool
     ) -> tuple[Admission, Reservation | None]:
-        """The budget comes first: an admission that then had to wait would be lost to everyone on the quota."""
-        reservation, has_begun, began = None, self.has_begun or retrying, time.monotonic()
-        with self.meter.waiting():
-            try:
-                limiter, tokens = self.resources.limiter(quota.name), size.tokens
-                if cap and isinstance(spec, ModelSpec) and self.claim.manifest.budgeted:
-                    reservation = await self.budget.reserve(spec, size, cap, has_begun, quota.tpm or limiter.tpm)
-                    tokens += cap.tokens * size.choices
-                admission = await limiter.acquire(self.claim, quota, tokens, preemptible=not has_begun)
+        """Waits for the budget, the quota and a slot. `vacate_slot` and the limiter's `release` must follow."""
+        slots, began, is_occupying = self.resources.slots, time.monotonic(), False
+        ask = partial(self._ask_for_turn, spec, quota, size, cap, has_begun=self.has_begun or retrying)
+        try:
+            with self.meter.waiting():
+                admission, reservation = await ask()
                 try:
-                    await self.occupy_slot()
-                except BaseException:
-                    limiter.release()
-                    raise
+                    is_occupying = await slots.occupy_within(self.claim, SLOT_SECONDS)
+                finally:
+                    if not is_occupying:  # a function in a slot may be waiting for this very turn
+                        self.resources.limiter(quota.name).release()
+                        await self._give_back(reservation)
+                if not is_occupying:
+                    await slots.occupy(self.claim)
+                    is_occupying = True
+                    admission, reservation = await ask()
                 return admission, reservation
-            except BaseException:
-                if reservation:
-                    await self.budget.settle(reservation, 0)
-                raise
-            finally:
-                self.claim.spend(self._role, name).waited += time.monotonic() - began
+        except BaseException:
+            if is_occupying:
+                self.vacate_slot()
+            raise
+        finally:
+            self.claim.spend(self._role, name).waited += time.monotonic() - began
+
+    async def _ask_for_turn(
+        self, spec: ModelSpec | HttpSpec, quota: Quota, size: Size, cap: AddedCap | None, has_begun: bool
+    ) -> tuple[Admission, Reservation | None]:
+        """The budget comes first: an admission that then had to wait would be lost to everyone on the quota."""
+        limiter, tokens, reservation = self.resources.limiter(quota.name), size.tokens, None
+        if cap and isinstance(spec, ModelSpec) and self.claim.manifest.budgeted:
+            reservation = await self.budget.reserve(spec, size, cap, has_begun, quota.tpm or limiter.tpm)
+            tokens += cap.tokens * size.choices
+        try:
+            return await limiter.acquire(self.claim, quota, tokens, preemptible=not has_begun), reservation
+        except BaseException:
+            await self._give_back(reservation)
+            raise
+
+    async def _give_back(self, reservation: Reservation | None) -> None:
+        if reservation:
+            await self.budget.settle(reservation, 0)
 
     async def _attempt(
         self, spec: ModelSpec | HttpSpec, name: str, reservation: Reservation | None, send: Send[T]

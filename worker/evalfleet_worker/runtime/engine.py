@@ -9,47 +9,23 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
-from pydantic import ValidationError
 from structlog.contextvars import bind_contextvars
 
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus, RedisUnavailable, WorkerBackend
-from evalfleet_shared.fleet.messages import MESSAGE_VERSION, Envelope, Load, Manifest, Report, WorkerState
+from evalfleet_shared.fleet.messages import Envelope, Load, Report, WorkerState
 from evalfleet_shared.logs import log
 from evalfleet_shared.spec.plan import Plan
-from evalfleet_worker.claims import ClaimedItem, Interrupted, Permit
-from evalfleet_worker.llm.caller import WorkerResources
-from evalfleet_worker.pipeline import Pipeline
-from evalfleet_worker.runtime.readiness import obstacles, warm_up
+from evalfleet_worker.claims import ClaimedItem, Interrupted
+from evalfleet_worker.llm.resources import WorkerResources
+from evalfleet_worker.runtime.experiments import Experiment, Experiments, Setup
 from evalfleet_worker.runtime.reporter import Reporter
-from evalfleet_worker.runtime.stamps import Stamp
 from evalfleet_worker.user_code import UserCode
 
 BEAT_SECONDS = 0.5
 PERMIT_SECONDS = WORKER_SECONDS - 2  # so that a worker stops calling before its claims can lapse
 PREEMPT_SECONDS = 5
-RECHECK_SECONDS = 5
-FORGET_SECONDS = 300
 REFUSED_SECONDS = 2  # a full Redis that the driver is draining takes a report sooner
-
-
-@dataclass(frozen=True, eq=False)
-class _Setup:
-    """What runs an experiment's items on this worker."""
-
-    pipeline: Pipeline
-    stamp: Stamp
-    code: UserCode
-
-
-@dataclass
-class _Experiment:
-    manifest: Manifest
-    epoch: int
-    setup: _Setup | str  # or why this worker declines
-    used: float = field(default_factory=time.monotonic)
-    permit: Permit = field(default_factory=Permit)
 
 
 class Engine:
@@ -59,11 +35,10 @@ class Engine:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}".replace(" ", "-")
         self.resources = WorkerResources(backend, self.id, slots, on_fleet)
         self.last_heartbeat = time.monotonic()
-        self._backend, self._slots, self._code = backend, slots, code
+        self._backend, self._slots = backend, slots
         self._reporter = Reporter(backend, self.id if on_fleet else None, linger)
-        self._experiments: dict[str, _Experiment] = {}
+        self._experiments = Experiments(self.resources, code)
         self._claims: dict[ClaimedItem, asyncio.Task[None]] = {}
-        self._setups: dict[_Setup, int] = {}  # those whose code is open, with the number of items that each runs
         self._capacity, self._running = slots, 0  # it is above the slots where Redis is far away
         self._unstarted: deque[asyncio.Future[None]] = deque()
         self._taken_out_of: set[tuple[str, int]] = set()
@@ -89,7 +64,7 @@ class Engine:
             return
         alone = any(task.alone for task in envelope.tasks)
         try:
-            experiment = await self._experiment(envelope)
+            experiment = await self._experiments.join(envelope, self._busy())
             asked_at, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
             status = await self._backend.claim(envelope.key, self.id, tickets)
             if alone and status.held and self._claims:
@@ -113,7 +88,7 @@ class Engine:
             claim = ClaimedItem(envelope.key, experiment.manifest, experiment.permit, task)
             if self._stopping:
                 claim.interrupt("released")
-            self._setups[setup] += 1
+            self._experiments.in_use[setup] += 1
             self._claims[claim] = asyncio.create_task(self._run(claim, setup))
         await self._wait_until(lambda: len(self._claims) < (1 if alone else self._capacity))
 
@@ -157,75 +132,22 @@ class Engine:
         key, cause = envelope.key, envelope.avoid[self.id]
         if cause and (key, envelope.epoch) not in self._taken_out_of:
             self._taken_out_of.add((key, envelope.epoch))
-            name = self._experiments[key].manifest.experiment if key in self._experiments else key
+            name = joined.manifest.experiment if (joined := self._experiments.get(key)) else key
             log.warning("taken out, because what failed here succeeded on other workers", experiment=name, cause=cause)
         for task in envelope.tasks:
             self._reporter.add(key, Report(item=task.item, ticket=task.ticket, ending="released"))
-        recently = time.monotonic() - RECHECK_SECONDS
-        if all(other == key or experiment.used < recently for other, experiment in self._experiments.items()):
+        if not self._experiments.serves_another(key):
             await asyncio.sleep(BEAT_SECONDS)  # it has nothing else to do, and lets the others get there first
+
+    def _busy(self) -> set[str]:
+        return {claim.key for claim in self._claims}
 
     async def _wait_until(self, has_room: Callable[[], bool]) -> None:
         while not (has_room() or self._stopping):
             self._slot_freed.clear()
             await self._slot_freed.wait()
 
-    async def _experiment(self, envelope: Envelope) -> _Experiment | None:
-        cached = self._experiments.get(envelope.key)
-        if cached and cached.epoch >= envelope.epoch:
-            if not isinstance(cached.setup, str):
-                cached.used = time.monotonic()
-            if time.monotonic() - cached.used < RECHECK_SECONDS:
-                return cached
-        if envelope.version != MESSAGE_VERSION:
-            return None
-        try:
-            manifest = await self._backend.manifest(envelope.key)
-        except ValidationError:
-            return None
-        if manifest is None:
-            raise RedisUnavailable("the experiment has ended, or Redis has lost it")
-        await self._drop_outdated_code()
-        setup = await asyncio.to_thread(self._prepare, manifest)
-        if isinstance(setup, str):
-            log.warning("declining", experiment=manifest.experiment, reason=setup)
-        else:
-            self._setups[setup] = 0
-            log.info("joining", experiment=manifest.experiment)
-        experiment = _Experiment(manifest, envelope.epoch, setup, permit=cached.permit if cached else Permit())
-        self._experiments[envelope.key] = experiment
-        return experiment
-
-    def _prepare(self, manifest: Manifest) -> _Setup | str:
-        plan, code = manifest.plan, self._code(manifest.plan)
-        try:
-            if not (reason := " ".join(map(str, obstacles(manifest, code)))):
-                warm_up(plan)
-                return _Setup(Pipeline(plan, self.resources, code), Stamp(plan, code), code)
-        except Exception as error:
-            reason = f"it cannot set up the evaluators: {error}"
-        code.close()
-        return reason
-
-    async def _drop_outdated_code(self) -> None:
-        """Forgets idle experiments whose files have changed, so that the new version can take the modules' names."""
-        busy = {claim.key for claim in self._claims}
-        for key, old in list(self._experiments.items()):
-            if (
-                key not in busy
-                and isinstance(old.setup, _Setup)
-                and await asyncio.to_thread(old.setup.code.is_outdated)
-            ):
-                self._experiments.pop(key, None)
-        self._close_unused_code()
-
-    def _close_unused_code(self) -> None:
-        current = {experiment.setup for experiment in self._experiments.values()}
-        for setup in [setup for setup, items in self._setups.items() if not items and setup not in current]:
-            del self._setups[setup]
-            setup.code.close()
-
-    async def _run(self, claim: ClaimedItem, setup: _Setup) -> None:
+    async def _run(self, claim: ClaimedItem, setup: Setup) -> None:
         task = claim.task
         bind_contextvars(experiment=claim.manifest.experiment, item=task.example.id, repetition=task.repetition)
 
@@ -255,7 +177,7 @@ class Engine:
             ending = "finished" if finished else claim.ending or "released"
             report(ending=ending, reason=claim.reason, unreachable=claim.unreachable)
             del self._claims[claim]
-            self._setups[setup] -= 1
+            self._experiments.in_use[setup] -= 1
             self._running -= claim.started
             self._offer_room(1)
 
@@ -267,7 +189,7 @@ class Engine:
                 items -= 1
 
     def _apply_status(
-        self, experiment: _Experiment, status: ClaimStatus, asked_at: float, claims: list[ClaimedItem]
+        self, experiment: Experiment, status: ClaimStatus, asked_at: float, claims: list[ClaimedItem]
     ) -> None:
         experiment.permit.until = asked_at + PERMIT_SECONDS if status.permitted else 0
         for claim in claims:
@@ -338,6 +260,4 @@ class Engine:
             status = await self._backend.claim(key, self.id, {claim.task.item: claim.task.ticket for claim in claims})
             self._apply_status(experiment, status, asked_at, claims)
             experiment.used = asked_at
-        for key in [key for key, old in self._experiments.items() if time.monotonic() - old.used > FORGET_SECONDS]:
-            if all(claim.key != key for claim in self._claims):
-                del self._experiments[key]
+        self._experiments.forget_idle(self._busy())
