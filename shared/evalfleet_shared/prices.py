@@ -15,6 +15,8 @@ OPENAI_URL = "https://api.openai.com/v1"
 ASSUMED_OUTPUT_CAP = 4096  # the least that is reserved for a call with no cap, until replies show what it needs
 OUTPUT_CAP_PARAMS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 
+HOW_TO_PRICE = "Give it `price: {input: ..., output: ...}` under `models`, in USD per million tokens."
+
 _STANDARD_TIERS = (None, "auto", "default", "standard", "on_demand")
 _TIERS_AT_THE_STANDARD_PRICE = {("groq", "flex")}
 _PRICE_SECONDS = 900  # some prices depend on the date, or on the time of day
@@ -58,22 +60,16 @@ def billed(spec: ModelSpec, usage: Usage) -> float | None:
     return None
 
 
+def budgeted(spec: ModelSpec, usage: Usage) -> float | None:
+    """Returns what a budget counts. Where the cost is unknown, as at a gateway, that is the maker's list price."""
+    known = billed(spec, usage)
+    return _at_list_price(spec.model, None, usage) if known is None else known
+
+
 def cost(spec: ModelSpec, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
     """Estimates a call that a worker will make. With no `base_url`, it takes the model to be at its maker's."""
     usage = Usage(input_tokens, output_tokens, cached_tokens)
     return _at_stated_price(spec.price, usage) if spec.price else _at_list_price(spec.model, spec.base_url, usage)
-
-
-def how_to_price(spec: ModelSpec) -> str:
-    """Says how to make a budget work for a model that has no known price."""
-    hosted = spec.model_copy(update={"base_url": None})
-    rates = [cost(hosted, *tokens) for tokens in ((1000, 0), (0, 1000))]
-    shown = ["..." if rate is None else f"{rate * 1000:g}" for rate in rates]
-    price = f"`price: {{input: {shown[0]}, output: {shown[1]}}}`"
-    fix = f"Give it {price} under `models`, in USD per million tokens"
-    if None in rates:
-        return f"{fix}."
-    return f"{fix}, if its endpoint bills the maker's standard price. To rehearse with no budget, add `--set budget=`."
 
 
 def _at_stated_price(price: Price, usage: Usage) -> float:

@@ -118,25 +118,22 @@ def test_a_cost_that_the_reply_reports_in_a_known_unit_is_taken(usage, dollars):
     assert billed(ModelSpec(model="own", price={"input": 1}), Usage(1_000_000, 0, reported_cost=5)) == 1
 
 
-def test_a_local_model_with_a_hosted_name_has_no_cost_and_a_budget_says_what_to_do(project, provider, mode):
-    keys = {"target": {"model": "gpt-4o-mini"}}
+def test_a_local_model_with_a_hosted_name_has_no_cost_and_a_budget_counts_its_list_price(project, provider, mode):
+    provider.reply = lambda _: completion("fine") | {"usage": {"prompt_tokens": 10, "completion_tokens": 1000}}
+    keys = {"models": {"mini": {"model": "gpt-4o-mini", "params": {"max_tokens": 1000}}}, "target": {"model": "mini"}}
     assert project.run(ROWS, *mode, **keys).json["usage"]["cost"] is None
     provider.requests.clear()
-    stopped = project.run(ROWS, *mode, budget=1, **keys)
-    assert (stopped.code, provider.requests) == (2, [])
-    said = " ".join(stopped.stderr.split())
-    assert "`price: {input: 0.15, output: 0.6}`" in said and "--set budget=" in said
-    assert project.cli("run", "trial.yaml", "--set", "budget=", *mode).code == 0
+    stopped = project.run([{"query": f"question {n}"} for n in range(30)], *mode, budget=0.0065, **keys).json
+    assert (stopped["status"], stopped["usage"]["cost"]) == ("paused", None)
+    assert len(provider.requests) == 10  # at $0.0006 each
+    assert "has no known price at its endpoint, so it is counted at its maker's list price" in stopped["warnings"][0]
 
 
 def test_the_endpoint_may_be_the_workers_alone(project, provider, redis_server):
     project.workers(redis_server)
     del os.environ["OPENAI_BASE_URL"]
-    keys, flags = {"target": {"model": "gpt-4o-mini"}}, ("--redis", redis_server.url)
-    stopped = project.run(ROWS, *flags, budget=1, **keys).json
-    assert (stopped["status"], provider.requests) == ("paused", [])
-    assert "`price: {input: 0.15, output: 0.6}`" in stopped["reason"]
-    assert project.run(ROWS, *flags, **keys).json["usage"]["cost"] is None
+    summary = project.run(ROWS, "--redis", redis_server.url, budget=1, target={"model": "gpt-4o-mini"}).json
+    assert (summary["status"], summary["usage"]["cost"]) == ("completed", None)
 
 
 def test_a_forecast_follows_the_cost_that_the_provider_reports(project, provider):

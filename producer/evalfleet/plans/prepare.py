@@ -69,9 +69,8 @@ class Request(ABC):
             builder.warnings += function_warnings(builder, code, spool.examples)
             builder.warnings += _stale_import_warnings(code) if embedded else []
             builder.warnings += _lost_history_warnings(db, self.spec.name)
+            builder.warnings += check_budget(builder.build()) if self.spec.budget else []
             plan = builder.build()
-            if self.spec.budget:
-                check_budget(plan, embedded)
             changes: dict[str, object] = {
                 "reuse_judgements": self.reuse_judgements,
                 "reuse_answers": self.reuse_answers,
@@ -156,18 +155,17 @@ def _code_and_key_problems(builder: PlanBuilder, code: UserCode, embedded: bool)
     return problems + function_problems(builder, code, may_import=embedded)
 
 
-def check_budget(plan: Plan, embedded: bool) -> None:
-    """Raises Refused if a model has no price, since a budget could not count its calls.
-
-    Where the plan names no endpoint, a worker's own OPENAI_BASE_URL decides it, and that worker checks again.
-    """
-    problems = []
+def check_budget(plan: Plan) -> list[Problem]:
+    """Raises Refused if a model has no price, since a budget could not count its calls. Returns warnings."""
+    problems, warnings = [], []
     for name in dict.fromkeys(model_calls(plan)):
         model = plan.spec.models[name]
         usage = prices.Usage(1, 1, service_tier=as_text(model.params.get("service_tier")) or None)
-        if (prices.billed(model, usage) if embedded or model.base_url else prices.cost(model, 1, 1)) is None:
-            problems.append(
-                Problem(f"the model {name!r} has no known price.", prices.how_to_price(model), key=("budget",))
-            )
+        if prices.budgeted(model, usage) is None:
+            problems.append(Problem(f"the model {name!r} has no known price.", prices.HOW_TO_PRICE, key=("budget",)))
+        elif model.base_url and prices.billed(model, usage) is None:
+            what = f"the model {name!r} has no known price at its endpoint, so it is counted at its maker's list price."
+            warnings.append(Problem(what, prices.HOW_TO_PRICE, key=("budget",)))
     if problems:
         raise Refused(*problems)
+    return warnings

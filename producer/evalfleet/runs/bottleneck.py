@@ -60,7 +60,7 @@ def _limit(view: FleetView, own: Demand, left: int, concurrency: int | None, emb
             return f"Waiting for the provider of {state.name}, which fails ({state.trouble}). {_NO_HELP}"
     running, waiting = view.running(own.key), view.waiting(own.key)
     share = window.fair_share(view.slots, view.demands, own)
-    if waiting[BUDGET] > max(running, waiting.total() / 2):
+    if waiting[BUDGET] > max(running / 8, waiting.total() / 2):
         return f"Limited by the budget, in which each call reserves its worst case. {_NO_HELP}"
     busiest = view.quotas.get(waiting.most_common(1)[0][0]) if waiting else None
     if busiest and _is_saturated(busiest) and (share >= own.slots or waiting.total() > running):

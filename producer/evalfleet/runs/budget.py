@@ -4,6 +4,8 @@ import math
 import secrets
 from collections.abc import Callable
 
+from pydantic_core import to_json
+
 from evalfleet.runs.ledger import LedgerKeeper
 from evalfleet.runs.window import items_in_transit
 from evalfleet_collector.store.experiments import Experiment
@@ -104,13 +106,13 @@ class BudgetTracker:
         if self.limit is None:
             return 0
         spec, worst = self._plan.spec, 0.0
-        shown = self._fixed_bytes + text_size(task.model_dump_json(exclude_defaults=True))
+        shown = self._fixed_bytes + text_size(to_json(task.model_dump(exclude_defaults=True)).decode())
         names = [] if task.answer else self._target_calls * self._target.turn_count(task.example)
         answering = len(names)
         names += [name for step in self._plan.steps if step.key not in task.done for name in step.models]
         for index, name in enumerate(names):
             cap = prices.output_cap(spec.models[name].params) or prices.ASSUMED_OUTPUT_CAP
-            worst += prices.cost(spec.models[name], shown, cap) or 0
+            worst += prices.budgeted(spec.models[name], prices.Usage(shown, cap)) or 0
             if index < answering:  # later calls are shown this one's output
                 shown += cap
         self._sized, self._sizes = self._sized + 1, self._sizes + worst

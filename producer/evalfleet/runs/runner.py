@@ -98,7 +98,7 @@ class Runner:
             return None
         self.check_redis()
         if budget is not None:
-            check_budget(experiment.plan, self.embedded)
+            check_budget(experiment.plan)
         if problems := self.obstacles(experiment):
             raise Refused(*problems)
         lease = leases.wait_for_lease(self.db, experiment)

@@ -49,7 +49,7 @@ def rates_of(spec: ModelSpec, size: Size) -> Rates | None:
     for tier in {None, size.service_tier}:
         plain = Usage(given, 0, input_audio_tokens=size.max_audio_tokens, service_tier=tier)
         written = plain._replace(cache_write_tokens=given, input_audio_tokens=0)
-        costs = [prices.billed(spec, usage) for usage in (plain, written, plain._replace(output_tokens=1000))]
+        costs = [prices.budgeted(spec, usage) for usage in (plain, written, plain._replace(output_tokens=1000))]
         if costs[0] is None or costs[1] is None or costs[2] is None:
             return None
         inputs += [costs[0], costs[1]]

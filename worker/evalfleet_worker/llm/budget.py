@@ -71,7 +71,7 @@ class Budget:
     async def charge(self, spec: ModelSpec, reservation: Reservation | None, outcome: Outcome) -> None:
         """Counts an attempt, even with no budget, since a `resume` may set one."""
         usage = outcome.usage if outcome else None
-        cost = prices.billed(spec, usage) if usage else None
+        cost = prices.budgeted(spec, usage) if usage else None
         if cost is None:
             cost = reservation.cost_of(outcome) if reservation else 0
         self._claim.spend(self._role, spec.model).charged += cost
@@ -110,8 +110,7 @@ class Budget:
 
     def _rates(self, spec: ModelSpec, size: Size) -> Rates:
         if (rates := rates_of(spec, size)) is None:
-            fix = prices.how_to_price(spec)
-            self._claim.halt(f"{spec.model} has no known price at its endpoint, so the budget cannot hold it. {fix}")
+            self._claim.halt(f"{spec.model} has no known price, so the budget cannot hold it. {prices.HOW_TO_PRICE}")
         return rates
 
     def _seen(self, spec: ModelSpec, size: Size) -> Outputs:
