@@ -50,6 +50,7 @@ def test_a_langsmith_script_runs_with_only_its_imports_changed(project, provider
             experiment_prefix="first",
             metadata={"version": 1},
             max_concurrency=2,
+            models={"mini": {"model": "gpt-4o-mini", "price": {"input": 0.15, "output": 0.6}}},
         )
     stats = client.read_project(project_name=results.experiment_name, include_stats=True)
     assert stats.feedback_stats["letters"] == {

@@ -1,16 +1,21 @@
 """Real processes die, and real leases and claims run out."""
 
+import itertools
+import os
 import random
 import signal
 import time
 
 import pytest
 
-from support.processes import wait_until
+from support.postgres import commits_a_write
+from support.processes import free_port, wait_until
+from support.proxy import Proxy
 
 pytestmark = pytest.mark.chaos
 
 JUDGED = {"target": {"model": "writer"}, "judge": "grader", "evaluators": ["exact_match", "completeness"]}
+PRICED = {name: {"model": name, "price": {"input": 1, "output": 4}} for name in ("writer", "grader")}
 APP = """
 import os, pathlib, random, time
 
@@ -33,6 +38,11 @@ def deadly(inputs):
 def varying(inputs):
     time.sleep(0.3)
     return str(random.random())
+
+def length(run):
+    if os.environ.get("BROKEN"):
+        raise ImportError("libtokens.so is missing")
+    return len(run.outputs["output"])
 
 def echo(run):
     time.sleep(0.3)
@@ -75,6 +85,32 @@ def test_kills_of_workers_redis_and_the_driver_change_no_score(project, simulate
     assert scores(project, "trial") == scores(project, "calm")
     assert provider.stats["repeated"] <= 3 * 10 + 2 * 40
     assert all(worker.alive for worker in workers)
+
+
+def test_sick_workers_a_distant_redis_and_lost_acknowledgements_change_no_figure(
+    project, simulate, redis_server, postgres_proxy
+):
+    os.environ["OPENAI_API_KEY"] = "sk-the-right-key"
+    project.write("app.py", APP)
+    keys = JUDGED | {"evaluators": [*JUDGED["evaluators"], {"function": "app:length"}], "models": PRICED}
+    simulate("--rpm", 600_000)
+    calm = project.run(questions(900), name="calm", **keys).json
+    provider, commits = (
+        simulate("--rpm", 600_000, "--latency", 0.2, "--api-key", "sk-the-right-key"),
+        itertools.count(1),
+    )
+    postgres_proxy.loses_reply = lambda sent: commits_a_write(sent, b"INSERT INTO scores") and next(commits) % 4 == 0
+    no_route = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    with Proxy(redis_server.port, delay=0.05) as distance:
+        redis_server.url = distance.in_url(redis_server.url)
+        for env in ({"OPENAI_API_KEY": "sk-the-wrong-key"}, no_route, {"BROKEN": "1"}, {}):
+            project.workers(redis_server, "--concurrency", 20, env=env)
+        flags = ["--redis", redis_server.url, "--db", postgres_proxy.url, "--no-reuse"]
+        stormy = project.run(questions(900), *flags, **keys).json
+    assert (len(stormy["sick_workers"]), next(commits) > 4) == (3, True)
+    for key in ("status", "items", "answers", "metrics", "errors", "usage"):
+        assert stormy[key] == calm[key]
+    assert provider.stats["repeated"] == 0
 
 
 def test_each_stored_score_is_of_the_stored_answer_though_a_frozen_worker_wakes(project, redis_server):

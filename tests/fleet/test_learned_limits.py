@@ -30,7 +30,8 @@ def test_nothing_is_said_where_the_configured_limit_holds(project, simulate, lim
 def test_the_log_says_once_that_throttling_has_set_a_lower_pace(project, simulate):
     simulate("--rpm", 1200, "--silent")
     log = run(project, rows=[{"query": f"question {number}"} for number in range(45)], rpm=60_000).stderr
-    assert log.count("429s have slowed the pace to below `rpm: 60000`") == 1
+    events = [line for line in log.splitlines() if '"event"' in line]  # the progress line says it too
+    assert sum("429s have slowed the pace to below `rpm: 60000`" in line for line in events) == 1
 
 
 def test_status_gives_both_limits_and_the_reason(project, simulate, redis_server):

@@ -1,7 +1,6 @@
 """Redis is far away or full, and the store is slow, full, or loses an acknowledgement."""
 
 import itertools
-import os
 import resource
 import sqlite3
 import sys
@@ -9,11 +8,11 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
-from urllib.parse import urlsplit
 
 import pytest
 
 from evalfleet_worker.health import probe
+from support.postgres import commits_a_write
 from support.processes import free_port, wait_until
 from support.proxy import Proxy
 
@@ -99,24 +98,21 @@ def test_a_slow_store_repeats_no_call(project, simulate, redis_server):
 
 
 @pytest.mark.parametrize("written", [b"INSERT INTO scores", b"summary="], ids=["results", "the summary"])
-def test_a_commit_whose_acknowledgement_is_lost_changes_no_figure(project, simulate, postgres_url, mode, written):
-    os.environ["EVALFLEET_DB"] = postgres_url
+def test_a_commit_whose_acknowledgement_is_lost_changes_no_figure(project, simulate, postgres_proxy, mode, written):
     simulate("--rpm", 600_000)
     calm = project.run(questions(200), name="calm", models=PRICED, **JUDGED).json
     provider, commits, lost = simulate("--rpm", 600_000, "--latency", 0.2), itertools.count(), []
 
     def loses_reply(sent):
-        transaction = sent.rpartition(b"BEGIN")[2]
-        if written in transaction and b"COMMIT" in transaction and b"lease_epoch=" not in transaction:
+        if commits_a_write(sent, written):
             lost.append(next(commits) % 3 == 0)
             return lost[-1]
         return False
 
-    with Proxy(urlsplit(postgres_url).port) as proxy:
-        proxy.loses_reply = loses_reply
-        file = project.experiment(questions(200), models=PRICED, concurrency=40, budget=5, **JUDGED)
-        run = project.start("run", file, "--json", "--no-reuse", "--db", proxy.in_url(postgres_url), *mode)
-        assert (run.wait(90), any(lost)) == (0, True)
+    postgres_proxy.loses_reply = loses_reply
+    file = project.experiment(questions(200), models=PRICED, concurrency=40, budget=5, **JUDGED)
+    run = project.start("run", file, "--json", "--no-reuse", "--db", postgres_proxy.url, *mode)
+    assert (run.wait(), any(lost)) == (0, True)
     assert figures(run.json) == figures(calm)
     assert provider.stats["repeated"] == 0
 

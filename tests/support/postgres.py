@@ -87,3 +87,9 @@ def pgbouncer(spawn, tmp_path_factory):
         return url.replace(f":{server.port}/", f":{port}/")
 
     return start
+
+
+def commits_a_write(sent, statement):
+    """Whether the last thing that a client has sent is the commit of a transaction with this statement in it."""
+    transaction = sent.rpartition(b"BEGIN")[2]
+    return statement in transaction and b"COMMIT" in sent[-48:] and b"lease_epoch=" not in transaction
