@@ -78,6 +78,21 @@ def test_an_item_is_taken_from_a_live_worker_only_if_its_heartbeats_keep_leaving
     assert out.sweep(view, "own", 6000) == taken_back
 
 
+def test_an_item_that_is_recalled_from_a_sick_worker_waits_for_its_call_in_flight():
+    out, view = Outstanding(), fleet()
+    out[0], view.workers[0].loads["own"].items = Delivery("t", 0, recalled_from="w"), {0}
+    assert out.sweep(view, "own", 1) + out.sweep(view, "own", 600) == []
+    assert out.sweep(FleetView(), "own", 601) + out.sweep(FleetView(), "own", 602) == [0]
+
+
+def test_an_item_is_not_taken_back_while_its_report_may_be_unread():
+    out, view = Outstanding(), FleetView(claims={0: Claim("t", "gone")}, unread=3)
+    out[0] = Delivery("t", 0)
+    assert out.sweep(view, "own", 1) + out.sweep(view, "own", 60) + out.sweep(view, "own", 120) == []
+    out.batches_read += 3
+    assert out.sweep(view, "own", 121) == [0]
+
+
 def test_an_unclaimed_item_is_sent_again_once_the_queue_is_empty():
     out = Outstanding()
     out[0] = Delivery("t", 0)

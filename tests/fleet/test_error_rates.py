@@ -28,14 +28,15 @@ def run(items, fails, dice, weights=(1, 1, 1)):
                 continue
             if failed := fails(worker, item):
                 errors[item] = worker
-            rates.observe(worker, item, Outcome(None, "it broke" if failed else None))
+            rates.observe(worker, item, Outcome(None, str(failed) if failed else None))
         at_end = not queue
-        for record in list(rates.sick(at_end)):
+        rates.weigh_second_opinions(at_end)
+        for record in rates.sick(at_end):
             out.add(record.worker)
-            again(record.failed_items)
+            again(record.errors)
             rates.dismiss(record.worker)
-        for record in list(rates.recovered(at_end)):
-            again(record.failed_items[record.suspected_from :])
+        for record in rates.recovered(at_end):
+            again(record.items_in_doubt)
             record.acquit()
         for record, numbers in list(rates.suspects(set(WORKERS) - out, at_end)):
             again(numbers)
@@ -74,6 +75,15 @@ def test_a_worker_that_fails(fails):
 def test_the_rows_own_errors_stand_beside_a_sick_workers():
     for seed in range(10):
         assert run(1000, lambda worker, item: worker == "a" or item % 10 == 0, random.Random(seed)) == ({"a"}, 100)
+
+
+@pytest.mark.parametrize("bad_rows", [range(297, 300), range(0, 300, 2)], ids=["the last three", "every other one"])
+def test_bad_rows_do_not_acquit_a_worker_that_fails_fast(bad_rows):
+    def fails(worker, item):
+        return "ImportError" if worker == "a" else item in bad_rows and "ValueError"
+
+    outcomes = [run(300, fails, random.Random(seed), weights=(200, 1, 1)) for seed in range(20)]
+    assert outcomes == [({"a"}, len(bad_rows))] * 20
 
 
 def test_the_errors_of_a_worker_that_recovers_are_run_again():

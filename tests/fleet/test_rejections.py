@@ -87,3 +87,22 @@ def test_what_a_function_returns_after_it_caught_the_403_is_not_kept(project, pr
     assert (summary["status"], summary["items"]["done"]) == ("paused", 0)
     provider.reply = lambda _: "fine"
     assert project.cli("resume", "trial", "--json").json["metrics"]["exact_match"]["mean"] == 1
+
+
+def test_rows_that_were_rejected_before_do_not_pause_a_run_that_reuses_the_rest(project, provider):
+    provider.reply = lambda request: failure(400, "Invalid request") if "bad" in request.text else simulated(request)
+    rows = [row | {"said": row["query"]} for row in questions(7, "bad") + questions(20)]
+    for _ in range(2):
+        summary = project.run(rows, judge="grader", evaluators=["completeness"]).json
+        assert (summary["status"], summary["items"]["errored"]) == ("completed", 7)
+    assert summary["judges"]["completeness"]["reused"] == 20
+
+
+@pytest.mark.parametrize("status", [403, 401])
+def test_a_pause_leaves_no_error_from_any_model_that_rejected_every_call(project, provider, status):
+    provider.reply = lambda request: failure(403 if request.body["model"] == "one" else status, "No access")
+    evaluators = [{"completeness": {"judge": "one"}}, {"equivalence": {"judge": "two"}}]
+    rows = [row | {"said": row["query"]} for row in questions(40)]
+    assert project.run(rows, evaluators=evaluators).json["status"] == "paused"
+    provider.reply = simulated
+    assert project.cli("resume", "trial", "--json").json["items"] == {"total": 40, "done": 40, "errored": 0}

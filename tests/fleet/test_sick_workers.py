@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import time
+from collections import Counter
 
 import pytest
 
@@ -118,6 +120,32 @@ def test_a_worker_that_a_firewall_refuses_is_taken_out_even_of_a_short_run(proje
     summary = project.run(questions(9), *fleet, target={"model": "writer"}).json
     assert summary["items"] == {"total": 9, "done": 9, "errored": 0}
     assert [worker["id"] for worker in summary["sick_workers"]] == [id_of(sick)]
+
+
+@pytest.mark.parametrize("sickness", ["always throttled", "calls hang"])
+def test_a_worker_that_is_never_served_is_taken_out(project, provider, start_fleet, fleet, sickness):
+    def reply(request):
+        if "other" not in request.headers["authorization"]:
+            return time.sleep(0.1) or "fine"
+        return failure(429, "Rate limit reached") if sickness == "always throttled" else time.sleep(6) or "late"
+
+    provider.reply, sick = reply, start_fleet(OPENAI_API_KEY="sk-other-account")
+    models = {"writer": {"model": "writer", "timeout": 4}}
+    summary = project.run(questions(100), *fleet, models=models, target={"model": "writer"}, patience=60).json
+    assert summary["items"] == {"total": 100, "done": 100, "errored": 0}
+    assert [worker["id"] for worker in summary["sick_workers"]] == [id_of(sick)]
+    if sickness == "calls hang":
+        assert max(Counter(request.text for request in provider.requests).values()) <= 4
+
+
+def test_check_names_the_sick_worker_that_it_meets(project, provider, start_fleet, fleet):
+    provider.reply = lambda request: failure(401, "Bad key") if "other" in request.headers["authorization"] else "fine"
+    sick, file = (
+        start_fleet(OPENAI_API_KEY="sk-other-key"),
+        project.experiment(questions(3), target={"model": "writer"}),
+    )
+    [warning] = wait_until(lambda: project.cli("check", file, "--json", *fleet).json["warnings"])
+    assert id_of(sick) in warning
 
 
 def test_when_all_fail_or_the_rows_are_bad_no_worker_is_blamed(project, provider, start_fleet, fleet):

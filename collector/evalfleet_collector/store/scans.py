@@ -73,9 +73,10 @@ def latencies(db: Database, experiment: Experiment) -> Iterator[float]:
     return _column(db, experiment, items.c.latency, FIGURES_PAGE, items.c.error.is_(None), items.c.latency.is_not(None))
 
 
-def worker_pages(db: Database, experiment: Experiment) -> Iterator[list[tuple[int, str]]]:
-    """Yields pages of the items that a fleet answered, each with its worker."""
-    return _pages(db, experiment, items, select(items.c.item, items.c.worker).where(items.c.worker.is_not(None)))
+def worker_pages(db: Database, experiment: Experiment, key: str) -> Iterator[list[tuple[int, str]]]:
+    """Yields pages of the items that a fleet scored for a metric, each with its worker."""
+    query = select(scores.c.item, scores.c.worker).where(scores.c.worker.is_not(None))
+    return _pages(db, experiment, scores, query.where(scores.c.key == key))
 
 
 def answer_documents(db: Database, experiment: Experiment) -> Iterator[str]:

@@ -120,6 +120,15 @@ def has_results(db: Database, experiment: Experiment) -> bool:
     return bool(db.fetch(select(items.c.item).where(items.c.experiment == experiment.pk).limit(1)))
 
 
+def steps_with_a_success(db: Database, experiment: Experiment) -> set[str | None]:
+    """None stands for the target."""
+    answers = select(items.c.item).where(items.c.experiment == experiment.pk, items.c.error.is_(None))
+    results = select(scores.c.item).where(scores.c.experiment == experiment.pk, scores.c.outcome != "errored")
+    keys = (step.key for step in experiment.plan.steps)
+    steps: set[str | None] = {key for key in keys if db.fetch(results.where(scores.c.step == key).limit(1))}
+    return steps | {None} if db.fetch(answers.limit(1)) else steps
+
+
 def replace_plan(lease: Lease, plan: Plan, forget_steps: Collection[str] = ()) -> None:
     """Stores the plan and, in the same transaction, drops these steps of every item, so that they are done again."""
     pk = lease.experiment.pk

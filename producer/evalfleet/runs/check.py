@@ -11,6 +11,7 @@ from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.runs.control import Control
 from evalfleet.runs.embedded import local_quotas, slots_for
 from evalfleet.runs.runner import Runner, id_stem
+from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
@@ -52,7 +53,9 @@ def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | 
         extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
         turns_of = target_of(plan.spec, plan.answers).turn_count
         turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
-    problems, spend, latency = _probe(plan, sample, redis_url)
+    summary, spend, latency = _probe(plan, sample, redis_url)
+    problems = [summary.reason] if summary.reason else []
+    problems += [f"{error.step}, on example {sample.id}: {error.cause}" for error in summary.errors]
     models = {name: plan.spec.models[name] for name in model_calls(plan)}
     names = [Quota.of(model).name for model in models.values()]
     quotas = _fleet(redis_url).quotas if redis_url else local_quotas().describe(names)
@@ -67,7 +70,7 @@ def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | 
     ]
     items, slots = spool.count * plan.spec.repetitions, fleet_slots or slots_for(plan)
     expected = None if problems else forecast(plan, items, spend, latency, extra_size, turns_ratio, quotas, slots)
-    warnings = list(plan.warnings)
+    warnings = [*plan.warnings, *(worker.message for worker in summary.sick_workers)]
     if expected and expected.cost and plan.spec.budget and expected.cost > plan.spec.budget:
         warnings.append(f"The forecast is above the budget of ${plan.spec.budget:g}, at which the run would pause.")
     return Check(
@@ -100,15 +103,12 @@ def _probing_plan(plan: Plan) -> Plan:
     return plan.model_copy(update={"spec": spec, "steps": steps, "warnings": []})
 
 
-def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[list[str], list[Spend], float]:
-    """Returns what went wrong, what was spent, and the target's latency."""
+def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[Summary, list[Spend], float]:
+    """Returns the trial's summary, what was spent, and the target's latency."""
     with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch, Spool() as spool:
         spool.fill([Entry(sample, sample.id, has_own_id=True)])
         runner = Runner(scratch, redis_url)
         lease = runner.start_prepared(Prepared(_probing_plan(plan), spool), f"check-{id_stem(plan.spec.name)}")
         trial = runner.drive(lease, Control())
-        summary = summary_of(scratch, trial)
-        problems = [summary.reason] if summary.reason else []
-        problems += [f"{error.step}, on example {sample.id}: {error.cause}" for error in summary.errors]
         answer = rows.rows_of(scratch, trial, [0])[0].answer
-        return problems, rows.spend_of(scratch, trial), (answer.latency if answer else None) or 0
+        return summary_of(scratch, trial), rows.spend_of(scratch, trial), (answer.latency if answer else None) or 0

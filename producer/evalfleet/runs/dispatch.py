@@ -31,7 +31,7 @@ class Dispatcher:
         self._lease, self._backend, self._manifest, self._state = lease, backend, manifest, state
         self._backlog, self._calls = Backlog(lease), window.calls_by_quota(manifest.plan)
         self._versions = VersionCheck(lease)
-        self._triage = Triage(lease, state, rows.spend_of(lease.db, lease.experiment))
+        self._triage = Triage(lease, state)
         self._published = False
         self._task_bytes = 1  # the mean of the latest
         self.outstanding = Outstanding()
@@ -111,6 +111,9 @@ class Dispatcher:
         finally:
             self._backlog.put_back(self._triage.take_items_to_send())
 
+    def forget_doubtful_errors(self) -> None:
+        self._triage.forget_rejections()
+
     def read_progress(self) -> None:
         """Replaces the driver's own counts with the store's."""
         state = self._state
@@ -124,7 +127,7 @@ class Dispatcher:
         if recalled := self.outstanding.to_recall(state.view, self._triage.barred):
             self._backend.release(recalled)
             for item in recalled:
-                self.outstanding[item].recalled_at = now
+                self.outstanding[item].recalled_from = state.view.claims[item].worker
         lost = self.outstanding.sweep(state.view, state.experiment.key, now)
         unclaimed = [item for item, delivery in self.outstanding.items() if not delivery.claimed]
         self.has_begun |= state.done > state.experiment.done or len(unclaimed) < len(self.outstanding)

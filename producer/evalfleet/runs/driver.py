@@ -79,6 +79,9 @@ class Driver:
                 self._backend.note_store(is_failing=True)
                 self._wait_out(Stop(StopReason.STORE_OUTAGE, cause=error))
         self._warn_of_lost_results()
+        if self._state.left:
+            with suppress(StoreUnavailable):
+                self._dispatcher.forget_doubtful_errors()
         with suppress(StoreUnavailable):  # the figure that is stored is then too high, which is the safe side
             self._dispatcher.record_risk()
         self._report_progress()
@@ -176,8 +179,8 @@ class Driver:
         state = self._state
         if state.stopping and not self.complete:
             return "Stopping: the calls in flight may finish."
-        if refusal := state.refusal:
-            return str(refusal.message)
+        if outage := state.reporting_outage:
+            return str(outage.message)
         if state.sick_worker_left:
             return ONLY_SICK_WORKERS
         if state.declines:

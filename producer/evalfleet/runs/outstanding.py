@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
 
-from evalfleet.runs.control import GRACE_SECONDS
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, FleetView
 from evalfleet_shared.fleet.messages import Report, Task, WorkerState
 
@@ -26,7 +25,7 @@ class Delivery:
     sent_at: float = 0
     size: int = 0  # bytes
     claimed: bool = False
-    recalled_at: float | None = None
+    recalled_from: str | None = None  # the worker that may still have a call in flight, though its claim is gone
     lost_after: int | None = None  # the count of batches to read, since its report may be among them
     started_alone: bool = False
     missing_since: float | None = None
@@ -101,11 +100,9 @@ class Outstanding(dict[int, Delivery]):
         workers, lost = {worker.id: worker for worker in view.workers}, []
         for item, delivery in self.items():
             claim = view.claims.get(item)
-            claimant = claim.worker if claim and claim.ticket == delivery.ticket else None
-            delivery.claimed = claimant in workers or delivery.recalled_at is not None
-            if delivery.recalled_at is not None:
-                gone = now - delivery.recalled_at > GRACE_SECONDS
-            elif claimant is None:
+            claimant = claim.worker if claim and claim.ticket == delivery.ticket else delivery.recalled_from
+            delivery.claimed = claimant in workers
+            if claimant is None:
                 gone = delivery.never_arrived(view.queued, now)
             elif claimant in workers:
                 gone = delivery.was_dropped(workers[claimant], key, item, now)

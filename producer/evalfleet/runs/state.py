@@ -80,11 +80,11 @@ class RunState:
         return None if self.view.slots else next(sick, None)
 
     @property
-    def refusal(self) -> Stop | None:
+    def reporting_outage(self) -> Stop | None:
         """Redis answers, but does not take some worker's results."""
         for worker in self.view.workers:
-            if (load := worker.loads.get(self.experiment.key)) and load.refusal:
-                cause = f"it does not take the results of worker {worker.id} ({load.refusal.rstrip('.')})."
+            if (load := worker.loads.get(self.experiment.key)) and load.report_error:
+                cause = f"it does not take the results of worker {worker.id} ({load.report_error.rstrip('.')})."
                 return Stop(StopReason.REDIS_OUTAGE, cause=cause)
         return None
 
@@ -98,8 +98,8 @@ class RunState:
         self.view, self.polled_at = view, now
         if view.slots or self.embedded:
             self.worker_seen_at = now
-        if refusal := self.refusal:
-            self.record_outage(refusal, now)
+        if outage := self.reporting_outage:
+            self.record_outage(outage, now)
         self.throughput.mark(self.done, now)
         if view.running(self.experiment.key) or view.waiting(self.experiment.key):
             self.declines = None

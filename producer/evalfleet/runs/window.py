@@ -58,5 +58,5 @@ def window(view: FleetView, own: Demand, rate: float) -> int:
         return 0
     # Where Redis is far away, the rate so far is no guide: the window is what has limited it.
     possible = sum(worker.calls_per_second for worker in view.workers) * share / view.slots
-    queued = rate * QUEUED_SECONDS + max(2 * rate, possible) * view.round_trip * _ROUND_TRIPS_FOR_AN_ITEM
+    queued = items_in_transit(view, rate) + max(rate, possible - rate) * view.round_trip * _ROUND_TRIPS_FOR_AN_ITEM
     return min(own.slots, share + min(MAX_QUEUED, math.ceil(queued)))

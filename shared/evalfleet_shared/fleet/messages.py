@@ -143,7 +143,7 @@ class Load(BaseModel):
     items: set[int] = Field(default_factory=set)
     running: int = 0
     waiting: dict[str, int] = {}  # for the rate limiter, by quota
-    refusal: str | None = None  # why Redis does not take their reports
+    report_error: str | None = None  # why Redis does not take their reports
 
 
 class Account(BaseModel):

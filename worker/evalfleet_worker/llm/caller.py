@@ -23,6 +23,7 @@ from evalfleet_worker.llm.budget import Budget, Reservation
 from evalfleet_worker.llm.meter import CallResult, Meter
 from evalfleet_worker.llm.output_caps import AddedCap
 from evalfleet_worker.llm.rate_limiter import Admission, RateLimiter
+from evalfleet_worker.llm.reachability import Call
 from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.llm.retry import Action, Attempts, classify
 from evalfleet_worker.llm.sizing import Size, size_of
@@ -74,13 +75,13 @@ class Caller:
         """Tries `send` until it succeeds. Raises StepError, or Interrupted where the item is to be handed back."""
         quota = Quota.of(spec)
         name = spec.model if isinstance(spec, ModelSpec) else quota.name
-        movable, this_call = self.resources.reachability[quota.name].movable, object()
+        movable, call = self.resources.reachability[quota.name].movable, Call(self.claim, Endpoint(self._role, name))
         if self.resources.on_fleet and not self.meter.results:
-            movable[this_call] = self.claim, Endpoint(self._role, name)
+            movable.add(call)
         try:
-            return await self._call(spec, name, quota, size, send, cap)
+            return await self._call(call, spec, quota, size, send, cap)
         finally:
-            movable.pop(this_call, None)
+            movable.discard(call)
 
     async def occupy_slot(self) -> None:
         """Waits for one of the worker's slots. `vacate_slot` must follow."""
@@ -91,10 +92,10 @@ class Caller:
         self.resources.slots.vacate(self.claim)
 
     async def _call(
-        self, spec: ModelSpec | HttpSpec, name: str, quota: Quota, size: Size, send: Send[T], cap: AddedCap | None
+        self, call: Call, spec: ModelSpec | HttpSpec, quota: Quota, size: Size, send: Send[T], cap: AddedCap | None
     ) -> CallResult[T]:
         limiter, reachability = self.resources.limiter(quota.name), self.resources.reachability[quota.name]
-        attempts, failed_at = Attempts(), math.inf
+        name, attempts, failed_at = call.endpoint.model, Attempts(), math.inf
         while True:
             if size.tokens > (tpm := quota.tpm or limiter.tpm or size.tokens):
                 raise StepError(f"the request is larger than {name}'s whole limit of {tpm:,.0f} tokens a minute")
@@ -104,7 +105,7 @@ class Caller:
                 result = await self._attempt(spec, name, reservation, send)
                 extra_tokens = result.usage.input_tokens - size.input_tokens if result.usage else 0
                 limiter.succeeded(result.headers, extra_tokens, began)
-                reachability.answered()
+                reachability.succeeded()
                 self._note_rejection(name, None)
                 return result
             except StepError as error:
@@ -112,10 +113,7 @@ class Caller:
                 failure, failed_at = error, time.monotonic()
                 counts_towards_breaker = retry.counts_towards_breaker(error, attempts)
                 limiter.failed(error, admission, counts_towards_breaker)
-                if error.kind not in (ErrorKind.TRANSIENT, ErrorKind.OUTAGE):
-                    reachability.answered()
-                elif counts_towards_breaker or limiter.down:
-                    reachability.failed(f"{name}: {error}")
+                reachability.failed(call, error, began, counts_towards_breaker or limiter.down)
             finally:
                 limiter.release()
             await self._recover(failure, attempts, limiter, name)

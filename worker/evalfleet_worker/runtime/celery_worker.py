@@ -56,8 +56,8 @@ class Worker:
         """Returns what is stuck, if anything. Being idle, full, short of quota or cut off from Redis is not."""
         if time.monotonic() - self._engine.last_heartbeat > STUCK_SECONDS:
             return "the event loop is blocked"
-        if refusal := self._engine.refusal(for_at_least=STUCK_SECONDS):
-            return f"Redis does not take its results: {refusal}"
+        if error := self._engine.report_error(for_at_least=STUCK_SECONDS):
+            return f"Redis does not take its results: {error}"
         if self._engine.starved_for(self._last_consumed) > STUCK_SECONDS and not self._handing_over:
             return "tasks are waiting, and this worker has room but takes none"
         return None

@@ -96,7 +96,7 @@ class Engine:
         for task in self._claims.values():
             task.cancel()
 
-    def refusal(self, for_at_least: float) -> str | None:
+    def report_error(self, for_at_least: float) -> str | None:
         """Returns why Redis, though it answers, has taken none of some experiment's results for that long."""
         return self._reporter.any_refusal(for_at_least)
 
@@ -238,7 +238,7 @@ class Engine:
         for key, items in self._reporter.unsent_items().items():  # or the driver would send them again
             load = loads.setdefault(key, Load())
             load.items.update(items)
-            load.refusal = self._reporter.refusal(key, REFUSED_SECONDS)
+            load.report_error = self._reporter.refusal(key, REFUSED_SECONDS)
         state = WorkerState(
             id=self.id,
             slots=0 if self._stopping else self._slots,

@@ -13,7 +13,7 @@ from evalfleet_collector.analysis.summary.latency_warnings import latency_warnin
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
 from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary, SummaryMetric
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
-from evalfleet_collector.analysis.summary.worker_warnings import WorkerScores
+from evalfleet_collector.analysis.summary.worker_warnings import worker_warnings
 from evalfleet_collector.store import experiments, rows, scans
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
@@ -85,11 +85,10 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
     cut = (part for part in spend if part.model.startswith(CUT_PREFIX) and not part.calls)
     noticed += [cut_message(part.model.removeprefix(CUT_PREFIX), part.retries) for part in cut]
     noticed += _sick_worker_warnings(experiment)
-    by_worker = WorkerScores(db, experiment)
     for key, metric in metrics.items():
         values = values_of(db, experiment, metric)
         summaries[key] = summarize_metric(db, experiment, values)
-        noticed += [*value_warnings(metric, values), *by_worker.warnings(key, values)]
+        noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
     noticed += answer_warnings(db, experiment)
     noticed += latency_warnings(db, experiment)
     judges = judges_of(db, experiment)

@@ -5,25 +5,35 @@ elsewhere, for a second opinion. If most then succeed, and its next results stan
 """
 
 import math
-from collections import defaultdict, deque
+import random
+import sys
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from evalfleet.runs.triage.outcomes import Outcome
+from evalfleet.runs.triage.outcomes import Outcome, form_of
 
 WINDOW = 100  # a worker's latest results of one step
 SECOND_OPINIONS = 5
 CHANCE = 1e-4  # low, since a long run looks many times
 CHANCE_AT_THE_END = 1e-3
 _STREAK_AT_THE_END = 3
+_ROUNDS = 3
 
 
 @dataclass
 class _SecondOpinion:
     awaited: set[int]
+    untried: list[int]
+    rounds: int
     succeeded: int = 0
     failed: int = 0
+
+    @property
+    def needs_another_round(self) -> bool:
+        """Every item so far had an error of its own, which showed nothing."""
+        return bool(self.untried) and not (self.awaited or self.succeeded or self.failed) and self.rounds < _ROUNDS
 
 
 @dataclass
@@ -32,13 +42,21 @@ class StepRecord:
 
     worker: str
     step: str | None
-    cause: str = ""
-    failed_items: list[int] = field(default_factory=list)
+    errors: dict[int, str] = field(default_factory=dict)  # by item, the earliest first
     recent: deque[bool] = field(default_factory=lambda: deque(maxlen=WINDOW))  # True for a failure
     opinion: _SecondOpinion | None = None
     is_on_probation: bool = False  # the second opinion went against it, and `recent` has only what came since
-    suspected_from: int = 0  # the place in `failed_items` of the first failure that stood out
-    next_review: int = 1  # a number of failures; it doubles, so that bad rows cost few second opinions
+    suspected: list[int] = field(default_factory=list)  # the items whose errors stood out
+    reviewed: int = 0  # how many of the errors there were at the latest second opinion, or acquittal
+
+    @property
+    def cause(self) -> str:
+        [(commonest, _)] = Counter(self.errors.values()).most_common(1)
+        return commonest
+
+    @property
+    def items_in_doubt(self) -> list[int]:
+        return self.suspected + list(self.errors)[self.reviewed :]
 
     @property
     def only_fails(self) -> bool:
@@ -49,7 +67,7 @@ class StepRecord:
         return sum(takewhile(bool, reversed(self.recent)))
 
     def acquit(self) -> None:
-        self.opinion, self.is_on_probation, self.next_review = None, False, 2 * len(self.failed_items)
+        self.opinion, self.is_on_probation, self.reviewed = None, False, len(self.errors)
 
 
 def fisher_p(failed: int, tried: int, others_failed: int, others_tried: int) -> float:
@@ -63,12 +81,15 @@ class ErrorRates:
     def __init__(self) -> None:
         self._records: defaultdict[str | None, dict[str, StepRecord]] = defaultdict(dict)  # by step, then worker
         self._awaited: dict[tuple[int, str | None], StepRecord] = {}
+        self._dice = random.Random(0)
 
     def observe(self, worker: str, item: int, outcome: Outcome) -> None:
         records, failed = self._records[outcome.step], outcome.error is not None
         if (suspect := self._awaited.pop((item, outcome.step), None)) and (opinion := suspect.opinion):
             opinion.awaited.discard(item)
-            opinion.failed += failed or worker == suspect.worker
+            # A row with an error of its own says nothing of the error that the suspect gave it.
+            is_alike = outcome.error is not None and form_of(outcome.error) == form_of(suspect.errors[item])
+            opinion.failed += is_alike or worker == suspect.worker
             opinion.succeeded += not failed and worker != suspect.worker
             if failed:  # it was picked for having failed, so it says nothing against this worker
                 return
@@ -76,8 +97,7 @@ class ErrorRates:
             record = records[worker] = StepRecord(worker, outcome.step)
         record.recent.append(failed)
         if outcome.error is not None:
-            record.failed_items.append(item)
-            record.cause = outcome.error
+            record.errors[item] = sys.intern(outcome.error)
 
     def avoided_by(self, item: int) -> set[str]:
         """Returns the workers that cannot give this item's second opinion."""
@@ -88,7 +108,7 @@ class ErrorRates:
         return avoided
 
     def failed_items(self, worker: str) -> dict[str | None, list[int]]:
-        return {step: records[worker].failed_items for step, records in self._records.items() if worker in records}
+        return {step: list(records[worker].errors) for step, records in self._records.items() if worker in records}
 
     def dismiss(self, worker: str) -> None:
         """Drops the records of a worker that has been taken out."""
@@ -98,38 +118,49 @@ class ErrorRates:
     def suspects(self, workers: Collection[str], at_end: bool) -> Iterator[tuple[StepRecord, list[int]]]:
         """Yields each record that needs a second opinion from one of these workers, with the items to run again."""
         for record in self._with_failures():
-            if record.opinion or record.is_on_probation or len(record.failed_items) < record.next_review:
+            if (opinion := record.opinion) and opinion.needs_another_round:
+                yield record, opinion.untried[:SECOND_OPINIONS]
+            # Until the end the errors must double between reviews, so that bad rows cost few second opinions.
+            is_due = len(record.errors) > record.reviewed * (1 if at_end else 2)
+            if record.opinion or record.is_on_probation or not is_due:
                 continue
             records = self._records[record.step]
             can_tell = any(w != record.worker and not (w in records and records[w].only_fails) for w in workers)
             if can_tell and (self._stands_out(record) or (at_end and self._ends_badly(record))):
-                yield record, record.failed_items[-SECOND_OPINIONS:]
+                unreviewed = list(record.errors)[record.reviewed :]
+                record.suspected = unreviewed if record.only_fails else unreviewed[-sum(record.recent) :]
+                self._dice.shuffle(record.suspected)  # bad rows come together, or in turns
+                yield record, record.suspected[:SECOND_OPINIONS]
 
     def ask_second_opinion(self, record: StepRecord, items: list[int]) -> None:
-        record.opinion = _SecondOpinion(set(items))
-        record.suspected_from = 0 if record.only_fails else len(record.failed_items) - sum(record.recent)
+        if opinion := record.opinion:
+            record.opinion = _SecondOpinion(set(items), opinion.untried[len(items) :], opinion.rounds + 1)
+        else:
+            record.opinion = _SecondOpinion(set(items), record.suspected[len(items) :], rounds=1)
+            record.reviewed = len(record.errors)
         self._awaited |= {(item, record.step): record for item in items}
 
-    def sick(self, at_end: bool) -> Iterator[StepRecord]:
-        """At the end no more results will come, so the second opinion decides unless the worker has recovered."""
+    def weigh_second_opinions(self, at_end: bool) -> None:
         for record in self._with_failures():
-            if (opinion := record.opinion) and (at_end or not opinion.awaited):
-                record.acquit()
-                if opinion.succeeded > opinion.failed:
-                    record.is_on_probation = True
+            if (opinion := record.opinion) and (at_end or not opinion.awaited) and not opinion.needs_another_round:
+                record.opinion, record.is_on_probation = None, opinion.succeeded > opinion.failed
+                if record.is_on_probation:
                     record.recent.clear()
-            if not record.is_on_probation:
-                continue
-            if self._stands_out(record) or (at_end and (not record.recent or any(record.recent))):
-                yield record
 
-    def recovered(self, at_end: bool) -> Iterator[StepRecord]:
-        """Yields the records whose failures were not the rows' fault, but have stopped. Ask `sick` first."""
-        on_probation = (record for record in self._with_failures() if record.is_on_probation)
-        return (record for record in on_probation if at_end or len(record.recent) == WINDOW)
+    def sick(self, at_end: bool) -> list[StepRecord]:
+        return [record for record in self._with_failures() if record.is_on_probation and self._is_sick(record, at_end)]
+
+    def recovered(self, at_end: bool) -> list[StepRecord]:
+        """Returns the records whose failures were not the rows' fault, but have stopped."""
+        ended = (one for one in self._with_failures() if one.is_on_probation and (at_end or len(one.recent) == WINDOW))
+        return [record for record in ended if not self._is_sick(record, at_end)]
+
+    def _is_sick(self, record: StepRecord, at_end: bool) -> bool:
+        """At the end no more results will come, so the second opinion decides unless the worker has recovered."""
+        return self._stands_out(record) or (at_end and (not record.recent or any(record.recent)))
 
     def _with_failures(self) -> list[StepRecord]:
-        return [record for records in self._records.values() for record in records.values() if record.failed_items]
+        return [record for records in self._records.values() for record in records.values() if record.errors]
 
     def _others(self, record: StepRecord) -> tuple[int, int]:
         """Returns the recent failures and results of the other workers, without those that may be sick as well."""

@@ -1,9 +1,12 @@
 """What a report shows about the steps and the endpoints that it used."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from evalfleet_shared.fleet.messages import TARGET_FAILED, Endpoint, Report
+
+_PARTICULARS = re.compile(r"[-\w]*\d[-\w]*")  # numbers, and the ids of requests
 
 
 class Outcome(NamedTuple):
@@ -20,6 +23,11 @@ def outcomes_of(report: Report) -> Iterator[Outcome]:
         error = next((metric.error or "it failed" for metric in scores.metrics if metric.outcome == "errored"), None)
         if error != TARGET_FAILED:
             yield Outcome(scores.step, error or refusal)
+
+
+def form_of(error: str) -> str:
+    """Returns what errors that are alike have in common."""
+    return _PARTICULARS.sub("", error)
 
 
 def endpoints_reached(report: Report) -> set[Endpoint]:

@@ -4,16 +4,14 @@ Rejections come back sooner than answers, and a sorted dataset can begin with it
 the calls in flight have ended, and a sample from the rest of the dataset has been tried.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from evalfleet.runs.triage.outcomes import endpoints_reached, outcomes_of
+from evalfleet.runs.triage.outcomes import endpoints_reached, form_of, outcomes_of
 from evalfleet_shared.fleet.messages import Endpoint, Rejection, Report, Spend
 
 ALIKE = 5
-_PARTICULARS = re.compile(r"[-\w]*\d[-\w]*")  # numbers, and the ids of requests
 
 
 @dataclass
@@ -32,7 +30,9 @@ class Streak:
 
 
 class Rejections:
-    def __init__(self, stored: Iterable[Spend]) -> None:
+    def __init__(self, stored: Iterable[Spend], proven: set[str | None]) -> None:
+        """`proven` has the steps with a stored result. After reuse, only the rows that failed are called."""
+        self._proven = proven
         self._answered = {Endpoint(spend.role, spend.model) for spend in stored if spend.calls}
         self._streaks: dict[Endpoint, Streak] = {}
 
@@ -40,14 +40,16 @@ class Rejections:
         reached = endpoints_reached(report)
         self._answered |= reached
         rejection = report.rejection
-        if rejection and (rejection.is_refusal or rejection.endpoint not in self._answered):
+        steps = [outcome.step for outcome in outcomes_of(report)] if rejection else []
+        is_new = rejection and rejection.endpoint not in self._answered and self._proven.isdisjoint(steps)
+        if rejection and (rejection.is_refusal or is_new):
             streak = self._streaks.setdefault(rejection.endpoint, Streak())
             # A refusal can quote its request, and is no more the row's fault for that.
-            form = "refusal" if rejection.is_refusal else _PARTICULARS.sub("", rejection.cause)
+            form = "refusal" if rejection.is_refusal else form_of(rejection.cause)
             streak.counts[form] += 1
             streak.examples.setdefault(form, rejection)
-            for outcome in outcomes_of(report):
-                streak.steps.setdefault((worker, outcome.step), []).append(report.item)
+            for step in steps:
+                streak.steps.setdefault((worker, step), []).append(report.item)
         for endpoint in reached:
             self._streaks.pop(endpoint, None)
 
@@ -55,17 +57,22 @@ class Rejections:
         """While there is any, only a sample is sent."""
         return [streak for streak in self._streaks.values() if streak.commonest[1] >= ALIKE]
 
-    def verdict(self, errors_are_tolerable: bool) -> tuple[str, Streak] | None:
+    def verdict(self, errors_are_tolerable: bool) -> str | None:
         """Returns the cause, if an endpoint rejects everything. It is asked once no call is in flight."""
         for endpoint, streak in self._streaks.items():
             rejection, count = streak.commonest
             if not rejection.is_refusal:
                 if count >= ALIKE:
                     fix = "If the cause is in the experiment file, correct it and start a new run."
-                    return f"The first {count} calls all failed alike. {rejection.cause.rstrip('.')}. {fix}", streak
+                    return f"The first {count} calls all failed alike. {rejection.cause.rstrip('.')}. {fix}"
+            elif errors_are_tolerable and self._proven.issuperset(step for _, step in streak.steps):
+                continue
             elif endpoint not in self._answered or (count >= ALIKE and not errors_are_tolerable):
-                return rejection.cause, streak
+                return rejection.cause
         return None
+
+    def streaks(self) -> list[Streak]:
+        return list(self._streaks.values())
 
     def clear(self) -> None:
         self._streaks.clear()

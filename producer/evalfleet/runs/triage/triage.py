@@ -8,9 +8,9 @@ from evalfleet.runs.triage.error_rates import ErrorRates
 from evalfleet.runs.triage.hand_backs import HandBacks
 from evalfleet.runs.triage.outcomes import outcomes_of
 from evalfleet.runs.triage.rejections import Rejections
-from evalfleet_collector.store import work
+from evalfleet_collector.store import rows, work
 from evalfleet_collector.store.leases import Lease
-from evalfleet_shared.fleet.messages import Batch, Report, Spend
+from evalfleet_shared.fleet.messages import Batch, Report
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_shared.records.workers import SickWorker
@@ -21,9 +21,11 @@ SAMPLE_SIZE = 8
 class Triage:
     """`review` may raise StoreUnavailable, and may then be called again."""
 
-    def __init__(self, lease: Lease, state: RunState, stored: Iterable[Spend]) -> None:
+    def __init__(self, lease: Lease, state: RunState) -> None:
         self._lease, self._state = lease, state
-        self._errors, self._hand_backs, self._rejections = ErrorRates(), HandBacks(), Rejections(stored)
+        db, experiment = lease.db, state.experiment
+        self._errors, self._hand_backs = ErrorRates(), HandBacks()
+        self._rejections = Rejections(rows.spend_of(db, experiment), work.steps_with_a_success(db, experiment))
         self._decliners: set[str] = set()
         self._named = list(state.experiment.sick_workers)  # a new driver gives these another chance
         self._to_send: set[int] = set()
@@ -88,10 +90,11 @@ class Triage:
         at_end = left == 0 or (is_idle and self.holds_back and all(s.is_sampled for s in self._rejections.in_doubt()))
         for worker, cause in list(self._hand_backs.sick(at_end)):
             self._take_out(worker, cause)
-        for record in list(self._errors.sick(at_end)):
+        self._errors.weigh_second_opinions(at_end)
+        for record in self._errors.sick(at_end):
             self._take_out(record.worker, f"{record.step or 'target'}: {record.cause}")
-        for record in list(self._errors.recovered(at_end)):
-            self._forget(record.worker, {record.step: record.failed_items[record.suspected_from :]})
+        for record in self._errors.recovered(at_end):
+            self._forget(record.worker, {record.step: record.items_in_doubt})
             record.acquit()
             log.warning("a worker has recovered; running its errored items again", worker=record.worker)
         if (halts := self._hand_backs.halts) and not self.usable_workers():
@@ -102,6 +105,12 @@ class Triage:
             self._errors.ask_second_opinion(record, items)
         self._review_rejections(at_end and state.left == left)
 
+    def forget_rejections(self) -> None:
+        """For a run that stops: what no answer has followed may be the setup's fault, and is left to `resume`."""
+        for streak in self._rejections.streaks():
+            for (worker, step), items in streak.steps.items():
+                self._forget(worker, {step: items})
+
     def _review_rejections(self, at_end: bool) -> None:
         state, total = self._state, self._state.experiment.total
         for streak in self._rejections.in_doubt():
@@ -111,11 +120,9 @@ class Triage:
         if not at_end:
             return
         tolerable = state.left + state.errored <= state.experiment.plan.spec.max_errors * total
-        if verdict := self._rejections.verdict(tolerable):
-            cause, streak = verdict
-            for (worker, step), items in streak.steps.items():
-                self._forget(worker, {step: items})
+        if cause := self._rejections.verdict(tolerable):
             self._halt(cause)
+            self.forget_rejections()
         self._rejections.clear()
 
     def _take_out(self, worker: str, cause: str) -> None:
