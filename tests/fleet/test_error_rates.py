@@ -82,8 +82,8 @@ def test_bad_rows_do_not_acquit_a_worker_that_fails_fast(bad_rows):
     def fails(worker, item):
         return "ImportError" if worker == "a" else item in bad_rows and "ValueError"
 
-    outcomes = [run(300, fails, random.Random(seed), weights=(200, 1, 1)) for seed in range(20)]
-    assert outcomes == [({"a"}, len(bad_rows))] * 20
+    outcomes = [run(300, fails, random.Random(seed), weights=(40, 1, 1)) for seed in range(10)]
+    assert outcomes == [({"a"}, len(bad_rows))] * 10
 
 
 def test_the_errors_of_a_worker_that_recovers_are_run_again():

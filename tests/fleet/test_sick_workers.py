@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from support.processes import free_port, wait_until
-from support.provider import failure
+from support.provider import failure, simulated
 
 pytestmark = pytest.mark.chaos
 
@@ -27,6 +27,9 @@ def answer(inputs):
         time.sleep(0.05)
     time.sleep(0.2)
     return "" if os.environ.get("BROKEN") == "quietly" else inputs["query"].replace("question", "answer")
+
+def lookup() -> str:
+    return pathlib.Path(os.environ.get("DATA", "app.py")).read_text()[:6]
 
 def is_even(run):
     if os.environ.get("BROKEN") == "evaluator":
@@ -136,6 +139,33 @@ def test_a_worker_that_is_never_served_is_taken_out(project, provider, start_fle
     assert [worker["id"] for worker in summary["sick_workers"]] == [id_of(sick)]
     if sickness == "calls hang":
         assert max(Counter(request.text for request in provider.requests).values()) <= 4
+
+
+def test_a_worker_on_which_a_tool_fails_is_taken_out_and_its_answers_are_dropped(project, provider, start_fleet, fleet):
+    def reply(request):
+        last = request.body["messages"][-1]
+        return simulated(request) if last["role"] == "user" else "sorry" if "tool_failed" in last["content"] else "fine"
+
+    provider.reply, sick = reply, start_fleet(DATA="/no/such/data.txt")
+    rows = [row | {"reference": "fine"} for row in questions(36)]
+    keys = {"target": {"model": "writer", "tools": ["app:lookup"]}, "evaluators": ["exact_match"]}
+    summary = project.run(rows, *fleet, **keys).json
+    [named] = summary["sick_workers"]
+    assert (summary["metrics"]["exact_match"]["mean"], named["id"]) == (1, id_of(sick))
+    assert named["cause"].endswith("lookup: FileNotFoundError(2, 'No such file or directory'): /no/such/data.txt")
+
+    os.environ["DATA"] = "/no/such/data.txt"
+    assert project.run(rows, **keys).json["warnings"][0].startswith("The tool lookup failed in 36 of 36 calls")
+    assert project.cli("check", "trial.yaml", "--json").json["warnings"][0].startswith("The tool lookup failed")
+
+
+def test_a_worker_with_no_route_does_not_hide_that_the_credit_has_run_out(project, provider, start_fleet, fleet):
+    provider.reply = lambda _: failure(400, "Your credit balance is too low")
+    cut_off = start_fleet(http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="")
+    summary = project.run(questions(100), *fleet, target={"model": "writer"}, patience=60).json
+    assert (summary["status"], summary["items"]["done"]) == ("paused", 0)
+    assert "Your credit balance is too low" in summary["reason"]
+    assert f"On {id_of(cut_off)}: writer: cannot connect" in summary["reason"]
 
 
 def test_check_names_the_sick_worker_that_it_meets(project, provider, start_fleet, fleet):

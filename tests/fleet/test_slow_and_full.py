@@ -11,6 +11,7 @@ from contextlib import closing
 
 import pytest
 
+from evalfleet_shared.fleet import keys
 from evalfleet_worker.health import probe
 from support.postgres import commits_a_write
 from support.processes import free_port, wait_until
@@ -75,11 +76,24 @@ def test_a_worker_whose_results_redis_refuses_is_unhealthy_and_loses_none(projec
     worker = spawn([sys.executable, "-c", script, "worker", "--redis", redis_server.url, "--health-port", port])
     worker.wait_for_text('"ready"')
     run = project.start("run", project.experiment(questions(1), **TARGET), "--redis", redis_server.url)
-    assert wait_until(lambda: probe(port)).startswith("503: Redis does not take its results: command not allowed")
+    assert wait_until(lambda: probe(port)).startswith("503: Redis does not take its results: it is full")
     assert "does not take the results of worker" in project.cli("status", "--redis", redis_server.url).stdout
     with redis_server.client() as client:
         client.config_set("maxmemory", 0)
     assert (run.wait(), probe(port), len(provider.requests)) == (0, None, 1)
+
+
+def test_deleting_a_run_that_a_full_redis_paused_frees_redis_and_the_worker(project, provider, start_redis):
+    redis = start_redis("--maxmemory", "4mb")
+    provider.reply, fleet = lambda _: "x" * 4_000_000, ["--redis", redis.url]
+    project.workers(redis)
+    summary = project.run(questions(2), *fleet, patience=1, **TARGET).json
+    assert (summary["status"], "no room for 4,001 kB more; raise maxmemory" in summary["reason"]) == ("paused", True)
+    assert project.cli("delete", "trial", *fleet).code == 0
+    with redis.client() as client:
+        client.config_set("maxmemory", 0)
+        wait_until(lambda: '"loads":{}' in client.hvals(keys.WORKERS)[0])
+        assert [client.type(key) for key in client.keys("evalfleet:experiment:*")] == ["string"]
 
 
 def test_a_slow_store_repeats_no_call(project, simulate, redis_server):

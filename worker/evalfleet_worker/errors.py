@@ -43,14 +43,19 @@ class StepError(Exception):
         return self.kind in (ErrorKind.ITEM, ErrorKind.REJECTED, ErrorKind.SETUP, ErrorKind.REFUSED)
 
 
+def _described(error: Exception) -> str:
+    """The repr of an OSError leaves out its file."""
+    return f"{error!r}: {error.filename}" if isinstance(error, OSError) and error.filename else repr(error)
+
+
 class FunctionError(StepError):
     """A user's function raised an exception."""
 
     def __init__(self, error: Exception) -> None:
-        super().__init__(str(error) if isinstance(error, StepError) else repr(error))
+        super().__init__(str(error) if isinstance(error, StepError) else _described(error))
         self.traceback = redact("".join(traceback.format_exception(error, limit=-8)))[-4000:]
 
 
 def error_message(error: Exception) -> str:
     """Returns a message that is safe to store: short, encodable and without secrets."""
-    return str(error if isinstance(error, StepError) else StepError(repr(error)))
+    return str(error if isinstance(error, StepError) else StepError(_described(error)))

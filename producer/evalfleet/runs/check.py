@@ -70,7 +70,7 @@ def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | 
     ]
     items, slots = spool.count * plan.spec.repetitions, fleet_slots or slots_for(plan)
     expected = None if problems else forecast(plan, items, spend, latency, extra_size, turns_ratio, quotas, slots)
-    warnings = [*plan.warnings, *(worker.message for worker in summary.sick_workers)]
+    warnings = [*plan.warnings, *summary.warnings]
     if expected and expected.cost and plan.spec.budget and expected.cost > plan.spec.budget:
         warnings.append(f"The forecast is above the budget of ${plan.spec.budget:g}, at which the run would pause.")
     return Check(

@@ -125,3 +125,11 @@ class RedisDriverBackend:
         if connection is not None:
             with suppress(RedisUnavailable), redis_errors():
                 connection.release()
+
+
+def erase_experiment(client: redis.Redis, key: str) -> None:
+    """Frees what a deleted experiment has left. A text takes its stream's place, so workers drop what they hold."""
+    names = keys.ExperimentKeys(key)
+    with redis_errors():
+        if client.delete(*names.all):
+            client.eval(keys.lua("when_full", "erase"), 1, names.stream, keys.KEEP_SECONDS)

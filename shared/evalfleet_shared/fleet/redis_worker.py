@@ -1,10 +1,12 @@
 """The worker's backend on a fleet, which uses Redis."""
 
 import json
+import math
 from itertools import chain
 from typing import Any
 
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import OutOfMemoryError
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus
@@ -39,13 +41,16 @@ class RedisWorkerBackend:
             await self._client.hdel(keys.WORKERS, worker)
 
     async def report(self, key: str, batch: Batch) -> None:
-        stream = keys.ExperimentKeys(key).stream
+        stream, text = keys.ExperimentKeys(key).stream, batch.model_dump_json(exclude_defaults=True)
         with redis_errors():
             async with self._client.pipeline(transaction=False) as pipeline:
-                pipeline.xadd(stream, {"batch": batch.model_dump_json(exclude_defaults=True)})
+                pipeline.xadd(stream, {"batch": text})
                 pipeline.expire(stream, keys.KEEP_SECONDS)
                 added, _ = await pipeline.execute(raise_on_error=False)  # it would quote the command
-            if isinstance(added, Exception):
+            if isinstance(added, OutOfMemoryError):
+                size = math.ceil(len(text.encode()) / 1000)
+                raise OutOfMemoryError(f"it is full, with no room for {size:,} kB more; raise maxmemory")
+            if isinstance(added, Exception) and not str(added).startswith("WRONGTYPE"):  # see `erase_experiment`
                 raise added
 
     async def reserve(self, key: str, hold: Hold) -> Balance | None:

@@ -23,6 +23,12 @@ class ChildCall(BaseModel):
     output_tokens: int | None = None
     cost: float | None = None
 
+    @property
+    def tool_failed(self) -> bool:
+        """The tool itself failed, and not the model's request for it."""
+        error = (self.outputs or {}).get("error") if self.error else None
+        return isinstance(error, dict) and error.get("type") == "tool_failed"
+
 
 class Answer(Packable):
     response: str = ""

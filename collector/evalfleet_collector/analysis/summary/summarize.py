@@ -12,6 +12,7 @@ from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
 from evalfleet_collector.analysis.summary.latency_warnings import latency_warnings
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
 from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary, SummaryMetric
+from evalfleet_collector.analysis.summary.tool_warnings import tool_warnings
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
 from evalfleet_collector.analysis.summary.worker_warnings import worker_warnings
 from evalfleet_collector.store import experiments, rows, scans
@@ -89,7 +90,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         values = values_of(db, experiment, metric)
         summaries[key] = summarize_metric(db, experiment, values)
         noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
-    noticed += answer_warnings(db, experiment)
+    noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
     noticed += latency_warnings(db, experiment)
     judges = judges_of(db, experiment)
     return Summary(

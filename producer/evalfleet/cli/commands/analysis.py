@@ -54,6 +54,10 @@ def delete(cli: Invocation, experiment_id: options.Id) -> None:
 
     with cli.experiment(experiment_id) as (store, experiment):
         retention.delete(store, experiment)
+    if url := cli.redis_url:
+        from evalfleet.runs.cleanup import free_redis
+
+        free_redis(url, experiment)
     cli.print({"deleted": experiment.id}, f"Deleted {experiment.id}.")
 
 

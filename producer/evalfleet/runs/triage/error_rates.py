@@ -44,6 +44,7 @@ class StepRecord:
     step: str | None
     errors: dict[int, str] = field(default_factory=dict)  # by item, the earliest first
     recent: deque[bool] = field(default_factory=lambda: deque(maxlen=WINDOW))  # True for a failure
+    has_scored_errors: bool = False
     opinion: _SecondOpinion | None = None
     is_on_probation: bool = False  # the second opinion went against it, and `recent` has only what came since
     suspected: list[int] = field(default_factory=list)  # the items whose errors stood out
@@ -98,6 +99,7 @@ class ErrorRates:
         record.recent.append(failed)
         if outcome.error is not None:
             record.errors[item] = sys.intern(outcome.error)
+            record.has_scored_errors |= outcome.is_scored
 
     def avoided_by(self, item: int) -> set[str]:
         """Returns the workers that cannot give this item's second opinion."""
@@ -175,5 +177,6 @@ class ErrorRates:
     def _ends_badly(self, record: StepRecord) -> bool:
         """A short run gives too few results for the test, and a fast worker may have taken every item."""
         streak, (others_failed, others_tried) = record.streak, self._others(record)
-        is_long = streak >= min(_STREAK_AT_THE_END, len(record.recent))
+        # A model can make a tool fail, and to ask again for each such answer would raise its score.
+        is_long = streak >= _STREAK_AT_THE_END or (streak == len(record.recent) and not record.has_scored_errors)
         return is_long and (others_failed / max(1, others_tried)) ** streak < CHANCE_AT_THE_END

@@ -70,6 +70,13 @@ class HandBacks:
             if outage.has_outlasted_that or (at_end and never_did):
                 yield worker, outage.cause
 
+    def causes(self) -> dict[str, str]:
+        """Returns the workers that have halted, or do not reach an endpoint, each with the cause."""
+        unreachable = {worker: outage.cause for (worker, _), outage in self._outages.items()}
+        return {worker: halt.cause for worker, halt in self.halts.items()} | {
+            worker: cause for worker, cause in unreachable.items() if worker not in self.halts
+        }
+
     def dismiss(self, worker: str) -> None:
         self.halts.pop(worker, None)
         self._outages = {key: outage for key, outage in self._outages.items() if key[0] != worker}

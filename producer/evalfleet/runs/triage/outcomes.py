@@ -12,13 +12,16 @@ _PARTICULARS = re.compile(r"[-\w]*\d[-\w]*")  # numbers, and the ids of requests
 class Outcome(NamedTuple):
     step: str | None  # an evaluator's key, or None for the target
     error: str | None
+    is_scored: bool = False  # the error is a tool's, and the answer stands unless the worker is at fault
 
 
 def outcomes_of(report: Report) -> Iterator[Outcome]:
     """A step that had no answer to score shows nothing. One whose call was refused has failed, whatever it gave."""
     refusal = report.rejection.cause if report.rejection else None
-    if report.answer is not None:
-        yield Outcome(None, report.answer.error or refusal)
+    if (answer := report.answer) is not None:
+        of_tool = next((f"the tool {call.name}: {call.error}" for call in answer.calls if call.tool_failed), None)
+        error = answer.error or refusal
+        yield Outcome(None, error or of_tool, is_scored=bool(of_tool and not error))
     for scores in report.scores:
         error = next((metric.error or "it failed" for metric in scores.metrics if metric.outcome == "errored"), None)
         if error != TARGET_FAILED:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from evalfleet.runs.state import RunState
 from evalfleet.runs.triage.error_rates import ErrorRates
 from evalfleet.runs.triage.hand_backs import HandBacks
-from evalfleet.runs.triage.outcomes import outcomes_of
+from evalfleet.runs.triage.outcomes import form_of, outcomes_of
 from evalfleet.runs.triage.rejections import Rejections
 from evalfleet_collector.store import rows, work
 from evalfleet_collector.store.leases import Lease
@@ -16,6 +16,7 @@ from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_shared.records.workers import SickWorker
 
 SAMPLE_SIZE = 8
+NAMED_CAUSES = 4
 
 
 class Triage:
@@ -97,8 +98,8 @@ class Triage:
             self._forget(record.worker, {record.step: record.items_in_doubt})
             record.acquit()
             log.warning("a worker has recovered; running its errored items again", worker=record.worker)
-        if (halts := self._hand_backs.halts) and not self.usable_workers():
-            self._halt(next(iter(halts.values())).cause)
+        if self._hand_backs.halts and self.usable_workers() <= (causes := self._hand_backs.causes()).keys():
+            self._halt(_joined(causes))
         for record, items in list(self._errors.suspects(self.usable_workers(), at_end)):
             log.info("asking for a second opinion", worker=record.worker, step=record.step or "target")
             self._forget(record.worker, {record.step: items})
@@ -145,6 +146,18 @@ class Triage:
 
     def _halt(self, cause: str | None) -> None:
         self._state.halt = self._state.halt or Stop(StopReason.SETUP, cause=cause)
+
+
+def _joined(causes: dict[str, str]) -> str:
+    """Workers may fail for different reasons, and the first to do so need not have the one that matters."""
+    distinct: dict[str, tuple[str, str]] = {}
+    for worker, cause in causes.items():
+        distinct.setdefault(form_of(cause), (worker, cause))
+    first, *others = list(distinct.values())[:NAMED_CAUSES]
+    if not others:
+        return first[1]
+    listed = (f"On {worker}: {cause.rstrip('.')}." for worker, cause in (first, *others))
+    return " ".join(["No worker can run it.", *listed])
 
 
 def _spread(items: Iterable[int], count: int) -> list[int]:

@@ -1,0 +1,32 @@
+"""Warns of a tool that mostly fails. The model is told and answers anyway, so no item is errored."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from evalfleet_collector.formatting import counted
+from evalfleet_collector.store import scans
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.answers import Answer
+
+_SHARE = 0.5
+
+
+def tool_warnings(db: Database, experiment: Experiment) -> Iterator[str]:
+    target = experiment.plan.spec.target
+    if not (target and target.tools):
+        return
+    calls, errors = Counter[str](), defaultdict[str, Counter[str]](Counter)
+    for answer in map(Answer.model_validate_json, scans.answer_documents(db, experiment)):
+        for call in (call for call in answer.calls if call.kind == "tool"):
+            calls[call.name] += 1
+            if call.tool_failed:
+                errors[call.name][shorten(call.error or "", 200)] += 1
+    for name, causes in errors.items():
+        if causes.total() >= _SHARE * calls[name]:
+            [(cause, _)] = causes.most_common(1)
+            yield (
+                f"The tool {name} failed in {causes.total():,} of {counted(calls[name], 'call')}, and the answers are"
+                f" scored all the same. The commonest error is {cause.rstrip('.')}."
+            )

@@ -1,0 +1,2 @@
+-- KEYS: stream. ARGV: seconds.
+redis.call("SET", KEYS[1], "deleted", "EX", ARGV[1])
