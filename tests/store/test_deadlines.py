@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -129,6 +129,20 @@ def test_a_long_statement_is_not_cut_short(request, postgres_url, pool):
         wait_until(lambda: batches(db) == [])
 
 
+def test_a_long_statement_is_not_cut_short_where_a_pooler_adds_to_its_name(postgres_url, pgbouncer):
+    with Database(pgbouncer(postgres_url, application_name_add_host=1)) as db, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(watchdog, "BUSY_DEADLINE_SECONDS", watchdog.DEADLINE_SECONDS)  # so the probe must find it
+        assert db.fetch_column(select(1).select_from(text(f"pg_sleep({LONGER_THAN_THE_DEADLINE})"))) == [1]
+
+
+def test_a_long_statement_is_not_cut_short_where_a_pooler_replaces_its_name(postgres_url, monkeypatch):
+    connect = psycopg.Connection.connect.__func__
+    renamed = classmethod(lambda kind, **options: connect(kind, **options | {"application_name": "pooler"}))
+    monkeypatch.setattr(psycopg.Connection, "connect", renamed)
+    with Database(postgres_url) as db:
+        assert db.fetch_column(select(1).select_from(text(f"pg_sleep({LONGER_THAN_THE_DEADLINE})"))) == [1]
+
+
 def test_a_long_statement_is_not_cut_short_where_the_server_does_not_track_activity(postgres_url):
     with Database(f"{postgres_url}?options=-ctrack_activities%3Doff") as db:
         assert db.fetch_column(select(1).select_from(text(f"pg_sleep({LONGER_THAN_THE_DEADLINE})"))) == [1]
@@ -150,18 +164,14 @@ def test_a_wait_for_a_lock_is_not_cut_short(db, postgres_url):
         release.join()
 
 
-@contextmanager
-def losing_what_is_sent(proxy):
-    """The connections that send in the block stay silent afterwards, while new ones work."""
-    proxy.is_silent = True
-    end = threading.Timer(0.2, setattr, [proxy, "is_silent", False])
-    end.start()
-    yield
-    end.join()
+def test_one_dead_connection_is_given_up_though_the_server_answers_others(db, proxy, monkeypatch):
+    def accept(*_):
+        proxy.is_silent = False  # for the probe; the connection that has sent meanwhile stays silent
+        return True
 
-
-def test_one_dead_connection_is_given_up_though_the_server_answers_others(db, proxy):
-    with pytest.raises(StoreUnavailable), db.reading() as connection, losing_what_is_sent(proxy):
+    with pytest.raises(StoreUnavailable), db.reading() as connection:
+        monkeypatch.setattr(proxy, "verify_request", accept)
+        proxy.is_silent = True
         connection.execute(select(receipts))
     assert wait_until(lambda: batches(db)) == ["first"]
 

@@ -23,9 +23,10 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MAX_NAME = 48  # with its suffix, within the 63 bytes that PostgreSQL keeps
 
+_NAME = "substring(application_name FROM '^.*-[0-9a-f]{12}')"  # without the client's address, which a pooler may add
 # A server that is sending a result may be doing so over a slow link, or into a dead one.
-_IDLE_SECONDS = """
-    SELECT application_name, min(CASE
+_IDLE_SECONDS = f"""
+    SELECT {_NAME}, min(CASE
         WHEN state = 'active' AND wait_event_type IS DISTINCT FROM 'Client' THEN 0
         WHEN wait_event = 'ClientWrite' AND query_start > clock_timestamp() - interval '10 min' THEN 0
         ELSE extract(epoch from clock_timestamp() - state_change)
@@ -33,9 +34,9 @@ _IDLE_SECONDS = """
     FROM pg_stat_activity WHERE usename = session_user AND state_change IS NOT NULL GROUP BY 1
 """
 # The server may never hear that we hung up, and the retry would then wait for the first attempt's locks.
-_END_TRANSACTIONS = """
+_END_TRANSACTIONS = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE application_name = ANY(%s) AND usename = session_user AND backend_xid IS NOT NULL
+    WHERE {_NAME} = ANY(%s) AND usename = session_user AND backend_xid IS NOT NULL
 """
 
 
@@ -77,14 +78,14 @@ class _Connection(psycopg.Connection[Any]):
     rollback = _watched(psycopg.Connection.rollback)
 
     def watch(self, watcher: Watchdog, name: str) -> None:
-        self._watchdog, self._name, self.is_new = watcher, name, True
+        self._watchdog, self.name, self.is_new = watcher, name, True
         # A duplicate, since libpq may close its own descriptor, whose number another thread could then be given.
         self._socket = socket.fromfd(self.fileno(), socket.AF_INET, socket.SOCK_STREAM)
         self.cursor_factory, self.server_cursor_factory = _Cursor, _ServerCursor
 
     @contextmanager
     def waiting(self, may_be_long: bool = True) -> Iterator[None]:
-        wait = Wait(self._name, self._hang_up, may_be_long)
+        wait = Wait(self.name, self._hang_up, may_be_long)
         try:
             with self._watchdog.watching(wait):
                 yield
@@ -145,8 +146,9 @@ class _Connector:
                 on_contact()
                 if abandoned:
                     connection.execute_briefly(_END_TRANSACTIONS, list(abandoned))
-                # The probe's own row is missing only where the server does not track activity.
-                return dict(connection.execute_briefly(_IDLE_SECONDS).fetchall()) or None
+                idle_for = dict(connection.execute_briefly(_IDLE_SECONDS).fetchall())
+                # The probe's own name is missing where the server tracks no activity, or a pooler replaces names.
+                return idle_for if connection.name in idle_for else None
         except (ConnectionTimeout, _NoAnswer):
             raise TimeoutError from None
         except psycopg.Error:
