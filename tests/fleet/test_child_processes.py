@@ -78,6 +78,26 @@ async def watched_server(name):
     KEPT.append(asyncio.create_task(process.wait()))
     await asyncio.sleep(300)
 
+async def polled_server(name):
+    process = await asyncio.create_subprocess_shell(sleeper(name))
+
+    async def watch():
+        while process.returncode is None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 0.5)
+
+    KEPT.append(asyncio.create_task(watch()))
+    await asyncio.sleep(300)
+
+def managed_server(name):
+    @contextlib.contextmanager
+    def serving():
+        with subprocess.Popen(sleeper(name), shell=True):
+            yield
+
+    STACK.enter_context(serving())
+    time.sleep(300)
+
 def shared_pool(name):
     KEPT.append(concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
     KEPT[-1].submit(os.system, sleeper(name)).result()
@@ -105,7 +125,7 @@ def cleans_up(inputs):
         subprocess.run("sleep 0.2; touch cleaned", shell=True)
 """
 OWN = ["run", "deaf", "read", "second", "again", "join", "pool", "executor", "awaited", "to_thread", "own_loop"]
-SHARED = ["server", "checked_server", "stacked_server", "watched_server", "shared_pool"]
+SHARED = ["server", *(f"{how}_server" for how in ("checked", "stacked", "watched", "polled", "managed")), "shared_pool"]
 TIMEOUT = 4
 
 

@@ -3,14 +3,19 @@
 Functions burn their own thread's CPU time, and the bounds are wide, since other processes share the machine.
 """
 
+import asyncio
+import resource
+import sys
+import time
 from statistics import median
 
 import pytest
 
+from evalfleet_worker.execution.admission import CpuAdmission
 from support.processes import wait_until
 
 APP = """
-import asyncio, threading, time
+import asyncio, os, threading, time
 
 BARRIER = threading.Barrier(24, timeout=60)
 
@@ -32,6 +37,11 @@ async def burns_in_a_task(inputs):
 
 async def blocks(inputs):
     time.sleep(0.05)
+    return "done"
+
+async def blocks_and_signs(inputs):
+    os.mkdir(f"call {inputs['query']}")
+    time.sleep(0.3)
     return "done"
 
 def waits(inputs):
@@ -89,6 +99,22 @@ def test_functions_that_wait_run_at_once_and_keep_their_wall_time(project, run, 
     assert median(row["target"]["latency"] for row in project.export()) >= 0.2
 
 
+def test_the_first_calls_of_a_function_that_computes_and_then_waits_start_one_at_a_time():
+    async def main():
+        admission, started_together = CpuAdmission(), []
+        turns = [admission.request("function") for _ in range(16)]
+        for index, turn in enumerate(turns[1:], 1):
+            await turn.granted
+            started_together.append(sum(later.granted.done() for later in turns[index:]))
+            end = time.thread_time() + 0.015
+            while time.thread_time() < end:
+                pass
+        await admission.close()
+        return started_together
+
+    assert asyncio.run(main()) == [1] * 15
+
+
 def test_calls_that_collide_after_they_began_get_a_warning_and_no_timeout(run):
     assert warns_of_latency(run("waits_and_burns", 24, timeout=2.5))
 
@@ -122,3 +148,21 @@ def test_status_names_the_cause(project, request, function, on_fleet, cause, fix
 
     wait_until(project.done)
     assert fix in wait_until(lambda: cause in (note := limit()) and note, timeout=30)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")
+def test_a_full_disk_stops_the_calls_that_wait_for_the_cpu(project):
+    def calls():
+        return len(list(project.folder.glob("call *")))
+
+    project.write("app.py", APP)
+    rows, target = [{"query": str(n)} for n in range(60)], {"function": "app:blocks_and_signs"}
+    run = project.start("run", project.experiment(rows, target=target, concurrency=60))
+    wait_until(project.done)
+    resource.prlimit(run.popen.pid, resource.RLIMIT_FSIZE, (2**14, resource.RLIM_INFINITY))
+    run.wait_for_text("Waiting for the store")
+    before = calls()
+    time.sleep(2)
+    assert calls() <= before + 1 < len(rows)
+    resource.prlimit(run.popen.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    wait_until(lambda: calls() > before + 2)

@@ -19,7 +19,7 @@ class Slots:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._is_suspended = False
+        self.is_suspended = False
         self.mean_seconds = _FIRST_GUESS  # for which one is occupied
         self._uses: Counter[ClaimedItem] = Counter()
         self._since: dict[ClaimedItem, float] = {}
@@ -37,13 +37,13 @@ class Slots:
 
     def suspend(self, is_suspended: bool) -> None:
         """Lets nothing start, and hands nothing back. It may be called from any thread."""
-        self._is_suspended = is_suspended
+        self.is_suspended = is_suspended
 
     async def occupy(self, claim: ClaimedItem) -> None:
         """An item's steps share one slot. `vacate` must follow. Raises Interrupted."""
         try:
             while self._must_wait(claim):
-                if self._is_suspended:
+                if self.is_suspended:
                     await claim.sleep(_SUSPENDED_SECONDS)
                 else:
                     self._waiters.append(asyncio.get_running_loop().create_future())
@@ -72,7 +72,7 @@ class Slots:
             self._wake_next()
 
     def _must_wait(self, claim: ClaimedItem) -> bool:
-        return self._is_suspended or (claim not in self._uses and len(self._uses) >= self.count)
+        return self.is_suspended or (claim not in self._uses and len(self._uses) >= self.count)
 
     def _wake_next(self) -> None:
         while self._waiters and len(self._uses) < self.count:

@@ -148,7 +148,9 @@ class CpuAdmission:
         if time.monotonic() < self._paced_until:
             return 0
         if contention.idle_for >= profile.idle_needed:
-            return 1 + len(self._running) // 4 if profile.load is None else 1
+            # An unknown function's calls start in growing batches, unless the last ones used the CPU before waiting.
+            seems_light = profile.load is None and time.process_time() - self._admitted_at_cpu < HEAVY_SECONDS
+            return 1 + len(self._running) // 4 if seems_light else 1
         if contention.idle_for:
             return 0
         profiles = [profile, *(turn.profile for turn in self._running)]

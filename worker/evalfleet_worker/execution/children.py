@@ -10,7 +10,6 @@ import atexit
 import inspect
 import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -21,12 +20,13 @@ from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from multiprocessing.pool import Pool
 from multiprocessing.process import BaseProcess
-from types import FrameType
 from typing import Any
 from weakref import WeakSet
 
 from evalfleet_shared.logs import log
 from evalfleet_worker.execution import processes
+
+_MAY_BE_SUSPENDED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 current_children: ContextVar["Children | None"] = ContextVar("evalfleet_children", default=None)
 
@@ -61,35 +61,30 @@ class _Job:
     """A call's work in one thread."""
 
     call: "Children"
-    thread: int = 0
+    is_running: bool = False
     given_up: bool = False
     awaited: list[_Child] = field(default_factory=list)
-    blocks: list[tuple[object, FrameType]] = field(default_factory=list)  # each `with`, and the frame that is in it
+    entered: list[object] = field(default_factory=list)  # by `with`, whose end is also that of their processes
 
     def run(self, function: Callable[[], Any]) -> Any:
-        self.thread, _local.job = threading.get_ident(), self
+        self.is_running, _local.job = True, self
         token = current_children.set(self.call)
         try:
             return function()
         finally:
             current_children.reset(token)
-            self.thread, self.blocks, _local.job = 0, [], None
+            self.is_running, self.entered, _local.job = False, [], None
             _unfinished.discard(self)
             self.call.jobs.discard(self)  # which spares the garbage collector a cycle
 
     def give_up(self) -> None:
         self.given_up = True
-        if self.thread:
+        if self.is_running:
             _unfinished.add(self)
         self.call.end(self.own())
 
     def own(self) -> list[_Child]:
-        """A block does not count if its frame has left the stack, as when a global ExitStack holds it open."""
-        owners, frame = [], sys._current_frames().get(self.thread) if self.blocks else None
-        while frame is not None:
-            owners += [owner for owner, entered_by in self.blocks if entered_by is frame]
-            frame = frame.f_back
-        return [child for child in self.call.started if child in self.awaited or child.owner in owners]
+        return [child for child in self.call.started if child in self.awaited or child.owner in self.entered]
 
 
 class Children:
@@ -99,7 +94,7 @@ class Children:
         _install()
         self.function, self.timeout = function, timeout
         self.started: list[_Child] = []
-        self.given_up = False
+        self.given_up = self.is_being_cancelled = False
         self.jobs: set[_Job] = set()
         self._began = time.time()
 
@@ -108,9 +103,10 @@ class Children:
         self.jobs.add(job := _Job(self))
         return partial(job.run, function)
 
-    def give_up(self) -> None:
-        """Ends what its threads await. What its tasks await is ended as they are cancelled."""
-        self.given_up = True
+    def give_up(self, cancelled: asyncio.Future[Any]) -> None:
+        """Ends what its threads await. What its tasks await is ended as they are cancelled with it."""
+        self.given_up = self.is_being_cancelled = True
+        cancelled.add_done_callback(lambda _: setattr(self, "is_being_cancelled", False))
         for job in list(self.jobs):
             job.give_up()
 
@@ -186,8 +182,11 @@ def _starting_workers(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _entering(enter: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(owner: object) -> Any:
-        if job := _local.job:
-            job.blocks.append((owner, sys._getframe(1)))
+        if (job := _local.job) and (caller := getattr(inspect.currentframe(), "f_back", None)):
+            # A block may outlast the call if a generator holds it, or code that calls `__enter__`, such as ExitStack.
+            code = caller.f_code
+            if not (code.co_flags & _MAY_BE_SUSPENDED or "__enter__" in code.co_names):
+                job.entered.append(owner)
         return enter(owner)
 
     return wrapper
@@ -213,7 +212,7 @@ def _awaiting(wait: Callable[..., Any]) -> Callable[..., Any]:
             with _awaited(_local.job, child):  # a sync function may run a loop of its own
                 return await wait(process, *args, **kwargs)
         except asyncio.CancelledError:  # a task that watches over a server is not cancelled with the call
-            if call and child and call.given_up:
+            if call and child and call.is_being_cancelled:
                 call.end([child])
             raise
 
@@ -227,7 +226,7 @@ def _delegating(run_in_executor: Callable[..., Any]) -> Callable[..., Any]:
             return run_in_executor(loop, executor, func, *args)
         job = _Job(call)
         future = run_in_executor(loop, executor, job.run, partial(func, *args))
-        future.add_done_callback(lambda _: job.give_up() if future.cancelled() and call.given_up else None)
+        future.add_done_callback(lambda _: job.give_up() if future.cancelled() and call.is_being_cancelled else None)
         return future
 
     return wrapper

@@ -83,21 +83,33 @@ class FunctionRunner:
             self._caller.vacate_slot()
 
     async def _run_in_slot(self, function: Callable[[], Any], timeout: float) -> Any:
-        caller, admission, timing = self._caller, self._caller.resources.admission, None
-        turn = admission.request((caller.claim.key, _identity(function)))
+        admission, turn = self._caller.resources.admission, await self._take_turn(function)
+        mark, timing = admission.contention.mark(), Timing(turn.profile.is_light)
         try:
-            if turn.granted:
-                with caller.meter.waiting():
-                    await (turn.granted if caller.has_begun else caller.claim.wait(turn.granted))
-            mark, timing = admission.contention.mark(), Timing(turn.profile.is_light)
             return await self._call(function, timeout, timing, turn)
         finally:
-            if timing is None:
+            admission.release(turn, timing, time.monotonic() - mark.at - timing.queued)
+            self.queued += timing.queued
+            self.suspected_delay += admission.contention.delay_since(mark, timing)
+
+    async def _take_turn(self, function: Callable[[], Any]) -> Turn:
+        """Waits for the CPU. A turn that comes while calls are suspended is given back, and asked for again later."""
+        caller, admission = self._caller, self._caller.resources.admission
+        while True:
+            turn = admission.request((caller.claim.key, _identity(function)))
+            if not turn.granted:
+                return turn
+            try:
+                with caller.meter.waiting():
+                    await (turn.granted if caller.has_begun else caller.claim.wait(turn.granted))
+            except BaseException:
                 admission.release(turn)
-            else:
-                admission.release(turn, timing, time.monotonic() - mark.at - timing.queued)
-                self.queued += timing.queued
-                self.suspected_delay += admission.contention.delay_since(mark, timing)
+                raise
+            if not caller.resources.slots.is_suspended:
+                return turn
+            admission.release(turn)
+            await caller.occupy_slot()  # which it has, so this waits only for the end of the suspension
+            caller.vacate_slot()
 
     async def _call(self, function: Callable[[], Any], timeout: float, timing: Timing, turn: Turn) -> Any:
         caller, name = self._caller, name_of(function)
@@ -118,7 +130,7 @@ class FunctionRunner:
             if watch.reached_out:
                 caller.record_uncounted(watch.function)
             if given_up := running.cancel():
-                children.give_up()
+                children.give_up(running)
                 has_survivors = await children.warn_of_survivors()
         if given_up:
             left = ", and a process that it started was left running" if has_survivors else ""
