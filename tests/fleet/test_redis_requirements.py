@@ -126,6 +126,8 @@ def test_a_policy_that_drops_keys_gets_a_warning(project, start_redis, policy, m
         ("rediss://{}?ssl_min_version=1.2", "invalid value for ssl_min_version"),
         ("rediss://{}?ssl_min_version=12", "TLS 1.2 is 771"),
         ("redis://{}?ssl_cert_reqs=none", "ssl_cert_reqs, but redis:// does not use TLS"),
+        ("rediss://{}", "that the server uses TLS on that port"),
+        ("redis://{}/abc", "database is not a number"),
         ("redis://:a?hunter2=b@{}", "malformed"),
     ],
 )

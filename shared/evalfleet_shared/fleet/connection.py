@@ -48,7 +48,7 @@ def connect(url: str) -> redis.Redis:
                 _warn_of_eviction(address, policy)
             return client
     except (redis.RedisError, OSError) as error:
-        problem = requirements.explain(error)
+        problem = requirements.explain(error, uses_tls=url.startswith("rediss:"))
     client.close()
     raise Refused(Problem(redact(f"Cannot use Redis at {address} ({problem.what})."), problem.fix))
 

@@ -1,5 +1,6 @@
 """Checks a Redis URL, which our clients and Celery's must all read the same way."""
 
+import re
 import ssl
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,8 @@ def tls_options(url: str) -> dict[str, Any]:
         raise Refused(f"The Redis URL has an invalid value for {named[0]}." if named else _MALFORMED) from None
     for secret in (parts.password, parsed.get("password"), parsed.get("ssl_password")):
         register_secret(secret or "")
+    if not re.fullmatch(r"/?[0-9]*", parts.path):  # redis-py would use database 0, and Celery would fail
+        raise Refused(Problem("The Redis URL's database is not a number.", "End it with /0, or with another number."))
     if parts.scheme == "redis":
         if names:
             fix = "Begin it with rediss://, or remove the option."

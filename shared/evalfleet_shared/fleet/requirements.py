@@ -62,7 +62,7 @@ def unmet_requirement(client: redis.Redis) -> Problem | None:
     return None
 
 
-def explain(error: Exception) -> Problem:
+def explain(error: Exception, uses_tls: bool) -> Problem:
     """Returns the cause and the fix of an error that was raised while connecting."""
     cause = str(error).rstrip(".")
     if "unknown command" in cause and "hello" in cause.lower():  # the rest of that message may echo the password
@@ -77,7 +77,7 @@ def explain(error: Exception) -> Problem:
         return Problem(cause, "Give the password in the URL: redis://:PASSWORD@host:6379.")
     if "CERTIFICATE_VERIFY_FAILED" in cause:
         return Problem(cause, "Use the host name in its certificate, and give a private authority in ?ssl_ca_certs=.")
-    if isinstance(error.__context__, ssl.SSLError):
+    if isinstance(error.__context__, ssl.SSLError) or (uses_tls and isinstance(error, redis.TimeoutError)):
         return Problem(cause, "Check the URL's ssl_ options, and that the server uses TLS on that port.")
     if isinstance(error, redis.ResponseError) or "max number of clients" in cause:
         return Problem(cause)
