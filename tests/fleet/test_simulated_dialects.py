@@ -3,6 +3,8 @@
 import httpx2
 import pytest
 
+from evalfleet.simulator import replies
+
 
 def ask(simulated, text="Hello", key="k", **params):
     body = {"model": "m", "messages": [{"role": "user", "content": text}], **params}
@@ -28,3 +30,14 @@ def test_hidden_reasoning_is_billed_and_another_key_is_refused(simulate, dialect
 
     assert ask(simulated, key="other").status_code == bad_key
     assert simulated.stats["bad_keys"] == 1
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_media_is_not_billed_by_the_length_of_its_base64(size):
+    url = f"data:image/png;base64,{'QUJD' * size}"
+    sound = {"type": "input_audio", "input_audio": {"data": "QUJD" * size, "format": "wav"}}
+    for block in ({"type": "image_url", "image_url": {"url": url}}, sound):
+        asked = [{"role": "user", "content": [block]}]
+        assert 1000 < replies.chat({"messages": asked})["usage"]["prompt_tokens"] < 1050
+        assert 1000 < replies.responses({"input": asked})["usage"]["input_tokens"] < 1050
+    assert replies.chat({"messages": [{"role": "user", "content": url}]})["usage"]["prompt_tokens"] > size

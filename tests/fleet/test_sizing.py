@@ -3,7 +3,6 @@
 import pytest
 
 from evalfleet_worker.llm.sizing import size_of
-from support.provider import simulated
 
 DATA = "QUJD" * 250_000
 URL = f"data:image/png;base64,{DATA}"
@@ -53,7 +52,6 @@ def test_the_arguments_of_a_tool_call_count_beside_the_text():
 
 
 def test_images_stall_neither_a_small_budget_nor_a_token_limit(project, provider):
-    provider.reply = lambda request: simulated(request) | {"usage": {"prompt_tokens": 1200, "completion_tokens": 9}}
     keys = {"models": MODELS, "target": {"model": "writer"}, "judge": "grader", "evaluators": ["relevance"]}
     summary = project.run([{"query": asking(PICTURE)}], budget=0.03, **keys).json
     assert (summary["status"], summary["items"]["errored"], len(provider.requests)) == ("completed", 0, 2)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import zlib
 from typing import Any, NamedTuple
 
@@ -11,12 +12,15 @@ from evalfleet_shared.prices import output_cap
 from evalfleet_shared.records.conversation import Message, last_user_text
 
 CHARACTERS_PER_TOKEN = 4
+MEDIA_TOKENS = 1000  # for an image, a sound or a file, whatever its size
 DIMENSIONS = 64
+_MEDIA = re.compile(r'"(?:data:[\w/+.-]+;base64,|data": ?")[A-Za-z0-9+/=]+"')
 _NOTE = "Simulated: no model read this."
 
 
 def tokens_in(value: object) -> int:
-    return len(as_text(value)) // CHARACTERS_PER_TOKEN + 1
+    text, media = (value, 0) if isinstance(value, str) else _MEDIA.subn("", as_text(value))
+    return len(text) // CHARACTERS_PER_TOKEN + 1 + media * MEDIA_TOKENS
 
 
 def _sample(schema: dict[str, Any], root: dict[str, Any], rng: random.Random) -> Any:
