@@ -35,6 +35,18 @@ def test_reasoning_is_counted_once_wherever_the_provider_puts_it(usage, tokens):
     assert read_usage({"usage": usage, "data": []})[:2] == tokens
 
 
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"prompt_tokens": 2000, "total_tokens": 3005},  # Portkey
+        {"prompt_tokens": 3000, "total_tokens": 3005},  # LiteLLM
+    ],
+)
+def test_a_gateways_cached_tokens_are_input_and_never_reasoning(counts):
+    cache = {"cache_read_input_tokens": 900, "cache_creation_input_tokens": 100}
+    assert read_usage({"usage": {"completion_tokens": 5, **cache, **counts}}) == Usage(3000, 5, 900, 100)
+
+
 def test_reasoning_that_a_cap_does_not_cover_is_not_a_truncation():
     usage = read_usage({"usage": {"input_tokens": 10, "output_tokens": 1005}})
     assert [reached_output_cap({"max_output_tokens": cap}, usage) for cap in (100, 1005)] == [False, True]
@@ -127,6 +139,7 @@ def test_a_local_model_with_a_hosted_name_has_no_cost_and_a_budget_counts_its_li
     assert (stopped["status"], stopped["usage"]["cost"]) == ("paused", None)
     assert len(provider.requests) == 10  # at $0.0006 each
     assert "has no known price at its endpoint, so it is counted at its maker's list price" in stopped["warnings"][0]
+    assert "$0.00601" in stopped["reason"] and "is spent" not in stopped["reason"]
 
 
 def test_the_endpoint_may_be_the_workers_alone(project, provider, redis_server):
@@ -134,6 +147,26 @@ def test_the_endpoint_may_be_the_workers_alone(project, provider, redis_server):
     del os.environ["OPENAI_BASE_URL"]
     summary = project.run(ROWS, "--redis", redis_server.url, budget=1, target={"model": "gpt-4o-mini"}).json
     assert (summary["status"], summary["usage"]["cost"]) == ("completed", None)
+    assert "calls to gpt-4o-mini is unknown, so the budget counts an estimate" in summary["warnings"][0]
+
+
+def test_a_budget_warns_of_a_wrapped_client_whose_endpoint_has_no_price(project, provider):
+    def target(inputs):
+        return client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "?"}]).id
+
+    provider.reply = lambda _: completion("fine") | {"usage": {"prompt_tokens": 0, "completion_tokens": 1000}}
+    with wrap_openai(OpenAI(api_key="none")) as client:
+        summary = evaluate(target, [{"inputs": row} for row in ROWS], budget=1).summary
+    assert summary.usage.cost is None
+    assert "calls to gpt-4o-mini is unknown, so the budget counts an estimate of $0.0018" in summary.warnings[0]
+
+
+def test_check_says_when_the_list_price_at_a_gateway_would_reach_the_budget(project, provider):
+    provider.reply = lambda _: completion("fine") | {"usage": {"prompt_tokens": 10, "completion_tokens": 100_000}}
+    for budget, is_above in ((0.1, True), (0.2, False)):  # each of three calls counts as $0.06
+        file = project.experiment(ROWS, budget=budget, target={"model": "gpt-4o-mini"})
+        checked = project.cli("check", file, "--json").json
+        assert (checked["forecast"]["cost"], "above the budget" in checked["warnings"][-1]) == (None, is_above)
 
 
 def test_a_forecast_follows_the_cost_that_the_provider_reports(project, provider):

@@ -69,6 +69,15 @@ def _cost(model: ModelSpec, probed: Spend, input_tokens: float, output_tokens: f
     return probed.cost / probed.calls * (input_tokens + output_tokens) / max(1, given + made)
 
 
+def budget_needed(plan: Plan, items: int, spend: list[Spend], extra_size: float, turns_ratio: float) -> float:
+    """Returns what a budget would count, which is known even at an endpoint whose own price is not."""
+    total = 0.0
+    for call in _calls(plan, spend, extra_size, turns_ratio):
+        usage = prices.Usage(round(call.input_tokens), round(call.output_tokens))
+        total += items * call.times * (call.cost or prices.budgeted(call.model, usage) or 0)
+    return total
+
+
 def forecast(
     plan: Plan,
     items: int,

@@ -120,6 +120,7 @@ class BudgetTracker:
 
     def describe(self, ledger: float) -> str:
         """Says what is spent, and what else the ledger counts."""
-        cost = self._total.cost
+        if (cost := self.cost) is None:
+            return f"the cost is unknown, an estimate of ${ledger:.4g} counts as spent"
         aside = f", ${ledger - cost:.4g} is set aside for calls whose cost is unknown" if ledger - cost > 1e-9 else ""
         return f"${cost:.4g} is spent{aside}"

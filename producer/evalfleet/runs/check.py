@@ -6,7 +6,7 @@ from itertools import islice
 from pydantic import BaseModel
 
 from evalfleet.datasets.spool import Entry, Spool
-from evalfleet.plans.forecast import Forecast, forecast, size_of
+from evalfleet.plans.forecast import Forecast, budget_needed, forecast, size_of
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.runs.control import Control
 from evalfleet.runs.embedded import local_quotas, slots_for
@@ -71,7 +71,7 @@ def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | 
     items, slots = spool.count * plan.spec.repetitions, fleet_slots or slots_for(plan)
     expected = None if problems else forecast(plan, items, spend, latency, extra_size, turns_ratio, quotas, slots)
     warnings = [*plan.warnings, *summary.warnings]
-    if expected and expected.cost and plan.spec.budget and expected.cost > plan.spec.budget:
+    if expected and plan.spec.budget and budget_needed(plan, items, spend, extra_size, turns_ratio) > plan.spec.budget:
         warnings.append(f"The forecast is above the budget of ${plan.spec.budget:g}, at which the run would pause.")
     return Check(
         ok=not problems,

@@ -19,7 +19,11 @@ def read_usage(reply: dict[str, Any]) -> Usage | None:
     if not (_is_count(given) and _is_count(made)):
         return None
     inputs, outputs = (_object(usage, *(f"{name}_details" for name in names)) for names in (_INPUT, _OUTPUT))
-    hidden = _hidden_tokens(given, made, _count(usage, "total_tokens"), _count(outputs, "reasoning_tokens"))
+    total = _count(usage, "total_tokens")
+    cached = _count(usage, "cache_read_input_tokens") + _count(usage, "cache_creation_input_tokens")
+    if total == given + made + cached:  # Portkey leaves Anthropic's cache out of the input's count, as Anthropic does
+        given += cached
+    hidden = _hidden_tokens(given, made, total, _count(outputs, "reasoning_tokens"))
     return Usage(
         input_tokens=given,
         output_tokens=made + hidden,

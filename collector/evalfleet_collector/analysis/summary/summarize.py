@@ -83,6 +83,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
     metrics = metrics_of(db, experiment)
     summaries, usage = {}, _usage(spend := rows.spend_of(db, experiment))
     noticed = [unbudgeted_message(usage.uncounted)] if experiment.budget and usage.uncounted else []
+    noticed += _estimate_warnings(spend) if experiment.budget else []
     cut = (part for part in spend if part.model.startswith(CUT_PREFIX) and not part.calls)
     noticed += [cut_message(part.model.removeprefix(CUT_PREFIX), part.retries) for part in cut]
     noticed += _sick_worker_warnings(experiment)
@@ -113,6 +114,15 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         provenance=experiment.plan.provenance or Provenance(),
         warnings=[*experiment.plan.warnings, *experiment.plan.code_warnings, *mixed_judges(judges), *noticed],
     )
+
+
+def _estimate_warnings(spend: list[Spend]) -> list[str]:
+    """A plan cannot warn of a wrapped client's endpoint, or of one that only the workers know."""
+    if not (guessed := [part for part in spend if part.calls and part.unpriced_calls and part.charged > part.cost]):
+        return []
+    names = ", ".join(sorted({part.model for part in guessed}))
+    amount = sum(part.charged - part.cost for part in guessed)
+    return [f"The cost of calls to {names} is unknown, so the budget counts an estimate of ${amount:.4g} for them."]
 
 
 def _sick_worker_warnings(experiment: Experiment) -> list[str]:
