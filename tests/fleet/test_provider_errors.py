@@ -9,6 +9,7 @@ from evalfleet_worker.llm.providers import advertised_limits, http_error
 from support.provider import Http, completion, failure
 
 ROWS = [{"query": f"question {number}", "reference": "yes"} for number in range(3)]
+CONTEXT = "This model's maximum context length is 8192 tokens."
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API."
 ANTHROPIC_NO_CREDIT = json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": NO_CREDIT}})
 TOO_LONG = json.dumps({"error": {"code": 400, "message": "The input token count (9) exceeds the maximum allowed."}})
@@ -88,6 +89,12 @@ def test_a_row_that_an_error_quotes_errors_only_itself(project, provider, quotin
     assert (outcome.json["status"], project.stored().errored) == ("completed", len(texts))
 
 
+def test_an_account_policy_that_leaves_openrouter_no_endpoint_pauses(project, provider):
+    provider.reply = lambda _: failure(404, "No endpoints available matching your guardrail restrictions.")
+    assert "No endpoints available" in run(project).json["reason"]
+    assert project.stored().errored == 0
+
+
 def test_an_endpoint_of_the_users_may_speak_of_credit():
     assert http_error(400, {"error": {"message": NO_CREDIT}}, {}, is_model=False).kind.name == "ITEM"
 
@@ -96,6 +103,8 @@ def test_an_endpoint_of_the_users_may_speak_of_credit():
     "message",
     [
         "This model's maximum context length is 8192 tokens. However, your messages resulted in 9000 tokens.",
+        f"{CONTEXT} However, you requested 8500 tokens (8000 in the messages, 500 in the completion).",
+        f"'max_tokens' or 'max_completion_tokens' is too large: 500. {CONTEXT}",
         "prompt is too long: 210000 tokens > 200000 maximum",
         "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
         "This model's maximum prompt length is 131072 but the request contains 140000 tokens.",
@@ -129,6 +138,10 @@ def test_an_error_that_names_what_a_row_holds_is_that_rows(message):
         "Unsupported parameter: 'max_tokens' is not supported with this model.",
         "max_tokens is too large: 100000. This model supports at most 16384 completion tokens.",
         "Unsupported value: 'messages[0].role' does not support 'system' with this model.",
+        f"{CONTEXT} However, you requested 10012 tokens (12 in the messages, 10000 in the completion).",
+        f"{CONTEXT} However, you requested about 8204 tokens (12 of text input, 8192 in the output).",
+        f"{CONTEXT} However, you requested 10000 output tokens and your prompt contains 12 characters.",
+        f"'max_tokens' or 'max_completion_tokens' is too large: 10000. {CONTEXT}",
         "`temperature` and `top_p` cannot both be specified for this model.",
         'Invalid JSON payload received. Unknown name "seed": Cannot find field.',
     ],

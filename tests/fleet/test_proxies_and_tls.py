@@ -10,6 +10,8 @@ import httpx2
 import openai
 import pytest
 
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.proxies import proxy_for
 from evalfleet_worker.llm.transport import Transport
 from support.gateways import ForwardProxy, TlsFront
 
@@ -145,6 +147,13 @@ def test_a_variable_that_names_no_proxy_pauses_and_is_not_shown(project, provide
     outcome = run(project)
     assert "HTTP_PROXY is not the URL" in reason_of_pause(project, outcome)
     assert "5f2a91" not in outcome.stdout + outcome.stderr
+
+
+@pytest.mark.parametrize("symbol", "/#?")
+def test_the_digits_that_begin_a_password_are_not_taken_for_a_port(symbol):
+    os.environ |= {"HTTP_PROXY": f"http://user:5291{symbol}rest@127.0.0.1:3128", "no_proxy": ""}
+    with pytest.raises(StepError, match="HTTP_PROXY is not the URL"):
+        proxy_for(httpx2.URL("http://127.0.0.1/v1"))
 
 
 def test_a_proxy_that_forbids_the_host_pauses(project, secure):

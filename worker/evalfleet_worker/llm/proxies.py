@@ -36,6 +36,8 @@ def proxy_for(url: httpx2.URL) -> Proxy | None:
         settings = httpx2.Proxy(address if "://" in address else f"http://{address}")
     except (ValueError, httpx2.InvalidURL):  # their messages may hold the password
         settings = None
+    if settings and "@" in address and not settings.auth:  # a raw "/" or "#" has made the password a port
+        settings = None
     if settings is None or not settings.url.host or (settings.url.port or 0) not in range(2**16):
         raise StepError(f"{variable} is not the URL of an http, https, socks5 or socks5h proxy", ErrorKind.SETUP)
     headers = {}

@@ -89,6 +89,7 @@ ERROR_RULES = (
     ErrorRule({500}, ErrorKind.ITEM, "^(image|audio) input is not supported", models_only=True),  # llama.cpp
     ErrorRule({408, 409, 425, *range(500, 600)}, ErrorKind.TRANSIENT),
     ErrorRule(_ANY_STATUS, ErrorKind.SETUP, "^model_not_found$", models_only=True),  # OpenAI
+    ErrorRule({400, 404}, ErrorKind.REFUSED, "matching your guardrail", models_only=True),  # OpenRouter's data policy
     ErrorRule(_CLIENT_ERRORS, ErrorKind.ITEM, _any_of(_FILTERED, _BAD_MEDIA, _BAD_MESSAGE), models_only=True),
     ErrorRule({413}, ErrorKind.ITEM),
     ErrorRule(_ANY_STATUS, ErrorKind.REFUSED, _NO_MODEL, models_only=True),  # compatible servers, in their own words
@@ -118,6 +119,8 @@ def http_error(
 def _error_kind(cause: Cause, headers: Mapping[str, str], is_model: bool, sent: bytes) -> ErrorKind:
     status = min(max(cause.status, 0), 599)  # a code inside a 200 can be any number
     wait = retry_after(headers)
+    if is_model and status == 400 and _cap_fills_the_context(cause.message):
+        return ErrorKind.REJECTED
     for rule in ERROR_RULES:
         if status not in rule.statuses or (rule.models_only and not is_model):
             continue
@@ -131,6 +134,13 @@ def _error_kind(cause: Cause, headers: Mapping[str, str], is_model: bool, sent: 
             if found and not (may_be_quoted and found[0].encode(errors="ignore") in sent):
                 return rule.kind
     return ErrorKind.ITEM
+
+
+def _cap_fills_the_context(message: str) -> bool:
+    """vLLM and OpenRouter speak of the context's length even where the output cap alone leaves no room for a row."""
+    context = re.search(r"maximum context length is (\d+)", message)
+    cap = re.search(r"(?<=tokens' is too large: )\d+|\d+(?= in the (?:completion|output)| output tokens)", message)
+    return bool(context and cap and int(cap[0]) >= int(context[1]))
 
 
 def refuses_include(error: StepError) -> bool:
