@@ -1,9 +1,11 @@
 """A budget holds whatever the model writes, most of it is usable, and no answer is cut short in silence."""
 
+import itertools
 import json
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 from openai import OpenAI
@@ -105,6 +107,25 @@ def test_a_small_budget_runs_many_short_calls_at_once_and_is_used_up(project, pr
     assert writer.peak >= 8 and 1.9 <= writer.bill <= 2
 
 
+@pytest.mark.parametrize("limits", [{}, {"tpm": 30_000_000}])
+def test_a_generous_budget_runs_as_many_short_calls_at_once_as_there_are_slots(project, provider, limits):
+    def reply(request):
+        if 100 < next(arrivals) <= 228:
+            with suppress(threading.BrokenBarrierError):
+                together.wait()
+        return "fine"
+
+    arrivals, together, provider.reply = itertools.count(1), threading.Barrier(128, timeout=10), reply
+    models = {"writer": MODELS["writer"] | limits}
+    assert project.run(questions(240), budget=25, **ALONE | {"models": models}).code == 0
+    assert not together.broken
+
+
+def test_the_cap_stays_high_while_few_calls_run_at_once(project, provider):
+    assert project.run(questions(200), budget=25, concurrency=4, **ALONE).code == 0
+    assert min(output_cap(request.body) or 128_000 for request in provider.requests) == 32_768
+
+
 def test_answers_are_reused_across_runs_with_and_without_a_budget(project, provider):
     project.run(questions(3), budget=0.5, **ALONE)
     assert all(output_cap(request.body) for request in provider.requests)
@@ -131,6 +152,16 @@ def test_a_prompt_that_is_too_long_does_not_switch_the_cap_off(project, provider
     provider.reply = lambda request: failure(400, "Above the context length.") if request.text[-1] == "1" else "fine"
     assert project.run(questions(4), budget=0.5, concurrency=1, **ALONE).json["items"]["errored"] == 1
     assert output_cap(provider.requests[-1].body)
+
+
+def test_a_prompt_that_leaves_no_room_for_our_cap_does_not_switch_it_off(project, provider):
+    def reply(request):
+        is_full = request.text[-1] == "1" and output_cap(request.body)
+        return failure(400, "The prompt and max_tokens are above the context length.") if is_full else "fine"
+
+    provider.reply = reply
+    assert project.run(questions(4), budget=0.1, concurrency=1, **ALONE).json["items"]["errored"] == 0
+    assert [bool(output_cap(request.body)) for request in provider.requests] == [True, True, False, True, True]
 
 
 def test_our_cap_takes_little_of_a_token_limit(project, provider):

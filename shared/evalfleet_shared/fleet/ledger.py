@@ -76,9 +76,12 @@ class Balance(NamedTuple):
     room: float = math.inf  # what is neither spent nor held
     outputs: Outputs = Outputs()
 
+    def free(self, spare: float) -> float:
+        """Returns what a call may take that must leave that share of the unspent budget, unless it is alone."""
+        return self.room - (spare * self.unspent if spare and self.unspent - self.room > NOTHING else 0)
+
     def has_room_for(self, hold: Hold) -> bool:
-        spare = hold.spare * self.unspent if hold.spare and self.unspent - self.room > NOTHING else 0
-        return not hold.amount or hold.amount + spare <= self.room
+        return not hold.amount or hold.amount <= self.free(hold.spare)
 
 
 def kind_of_call(role: str, model: str) -> str:

@@ -1,5 +1,6 @@
 """Decides how much to reserve for a call, and what output cap to add to it. These are pure functions."""
 
+import math
 from typing import NamedTuple
 
 from evalfleet_shared import prices
@@ -11,13 +12,14 @@ from evalfleet_worker.llm.sizing import Size
 MAX_OUTPUT = 128_000  # taken as the most that a model writes, so a call that reserves this much needs no cap
 MIN_OUTPUT = 256
 LEAST_MARGIN, MARGIN = 1.5, 4  # times the largest output so far
-MAX_SHARES = 64  # calls that no cap is known to bound each reserve at least one such share of the unspent budget
+MAX_SHARES = 64  # a call that has no cap of its own, or may pass it, reserves at least one such share
 REPLIES_TO_TRUST = 16
 _FIRST_SHARES = 1.9  # so that the first call is alone
 SPARE_FOR_JUDGES = 0.55  # of the unspent budget: enough for a judge's first call
-# A cap counts towards `tpm` whether it is used or not. So under that limit fewer calls with no cap are better than
-# more with one, and a cap is kept to a tenth of a second of the limit unless replies need more.
-_SHARES_UNDER_TPM, _CAPS_PER_MINUTE = 8, 600
+# A cap counts towards `tpm` whether it is used or not. So under that limit caps are small, and are left out while the
+# budget covers as many calls at once as the limit would let through with them: about one for each _TPM_PER_CALL.
+_TPM_PER_CALL, _FEWEST_CALLS = 50_000, 8
+_SMALL_CAP, _CAPS_PER_MINUTE = 1000, 6000
 
 
 class Rates(NamedTuple):
@@ -58,17 +60,24 @@ def rates_of(spec: ModelSpec, size: Size) -> Rates | None:
     return Rates(max(inputs), max(inputs) * likely_share, max(outputs) * size.choices)
 
 
-def allowance(size: Size, rates: Rates, seen: Outputs, unspent: float, tpm: float | None = None) -> Allowance:
-    """The fewer replies there have been, the larger a share of the unspent budget a call reserves."""
+def allowance(
+    size: Size, rates: Rates, seen: Outputs, unspent: float, free: float = math.inf, tpm: float | None = None
+) -> Allowance:
+    """The fewer replies there have been, the larger a share of the unspent budget a call reserves.
+
+    Once a cap is trusted to bound it, the share is of what is `free`, so caps shrink only as more calls run at once.
+    """
     if not rates.per_token:
         return Allowance(rates.input, rates.input, rates.input, rates.input)
     is_trusted, least, wanted = seen.replies >= REPLIES_TO_TRUST, *_tokens_needed(size.cap, seen)
     tokens = wanted
     if not (is_trusted and size.cap and not seen.overran):
-        most_shares = MAX_SHARES
-        if tpm and not size.cap and unspent >= _SHARES_UNDER_TPM * rates.cost(MAX_OUTPUT):
-            most_shares = 1
-        tokens = max(tokens, rates.tokens_for(unspent / min(most_shares, _FIRST_SHARES + 2 * seen.replies)))
+        share = unspent / min(MAX_SHARES, _FIRST_SHARES + 2 * seen.replies)
+        if tpm and not size.cap and unspent >= max(_FEWEST_CALLS, tpm / _TPM_PER_CALL) * rates.cost(MAX_OUTPUT):
+            share = unspent
+        elif is_trusted and not seen.overran:
+            share = min(share, free / MAX_SHARES)
+        tokens = max(tokens, rates.tokens_for(share))
     if rates.cost(tokens) > unspent * (1 - 1e-9):  # the last calls take what is left
         tokens = max(least, rates.tokens_for(unspent))
     worst = rates.cost(min(tokens, wanted))
@@ -91,8 +100,8 @@ def _cap(size: Size, seen: Outputs, tokens: int, wanted: int, tpm: float | None)
         return None
     if not tpm:  # a power of two, so that a model with a lower maximum has only a few sizes to refuse
         return min(tokens, max(wanted, 1 << tokens.bit_length() - 1))
-    floors = (MARGIN * seen.largest, int(tpm / _CAPS_PER_MINUTE), ASSUMED_OUTPUT_CAP // (1 + seen.replies), MIN_OUTPUT)
-    cap = min(tokens, max(floors))
+    small = int(max(tpm / _CAPS_PER_MINUTE, min(_SMALL_CAP, 10 * tpm / _CAPS_PER_MINUTE)))
+    cap = min(tokens, max(MARGIN * seen.largest, small, ASSUMED_OUTPUT_CAP // (1 + seen.replies), MIN_OUTPUT))
     return cap if size.input_tokens + cap * size.choices <= tpm else None
 
 

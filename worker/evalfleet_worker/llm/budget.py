@@ -23,6 +23,7 @@ _NO_NEWS = Outputs()
 _UNKNOWN_TIER = 2.5  # times the standard price: OpenAI's priority tier for gpt-5.5
 
 Outcome = CallResult[Any] | StepError | None  # None for an attempt that timed out, or was abandoned
+Decide = Callable[[float, float], Allowance]  # from what is unspent, and how much of that the call may take
 
 
 class Reservation(NamedTuple):
@@ -52,14 +53,15 @@ class Budget:
         """Waits for room, since most of what others have reserved comes back, and sets the cap to what it gets."""
         rates = self._rates(spec, size)
 
-        def decide(unspent: float) -> Allowance:
-            return allowance(size, rates, self._seen(spec, size).merged(Outputs(largest=cap.cut_at)), unspent, tpm)
+        def decide(unspent: float, free: float) -> Allowance:
+            seen = self._seen(spec, size).merged(Outputs(largest=cap.cut_at))
+            return allowance(size, rates, seen, unspent, free, tpm)
 
         if self._together and self._parts:
             part = self._together.allowance
-            if decide(part.amount).least <= part.amount:
+            if decide(part.amount, part.amount).least <= part.amount:
                 self._parts, self._covered = self._parts - 1, self._covered + 1
-                covered = await self._reserve(spec, size, rates, lambda _: part, calls=0, eager=True)
+                covered = await self._reserve(spec, size, rates, lambda *_: part, calls=0, eager=True)
                 cap.set(part.cap)
                 return covered._replace(is_covered=True)
             self._parts = 0
@@ -92,8 +94,8 @@ class Budget:
         """Reserves for calls that are worth nothing without each other, so the first starts only if all can."""
         rates = self._rates(spec, size)
 
-        def decide(unspent: float) -> Allowance:
-            return allowance(size, rates, self._seen(spec, size), unspent / count)
+        def decide(unspent: float, free: float) -> Allowance:
+            return allowance(size, rates, self._seen(spec, size), unspent / count, free / count)
 
         together = self._together = await self._reserve(spec, size, rates, decide, calls=count, eager=False)
         self._parts = count
@@ -121,18 +123,18 @@ class Budget:
         return self._accounts.known[self._claim.key].outputs[kind].merged(stored)
 
     async def _reserve(
-        self, spec: ModelSpec, size: Size, rates: Rates, decide: Callable[[float], Allowance], calls: int, eager: bool
+        self, spec: ModelSpec, size: Size, rates: Rates, decide: Decide, calls: int, eager: bool
     ) -> Reservation:
         claim, call, kind = self._claim, self._accounts.new_call(), kind_of_call(self._role, spec.model)
         # New items leave room for the judges, or the whole budget could go on answers that are never scored.
         leaves_room = self._role == "target" and not eager and any(step.models for step in claim.manifest.plan.steps)
+        spare = SPARE_FOR_JUDGES if leaves_room else 0
         is_queued = just_asked = False
         try:
             while True:
                 claim.check()
                 known = self._accounts.known[claim.key]
-                allowed = decide(known.balance.unspent)
-                spare = SPARE_FOR_JUDGES if leaves_room else 0
+                allowed = decide(known.balance.unspent, known.balance.free(spare))
                 hold = Hold(call, calls * allowed.amount, calls * allowed.likely, spare, kind)
                 is_fresh = known.is_current and time.monotonic() - known.heard_at < _FRESH_SECONDS
                 if known.balance.has_room_for(hold) or not (is_fresh or just_asked):
@@ -141,7 +143,7 @@ class Budget:
                         raise Interrupted
                     if balance.granted:
                         reservation = Reservation(balance.ledger, hold, size, rates, allowed)
-                        if decide(balance.unspent).least <= allowed.amount:
+                        if decide(balance.unspent, balance.room).least <= allowed.amount:
                             return reservation
                         await self.settle(reservation, 0)  # another worker has seen a far longer reply
                     if not just_asked:  # what it has just heard may lead to a request that fits

@@ -63,7 +63,9 @@ class AddedCap:
                 support.name, support.accepted = index, max(support.accepted, self.tokens)
                 return result
         result = await send({})
-        support.refused = min(support.refused, refused)  # only now is it plain that the cap was the cause
+        # Only now is it plain that the cap was the cause. If others have had as much, only this row lacked room.
+        if refused == 0 or refused > support.accepted:
+            support.refused = min(support.refused, refused)
         return result
 
     def has_cut(self, result: CallResult[Any]) -> bool:
