@@ -237,7 +237,7 @@ def test_most_of_the_budget_and_no_more_is_billed_after_an_embedded_run_is_kille
     run = project.start("run", project.experiment(questions(400), budget=15, **ALONE))
     wait_until(lambda: billed(provider) > 5)
     run.signal(signal.SIGKILL)
-    assert 0.7 <= share_used(project, provider, project.start("resume", "trial", "--json"), 15) <= 1
+    assert 0.6 <= share_used(project, provider, project.start("resume", "trial", "--json"), 15) <= 1
 
 
 def start_on_a_fleet(project, simulate, redis_server, dialect="xai"):

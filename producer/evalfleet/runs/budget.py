@@ -87,19 +87,18 @@ class BudgetTracker:
             return 1.25 * busy + in_transit + _WAITING_ITEMS
         return 3 * (busy + in_transit) + _FIRST_ITEMS
 
-    def risk(self, outstanding: list[float], waiting: int, items_done: int) -> float:
+    def risk(self, outstanding: list[float], items_done: int) -> float:
         """Returns what may be billed beyond what the store has, given the worst cost of each outstanding item.
 
-        `waiting` of them would end unbilled with the driver. With enough items done, their mean is a better guide.
+        With enough items done, their mean is a better guide. One that waits for the budget may start at any moment.
         """
         worst, charged = sum(outstanding), self._total.charged
         margin = min(_MAX_MARGIN, 1 + 3 / math.sqrt(min(items_done, len(outstanding)) or 1))
         usual = margin * charged / items_done * len(outstanding) if items_done else 0
         if items_done > _ITEMS_FOR_A_MEAN and charged:
             worst = min(worst, usual * worst / len(outstanding) / (self._sizes / self._sized)) if worst else 0
-        active = 1 - min(waiting, len(outstanding)) / max(1, len(outstanding))
         unspent = max(0.0, (self.limit or 0) - charged - self._unrecorded)
-        return self._unrecorded + min(unspent, active * max(worst, usual))
+        return self._unrecorded + min(unspent, max(worst, usual))
 
     def worst_cost(self, task: Task) -> float:
         """Returns the most that one attempt at each call costs, but for functions' calls and very long outputs."""

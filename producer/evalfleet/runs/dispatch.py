@@ -15,7 +15,7 @@ from evalfleet_collector.store import rows, work
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
 from evalfleet_shared.fleet.backend import DriverBackend, FleetView, RedisUnavailable, SendFailed
-from evalfleet_shared.fleet.messages import BUDGET, MESSAGE_VERSION, Batch, Demand, Envelope, Manifest, Report, Task
+from evalfleet_shared.fleet.messages import MESSAGE_VERSION, Batch, Demand, Envelope, Manifest, Report, Task
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
 
@@ -142,8 +142,7 @@ class Dispatcher:
         """Stores what may be spent beyond what is recorded, so that the budget holds if this driver dies."""
         state, budget = self._state, self._state.budget
         if budget.limit is not None and self.adopted:
-            waiting = state.view.waiting(state.experiment.key)[BUDGET] if state.embedded else 0  # a fleet goes on
-            risk = budget.risk([each.worst_cost for each in self.outstanding.values()], waiting, state.done)
+            risk = budget.risk([each.worst_cost for each in self.outstanding.values()], state.done)
             if risk > budget.at_risk or risk < budget.at_risk * (0.9 if self.outstanding else 1):
                 self._lease.record_risk(risk)
                 budget.at_risk = risk
