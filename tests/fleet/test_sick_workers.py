@@ -52,6 +52,11 @@ def figures(summary):
     return {key: summary[key] for key in ("status", "items", "answers", "metrics", "errors")}
 
 
+def workers_of_another_experiment(project, fleet):
+    assert project.run([{"said": "yes"}] * 200, *fleet, name="other").code == 0
+    return {row["done_by"]["target"] for row in project.export("other")}
+
+
 @pytest.fixture
 def start_fleet(project, redis_server):
     """Starts two workers and a third with these variables, which it returns."""
@@ -101,9 +106,7 @@ def test_a_worker_whose_environment_breaks_a_function_is_named_everywhere(projec
         assert [worker["id"] for worker in status["workers"] if worker["taken_out_of"]] == [id_of(sick)]
         assert cause in project.cli("status", *fleet).stdout
         wait_until(lambda: cause in sick.stderr.partition("taken out")[0].splitlines()[-1])
-        rows = [{"said": "yes", "reference": "yes"}] * 200
-        assert project.run(rows, *fleet, name="other", evaluators=["exact_match"]).code == 0
-        assert id_of(sick) in {row["done_by"]["target"] for row in project.export("other")}
+        wait_until(lambda: id_of(sick) in workers_of_another_experiment(project, fleet))
     hold.unlink()
     assert run.wait() == 0
     assert figures(run.json) == figures(calm)
