@@ -121,5 +121,6 @@ class BudgetTracker:
         """Says what is spent, and what else the ledger counts."""
         if (cost := self.cost) is None:
             return f"the cost is unknown, an estimate of ${ledger:.4g} counts as spent"
-        aside = f", ${ledger - cost:.4g} is set aside for calls whose cost is unknown" if ledger - cost > 1e-9 else ""
+        unknown = ledger - cost
+        aside = f", ${unknown:.4g} is set aside for calls whose cost is unknown" if unknown > NOTHING else ""
         return f"${cost:.4g} is spent{aside}"

@@ -35,7 +35,6 @@ class _Statement:
 
 class LedgerKeeper:
     def __init__(self) -> None:
-        self._ledger: str | None = None
         self._workers: set[str] = set()
         self._statements: dict[tuple[str, str], _Statement] = {}  # by ledger and worker
         self._unstated: dict[str, float] = {}  # by ledger: the spend in it that no statement covers

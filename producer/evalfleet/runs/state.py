@@ -66,6 +66,11 @@ class RunState:
         return self.experiment.total - self.done
 
     @property
+    def can_error_the_rest(self) -> bool:
+        """The run would stay within `max_errors` even if every item that is left ended in an error."""
+        return self.left + self.errored <= self.experiment.plan.spec.max_errors * self.experiment.total
+
+    @property
     def complete(self) -> bool:
         return self.left == 0 and self.is_reviewed and not self.counts_are_stale
 

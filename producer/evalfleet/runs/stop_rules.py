@@ -84,8 +84,7 @@ def provider_outage(state: RunState) -> Pause | ErrorRemaining | None:
         if min(quota.troubled_for, stalled_for) > spec.patience:
             stop = Stop(StopReason.PROVIDER_OUTAGE, quota=quota.name, seconds=spec.patience, cause=quota.trouble)
             # A few items that always fail look like an outage once they are all that is left, and no resume would end.
-            tolerable = state.left + state.errored <= spec.max_errors * state.experiment.total
-            if state.done and tolerable and not state.stopping:
+            if state.done and state.can_error_the_rest and not state.stopping:
                 return ErrorRemaining(str(stop.message))
             return Pause(stop, SHORT_GRACE_SECONDS)
     return None

@@ -113,15 +113,14 @@ class Triage:
                 self._forget(worker, {step: items})
 
     def _review_rejections(self, at_end: bool) -> None:
-        state, total = self._state, self._state.experiment.total
+        state = self._state
         for streak in self._rejections.in_doubt():
             if not streak.is_sampled:
                 self._to_send.update(_spread(work.unfinished_items(self._lease.db, state.experiment), state.left))
                 streak.is_sampled = True
         if not at_end:
             return
-        tolerable = state.left + state.errored <= state.experiment.plan.spec.max_errors * total
-        if cause := self._rejections.verdict(tolerable):
+        if cause := self._rejections.verdict(state.can_error_the_rest):
             self._halt(cause)
             self.forget_rejections()
         self._rejections.clear()
