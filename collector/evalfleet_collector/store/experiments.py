@@ -1,14 +1,14 @@
 """Experiments as the store records them."""
 
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, true, update
 from sqlalchemy.exc import IntegrityError
 
 from evalfleet_collector.store import space, tables
@@ -62,6 +62,9 @@ class Experiment:
     verdict: str | None
     summary: str | None  # cached once it is complete
     sick_workers_json: str | None
+    matrix_pk: int | None  # of the matrix of which it is a variant
+    turn_epoch: int | None
+    imported: str | None  # the digest of its content, if it came from an archive
     now: float  # the database's clock when the row was read
 
     @cached_property
@@ -161,6 +164,16 @@ def cache_summary(db: Database, experiment: Experiment, summary: str) -> None:
     change(db, experiment, table.c.lease_epoch == experiment.lease_epoch, summary=summary)
 
 
+@dataclass(frozen=True)
+class NewExperiment:
+    id: str
+    plan: Plan
+    examples: Iterable[tuple[str, str]]  # the id and the JSON of each
+    dataset_digest: str = ""
+    partial: bool = False
+    parent: Experiment | None = None
+
+
 def create(
     db: Database,
     experiment_id: str,
@@ -172,12 +185,51 @@ def create(
     parent: Experiment | None = None,
     lease_owner: str | None = None,
 ) -> Experiment:
-    """Stores the plan and each example's id and JSON. Nobody sees the experiment until all of it is there.
+    new = NewExperiment(experiment_id, plan, examples, dataset_digest, partial, parent)
+    return create_together(db, [new], lease_owner, experiment_id)[0]
 
-    It is queued, unless `lease_owner` is given: that owner has its lease from the start, so `serve` cannot take it.
+
+def create_together(
+    db: Database,
+    new: Sequence[NewExperiment],
+    lease_owner: str | None,
+    asked_id: str,
+    on_publishing: Callable[[Connection], dict[str, object]] = lambda _: {},
+) -> list[Experiment]:
+    """Stores the plans and their examples. Nobody sees any of the experiments until all of them are whole.
+
+    They are queued, unless `lease_owner` is given: that owner has their leases from the start, so `serve` cannot take
+    them. `on_publishing` returns more columns for each.
     """
     _erase_abandoned(db)
-    key, deadline = secrets.token_hex(12), db.now + _STALE_SECONDS
+    keys: dict[int, str] = {}
+    try:
+        totals = [_store_hidden(db, each, keys) for each in new]
+        shared: dict[str, Any] = {"ready": True, "lease_until": None}
+        if lease_owner:
+            shared |= {"lease_epoch": 1, "lease_owner": lease_owner, "lease_until": db.now + LEASE_SECONDS}
+            shared |= {"status": "running", "started_at": db.now}
+        with db.writing() as connection:
+            shared |= on_publishing(connection)
+            for pk, each, total in zip(keys, new, totals, strict=True):
+                connection.execute(update(table).where(table.c.pk == pk).values(id=each.id, total=total, **shared))
+    except BaseException as error:
+        with suppress(StoreUnavailable):  # then the next `create` erases them
+            # They are hidden first, since they may have been published by a commit whose acknowledgement was lost.
+            with db.writing() as connection:
+                for pk, key in keys.items():
+                    connection.execute(update(table).where(table.c.pk == pk).values(_hidden(key)))
+            for pk in keys:
+                _erase(db, pk)
+        if isinstance(error, IntegrityError):
+            raise id_taken(asked_id) from None
+        raise
+    return where(db, table.c.pk.in_(keys))[::-1]
+
+
+def _store_hidden(db: Database, new: NewExperiment, keys: dict[int, str]) -> int:
+    """Adds the experiment to `keys`, keeps all of those from looking abandoned, and returns its number of items."""
+    key, deadline, plan = secrets.token_hex(12), db.now + _STALE_SECONDS, new.plan
     row = {
         "key": key,
         "id": _hidden_id(key),
@@ -186,37 +238,22 @@ def create(
         "status": "queued",
         "plan": plan.model_dump_json(),
         "budget": plan.spec.budget,
-        "dataset_digest": dataset_digest,
-        "partial": partial,
-        "parent_pk": parent.pk if parent else None,
+        "dataset_digest": new.dataset_digest,
+        "partial": new.partial,
+        "parent_pk": new.parent.pk if new.parent else None,
     }
     with db.writing() as connection:
         created = insert(table).values(**row, created_at=db.now, lease_until=deadline)
         pk = connection.execute(created.returning(table.c.pk)).scalar_one()
-    update_row, count, remaining = update(table).where(table.c.pk == pk), 0, iter(examples)
-    try:
-        while chunk := _next_chunk(remaining):
-            rows = [
-                {"experiment": pk, "position": n, "id": id, "data": data} for n, (id, data) in enumerate(chunk, count)
-            ]
-            count += len(chunk)
-            with db.writing() as connection:
-                connection.execute(update_row.values(lease_until=deadline))
-                connection.execute(insert(tables.examples), rows)
-        publish = update_row.values(id=experiment_id, ready=True, total=count * plan.spec.repetitions, lease_until=None)
-        if lease_owner:
-            publish = publish.values(lease_epoch=1, lease_owner=lease_owner, lease_until=db.now + LEASE_SECONDS)
-            publish = publish.values(status="running", started_at=db.now)
-        db.write(publish)
-    except BaseException as error:
-        with suppress(StoreUnavailable):  # then the next `create` erases it
-            # It is hidden first, since it may have been published by a commit whose acknowledgement was lost.
-            db.write(update_row.values(_hidden(key)))
-            _erase(db, pk)
-        if isinstance(error, IntegrityError):
-            raise id_taken(experiment_id) from None
-        raise
-    return where(db, table.c.pk == pk)[0]
+    keys[pk] = key
+    count, remaining = 0, iter(new.examples)
+    while chunk := _next_chunk(remaining):
+        rows = [{"experiment": pk, "position": n, "id": id, "data": data} for n, (id, data) in enumerate(chunk, count)]
+        count += len(chunk)
+        with db.writing() as connection:
+            connection.execute(update(table).where(table.c.pk.in_(keys)).values(lease_until=deadline))
+            connection.execute(insert(tables.examples), rows)
+    return count * plan.spec.repetitions
 
 
 def id_taken(experiment_id: str) -> Refused:
@@ -256,7 +293,11 @@ def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 def _erase(db: Database, pk: int) -> None:
     for part in tables.EXPERIMENT_PARTS:
         space.delete_rows(db, part, pk)
-    db.write(delete(table).where(table.c.pk == pk))
+    with db.writing() as connection:
+        matrix_pk = connection.execute(delete(table).where(table.c.pk == pk).returning(table.c.matrix_pk)).scalar()
+        if matrix_pk is not None:
+            is_empty = ~exists().where(table.c.matrix_pk == matrix_pk)
+            connection.execute(delete(tables.matrices).where(tables.matrices.c.pk == matrix_pk, is_empty))
 
 
 def _erase_abandoned(db: Database) -> None:

@@ -75,6 +75,20 @@ experiments = Table(
     Column("verdict", Text),
     Column("summary", Text),
     Column("sick_workers", Text),
+    Column("matrix_pk", Integer),
+    Column("turn_epoch", Integer),  # of the lease under which this variant last had a turn to run
+    Column("imported", Text),  # the digest of its content, if it came from an archive
+    sqlite_autoincrement=True,
+)
+
+matrices = Table(
+    "matrices",
+    metadata,
+    Column("pk", Integer, primary_key=True),
+    Column("id", AnyText, nullable=False, unique=True),
+    _required("name", AnyText),
+    Column("budget", Double),
+    _required("size", Integer),
     sqlite_autoincrement=True,
 )
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evalfleet.cli.commands import analysis, export, fleet, run
+from evalfleet.cli.commands import analysis, archive, comparison, export, fleet, rows, run
 from evalfleet.cli.common import say
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for group in (run, analysis, export, fleet):
+for group in (run, rows, analysis, comparison, export, archive, fleet):
     app.add_typer(group.commands)
 
 

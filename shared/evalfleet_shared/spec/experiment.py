@@ -302,6 +302,10 @@ class ExperimentSpec(Section):
     """The model for embedding metrics."""
     evaluators: list[Any] = []
     """Each is a name, or one name with its options."""
+    summary_evaluators: list[FunctionPath] = []
+    """Each is a "module:name" that scores the whole experiment. A gate may name their metrics."""
+    code: list[str] = []
+    """More folders to import your functions from, relative to this file."""
     repetitions: PositiveInt = Field(default=1, le=1000)
     """How many times each example is answered."""
     concurrency: PositiveInt | None = None

@@ -86,6 +86,8 @@ class Plan(_Frozen):
     warnings: list[str] = []  # what looks like a mistake but may be meant; every summary repeats them
     provenance: Provenance | None = None  # None if the release that planned it recorded none
     code_versions: list[str] = []  # the digest of each version of the user's code that gave a result, in order
+    variant: dict[str, str] = {}  # in a matrix, the label of its value for each key that is varied
+    selection: str | None = None  # the options that chose only some of the dataset's examples, such as "--sample 50"
 
     @property
     def code_warnings(self) -> list[str]:

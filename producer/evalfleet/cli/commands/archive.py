@@ -1,0 +1,5 @@
+"""Commands that carry whole experiments between stores."""
+
+from evalfleet.cli.common import Commands
+
+commands = Commands()
