@@ -33,13 +33,17 @@ def cell_in(fields: Fields, column: str) -> Any:
         return fields["id"]
     if "." not in column and column not in PARTS:
         return NO_CELL
-    inputs, outputs, metadata = (fields.get(part, {}) for part in PARTS)
-    columns = {**metadata, **outputs, **inputs}
+    parts = [fields.get(part, {}) for part in PARTS]
     with suppress(LookupError):
-        return get_path({"inputs": columns, "outputs": outputs, "metadata": metadata, **columns}, column)
+        return _at_path(column, *parts)
     with suppress(LookupError):  # a table holds an object as text
-        return get_path({name: parse_cell(cell) for name, cell in columns.items() if column.startswith(name)}, column)
+        return _at_path(column, *({k: parse_cell(v) for k, v in part.items() if k in column} for part in parts))
     return NO_CELL
+
+
+def _at_path(path: str, inputs: Fields, outputs: Fields, metadata: Fields) -> Any:
+    columns = {**metadata, **outputs, **inputs}
+    return get_path({"inputs": columns, "outputs": outputs, "metadata": metadata, **columns}, path)
 
 
 def values_in(cell: Any) -> list[str | None]:

@@ -20,11 +20,14 @@ class Format(NamedTuple):
     detailed: bool = False  # with slices, charts and every changed example
 
 
+ARCHIVE = Format("", (".evalfleet",))  # which the commands for archives write
+
 # The first of each command's formats is its default.
 FORMATS = {
     "export": {
         "jsonl": Format("jsonl:write_jsonl", (".jsonl", ".ndjson")),
         "csv": Format("spreadsheet:write_csv", (".csv",)),
+        "archive": ARCHIVE,
     },
     "report": {
         "html": Format("html:write", (".html", ".htm"), compares=True, detailed=True),
@@ -47,6 +50,9 @@ def export(
 ) -> None:
     """Write every item, with its answer and its scores."""
     chosen = _choose_format("export", given, output)
+    if chosen is ARCHIVE:
+        resolve_name("evalfleet.cli.commands.archive:export_archive")(cli, experiment_id, output)
+        return
     with cli.experiment(experiment_id) as (store, experiment):
         _write(chosen, output, store, experiment)
 
