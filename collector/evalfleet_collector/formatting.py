@@ -91,3 +91,8 @@ def seconds(value: float) -> str:
 
 def moment(utc: datetime) -> str:
     return f"{utc:%Y-%m-%d %H:%M} UTC"
+
+
+def per_thousand(cost: float | None) -> str:
+    """One answer's cost is too small to read, so it is given for a thousand."""
+    return money(None if cost is None else 1000 * cost)

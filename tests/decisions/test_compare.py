@@ -88,7 +88,8 @@ def test_resampling_blocks_has_the_spread_of_resampling_examples():
     gains = np.sort(generator.normal(size=pairs))  # an order that consecutive blocks would get wrong
     blocks = bootstrap.blocks_for(pairs)
     candidate = np.stack([np.bincount(blocks, gains), np.bincount(blocks)], axis=1)
-    estimate = bootstrap.paired_bootstrap(candidate * [0, 1], candidate, lambda sums: sums[0] / sums[1], pairs)
+    sides = (bootstrap.Corpus(each, lambda sums: sums[0] / sums[1], pairs) for each in (candidate * [0, 1], candidate))
+    estimate = bootstrap.paired_bootstrap(*sides)
     assert len(candidate) == bootstrap.MAX_BLOCKS
     assert estimate.standard_error == pytest.approx(pairs**-0.5, rel=0.1)
 

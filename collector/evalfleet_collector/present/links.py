@@ -23,3 +23,7 @@ def row(experiment_id: str, item: int) -> str:
 
 def comparison(base_id: str, candidate_id: str, **query: object) -> str:
     return to("/compare", base=base_id, candidate=candidate_id, **query)
+
+
+def leaderboard(*ids: str, metric: str | None = None) -> str:
+    return "/leaderboard?" + urlencode({"id": ids} | ({"metric": (metric,)} if metric else {}), doseq=True)

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from evalfleet_collector.stats.intervals import Floats, Integers
+from evalfleet_collector.stats import Interval
+from evalfleet_collector.stats.intervals import Floats, Integers, mean_interval, t_quantile
 from evalfleet_collector.stats.paired import Estimate
 
 RESAMPLES = 1000
@@ -19,18 +22,41 @@ def blocks_for(pairs: int) -> Integers:
     return np.random.default_rng(SEED).permutation(pairs) % MAX_BLOCKS
 
 
-def paired_bootstrap(base: Floats, candidate: Floats, score: Callable[[list[float]], float], pairs: int) -> Estimate:
-    """`base` and `candidate` hold a row of summed statistics for each block."""
-    blocks, generator = len(base), np.random.default_rng(SEED)
-    before, after = score(base.sum(axis=0).tolist()), score(candidate.sum(axis=0).tolist())
-    changed, variance = int((~np.isclose(base, candidate, rtol=1e-12, atol=0)).any(axis=1).sum()), 0.0
-    delta = after - before if changed else 0.0
-    if changed:
-        deltas = []
-        for _ in range(RESAMPLES):
-            drawn = np.bincount(generator.integers(blocks, size=blocks), minlength=blocks).astype(float)
-            deltas.append(score((drawn @ candidate).tolist()) - score((drawn @ base).tolist()))
-        variance = float(np.var(deltas)) * blocks / max(1, blocks - 1)
+@dataclass(frozen=True)
+class Corpus:
+    """One system's statistics. Systems with the same blocks get the same resamples, so that any two can be paired."""
+
+    sums: Floats  # a row for each block
+    scorer: Callable[[list[float]], float]
+    examples: int
+
+    @cached_property
+    def score(self) -> float:
+        return self.scorer(self.sums.sum(axis=0).tolist())
+
+    @cached_property
+    def resampled(self) -> Floats:
+        blocks, generator = len(self.sums), np.random.default_rng(SEED)
+        drawn = (np.bincount(generator.integers(blocks, size=blocks), minlength=blocks) for _ in range(RESAMPLES))
+        return np.array([self.scorer((counts.astype(float) @ self.sums).tolist()) for counts in drawn])
+
+    def interval(self, score: float) -> Interval | None:
+        """Returns the 95% interval around the score. Resamples that are all alike do not make it certain."""
+        if (error := math.sqrt(_variance(self.resampled, len(self.sums)))) < 1e-9:
+            return mean_interval(np.full(self.examples, score), 0, CORPUS_SPAN)
+        reach = t_quantile(self.examples - 1) * error
+        return max(0.0, score - reach), min(CORPUS_SPAN, score + reach)
+
+
+def _variance(resampled: Floats, blocks: int) -> float:
+    return float(np.var(resampled)) * blocks / max(1, blocks - 1)
+
+
+def paired_bootstrap(base: Corpus, candidate: Corpus) -> Estimate:
+    pairs, changed = base.examples, int((~np.isclose(base.sums, candidate.sums, rtol=1e-12, atol=0)).any(axis=1).sum())
+    delta = candidate.score - base.score if changed else 0.0
+    variance = _variance(candidate.resampled - base.resampled, len(base.sums)) if changed else 0.0
     # Two pseudo-observations, a gain and a loss, as in `paired_mean`.
     pseudo_square = (delta / max(1, changed)) ** 2 + (CORPUS_SPAN / (pairs + 2)) ** 2 * math.exp(-changed)
-    return Estimate(before, after, delta, delta, math.sqrt(variance + 2 * pseudo_square), pairs, CORPUS_SPAN)
+    error = math.sqrt(variance + 2 * pseudo_square)
+    return Estimate(base.score, candidate.score, delta, delta, error, pairs, CORPUS_SPAN)

@@ -44,7 +44,13 @@ class SetupChange(BaseModel):
 
 
 def setup_changes(pairing: Pairing) -> list[SetupChange]:
-    db, base, candidate = pairing.db, pairing.base, pairing.candidate
+    base, candidate = pairing.base, pairing.candidate
+    changes = setting_changes(pairing.db, base, candidate)
+    return [*_dataset_changes(pairing), *changes, *_code_changes(base.plan, candidate.plan)]
+
+
+def setting_changes(db: Database, base: Experiment, candidate: Experiment) -> list[SetupChange]:
+    """Returns the changes to all but the dataset and the code."""
     shared = {step.key for step in base.plan.steps} & {step.key for step in candidate.plan.steps}
     before, after = (_settings(side.plan, shared) | _answering_models(db, side) for side in (base, candidate))
     changes = [
@@ -53,8 +59,8 @@ def setup_changes(pairing: Pairing) -> list[SetupChange]:
         if before.get(setting) != after.get(setting)
     ]
     listed = {(change.step, change.base, change.candidate) for change in changes}
-    changes += [each for each in _judge_changes(pairing) if (each.step, each.base, each.candidate) not in listed]
-    return [*_dataset_changes(pairing), *changes, *_code_changes(base.plan, candidate.plan)]
+    judges = _judge_changes(db, base, candidate)
+    return changes + [each for each in judges if (each.step, each.base, each.candidate) not in listed]
 
 
 def _text(value: object) -> str | None:
@@ -103,9 +109,9 @@ def _answering_models(db: Database, experiment: Experiment) -> _Settings:
     return {_Setting("target", "answered by"): ", ".join(sorted(names)) or None}
 
 
-def _judge_changes(pairing: Pairing) -> Iterator[SetupChange]:
+def _judge_changes(db: Database, base: Experiment, candidate: Experiment) -> Iterator[SetupChange]:
     """Yields the evaluators for which another model really answered."""
-    before, after = (judges_of(pairing.db, side) for side in (pairing.base, pairing.candidate))
+    before, after = (judges_of(db, side) for side in (base, candidate))
     for step in (step for step in after if step in before):
         old, new = (", ".join(sorted(side[step].models)) for side in (before, after))
         if old and new and old != new:

@@ -16,7 +16,7 @@ from evalfleet_collector.analysis.summary.values import (
     metrics_of,
     values_of,
 )
-from evalfleet_collector.stats.bootstrap import blocks_for, paired_bootstrap
+from evalfleet_collector.stats.bootstrap import Corpus, blocks_for, paired_bootstrap
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
 from evalfleet_collector.store.database import Database
@@ -36,6 +36,13 @@ class Side:
         positions = self.positions[indexes]
         repetitions: Positions = np.nanargmax(self.values.values[positions] * signs[:, None], axis=1)
         return positions * self.experiment.repetitions + repetitions
+
+    def corpus(self, db: Database) -> Corpus | None:
+        """Returns None if the metric has no corpus score."""
+        spec, examples = self.values.info.corpus, len(self.positions)
+        if spec is None or (sums := _block_sums(db, self, blocks_for(examples))) is None:
+            return None
+        return Corpus(sums, partial(corpus.score_corpus, spec), examples)
 
 
 @dataclass(frozen=True)
@@ -77,14 +84,10 @@ class PairedMetric:
 
     def corpus_estimate(self, db: Database) -> Estimate | None:
         """Returns None unless both sides compute the same corpus score."""
-        spec = self.candidate.values.info.corpus
-        if not self.pairs or spec is None or not self.same_corpus_score:
+        if not self.pairs or not self.same_corpus_score:
             return None
-        blocks = blocks_for(self.pairs)
-        base, candidate = _block_sums(db, self.base, blocks), _block_sums(db, self.candidate, blocks)
-        if base is None or candidate is None:
-            return None
-        return paired_bootstrap(base, candidate, partial(corpus.score_corpus, spec), self.pairs)
+        base, candidate = self.base.corpus(db), self.candidate.corpus(db)
+        return paired_bootstrap(base, candidate) if base and candidate else None
 
 
 class Pairing:
@@ -111,11 +114,11 @@ class Pairing:
             Side(self.base, before, self.in_base[both], base_means[both]),
             Side(self.candidate, after, self.in_candidate[both], candidate_means[both]),
             measure="pass_rate" if new.kind == "label" else "mean",
-            mismatch=_mismatch(old, new),
+            mismatch=mismatch_of(old, new),
         )
 
 
-def _mismatch(base: MetricValues, candidate: MetricValues) -> str | None:
+def mismatch_of(base: MetricValues, candidate: MetricValues) -> str | None:
     if not all(side.measured.any() or side.label_names for side in (base, candidate)):
         return None
     if (base.kind == "label") != (candidate.kind == "label"):

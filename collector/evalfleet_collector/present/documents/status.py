@@ -46,6 +46,13 @@ def status_document(status: FleetStatus, brief: bool = False) -> Document:
     return Document(sections=sections)
 
 
+def verdict_badge(verdict: str | None, gate_skipped: bool, too_many_errors: bool) -> Badge:
+    """A run with too many errors has no verdict, and must not look like one that merely has no gate."""
+    if too_many_errors and verdict != "fail":
+        return Badge("errored", "bad")
+    return Badge.of("unchecked" if gate_skipped else verdict or "")
+
+
 def _experiment(entry: Entry) -> dict[str, Cell]:
     items, note = entry.items, entry.limited_by or entry.reason or ""
     progress = None if entry.status == "completed" else Progress(items.done, items.total)
