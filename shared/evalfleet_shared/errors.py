@@ -1,6 +1,5 @@
 """The exceptions that reach users."""
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +12,11 @@ from pydantic_core import ValidationError
 from evalfleet_shared.json_values import MAX_DEPTH
 
 KeyPath = tuple[str | int, ...]
+
+_SEPARATORS = re.compile(r"[-_\s]")
+_NUMBER = re.compile(r"\d+")
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}")
+_SHORT, _LONG = 4, 8  # letters
 
 
 class EvalfleetError(Exception):
@@ -44,20 +48,68 @@ class Refused(EvalfleetError, ValueError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """Returns a likely fix for a name that is not among the known ones."""
     names = list(known)
-    by_lower_case = {candidate.lower(): candidate for candidate in names}
-    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
-        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    if meant := closest(name, names) or _completion(name, names):
+        return f"Did you mean {meant!r}?"
     return f"Choose from: {', '.join(names[:40])}." if names else ""
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """Returns the known name that differs only by case, separators, a plural or a slip of the fingers."""
+    given = _letters(name)
+    distances = {each: edits for each in known if (edits := _edits(given, _letters(each))) is not None}
+    return min(distances, key=distances.__getitem__, default=None)
+
+
+def _letters(name: str) -> str:
+    return _SEPARATORS.sub("", name.casefold())
+
+
+def _singular(name: str) -> str:
+    return re.sub("ies$", "y", name).removesuffix("s")
+
+
+def _edits(given: str, known: str) -> int | None:
+    """Returns how many edits lie between two names, or None if they are different names."""
+    from rapidfuzz.distance import OSA  # two swapped letters are one edit
+
+    if given == known:
+        return 0
+    if _singular(given) == _singular(known):
+        return 1
+    shorter, longer = sorted((len(given), len(known)))
+    # `v1` is no typo of `v2`, nor `cost` of `host`.
+    is_renumbered = _NUMBER.sub("0", given) == _NUMBER.sub("0", known) and not _RANDOM_ID.search(known)
+    is_other_word = longer <= _SHORT and given[:1] != known[:1] and sorted(given) != sorted(known)
+    if is_renumbered or is_other_word or longer < 3:
+        return None
+    allowed = 2 if shorter >= _LONG else 1
+    edits = OSA.distance(given, known, score_cutoff=allowed)
+    return edits if edits <= allowed else None
+
+
+def _completion(name: str, known: list[str]) -> str | None:
+    """Returns the only name that starts with this one, as `exact_match` does with `exact`."""
+    longer = {each for each in known if len(name) >= 4 and each.casefold().startswith(name.casefold())}
+    return longer.pop() if len(longer) == 1 else None
 
 
 def unreadable_file(path: Path, error: OSError, key: KeyPath = ()) -> Problem:
     """Describes a file that cannot be read. With a `key`, the path is that key's value in the experiment file."""
     fix = "Paths are relative to the experiment file." if key and isinstance(error, FileNotFoundError) else ""
     with suppress(OSError):
-        neighbours = [file.name for file in path.parent.iterdir() if file != path]
-        if close := difflib.get_close_matches(path.name, neighbours, n=1, cutoff=0.75):
-            fix = f"Did you mean {close[0]!r}?"
+        if meant := _file_like(path):
+            fix = f"Did you mean {meant!r}?"
     return Problem(f"cannot read {path} ({error.strerror}).", fix, key=key)
+
+
+def _file_like(path: Path) -> str | None:
+    """Stems and suffixes are compared apart, since a shared suffix makes any two short names look alike."""
+    neighbours = sorted(file for file in path.parent.iterdir() if file != path)
+    same_suffix = {file.stem: file.name for file in neighbours if file.suffix.lower() == path.suffix.lower()}
+    if stem := closest(path.stem, same_suffix):
+        return same_suffix[stem]
+    same_stem = {file.suffix: file.name for file in neighbours if file.stem == path.stem}
+    return same_stem.get(closest(path.suffix, same_stem) or "") or _completion(path.name, [*same_stem.values()])
 
 
 _MESSAGES = {
@@ -85,7 +137,8 @@ def problems_in(error: ValidationError, known_keys: Iterable[str] | type, under:
         if detail["type"] == "extra_forbidden":
             section, name = detail["loc"][:-1], str(detail["loc"][-1])
             keys = _keys_at(known_keys, section) if isinstance(known_keys, type) else list(known_keys)
-            misspelt.update((*under, *section, meant) for meant in difflib.get_close_matches(name.lower(), keys, n=1))
+            if meant := closest(name, keys):
+                misspelt.add((*under, *section, meant))
             problem = _unknown_key(name, keys, (*under, *section))
         else:
             message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -1,11 +1,12 @@
 """The errors that end a step, and the kinds of failure that decide whether a call is retried."""
 
-import traceback
 from collections.abc import Mapping
 from enum import Enum, auto
+from typing import NamedTuple
 
 from evalfleet_shared.json_values import encodable, shorten
 from evalfleet_shared.prices import Usage
+from evalfleet_shared.records.frames import Frame
 from evalfleet_shared.secrets import redact
 
 
@@ -43,19 +44,36 @@ class StepError(Exception):
         return self.kind in (ErrorKind.ITEM, ErrorKind.REJECTED, ErrorKind.SETUP, ErrorKind.REFUSED)
 
 
-def _described(error: Exception) -> str:
+def _described(error: BaseException) -> str:
     """The repr of an OSError leaves out its file."""
     return f"{error!r}: {error.filename}" if isinstance(error, OSError) and error.filename else repr(error)
+
+
+class Trace(NamedTuple):
+    """What leads from an error to its fix."""
+
+    traceback: str | None = None
+    frame: Frame | None = None
+    hint: str | None = None
 
 
 class FunctionError(StepError):
     """A user's function raised an exception."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: Exception, trace: Trace) -> None:
         super().__init__(str(error) if isinstance(error, StepError) else _described(error))
-        self.traceback = redact("".join(traceback.format_exception(error, limit=-8)))[-4000:]
+        self.trace = trace
 
 
-def error_message(error: Exception) -> str:
+def trace_behind(error: BaseException | None) -> Trace:
+    """Returns the trace of the user's function whose failure led to this error, or an empty one."""
+    while isinstance(error, StepError):
+        if isinstance(error, FunctionError):
+            return error.trace
+        error = error.__cause__
+    return Trace()
+
+
+def error_message(error: BaseException) -> str:
     """Returns a message that is safe to store: short, encodable and without secrets."""
     return str(error if isinstance(error, StepError) else StepError(_described(error)))

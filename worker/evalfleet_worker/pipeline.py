@@ -34,6 +34,7 @@ class Pipeline:
         self._plan, self._resources, self._code = plan, resources, code
         self._target = target_of(plan.spec, plan.answers)
         self._evaluators = {step.key: evaluator_of(step) for step in plan.steps}
+        self._scores_figures = any(evaluator.reads_figure for evaluator in self._evaluators.values())
         self._source_functions = {plan.spec.split, *(source.function or "" for source in plan.sources())}
 
     async def run(self, claim: ClaimedItem, report: Callable[..., None]) -> None:
@@ -90,6 +91,7 @@ class Pipeline:
         else:
             answer = await self._target.answer(example, self._target_clients(claim))
             answer.query = answer.query or query
+            answer.figures_scored = self._scores_figures
         if answer.error:
             log.info("the target failed", error=answer.error)
         reuse_key = None if answer.error else self._target.reuse_key(example, claim.task.repetition)
@@ -130,9 +132,8 @@ class Pipeline:
         return SourceClients(FunctionRunner(caller, self._source_functions), EndpointClient(caller))
 
     def _errored(self, step: Step, error: Exception) -> list[MetricResult]:
-        message = error_message(error)
-        log.info("an evaluator failed", evaluator=step.key, error=message)
-        return self._results(step, self._evaluators[step.key].errored(message), {})
+        log.info("an evaluator failed", evaluator=step.key, error=error_message(error))
+        return self._results(step, self._evaluators[step.key].errored(error), {})
 
     def _results(self, step: Step, measurements: list[Measurement], used: dict[str, Any]) -> list[MetricResult]:
         evaluator = self._evaluators[step.key]

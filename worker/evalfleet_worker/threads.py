@@ -18,7 +18,9 @@ Job = Callable[[], Any]
 
 def _safe_exception(error: BaseException) -> BaseException:
     """Wraps the exceptions that would stop the event loop, or that a future cannot carry."""
-    return RuntimeError(repr(error)) if isinstance(error, SystemExit | KeyboardInterrupt | StopIteration) else error
+    if not isinstance(error, SystemExit | KeyboardInterrupt | StopIteration):
+        return error
+    return RuntimeError(repr(error)).with_traceback(error.__traceback__)
 
 
 def _run_to_the_end(function: Callable[[], Any]) -> Any:

@@ -1,12 +1,15 @@
 """A target's answer to one item."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.records.conversation import Media, Message, Query, media_in, to_chat_format, tool_calls_in
+from evalfleet_shared.records.frames import Frame
 from evalfleet_shared.records.packing import Packable
+
+Figure = Literal["latency", "cost", "tokens"]  # what is measured of a call to the target
 
 
 class ChildCall(BaseModel):
@@ -22,6 +25,9 @@ class ChildCall(BaseModel):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
+    traceback: str | None = None  # of a tool that raised an exception
+    frame: Frame | None = None
+    hint: str | None = None
 
     @property
     def tool_failed(self) -> bool:
@@ -44,12 +50,16 @@ class Answer(Packable):
     truncated: bool = False
     error: str | None = None
     traceback: str | None = None
+    frame: Frame | None = None
+    hint: str | None = None  # what to do about the error
     model: str | None = None  # the one that really answered
     started_at: float | None = None
     latency: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
+    unpriced: bool = False  # every token was counted, and the cost is unknown only for want of a price
+    figures_scored: bool = False  # an evaluator reads its latency, cost or tokens
     calls: list[ChildCall] = Field(default_factory=list)
     reused: bool = False  # it was copied from an earlier experiment, in place of a call
     latency_inflated: bool = False  # by waits for the CPU, probably. It stays last, where the store looks for it.
@@ -57,7 +67,8 @@ class Answer(Packable):
     def identity(self) -> str:
         """Returns a digest that is equal for answers that an evaluator could not tell apart."""
         conversation = map(to_chat_format, (self.history, self.messages, self.query))
-        return digest(self.response, self.outputs, *conversation, self.error, self.tools)
+        figures = (self.latency, self.input_tokens, self.output_tokens, self.cost) if self.figures_scored else ()
+        return digest(self.response, self.outputs, *conversation, self.error, self.tools, *figures)
 
     @property
     def empty(self) -> bool:

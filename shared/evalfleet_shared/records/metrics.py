@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from evalfleet_shared.records.frames import Frame
+
 Outcome = Literal["passed", "failed", "scored", "errored"]
 Value = bool | int | float | str | None
 
@@ -33,6 +35,7 @@ class MetricInfo(BaseModel):
     bands: Literal["judge", "unit", "harm"] | None = None
     passing_labels: list[str] | None = None
     corpus: CorpusSpec | None = None
+    errors_hide_worst: bool = False  # an errored item may be far worse than any scored one, as a timeout's latency is
 
     @property
     def worst(self) -> Value:
@@ -80,6 +83,14 @@ class Measurement(BaseModel):
     diagnostics: list[Diagnostic] = Field(default_factory=list)  # factories: pydantic deep-copies a literal
     metadata: dict[str, Any] = Field(default_factory=dict)
     statistics: list[int] | None = None  # see `corpus`
+    frame: Frame | None = None  # where the user's code raised the error
+    hint: str | None = None  # what to do about the error
+
+    @property
+    def traceback(self) -> str | None:
+        """The traceback of the error is kept among the diagnostics."""
+        notes = (note.message for note in self.diagnostics if self.error and note.severity == "info")
+        return next((text for text in notes if '  File "' in text), None)
 
 
 class MetricResult(Measurement):

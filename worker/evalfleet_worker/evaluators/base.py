@@ -10,12 +10,13 @@ from typing import ClassVar, Self
 from pydantic import ConfigDict, model_validator
 
 from evalfleet_shared.json_values import as_text, digest, parse_literal, shorten
+from evalfleet_shared.records.answers import Figure
 from evalfleet_shared.records.conversation import tool_calls_in
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, Section, Source
 from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
-from evalfleet_worker.errors import StepError
+from evalfleet_worker.errors import StepError, error_message, trace_behind
 from evalfleet_worker.evaluators.patterns import INLINE_TIMEOUT, Pattern, last_capture, within_timeout
 from evalfleet_worker.llm.client import ModelClient
 
@@ -57,6 +58,7 @@ class Evaluator(Section):
     sees_failed_answers: ClassVar[bool] = False  # else it is errored, and not called, when the target fails
     sees_tool_calls: ClassVar[bool] = False  # so an answer of tool calls alone is not blank
     needs_query: ClassVar[bool] = False
+    reads_figure: ClassVar[Figure | None] = None  # of the target's call, in place of the text of its answer
     is_pairwise: ClassVar[bool] = False  # it compares experiments, so no experiment file names it
 
     key: str = ""
@@ -139,8 +141,8 @@ class Evaluator(Section):
             results.append(MetricResult.of(matches[0].model_copy(update=changes), info, case.contexts.to_dict()))
         return results
 
-    def errored(self, message: str) -> list[Measurement]:
-        return [Measurement(key=info.key, error=message) for info in self.metrics()]
+    def errored(self, error: Exception) -> list[Measurement]:
+        return [errored_measurement(info.key, error) for info in self.metrics()]
 
     def is_blank(self, case: Case) -> bool:
         """Returns whether the answer gives it nothing to score."""
@@ -186,6 +188,12 @@ class Evaluator(Section):
         if any(info.worst is None and not info.can_pass for info in infos):
             return None
         return [_worst(info, f"Nothing was retrieved: the context {names[0]!r} is empty.") for info in infos]
+
+
+def errored_measurement(key: str, error: Exception) -> Measurement:
+    traceback, frame, hint = trace_behind(error)
+    diagnostics = [Diagnostic(severity="info", message=traceback)] if traceback else []
+    return Measurement(key=key, error=error_message(error), diagnostics=diagnostics, frame=frame, hint=hint)
 
 
 def _worst(info: MetricInfo, reason: str) -> Measurement:

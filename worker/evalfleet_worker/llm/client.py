@@ -1,7 +1,7 @@
 """The model client that evaluators and model targets are given."""
 
 import json
-from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -30,7 +30,7 @@ class ModelClient:
     Every call is rate-limited, budgeted, retried and metered. One that fails for good raises StepError.
     """
 
-    def __init__(self, caller: Caller, functions: Container[str]) -> None:
+    def __init__(self, caller: Caller, functions: Collection[str]) -> None:
         self._caller, self._models = caller, caller.spec.models
         self.functions = FunctionRunner(caller, functions)  # runs none but those that the step declared
         self.answered_by: str | None = None  # the model that gave the latest reply, by the provider's account

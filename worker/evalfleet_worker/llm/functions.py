@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import random
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NoReturn, TypeVar
@@ -18,6 +18,7 @@ from evalfleet_worker.llm import retry
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.uncounted import Watch, watching
 from evalfleet_worker.user_code import name_of
+from evalfleet_worker.user_code.tracebacks import trace_of
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ _MAX_EXTENSION_SECONDS = 60
 
 
 class FunctionRunner:
-    def __init__(self, caller: Caller, paths: Container[str]) -> None:
+    def __init__(self, caller: Caller, paths: Collection[str]) -> None:
         self._caller, self._paths = caller, paths
         self.queued = 0.0  # the seconds that its calls took to reach a thread or the event loop, and to come back
         self.suspected_delay = 0.0  # an estimate of their waits for the CPU once they had begun
@@ -59,7 +60,7 @@ class FunctionRunner:
                 failure = retry.classify(error, is_model=False)
                 action, delay = retry.after_function(failure, retries, caller.spec.retries, random.random())
                 if action is not retry.Action.RETRY:
-                    raise FunctionError(error) from error
+                    raise self._failure(error) from error
             retries += 1
             with caller.meter.waiting():
                 await caller.claim.sleep(delay)
@@ -69,11 +70,14 @@ class FunctionRunner:
         try:
             return await self._attempt(function, timeout)
         except Exception as error:
-            raise FunctionError(error) from error
+            raise self._failure(error) from error
 
     def halt(self, reason: str) -> NoReturn:
         """Pauses the experiment, because a function cannot be called for any item."""
         self._caller.claim.halt(reason)
+
+    def _failure(self, error: Exception) -> FunctionError:
+        return FunctionError(error, trace_of(error, self._caller.code.folders, self._paths))
 
     async def _attempt(self, function: Callable[[], Any], timeout: float) -> Any:
         await self._caller.occupy_slot()

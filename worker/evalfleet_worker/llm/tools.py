@@ -15,7 +15,7 @@ from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.records.conversation import Message, ToolCall, to_chat_format
 from evalfleet_shared.records.tools import ToolDefinition
-from evalfleet_worker.errors import StepError
+from evalfleet_worker.errors import StepError, trace_behind
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.providers import join_paragraphs
 from evalfleet_worker.llm.replies import Reply
@@ -200,6 +200,7 @@ async def _run_tool(
         record.outputs, content = {"output": result}, as_text(result)
     except (StepError, ValueError) as error:
         record.error = str(StepError(str(error)))
+        record.traceback, record.frame, record.hint = trace_behind(error)
         record.outputs = {"error": {"type": kind, "message": record.error}}
         content = as_text(record.outputs)
     record.latency = time.monotonic() - began

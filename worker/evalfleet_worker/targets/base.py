@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.json_values import digest
-from evalfleet_shared.records.answers import Answer, ChildCall
+from evalfleet_shared.records.answers import Answer, ChildCall, Figure
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
 from evalfleet_shared.spec.plan import AnswerSource, LiveAnswers
@@ -59,6 +59,10 @@ class Target:
     def turn_count(self, example: Example) -> int:
         """Returns how many turns of this example it answers one after another."""
         return 1
+
+    def why_unknown(self, figure: Figure) -> str | None:
+        """Returns why none of its answers can have this figure, if that is so."""
+        return None
 
     def http_calls(self) -> list[HttpSpec]:
         return []
@@ -112,11 +116,15 @@ class LiveTarget(ConfiguredTarget, ABC):
             answer = with_query(await self.call(with_understood_query(example), clients), self.spec)
         except (StepError, ValueError) as error:
             answer = failed_answer(error)
-        latency = max(0, time.monotonic() - start.at - clients.meter.waited - functions.queued)
+        meter = clients.meter
+        # One of several calls at once may wait for quota while another runs, and that time is still the target's.
+        longest_call = max((result.latency for result in meter.results), default=0)
+        latency = max(longest_call, time.monotonic() - start.at - meter.waited - functions.queued)
         delay = functions.suspected_delay + (0 if self.function else functions.contention.delay_since(start))
         answer.started_at, answer.latency, answer.latency_inflated = started_at, latency, is_noticeable(delay, latency)
-        answer.input_tokens, answer.output_tokens, answer.cost = clients.meter.totals()
-        if calls := [*answer.calls, *clients.meter.child_calls]:
+        answer.input_tokens, answer.output_tokens, answer.cost = meter.totals()
+        answer.unpriced = answer.cost is None and answer.input_tokens is not None and not meter.has_uncounted_calls
+        if calls := [*answer.calls, *meter.child_calls]:
             answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
         return answer
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem
-from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.answers import Answer, Figure
 from evalfleet_shared.records.conversation import scripted_turns, to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
@@ -28,6 +28,9 @@ class HttpTarget(LiveTarget):
         parsing = (self.target.response, self.spec.split == "full", to_chat_format(example.query))
         credentials = (self._http.bearer_env, self._http.headers_env)  # another key may be another tenant
         return *parsing, *credentials, request_of(self._http, example.target_values())
+
+    def why_unknown(self, figure: Figure) -> str | None:
+        return None if figure == "latency" else "evalfleet does not see the calls that an HTTP target makes to models"
 
     def http_calls(self) -> list[HttpSpec]:
         return [self._http]

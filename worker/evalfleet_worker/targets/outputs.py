@@ -24,7 +24,7 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.formats.envelopes import MESSAGE_KEYS, SYSTEM_KEYS, is_cut_off
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.case import calls_beside, understood, understood_query
-from evalfleet_worker.errors import StepError
+from evalfleet_worker.errors import StepError, trace_behind
 from evalfleet_worker.llm.providers import join_paragraphs
 from evalfleet_worker.llm.reasoning_tags import split_reasoning
 from evalfleet_worker.storable import map_strings, storable
@@ -168,5 +168,4 @@ def with_query(answer: Answer, spec: ExperimentSpec) -> Answer:
 
 
 def failed_answer(error: Exception) -> Answer:
-    trace = getattr(error, "traceback", None) or getattr(error.__cause__, "traceback", None)
-    return Answer(outputs={"output": None}, error=str(StepError(str(error))), traceback=trace)
+    return Answer(outputs={"output": None}, error=str(StepError(str(error))), **trace_behind(error)._asdict())

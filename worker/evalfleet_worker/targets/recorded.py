@@ -3,7 +3,7 @@
 import re
 
 from evalfleet_shared.json_values import as_text
-from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.answers import Answer, Figure
 from evalfleet_shared.records.conversation import Message, answer_in, to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.formats.entries import CALL_KEYS
@@ -28,6 +28,9 @@ class ColumnTarget(ConfiguredTarget):
 
     def answer_source(self) -> RecordedAnswers:
         return RecordedAnswers(column=self.column)
+
+    def why_unknown(self, figure: Figure) -> str:
+        return f"the answers are recorded in the column {self.column!r}, so no target is called"
 
     def known_answer(self, example: Example) -> Answer:
         try:

@@ -14,8 +14,8 @@ from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath, Section
 from evalfleet_shared.spec.plan import Step
 from evalfleet_worker.case import Case
-from evalfleet_worker.errors import FunctionError, StepError
-from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.base import Evaluator, errored_measurement
 from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys, signature_in
 from evalfleet_worker.evaluators.functions.types import FailedRun, example_of, run_of
@@ -129,10 +129,8 @@ class Function(Evaluator):
             args, kwargs = plan.call_with(arguments)
             measurements = self._read(await client.functions.run(function, self.timeout, *args, **kwargs))
         except StepError as error:
-            trace = [error.traceback] if isinstance(error, FunctionError) else []
-            diagnostics = [Diagnostic(severity="info", message=text) for text in trace]
             keys = list(self.metrics_) or literal_keys(function) or [self.key]
-            return [Measurement(key=key, error=str(error), diagnostics=diagnostics) for key in keys]
+            return [errored_measurement(key, error) for key in keys]
         for measurement in measurements:
             self._qualify(measurement, arguments, case)
         return measurements

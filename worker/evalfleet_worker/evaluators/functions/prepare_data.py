@@ -44,6 +44,8 @@ class PrepareData(Evaluator):
         classes = {name: cls for name, cls in evaluator_types().items() if name not in (self.name, "function")}
         if (cls := classes.get(self.evaluator)) is None:
             raise ValueError(f"there is no built-in {self.evaluator!r}. {suggest(self.evaluator, classes)}")
+        if cls.reads_figure:
+            raise ValueError(f"{self.evaluator} reads no text, so it takes no `prepare_data`")
         overrides = {"key": self.key} | ({} if self.threshold is None else {"threshold": self.threshold})
         try:
             return cls.model_validate(self.options | overrides)

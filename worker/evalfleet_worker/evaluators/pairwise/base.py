@@ -97,7 +97,7 @@ class Pairwise(Evaluator):
         forward, backward = await self.rank_both(orders, case, client)
         diagnostics = forward.diagnostics + backward.diagnostics
         if error := forward.error or backward.error:
-            errored = self.errored(error)
+            errored = self.errored(StepError(error))
             errored[0].diagnostics = diagnostics
             return errored
         measurements = []
