@@ -1,22 +1,24 @@
 """Completes an experiment whose items are all done: summarizes it, judges its gate and stores both."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.gates import verdict
+from evalfleet_collector.analysis.summary.models import SummaryMetric
 from evalfleet_collector.analysis.summary.summarize import compute_summary
 from evalfleet_collector.store import experiments, work
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 
 
-def complete_experiment(lease: Lease) -> Experiment:
+def complete_experiment(lease: Lease, summary_metrics: Mapping[str, SummaryMetric]) -> Experiment:
     """Returns it as completed, without reading it again: once the lease is released, another run may delete it."""
     db, experiment = lease.db, experiments.refreshed(lease.db, lease.experiment)
     if experiment.status == "completed" and experiment.lease_epoch == lease.epoch:  # an acknowledgement was lost
         return experiment
     summary, baseline = compute_summary(db, experiment), baselines.baseline_of(db, experiment)
-    summary.status = "completed"
+    summary.status, summary.summary_metrics = "completed", dict(summary_metrics)
     if rules := experiment.plan.spec.gate:
         # What the rules read of a complete experiment is cached, so that each does not scan the examples again.
         as_complete = replace(experiment, status="completed", summary=summary.model_dump_json())

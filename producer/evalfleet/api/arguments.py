@@ -48,6 +48,7 @@ class Options(TypedDict, total=False):
     name: str
     description: str | None
     metadata: Mapping[str, Any] | None
+    code: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
     dataset: Mapping[str, Any]
     query: Any
     models: Mapping[str, Any]
@@ -140,8 +141,23 @@ def id_of(experiment: object) -> str:
     return str(getattr(experiment, "experiment_name", None) or getattr(experiment, "id", experiment))
 
 
+def code_folders(options: Mapping[str, Any]) -> list[Path]:
+    """They are made absolute, since the experiment's own folder may be that of its functions, and not this one."""
+    given = options.get("code") or []
+    folders = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise Refused('code= takes a folder or a list of folders, such as "src".')
+    return [Path(os.path.realpath(os.path.expanduser(folder))) for folder in folders]  # noqa: PTH111 (Path raises for an unknown user)
+
+
 def parse_arguments(
-    db: Database, target: Any, data: Any, evaluators: Any, options: Mapping[str, Any], live: LiveCode
+    db: Database,
+    target: Any,
+    data: Any,
+    evaluators: Any,
+    summary_evaluators: Any,
+    options: Mapping[str, Any],
+    live: LiveCode,
 ) -> Arguments:
     given = {_ALIASES.get(keyword, keyword): value for keyword, value in options.items() if value is not None}
     keys = {key: value for key, value in given.items() if key in ExperimentSpec.model_fields}
@@ -150,14 +166,16 @@ def parse_arguments(
     if "baseline" in keys:
         keys["baseline"] = id_of(keys["baseline"])
     metadata = to_json_value(keys.pop("metadata", {}))
-    keys = live.named(keys) | {"metadata": metadata}
+    keys = live.named(keys | {"code": code_folders(options)}) | {"metadata": metadata}
     keys["evaluators"] = entries_of(evaluators, live, keys.get("embedder"))
     if isinstance(target, str) or hasattr(target, "experiment_name"):
         if data is not None or keys.get("repetitions", 1) != 1 or given.keys() & {"limit", "response", "query"}:
             fix = "Leave out data, num_repetitions, limit, query and response."
             raise Refused(Problem("An experiment is rescored on its own examples and answers.", fix))
+        keys["summary_evaluators"] = live.summary_paths(summary_evaluators)
         return Arguments(ExperimentSpec.parse({"name": "rescored", **keys}), parent=id_of(target))
     keys["target"] = _target(target, live) | ({"response": given["response"]} if "response" in given else {})
+    keys["summary_evaluators"] = live.summary_paths(summary_evaluators)
     keys.setdefault("name", "experiment" if isinstance(target, Mapping) else name_of(target).strip("<>"))
     if not isinstance(section := keys.get("dataset", {}), dict):
         raise Refused(Problem("dataset= takes options, such as {'id': 'ticket'}.", "Give the rows as data=."))

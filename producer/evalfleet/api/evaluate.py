@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from evalfleet.api.arguments import Options, check_keywords, id_of, parse_arguments
+from evalfleet.api.arguments import Options, check_keywords, code_folders, id_of, parse_arguments
 from evalfleet.api.comparative import evaluate_comparative
 from evalfleet.api.job import Job, background_loop
 from evalfleet.api.live import LiveCode
@@ -19,7 +19,6 @@ from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
 from evalfleet.plans.prepare import dataset_rows
 from evalfleet.runs.connections import Connections
 from evalfleet.runs.runner import Runner
-from evalfleet.runs.summary_evaluators import SummaryEvaluators
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -114,22 +113,23 @@ def _launch(
     """The job is not yet started, and is None where nothing is left to do. Raises Refused."""
     check_keywords(options)
     connections = Connections.of(options.get("client"), options.get("db_url"), options.get("redis_url"))
-    live = LiveCode(on_fleet=bool(connections.redis_url))
-    summarizers = SummaryEvaluators(summary_evaluators, loop) if summary_evaluators is not None else None
     with ExitStack() as stack:
         db = stack.enter_context(connections.store())
-        arguments = parse_arguments(db, target, data, evaluators, options, live)
+        begun = experiments.lookup(db, id_of(options["resume"])) if options.get("resume") else None
+        live = LiveCode(bool(connections.redis_url), code_folders(options), begun.plan.functions if begun else ())
+        arguments = parse_arguments(db, target, data, evaluators, summary_evaluators, options, live)
         if not options.get("upload_results", True):
             if arguments.parent:
                 raise Refused("A rescored experiment is stored beside its parent, so upload_results must be True.")
             if arguments.spec.dataset.name:
                 arguments.rows = dataset_rows(db, arguments.spec, Path.cwd())
             db = stack.enter_context(Database(_temporary_store()))
-        runner = Runner(db, connections.redis_url, live.functions, loop, summarizers)
+        runner = Runner(db, connections.redis_url, live.functions, loop)
         if options.get("resume"):
             experiment = experiments.find(db, id_of(options["resume"]))
             arguments.check_matches(experiment)
-            lease = runner.resume(experiment, bool(options.get("retry_errors")), arguments.spec.budget)
+            spec = arguments.spec
+            lease = runner.resume(experiment, bool(options.get("retry_errors")), spec.budget, spec.summary_evaluators)
             if lease is None:
                 return db, experiment, None
         else:

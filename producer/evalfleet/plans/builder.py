@@ -78,7 +78,7 @@ class PlanBuilder:
         }
         self.spec = spec.model_copy(update=settled)
         self.target = target_of(self.spec, self.answers)
-        self.problems += schedule_problems(spec.schedule)
+        self.problems += [*schedule_problems(spec.schedule), *_folder_problems(self.build())]
         if len(self.evaluators) == len(spec.evaluators):  # else a gate would seem to name a metric that nothing gives
             plan = self.build()
             self.problems += [*self.target.problems(), *source_problems(plan), *gate_problems(plan)]
@@ -183,6 +183,13 @@ class PlanBuilder:
         except Refused as refusal:
             self.problems += refusal.problems
             return source
+
+
+def _folder_problems(plan: Plan) -> Iterator[Problem]:
+    for index, (given, folder) in enumerate(zip(plan.spec.code, plan.code_folders[1:], strict=True)):
+        if not os.path.isdir(folder):  # noqa: PTH112 (Path raises for a long name)
+            fix = f"Name the folder that holds your modules, relative to {plan.code_dir}."
+            yield Problem(f"{given!r} is not a folder.", fix, key=("code", index))
 
 
 def _text_of(path: Path, key_path: KeyPath) -> str:

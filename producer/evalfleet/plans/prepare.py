@@ -17,7 +17,9 @@ from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_checks import function_contexts
 from evalfleet.plans.function_checks import function_problems, function_warnings
 from evalfleet.plans.provenance import provenance_of
+from evalfleet.plans.summary_checks import summary_keys, summary_problems
 from evalfleet_collector.analysis.baselines import baseline_problems
+from evalfleet_collector.analysis.gates.validation import gate_problems
 from evalfleet_collector.store import datasets, experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -28,7 +30,7 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.runtime.readiness import code_problems, missing_settings
 from evalfleet_worker.runtime.stamps import answers_use_code
-from evalfleet_worker.user_code import LiveFunctions, UserCode
+from evalfleet_worker.user_code import AllowList, LiveFunctions, UserCode
 from evalfleet_worker.workload import model_calls
 
 
@@ -50,14 +52,30 @@ class Request(ABC):
     live_folder: Path | None = None  # from which the functions that were passed in Python can be imported
 
     @contextmanager
-    def prepare(self, db: Database, live: LiveFunctions, embedded: bool) -> Iterator[Prepared]:
-        """Raises Refused, with all that is wrong. On a fleet, keys and code are the workers' to have."""
+    def prepare(
+        self,
+        db: Database,
+        live: LiveFunctions,
+        embedded: bool,
+        detached: bool = False,
+        allowed: AllowList | None = None,
+    ) -> Iterator[Prepared]:
+        """Raises Refused, with all that is wrong. On a fleet, keys and code are the workers' to have.
+
+        Summary evaluators are this process's to have, unless the experiment is `detached` for another to drive.
+        """
         builder = self._builder(db)
         problems = builder.problems + baseline_problems(db, self.spec)
         functions = builder.build().functions
         folder = self.live_folder if self.live_folder and live.keys() >= set(functions) else self.folder
-        with UserCode(folder, live, functions) as code, Spool() as spool:
+        folders = builder.build().model_copy(update={"code_dir": str(folder)}).code_folders
+        with (
+            UserCode(folders, live, functions, allowed) as code,
+            UserCode(folders, live, self.spec.summary_evaluators, allowed) as summary_code,
+            Spool() as spool,
+        ):
             problems += _code_and_key_problems(builder, code, embedded)
+            problems += _summary_problems(builder, summary_code, may_import=not detached)
             try:
                 problems += self._fill(spool, builder, db)
             except Refused as refusal:
@@ -67,7 +85,8 @@ class Request(ABC):
                 raise Refused(*dict.fromkeys(problems))
             builder.fit(spool.examples)
             builder.warnings += function_warnings(builder, code, spool.examples)
-            builder.warnings += _stale_import_warnings(code) if embedded else []
+            builder.warnings += _import_warnings(code) if embedded else []
+            builder.warnings += [] if detached else _import_warnings(summary_code)
             builder.warnings += _lost_history_warnings(db, self.spec.name)
             builder.warnings += check_budget(builder.build()) if self.spec.budget else []
             plan = builder.build()
@@ -110,11 +129,20 @@ class EvaluationRequest(Request):
         return binder.problems() if spool.count else [Problem("has no rows.", key=("dataset",))]
 
 
-def _stale_import_warnings(code: UserCode) -> list[Problem]:
-    if not (stale := code.stale_modules()):
-        return []
-    what = f"This process imported {', '.join(stale)} before the last edit, and runs the code as it was then."
-    return [Problem(what, "Restart it, or use importlib.reload.")]
+def _import_warnings(code: UserCode) -> list[Problem]:
+    warnings = list(map(Problem, code.warnings()))
+    if stale := code.stale_modules():
+        what = f"This process imported {', '.join(stale)} before the last edit, and runs the code as it was then."
+        warnings.append(Problem(what, "Restart it, or use importlib.reload."))
+    return warnings
+
+
+def _summary_problems(builder: PlanBuilder, code: UserCode, may_import: bool) -> list[Problem]:
+    plan = builder.build()
+    problems = list(summary_problems(plan, code, may_import))
+    if problems or builder.problems or not plan.spec.summary_evaluators:
+        return problems
+    return gate_problems(plan, summary_keys(plan, code))
 
 
 def _lost_history_warnings(db: Database, name: str) -> list[Problem]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired  # by name, since a user's test may mock the module's
 
 from evalfleet_shared.spec.plan import Provenance
+from evalfleet_worker.user_code.libraries import is_installed
 from evalfleet_worker.user_code.snapshot import Snapshot
 
 GIT_SECONDS = 2  # for each command; a run does not wait longer for a label
@@ -28,9 +29,12 @@ def _is_dirty(snapshot: Snapshot) -> bool | None:
     """An untracked file counts only if it is part of the code, since stores and reports are untracked too."""
     folder = snapshot.folders[0]
     changes = _git(folder, "status", "--porcelain", "--untracked-files=no")
-    if changes is None or changes or not snapshot.modules:
+    top = next(each for each in (folder, *folder.parents) if os.path.lexists(each / ".git"))
+    editable = (each.file for each in snapshot.packaged.values() if not is_installed(each.file))
+    files = [*(each.file for each in snapshot.modules.values()), *(f for f in editable if f.is_relative_to(top))]
+    if changes is None or changes or not files:
         return None if changes is None else bool(changes)
-    untracked = _git(folder, "ls-files", "--others", "--", *(str(each.file) for each in snapshot.modules.values()))
+    untracked = _git(folder, "ls-files", "--others", "--", *map(str, files))
     return None if untracked is None else bool(untracked)
 
 

@@ -99,7 +99,7 @@ def _probing_plan(plan: Plan) -> Plan:
             steps.append(step)
             probed |= called
     changes = {"repetitions": 1, "retries": 2, "patience": PROBE_PATIENCE, "priority": 1, "gate": [], "budget": None}
-    spec = plan.spec.model_copy(update=changes | {"baseline": "previous"})
+    spec = plan.spec.model_copy(update=changes | {"baseline": "previous", "summary_evaluators": []})
     return plan.model_copy(update={"spec": spec, "steps": steps, "warnings": []})
 
 

@@ -3,16 +3,16 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from structlog.contextvars import bound_contextvars
 
 from evalfleet.plans.prepare import Prepared, Request, check_budget
+from evalfleet.plans.summary_checks import summary_problems
 from evalfleet.runs import leases, notifications, versions
 from evalfleet.runs.budget import mean_outputs
 from evalfleet.runs.control import Control
@@ -20,11 +20,11 @@ from evalfleet.runs.driver import Driver
 from evalfleet.runs.embedded import embedded_backend
 from evalfleet.runs.patience import patiently
 from evalfleet.runs.reuse import prefill
-from evalfleet.runs.summary_evaluators import SummaryEvaluators
+from evalfleet.runs.summary_evaluators import summary_metrics
 from evalfleet_collector.analysis.completion import complete_experiment
 from evalfleet_collector.analysis.retention import prune
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.analysis.summary.summarize import record_summary_metrics, summary_of
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments, outbox, rows, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
@@ -34,13 +34,18 @@ from evalfleet_shared.fleet.backend import DriverBackend
 from evalfleet_shared.fleet.messages import Manifest
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
+from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.runtime.readiness import obstacles
-from evalfleet_worker.user_code import LiveFunctions, UserCode
+from evalfleet_worker.user_code import AllowList, LiveFunctions, UserCode
 
 
 def id_stem(name: str) -> str:
     """What an id can hold of a name."""
     return re.sub(r"[^-.0-9A-Z_a-z]+", "-", name).strip("-.")
+
+
+def _with_summary_evaluators(plan: Plan, paths: Sequence[str]) -> Plan:
+    return plan.model_copy(update={"spec": plan.spec.model_copy(update={"summary_evaluators": list(paths)})})
 
 
 class Outcome(NamedTuple):
@@ -56,8 +61,8 @@ class Runner:
     redis_url: str | None = field(default=None, repr=False)
     live: LiveFunctions = field(default_factory=dict)
     loop: asyncio.AbstractEventLoop | None = None  # in another thread, for the user's async functions
-    summary_evaluators: SummaryEvaluators | None = None
     has_notifier: bool = False  # a background loop delivers the outbox, as in `serve`
+    allowed: AllowList | None = None  # the installed packages that plans may call here. Default: any
 
     @property
     def embedded(self) -> bool:
@@ -79,23 +84,35 @@ class Runner:
         before_storing: Callable[[], object] = lambda: None,
     ) -> Experiment:
         """Stores a queued experiment, for `serve`. A detached one may run elsewhere, so needs no key or code here."""
-        with request.prepare(self.db, self.live, self.embedded and not detached) as prepared:
+        with request.prepare(self.db, self.live, self.embedded and not detached, detached, self.allowed) as prepared:
             before_storing()
             return self._store(prepared, experiment_id)
 
     def start(self, request: Request, experiment_id: str | None = None) -> Lease:
         """Stores an experiment whose lease this process holds, for `run`. Raises Refused."""
         self.check_redis()
-        with request.prepare(self.db, self.live, self.embedded) as prepared:
+        with request.prepare(self.db, self.live, self.embedded, allowed=self.allowed) as prepared:
             return self.start_prepared(prepared, experiment_id)
 
     def start_prepared(self, prepared: Prepared, experiment_id: str | None = None) -> Lease:
         return Lease(self.db, self._store(prepared, experiment_id, lease_owner=leases.this_process()))
 
-    def resume(self, experiment: Experiment, retry_errors: bool = False, budget: float | None = None) -> Lease | None:
-        """Takes the lease of a stopped experiment, for `run`. None where nothing is left to do. Raises Refused."""
-        if experiment.status == "completed" and not (retry_errors and experiment.errored):
+    def resume(
+        self,
+        experiment: Experiment,
+        retry_errors: bool = False,
+        budget: float | None = None,
+        summary_evaluators: Sequence[str] = (),
+    ) -> Lease | None:
+        """Takes the lease of a stopped experiment, for `run`. None where nothing is left to do. Raises Refused.
+
+        Any `summary_evaluators` replace the stored ones, which have given nothing that is kept.
+        """
+        if experiment.status == "completed" and not (retry_errors and self._has_errors(experiment)):
             return None
+        if summary_evaluators:
+            plan = _with_summary_evaluators(experiment.plan, summary_evaluators)
+            experiment = replace(experiment, plan_json=plan.model_dump_json())
         self.check_redis()
         if budget is not None:
             check_budget(experiment.plan)
@@ -105,24 +122,25 @@ class Runner:
         lease.reset_for_resume(budget or experiment.budget)
         if retry_errors:
             work.forget_errors(lease)
+        if summary_evaluators:
+            work.replace_plan(lease, plan := _with_summary_evaluators(lease.experiment.plan, summary_evaluators))
+            return lease.with_plan(plan)
         return lease
 
     def obstacles(self, experiment: Experiment) -> list[Problem]:
-        """Why this process cannot run it. On a fleet, keys and code are the workers' to have."""
-        if not self.embedded:
-            return []
-        with self._code(experiment) as code:
-            return obstacles(Manifest(experiment=experiment.id, plan=versions.upgraded(experiment.plan)), code)
+        """Why this process cannot run it. On a fleet, keys and the items' code are the workers' to have."""
+        manifest = Manifest(experiment=experiment.id, plan=versions.upgraded(experiment.plan))
+        with self._code(experiment) as code, self._summary_code(experiment) as summary_code:
+            problems = obstacles(manifest, code) if self.embedded else []
+            return [*problems, *summary_problems(experiment.plan, summary_code)]
 
     def run(
         self, lease: Lease, control: Control, while_driving: AbstractContextManager[object] | None = None
     ) -> Outcome:
-        """Drives the experiment, runs its summary evaluators, and applies `notify` and `keep` unless interrupted."""
+        """Drives the experiment, and applies `notify` and `keep` unless interrupted."""
         with while_driving or nullcontext():
             experiment = self.drive(lease, control)
         summary = summary_of(self.db, experiment)
-        if self.summary_evaluators and experiment.status == "completed":
-            summary = record_summary_metrics(self.db, experiment, self.summary_evaluators.metrics(self.db, experiment))
         if not control.signals and experiment.stop_reason != StopReason.INTERRUPTED:
             self._notify_and_prune(lease.experiment)
         return Outcome(experiment, summary)
@@ -132,12 +150,15 @@ class Runner:
         patience = lease.experiment.plan.spec.patience
         try:
             with bound_contextvars(experiment=lease.experiment.id), leases.renewing(lease, control):
-                with self._code(lease.experiment) as code:
+                with self._code(lease.experiment) as code, self._summary_code(lease.experiment) as summary_code:
+                    if problems := list(summary_problems(lease.experiment.plan, summary_code)):
+                        raise Refused(*problems)
                     lease = versions.take_up(lease, code.snapshot)
                     is_filled = patiently(partial(prefill, lease, control), patience, control)
                     is_complete = is_filled and self._run_items(lease, control, code)
-                if is_complete:
-                    return patiently(partial(complete_experiment, lease), patience, control)
+                    overall = summary_metrics(lease, summary_code, control, self.loop) if is_complete else None
+                if overall is not None:
+                    return patiently(partial(complete_experiment, lease, overall), patience, control)
                 lease.stop(control.requested or Stop(StopReason.LATE_ANSWER))
         except BaseException as error:
             refused = Stop(StopReason.SETUP, cause=error) if isinstance(error, Refused) else None
@@ -188,7 +209,16 @@ class Runner:
 
     def _code(self, experiment: Experiment) -> UserCode:
         plan = experiment.plan
-        return UserCode(Path(plan.code_dir), self.live if self.embedded else None, plan.functions)
+        return UserCode(plan.code_folders, self.live if self.embedded else None, plan.functions, self.allowed)
+
+    def _summary_code(self, experiment: Experiment) -> UserCode:
+        """It is apart from the items' code, which is all that workers need and all that they digest."""
+        plan = experiment.plan
+        return UserCode(plan.code_folders, self.live, plan.spec.summary_evaluators, self.allowed)
+
+    def _has_errors(self, experiment: Experiment) -> bool:
+        overall = summary_of(self.db, experiment).summary_metrics if experiment.plan.spec.summary_evaluators else {}
+        return bool(experiment.errored) or any(metric.error for metric in overall.values())
 
     def _run_items(self, lease: Lease, control: Control, code: UserCode) -> bool:
         """Returns whether all are done."""

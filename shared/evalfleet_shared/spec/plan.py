@@ -1,5 +1,7 @@
 """A plan is an experiment's spec once it is validated and every default is settled. Workers receive it."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -80,7 +82,7 @@ class Plan(_Frozen):
     answers: Annotated[AnswerSource, Field(discriminator="source")]
     steps: list[Step] = []
     code_dir: str = "."
-    functions: list[str] = []  # every "module:name" in use
+    functions: list[str] = []  # every "module:name" that an item needs; summary evaluators are the driver's alone
     reuse_judgements: bool = True
     reuse_answers: bool = False
     warnings: list[str] = []  # what looks like a mistake but may be meant; every summary repeats them
@@ -88,6 +90,11 @@ class Plan(_Frozen):
     code_versions: list[str] = []  # the digest of each version of the user's code that gave a result, in order
     variant: dict[str, str] = {}  # in a matrix, the label of its value for each key that is varied
     selection: str | None = None  # the options that chose only some of the dataset's examples, such as "--sample 50"
+
+    @property
+    def code_folders(self) -> list[Path]:
+        """The experiment's own folder, and then those under `code`."""
+        return [Path(self.code_dir), *(Path(self.code_dir, os.path.expanduser(each)) for each in self.spec.code)]  # noqa: PTH111 (Path raises for an unknown user)
 
     @property
     def code_warnings(self) -> list[str]:

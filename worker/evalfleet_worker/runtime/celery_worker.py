@@ -5,7 +5,7 @@ import json
 import signal
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,14 +14,14 @@ from pydantic import ValidationError
 
 from evalfleet_shared.fleet import keys
 from evalfleet_shared.fleet.connection import celery_app
-from evalfleet_shared.fleet.messages import Envelope, Task
+from evalfleet_shared.fleet.messages import Envelope, Manifest, Task
 from evalfleet_shared.fleet.redis_worker import RedisWorkerBackend
 from evalfleet_shared.logs import log
 from evalfleet_worker.evaluators.registry import evaluator_types
 from evalfleet_worker.execution.timing import new_event_loop
 from evalfleet_worker.runtime.engine import Engine
 from evalfleet_worker.runtime.readiness import load_sdk
-from evalfleet_worker.user_code import UserCode
+from evalfleet_worker.user_code import AllowList, UserCode
 
 T = TypeVar("T")
 
@@ -41,13 +41,11 @@ def _envelope(body: str) -> Envelope:
 
 
 class Worker:
-    def __init__(self, redis_url: str, slots: int, code_folder: Path, grace: float) -> None:
-        self._url, self._grace = redis_url, grace
+    def __init__(self, redis_url: str, slots: int, folders: Sequence[Path], allowed: AllowList, grace: float) -> None:
+        self._url, self._grace, self._folders, self._allowed = redis_url, grace, folders, allowed
         self._loop = new_event_loop()
         self._backend = RedisWorkerBackend(redis_url)
-        self._engine = Engine(
-            self._backend, slots, lambda plan: UserCode(code_folder, None, plan.functions), REPORT_LINGER, on_fleet=True
-        )
+        self._engine = Engine(self._backend, slots, self._code, REPORT_LINGER, on_fleet=True)
         self._stopping = threading.Event()
         self._exit_code = 0
         self._last_consumed, self._handing_over = time.monotonic(), False
@@ -90,6 +88,10 @@ class Worker:
         consumer.join(timeout=2)
         self._await(self._backend.close())
         return self._exit_code
+
+    def _code(self, manifest: Manifest) -> UserCode:
+        """The plan's own folders are the driver's, and play no part here."""
+        return UserCode(self._folders, None, manifest.plan.functions, self._allowed, manifest.code)
 
     def _stop(self, exit_code: int = 0) -> None:
         if self._stopping.is_set():  # asked twice: give up the grace

@@ -13,9 +13,8 @@ from contextlib import suppress
 from structlog.contextvars import bind_contextvars
 
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus, RedisUnavailable, WorkerBackend
-from evalfleet_shared.fleet.messages import Envelope, Load, Report, WorkerState
+from evalfleet_shared.fleet.messages import Envelope, Load, Manifest, Report, WorkerState
 from evalfleet_shared.logs import log
-from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.claims import ClaimedItem, Interrupted
 from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.runtime.experiments import Experiment, Experiments, Setup
@@ -30,7 +29,7 @@ REFUSED_SECONDS = 2  # a full Redis that the driver is draining takes a report s
 
 class Engine:
     def __init__(
-        self, backend: WorkerBackend, slots: int, code: Callable[[Plan], UserCode], linger: float, on_fleet: bool
+        self, backend: WorkerBackend, slots: int, code: Callable[[Manifest], UserCode], linger: float, on_fleet: bool
     ) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}".replace(" ", "-")
         self.resources = WorkerResources(backend, self.id, slots, on_fleet)

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from evalfleet_shared.fleet.backend import RedisUnavailable
 from evalfleet_shared.fleet.messages import MESSAGE_VERSION, Envelope, Manifest
 from evalfleet_shared.logs import log
-from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.claims import Permit
 from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.pipeline import Pipeline
@@ -41,7 +40,7 @@ class Experiment:
 
 
 class Experiments:
-    def __init__(self, resources: WorkerResources, code: Callable[[Plan], UserCode]) -> None:
+    def __init__(self, resources: WorkerResources, code: Callable[[Manifest], UserCode]) -> None:
         self._resources, self._code = resources, code
         self._experiments: dict[str, Experiment] = {}
         self.in_use: dict[Setup, int] = {}  # the setups whose code is open, with the number of items that each runs
@@ -86,7 +85,7 @@ class Experiments:
         return experiment
 
     def _prepare(self, manifest: Manifest) -> Setup | str:
-        plan, code = manifest.plan, self._code(manifest.plan)
+        plan, code = manifest.plan, self._code(manifest)
         try:
             if not (reason := " ".join(map(str, obstacles(manifest, code)))):
                 warm_up(plan)

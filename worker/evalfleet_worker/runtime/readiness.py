@@ -1,6 +1,7 @@
 """Whether this process can run an experiment: its keys, its code and its evaluators' versions."""
 
 import importlib
+from collections.abc import Iterable
 
 from evalfleet_shared import corpus, prices
 from evalfleet_shared.errors import Problem
@@ -10,6 +11,7 @@ from evalfleet_worker.evaluators.registry import version_of
 from evalfleet_worker.llm.connections import DEFAULT_KEY_VARIABLE, base_url, secret
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import CodeLoadError, UserCode
+from evalfleet_worker.user_code.snapshot import RELEASE_SUFFIX
 from evalfleet_worker.workload import http_calls, model_calls
 
 _MAX_NAMED = 3  # modules in one message
@@ -51,12 +53,12 @@ def missing_settings(plan: Plan) -> list[Problem]:
 
 def code_problems(plan: Plan, code: UserCode) -> list[Problem]:
     """Returns a problem for each function that cannot be loaded, or that the target cannot call."""
-    return [*_load_problems(plan, code), *target_of(plan.spec, plan.answers).code_problems(code)]
+    return [*load_problems(plan.functions, code), *target_of(plan.spec, plan.answers).code_problems(code)]
 
 
-def _load_problems(plan: Plan, code: UserCode) -> list[Problem]:
+def load_problems(paths: Iterable[str], code: UserCode) -> list[Problem]:
     problems: dict[str, Problem] = {}
-    for path in plan.functions:
+    for path in paths:
         try:
             code.function(path)
         except CodeLoadError as error:
@@ -71,18 +73,31 @@ def obstacles(manifest: Manifest, code: UserCode) -> list[Problem]:
         if version_of(step) != step.version:
             fix = "Run the same release of evalfleet everywhere."
             problems.append(Problem(f"Version {step.version} of {step.evaluator} is not in this release.", fix))
+    plan = manifest.plan
     return problems + (
-        _version_problems(manifest, code) or _load_problems(manifest.plan, code) or code_problems(manifest.plan, code)
+        _refusals(plan, code)
+        or _version_problems(manifest, code)
+        or load_problems(plan.functions, code)
+        or code_problems(plan, code)
     )
 
 
+def _refusals(plan: Plan, code: UserCode) -> list[Problem]:
+    refused = {reason: path for path in reversed(plan.functions) if (reason := code.refusal(path))}
+    return [Problem(f"Cannot load {path}: {reason}") for reason, path in reversed(refused.items())]
+
+
 def _version_problems(manifest: Manifest, code: UserCode) -> list[Problem]:
-    """A missing module that the plan names is left to loading, which says where it was looked for."""
-    digests, named = code.snapshot.digests, {path.partition(":")[0] for path in manifest.plan.functions}
-    fix = "Deploy the same code."
-    if changed := [module for module, digest in manifest.code.items() if digests.get(module, digest) != digest]:
-        return [Problem(f"The module {module} differs from the driver's copy.", fix) for module in changed[:_MAX_NAMED]]
-    missing = [module for module in manifest.code if module not in digests]
-    if named.intersection(missing):
-        return []
+    digests, fix = code.snapshot.digests, "Deploy the same code."
+    if changed := [name for name, digest in manifest.code.items() if digests.get(name, digest) != digest]:
+        return [Problem(_difference(name, digests[name], manifest.code[name]), fix) for name in changed[-_MAX_NAMED:]]
+    missing = [name for name in manifest.code if name not in digests and not name.endswith(RELEASE_SUFFIX)]
+    if manifest.plan.spec.code:
+        fix = "Deploy the same code, and give `evalfleet worker` a --code for each folder."
     return [Problem(f"The module {module} is missing, and the driver has it.", fix) for module in missing[:_MAX_NAMED]]
+
+
+def _difference(name: str, here: str, drivers: str) -> str:
+    if name.endswith(RELEASE_SUFFIX):
+        return f"The package {name.removesuffix(RELEASE_SUFFIX)} is at version {here}, and the driver's at {drivers}."
+    return f"The module {name} differs from the driver's copy."

@@ -1,6 +1,7 @@
-"""Finds users' functions: live ones in embedded mode, else only in modules under one folder."""
+"""Finds users' functions: live ones in embedded mode, else only in the allowed folders and packages."""
 
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +9,14 @@ from types import ModuleType
 from typing import Any, Self, TypeVar
 
 from evalfleet_shared.errors import suggest
-from evalfleet_worker.user_code import isolation
+from evalfleet_worker.user_code import duplicates, isolation, upgrades
+from evalfleet_worker.user_code.access import AllowList, foreign_origin
 from evalfleet_worker.user_code.importers import Importer
+from evalfleet_worker.user_code.libraries import is_installed
+from evalfleet_worker.user_code.locations import find_source, locate, root_of, top_level
 from evalfleet_worker.user_code.names import LIVE_MODULE, method_of
-from evalfleet_worker.user_code.snapshot import Snapshot, find_source
+from evalfleet_worker.user_code.packages import is_standard, locate_installed
+from evalfleet_worker.user_code.snapshot import RELEASE_SUFFIX, Snapshot
 
 T = TypeVar("T")
 LiveFunctions = Mapping[str, Callable[..., Any]]  # passed in Python; by the "module:name" that stands for each
@@ -24,9 +29,20 @@ class CodeLoadError(Exception):
 class UserCode:
     """One version of an experiment's code. Until it is closed, no other experiment can displace its modules."""
 
-    def __init__(self, folder: Path, live: LiveFunctions | None = None, functions: Iterable[str] = ()) -> None:
-        """`functions` holds every "module:name" that the experiment uses."""
-        self.folders, self._live, self._functions = (folder.resolve(),), dict(live or {}), list(functions)
+    def __init__(
+        self,
+        folders: Path | Sequence[Path],
+        live: LiveFunctions | None = None,
+        functions: Iterable[str] = (),
+        allowed: AllowList | None = None,
+        drivers_digests: Mapping[str, str] | None = None,
+    ) -> None:
+        """`functions` holds every "module:name" that it is for. Without `allowed`, any installed package is."""
+        self.folders = tuple(dict.fromkeys(map(Path.resolve, [folders] if isinstance(folders, Path) else folders)))
+        self._live, self._functions = dict(live or {}), list(functions)
+        self._allowed, self._drivers_digests = allowed, drivers_digests or {}
+        self._is_worker = bool(allowed and allowed.command == "worker")  # whose folders are its own, not the plan's
+        self._changed_packages: list[str] = []
         self._loaded: dict[str, Callable[..., Any]] = {}
         self._inspected: dict[tuple[Callable[..., Any], str], Any] = {}
         self._importer: Importer | None = None
@@ -41,12 +57,17 @@ class UserCode:
         importer, self._importer, self._loaded, self._inspected = self._importer, None, {}, {}
         if importer:
             isolation.release(importer)
+            upgrades.note_imports()
 
     @cached_property
     def snapshot(self) -> Snapshot:
         snapshot = self._read(self._functions)
         if self._live.keys() >= set(self._functions):  # nothing will be imported, so what is loaded is what runs
-            return replace(snapshot, modules=snapshot.modules | isolation.edited_since_import(snapshot))
+            running = snapshot.sources | isolation.edited_since_import(snapshot)
+            modules, packaged = (
+                {name: running[name] for name in part} for part in (snapshot.modules, snapshot.packaged)
+            )
+            return replace(snapshot, modules=modules, packaged=packaged)
         return snapshot
 
     @property
@@ -63,12 +84,17 @@ class UserCode:
         """Returns whether a file has changed since the code was imported."""
         return self._importer is not None and self._importer.is_outdated()
 
+    def is_live(self, path: str) -> bool:
+        return path in self._live
+
     def file_of(self, path: str) -> Path | None:
-        """Returns the source of the module of "module:name", if it is in the folder."""
+        """Returns the source of the module of "module:name", if it is in the folders or is installed."""
         module = path.partition(":")[0]
         if path in self._live or not all(part.isidentifier() for part in module.split(".")):
             return None
-        return find_source(self.folders, module)
+        if (file := find_source(self.folders, module)) or find_source(self.folders, top_level(module)):
+            return file
+        return locate_installed(module).file
 
     def function(self, path: str) -> Callable[..., Any]:
         if path not in self._loaded:
@@ -82,8 +108,76 @@ class UserCode:
         result: T = self._inspected[read, path]
         return result
 
+    def refusal(self, path: str) -> str | None:
+        """Returns why its module may not be imported, as far as that shows before anything is."""
+        module = path.partition(":")[0]
+        if path in self._live or module == LIVE_MODULE:
+            return None
+        if self.file_of(path) is None:
+            return self._missing(module)
+        if self._allowed and not self._is_in_folders(module) and not self._allowed.allows(module):
+            if is_standard(module):
+                return self._missing(module)
+            return f"{module} is installed, but is not allowed. {self._allowed.how_to_allow(module)}"
+        return self._ambiguity
+
+    def warnings(self) -> list[str]:
+        """Returns a sentence for each package of the folders of which another version is installed."""
+        firsts = {top_level(name): (name, own, other) for name, own, other in reversed(self._also_installed)}
+        return [
+            f"{name} is both in {own} and, in another version, installed as {other}."
+            + (" The installed one is used." if duplicates.runs_as_installed(name) else " The first is used.")
+            for name, own, other in firsts.values()
+        ]
+
+    def _is_in_folders(self, module: str) -> bool:
+        """A plan cannot get round the list of packages by naming the folder in which they are installed."""
+        file = find_source(self.folders, module)
+        return file is not None and (self._is_worker or not is_installed(root_of(file, module)))
+
+    @cached_property
+    def _also_installed(self) -> list[tuple[str, Path, Path]]:
+        return list(duplicates.also_installed(self.snapshot))
+
+    @cached_property
+    def _ambiguity(self) -> str | None:
+        for name, first, second in duplicates.in_two_folders(self.snapshot):
+            return f"the module {name} is both {first} and {second}. Rename one, or leave one of the folders out."
+        for name, own, other in self._also_installed:
+            if self._is_worker and self._allowed and self._allowed.allows(name):
+                return f"the module {name} is both {own} and {other}, which differ. Give only its --code or --package."
+            if duplicates.runs_as_installed(name) and root_of(own, name) in self.folders[1:]:
+                fix = "Install it with `pip install -e`, or uninstall it."
+                return f"this process has imported {name} from {other}, which differs from {own}. {fix}"
+        return None
+
+    def _missing(self, module: str) -> str:
+        if is_standard(module):
+            return f"{module} is of Python's standard library, which is never called. Name a function of your own."
+        what = f"there is no module {module!r} in {', '.join(map(str, self.folders))}, and none is installed."
+        flags = f"Start `evalfleet worker` with --code DIR, or install it and add --package {top_level(module)}."
+        fix = flags if self._is_worker else "If it is in another folder, name that under `code:`."
+        return f"{what} {self._where_is(module) or fix}"
+
+    def _where_is(self, module: str) -> str:
+        """Returns how to reach the module, if it is in a folder where a project usually has its code."""
+        near = (above / inner for above in (self.folders[0], *self.folders[0].parents[:2]) for inner in ("src", "."))
+        found = next((each for each in near if any(locate([each], module))), None)
+        if found is None or found in self.folders:
+            return ""
+        if self._is_worker:
+            return f"It is in {found}, so start `evalfleet worker` with --code {found} too."
+        return f"It is in {found}, so add `code: [{Path(os.path.relpath(found, self.folders[0])).as_posix()}]`."
+
     def _read(self, paths: Iterable[str]) -> Snapshot:
-        return Snapshot.take(self.folders, {path.partition(":")[0] for path in paths})
+        modules = {path.partition(":")[0] for path in paths}
+        # Whatever the driver digests is digested here too, wherever this process has it.
+        packages = {top_level(name.removesuffix(RELEASE_SUFFIX)) for name in (*modules, *self._drivers_digests)}
+        snapshot = Snapshot.take(self.folders, modules, packages)
+        # A driver that has a package as source knows no release of it.
+        drivers = self._drivers_digests
+        kept = [name for name in snapshot.releases if name not in drivers or name + RELEASE_SUFFIX in drivers]
+        return replace(snapshot, releases={name: snapshot.releases[name] for name in kept})
 
     def _load(self, path: str) -> Callable[..., Any]:
         if path in self._live:
@@ -94,26 +188,50 @@ class UserCode:
             fix = "Repeat that call, with resume= and the experiment's id."
             raise CodeLoadError(f"it was passed to evaluate() in Python, and cannot be imported. {fix}")
         value: Any = self._import(module_name, path)
+        named = []
         for attribute in name.split("."):
             if not hasattr(value, attribute):
                 known = [key for key in dir(value) if not key.startswith("_")]
                 raise CodeLoadError(f"{module_name} has no {name!r}. {suggest(attribute, known)}".strip())
-            value = getattr(value, attribute)
+            named.append(value := getattr(value, attribute))
             if isinstance(value, ModuleType) or attribute.startswith("__"):
                 raise CodeLoadError(f"{path} reaches outside {module_name}. Name a function of that module.")
         if (function := method_of(value)) is None:
             raise CodeLoadError(f"{path} is not a function.")
+        is_users_own = self._allowed is None and self._is_in_folders(module_name)
+        if not is_users_own and (origin := foreign_origin(named, attribute, self._may_call)):
+            fix = "The standard library is never called: wrap it in a function of your own."
+            if self._allowed and not is_standard(origin):
+                fix = f"{self._allowed.how_to_allow(origin)} Or wrap it in a function of your own."
+            raise CodeLoadError(f"{name} is defined in {origin}, which is not allowed. {fix}")
         return function
 
+    def _may_call(self, module: ModuleType) -> bool:
+        name, file = module.__name__, getattr(module, "__file__", None)
+        if self._importer and self._importer.has_loaded(name):
+            return True
+        own = find_source(self.snapshot.roots, name) if file else None
+        if own and own.resolve() == Path(file or "").resolve() and (self._is_in_folders(name) or not is_installed(own)):
+            return True
+        return self._allowed.allows(name) if self._allowed else not is_standard(name)
+
     def _import(self, name: str, path: str) -> ModuleType:
-        if (file := self.file_of(path)) is None:
-            raise CodeLoadError(f"there is no module {name!r} in {', '.join(map(str, self.folders))}.")
+        if (refusal := self.refusal(path)) or (file := self.file_of(path)) is None:
+            raise CodeLoadError(refusal)
         with isolation.importing:
-            self._importer = self._importer or isolation.acquire(self.snapshot)
+            if self._importer is None:
+                self._importer = isolation.acquire(self.snapshot)
+                self._changed_packages = upgrades.changed_packages(self.snapshot)
+            if changed := ", ".join(self._changed_packages):
+                raise CodeLoadError(f"{changed} has changed since this process imported it. Restart the process.")
             try:
                 module = self._importer.load(name)
             except (Exception, SystemExit) as error:
-                raise CodeLoadError(f"importing {name} failed: {error!r}.") from error
+                is_missing = isinstance(error, ModuleNotFoundError) and error.name and not is_standard(error.name)
+                hint = f" {self._where_is(getattr(error, 'name', ''))}" if is_missing else ""
+                raise CodeLoadError(f"importing {name} failed: {error!r}.{hint}".rstrip()) from error
+            finally:
+                upgrades.note_imports()
         if Path(getattr(module, "__file__", None) or "").resolve() != file.resolve():
             raise CodeLoadError(f"{file.name} has the name of another module that is already in use. Rename it.")
         return module

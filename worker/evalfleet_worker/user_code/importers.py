@@ -16,7 +16,9 @@ from typing import Any
 
 from evalfleet_worker.user_code.libraries import is_installed, is_library, places_of
 from evalfleet_worker.user_code.loading import SourceLoader
-from evalfleet_worker.user_code.snapshot import Snapshot, module_names, read
+from evalfleet_worker.user_code.locations import module_names
+from evalfleet_worker.user_code.packages import ProjectFinder
+from evalfleet_worker.user_code.snapshot import Snapshot, read
 
 _numbers = itertools.count(1)
 
@@ -32,7 +34,7 @@ def _callers() -> Iterator[FrameType]:
         yield frame
 
 
-class Importer(ABC):
+class Importer(ProjectFinder, ABC):
     """A finder on `sys.meta_path` that remembers what it has imported, so that it can take it all out again."""
 
     def __init__(self, folders: tuple[Path, ...]) -> None:

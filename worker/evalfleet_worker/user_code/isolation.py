@@ -8,7 +8,8 @@ from pathlib import Path
 from evalfleet_worker.user_code.importers import Importer, PlainImporter, PrefixedImporter, spec_of
 from evalfleet_worker.user_code.libraries import is_library
 from evalfleet_worker.user_code.loading import SourceLoader, outdated_bytecode
-from evalfleet_worker.user_code.snapshot import Snapshot, Source, module_names
+from evalfleet_worker.user_code.locations import module_names
+from evalfleet_worker.user_code.snapshot import Snapshot, Source
 
 importing = threading.RLock()  # held from choosing an importer until its modules are loaded
 _counting = threading.Lock()  # a release must not wait for another experiment's slow import
@@ -85,7 +86,7 @@ def _script_has_other_code(snapshot: Snapshot) -> bool:
 def edited_since_import(snapshot: Snapshot) -> dict[str, Source]:
     """Returns the source that is running, of each imported module whose file is known to have changed since."""
     edited = {}
-    for name, source in snapshot.modules.items():
+    for name, source in snapshot.sources.items():
         spec = spec_of(name)
         is_imported = spec and spec.origin and Path(spec.origin).resolve() == source.file.resolve()
         if spec and is_imported and (running := _as_imported(spec, source)) != source:

@@ -1,10 +1,9 @@
 """Reads the user's modules that some functions reach, without importing any."""
 
 import hashlib
-import os
-import sys
+import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +11,14 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from evalfleet_worker.user_code.libraries import is_installed
+from evalfleet_worker.user_code.locations import Location, locate, module_names, top_level
+from evalfleet_worker.user_code.packages import locate_installed, release_of
 from evalfleet_worker.user_code.parsing import ANY_MODULE, imports_of
 
+RELEASE_SUFFIX = " (release)"  # after a module's name, among the digests: the version of its distribution
+
 _DIGEST_LENGTH = 16
+_parsing = threading.Lock()  # it changes the process's warning filters, and threads would each parse the same files
 
 
 class Source(NamedTuple):
@@ -30,34 +34,50 @@ class Snapshot:
     roots: tuple[Path, ...]  # the folders, and those that the code is seen to put on `sys.path`
     modules: dict[str, Source]
     absent: frozenset[str]  # imported, but no file in the folders: libraries, attributes and namespace packages
+    packaged: dict[str, Source]  # those of the absent ones that are in the user's own installed packages
+    releases: dict[str, str]  # the version of its distribution, by each outermost one of those
 
     @classmethod
-    def take(cls, folders: Sequence[Path], names: Iterable[str]) -> Self:
-        """Follows the imports of these modules, and of all that they import."""
+    def take(cls, folders: Sequence[Path], names: Iterable[str], packages: Container[str] = ()) -> Self:
+        """Follows the imports of these modules, and of all that they import, through the folders and the packages."""
         roots, modules, absent, pending = list(folders), dict[str, Source](), set[str](), deque(sorted(names))
+        packaged: dict[str, Source] = {}
         while pending:
             if not (name := pending.popleft()) or name in modules or name in absent:
                 continue
             parent, _, last = name.rpartition(".")
             pending.append(parent)
             if last == ANY_MODULE:
-                pending += [f"{parent}.{each}" for each in sorted(module_names(_locate(roots, parent).directories))]
-            if (source := _own_source(roots, name)) is None:
+                siblings = module_names(_locate(roots, parent, packages)[0].directories)
+                pending += [f"{parent}.{each}" for each in sorted(siblings)]
+            (file, _), is_packaged = _locate(roots, name, packages)
+            content = read(file) if file and (not is_packaged or top_level(name) in packages) else None
+            if is_packaged or content is None:
                 absent.add(name)
+            if file is None or content is None:
                 continue
-            modules[name] = source
-            imports = imports_of(*source, name if source.file.stem == "__init__" else parent)
+            (packaged if is_packaged else modules)[name] = Source(file, content)
+            with _parsing:
+                imports = imports_of(file, content, name if file.stem == "__init__" else parent)
             pending += imports.names
-            if not {*imports.inserted, *imports.appended} <= set(roots):
+            if not is_packaged and not {*imports.inserted, *imports.appended} <= set(roots):
                 roots = list(dict.fromkeys([*reversed(imports.inserted), *roots, *imports.appended]))
                 pending += sorted(absent)
                 absent.clear()
-        return cls(tuple(folders), tuple(roots), modules, frozenset(absent))
+                packaged.clear()
+        outermost = {name: each.file for name, each in packaged.items() if name.rpartition(".")[0] not in packaged}
+        releases = {name: release for name, file in outermost.items() if (release := release_of(name, file))}
+        return cls(tuple(folders), tuple(roots), modules, frozenset(absent), packaged, releases)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return self.modules | self.packaged
 
     @cached_property
     def digests(self) -> dict[str, str]:
         """The digest of each module. Line ends are normalized, since a checkout may change them."""
-        return {name: _digest(source.content.replace(b"\r\n", b"\n")) for name, source in sorted(self.modules.items())}
+        digests = {name: _digest(each.content.replace(b"\r\n", b"\n")) for name, each in sorted(self.sources.items())}
+        return digests | {name + RELEASE_SUFFIX: release for name, release in sorted(self.releases.items())}
 
     @cached_property
     def digest(self) -> str | None:
@@ -67,27 +87,7 @@ class Snapshot:
     @property
     def imported(self) -> set[str]:
         """The top-level names that the code imports, whether or not the folders hold them."""
-        return {name.partition(".")[0] for name in (*self.modules, *self.absent)}
-
-
-class _Location(NamedTuple):
-    file: Path | None
-    directories: Sequence[Path]  # in which its submodules are
-
-
-def find_source(folders: Sequence[Path], name: str) -> Path | None:
-    return _locate(folders, name).file
-
-
-def module_names(directories: Iterable[Path]) -> set[str]:
-    """Returns the names of the modules and regular packages that are directly in the directories."""
-    names = set()
-    for directory in directories:
-        with suppress(OSError):
-            for entry in directory.iterdir():
-                if entry.suffix == ".py" or _is_file(entry / "__init__.py"):
-                    names.add(entry.name.removesuffix(".py"))
-    return names - {"__init__", "__main__"}
+        return set(map(top_level, (*self.modules, *self.absent)))
 
 
 def read(file: Path) -> bytes | None:
@@ -96,31 +96,16 @@ def read(file: Path) -> bytes | None:
     return None
 
 
-def _own_source(roots: Sequence[Path], name: str) -> Source | None:
-    file = find_source(roots, name)
-    content = read(file) if file and not is_installed(file) else None
-    return None if file is None or content is None else Source(file, content)
+def _locate(roots: Sequence[Path], name: str, packages: Container[str]) -> tuple[Location, bool]:
+    """Also returns whether the place is an installed package's. The folders come first, as they do on `sys.path`."""
+    location = locate(roots, name)
+    if location.file:
+        return location, is_installed(location.file)
+    if top_level(name) not in packages or locate(roots, top_level(name)).file:
+        return location, False
+    installed = locate_installed(name)
+    return Location(installed.file, [*location.directories, *installed.directories]), True
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path raises for a long name, or a directory that cannot be read)
-
-
-def _locate(folders: Sequence[Path], name: str) -> _Location:
-    """Searches as Python does: a package, then a module, and only then the parts of a namespace package."""
-    location = _Location(None, folders)
-    if name in sys.builtin_module_names or name == "__main__":
-        return _Location(None, ())
-    for part in name.split("."):
-        is_a_name = part.replace("-", "_").isidentifier() or part.replace("_", "").isalnum()
-        stems = [directory / part for directory in location.directories if is_a_name]
-        files = (file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")))
-        if (file := next(filter(_is_file, files), None)) is None:
-            location = _Location(None, list(filter(os.path.isdir, stems)))
-        else:
-            location = _Location(file, [file.parent] if file.stem == "__init__" else [])
-    return location

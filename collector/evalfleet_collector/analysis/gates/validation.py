@@ -1,7 +1,9 @@
 """Refuses a gate that could never be judged, before anything is paid for."""
 
 import difflib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from evalfleet_collector.analysis.summary.values import is_open
 from evalfleet_shared.errors import Problem, suggest
@@ -10,24 +12,55 @@ from evalfleet_shared.spec.experiment import GateRule
 from evalfleet_shared.spec.plan import Plan
 
 
-def gate_problems(plan: Plan) -> list[Problem]:
-    """A user's function may give any key, so only a key that looks like a typo is then refused."""
-    return rule_problems(plan.spec.gate, plan.metrics, any(is_open(step) for step in plan.steps))
+class SummaryKeys(NamedTuple):
+    """What is known of the keys of an experiment's summary metrics."""
+
+    spelled: Sequence[str] = ()
+    functions: Sequence[str] = ()  # the names of those whose keys their source does not show
+    is_open: bool = False
 
 
-def rule_problems(rules: Sequence[GateRule], metrics: Mapping[str, MetricInfo], open_keys: bool) -> list[Problem]:
+def gate_problems(plan: Plan, summary_keys: SummaryKeys | None = None) -> list[Problem]:
+    """A user's function may give any key, so only a key that looks like a typo is then refused.
+
+    Until `summary_keys` is given, any key that no evaluator gives may be a summary evaluator's.
+    """
+    rules, open_keys = plan.spec.gate, any(is_open(step) for step in plan.steps)
+    if summary_keys is None and plan.spec.summary_evaluators:
+        summary_keys = SummaryKeys(functions=[rule.metric for rule in rules], is_open=True)
+    return rule_problems(rules, plan.metrics, open_keys, summary_keys or SummaryKeys())
+
+
+def rule_problems(
+    rules: Sequence[GateRule], metrics: Mapping[str, MetricInfo], open_keys: bool, summary_keys: SummaryKeys
+) -> list[Problem]:
     problems = []
+    # A function that computes its keys may give one that is close to another of its own.
+    overall = summary_keys.functions if summary_keys.is_open else summary_keys.spelled
+    known = {key: MetricInfo(key=key, kind="unknown") for key in overall} | dict(metrics)
     for index, rule in enumerate(rules):
         info = metrics.get(rule.metric)
-        if info is None and (not open_keys or _looks_like_a_typo(rule.metric, metrics)):
-            fix = suggest(rule.metric, metrics) or "Add an evaluator that gives it."
+        errors = _rule_errors(rule, info or MetricInfo(key=rule.metric, kind="unknown"))
+        if info is None and rule.metric in summary_keys.spelled:
+            errors = itertools.chain(errors, _summary_rule_errors(rule))
+        elif rule.metric not in known and (
+            not (open_keys or summary_keys.is_open) or _looks_like_a_typo(rule.metric, known)
+        ):
+            fix = (
+                suggest(rule.metric, {**known, **dict.fromkeys(summary_keys.spelled)})
+                or "Add an evaluator that gives it."
+            )
             if open_keys:
                 fix += " If a function gives it, name it under that function's `metrics`."
-            problems.append(Problem(f"no evaluator gives {rule.metric!r}.", fix, key=("gate", index, "metric")))
-        else:
-            errors = _rule_errors(rule, info or MetricInfo(key=rule.metric, kind="unknown"))
-            problems += [Problem(what, fix, key=("gate", index, key)) for key, what, fix in errors]
+            errors = iter([("metric", f"no evaluator gives {rule.metric!r}.", fix)])
+        problems += [Problem(what, fix, key=("gate", index, key)) for key, what, fix in errors]
     return problems
+
+
+def _summary_rule_errors(rule: GateRule) -> Iterator[tuple[str, str, str]]:
+    if rule.pass_rate is not None:
+        what = f"{rule.metric!r} is one value for the whole experiment, so it has no pass rate."
+        yield "pass_rate", what, "Gate it with `mean`; true counts as 1."
 
 
 def _looks_like_a_typo(key: str, metrics: Mapping[str, MetricInfo]) -> bool:

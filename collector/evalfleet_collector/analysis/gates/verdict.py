@@ -7,7 +7,7 @@ import numpy as np
 
 from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.gates import cautions
+from evalfleet_collector.analysis.gates import cautions, summary_rules
 from evalfleet_collector.analysis.gates.drops import judge_against_baseline
 from evalfleet_collector.analysis.gates.rules import (
     FIRST_OFFENDERS,
@@ -15,8 +15,15 @@ from evalfleet_collector.analysis.gates.rules import (
     errored_share,
     judge_threshold,
 )
-from evalfleet_collector.analysis.gates.validation import rule_problems
-from evalfleet_collector.analysis.summary.models import GateResult, Offender, RuleResult, Summary, Verdict
+from evalfleet_collector.analysis.gates.validation import SummaryKeys, rule_problems
+from evalfleet_collector.analysis.summary.models import (
+    GateResult,
+    Offender,
+    RuleResult,
+    Summary,
+    SummaryMetric,
+    Verdict,
+)
 from evalfleet_collector.analysis.summary.values import Metric, metrics_of, values_of
 from evalfleet_collector.formatting import percent
 from evalfleet_collector.stats.intervals import Integers
@@ -42,44 +49,112 @@ def judge(
     if summary.status != "completed":
         done = f"{summary.items.done:,}/{summary.items.total:,} items"
         return GateResult(verdict="inconclusive", reason=f"It is {summary.status}, with {done} done.")
-    metrics, results, warnings, compared = metrics_of(db, experiment), [], list[str](), []
-    drop_rules = sum(rule.max_drop is not None for rule in rules)
-    pairing = Pairing(db, baseline, experiment) if baseline and baseline.status == "completed" and drop_rules else None
-    for rule in rules:
-        metric = metrics.get(rule.metric)
-        values = values_of(db, experiment, metric) if metric else None
-        for result in _pending_results(rule, metric.info.higher_is_better if metric else True):
-            results.append(result)
-            if metric is None or values is None:
-                result.message = f"No evaluator gave this metric. {suggest(rule.metric, metrics)}".strip()
-                continue
-            items: Integers | None = None
-            if not summary.metrics[rule.metric].scored:
-                result.message, items = "No item was scored.", errored_items(values)
-            elif result.rule != "max_drop":
-                unknown = errored_share(db, experiment, values, result.corpus)
-                items = judge_threshold(result, values, summary.metrics[rule.metric], unknown)
-            elif pairing:
-                items = judge_against_baseline(result, metric, values, pairing, drop_rules)
-                if result.observed is not None:
-                    compared.append(metric)
-            elif baseline:
-                result.message = _unfinished(experiment, baseline)
-            else:
-                result.verdict, result.message = "skipped", _no_baseline(experiment)
-            if result.verdict == "skipped" and experiment.plan.spec.require_baseline:
-                result.verdict, result.message = "inconclusive", f"{result.message} {_BASELINE_REQUIRED}"
-            if result.verdict != "pass" and items is not None:
-                result.offenders = _offenders(db, experiment, metric, items)
-            warnings += cautions.about_rule(result, metric, values)
-    if drop_rules and (passed_over := baselines.passed_over(db, choice, experiment, baseline)):
+    judging = _Judging(db, experiment, summary, rules, baseline)
+    results = [result for rule in rules for result in judging.results_of(rule)]
+    for result in results:
+        if result.verdict == "skipped" and experiment.plan.spec.require_baseline:
+            result.verdict, result.message = "inconclusive", f"{result.message} {_BASELINE_REQUIRED}"
+    warnings, pairing = judging.warnings, judging.pairing
+    if judging.drop_rules and (passed_over := baselines.passed_over(db, choice, experiment, baseline)):
         warnings.append(passed_over)
-    if pairing and compared:
-        warnings += cautions.about_baseline(pairing, compared)
+    if pairing and any(result.rule == "max_drop" and result.observed is not None for result in results):
+        warnings += cautions.about_baseline(pairing, judging.compared)
     verdict, reason = _overall(summary, results)
     warnings = list(dict.fromkeys(warnings))
     baseline_id = pairing.base.id if pairing else None
     return GateResult(verdict=verdict, reason=reason, baseline=baseline_id, rules=results, warnings=warnings)
+
+
+class _Judging:
+    """Judges the rules of one gate, and gathers the reasons to doubt them."""
+
+    def __init__(
+        self,
+        db: Database,
+        experiment: Experiment,
+        summary: Summary,
+        rules: Sequence[GateRule],
+        baseline: Experiment | None,
+    ) -> None:
+        self._db, self._experiment, self._summary, self._baseline = db, experiment, summary, baseline
+        self._metrics = metrics_of(db, experiment)
+        self.drop_rules = [rule for rule in rules if rule.max_drop is not None]
+        self._tests = sum(not self._is_only_overall(rule) for rule in self.drop_rules)  # of significance
+        is_comparable = self.drop_rules and baseline and baseline.status == "completed"
+        self.pairing = Pairing(db, baseline, experiment) if baseline and is_comparable else None
+        self.warnings: list[str] = []
+        self.compared: list[Metric] = []
+
+    def results_of(self, rule: GateRule) -> Iterator[RuleResult]:
+        """A key that both an evaluator and a summary evaluator give must meet the rule in both."""
+        metric, overall = self._metrics.get(rule.metric), self._summary.summary_metrics.get(rule.metric)
+        if metric:
+            yield from self._over_items(rule, metric)
+        if overall:
+            yield from self._overall(rule, overall, is_also_per_item=metric is not None)
+        if metric and overall:
+            self.warnings.append(
+                f"{rule.metric} is the key of both an evaluator and a summary evaluator, so `mean` and `max_drop`"
+                " apply to both. Give each a key of its own."
+            )
+        for result in () if metric or overall else _pending_results(rule, higher_is_better=True):
+            result.message = self._no_such_metric(rule.metric)
+            yield result
+
+    def _is_only_overall(self, rule: GateRule) -> bool:
+        return rule.metric in self._summary.summary_metrics and rule.metric not in self._metrics
+
+    def _over_items(self, rule: GateRule, metric: Metric) -> Iterator[RuleResult]:
+        db, experiment, figures = self._db, self._experiment, self._summary.metrics[rule.metric]
+        values = values_of(db, experiment, metric)
+        for result in _pending_results(rule, metric.info.higher_is_better):
+            items: Integers | None = None
+            if not figures.scored:
+                result.message, items = "No item was scored.", errored_items(values)
+            elif result.rule != "max_drop":
+                items = judge_threshold(result, values, figures, errored_share(db, experiment, values, result.corpus))
+            elif self.pairing:
+                items = judge_against_baseline(result, metric, values, self.pairing, self._tests)
+                if result.observed is not None:
+                    self.compared.append(metric)
+            else:
+                self._without_baseline(result)
+            if result.verdict != "pass" and items is not None:
+                result.offenders = _offenders(db, experiment, metric, items)
+            self.warnings += cautions.about_rule(result, metric, values)
+            yield result
+
+    def _overall(self, rule: GateRule, metric: SummaryMetric, is_also_per_item: bool) -> Iterator[RuleResult]:
+        twin = self._summary.summary_metrics.get(f"{rule.metric}_2")
+        if twin and twin.evaluator != metric.evaluator:
+            self.warnings.append(
+                f"The rule on {rule.metric} is about the result of {metric.evaluator}. That of {twin.evaluator}"
+                f" is {rule.metric}_2."
+            )
+        for result in summary_rules.pending_results(rule, metric, is_also_per_item):
+            if summary_rules.has_a_number(result, metric):
+                if result.rule != "max_drop":
+                    summary_rules.judge_value(result, metric)
+                elif self.pairing:
+                    self.warnings += summary_rules.judge_overall_drop(result, metric, self.pairing)
+                else:
+                    self._without_baseline(result)
+                summary_rules.allow_for_errors(result, self._db, self._experiment)
+            yield result
+
+    def _without_baseline(self, result: RuleResult) -> None:
+        if self._baseline:
+            result.message = _unfinished(self._experiment, self._baseline)
+        else:
+            result.verdict, result.message = "skipped", _no_baseline(self._experiment)
+
+    def _no_such_metric(self, key: str) -> str:
+        overall = self._summary.summary_metrics
+        if not overall:
+            return f"No evaluator gave this metric. {suggest(key, self._metrics)}".strip()
+        names = shorten(", ".join(dict.fromkeys([*overall, *self._metrics])), 1000)
+        failed = [f" The summary evaluator {name} failed: {shorten(m.error)}" for name, m in overall.items() if m.error]
+        return f"No evaluator gave this metric. There are: {names}.{''.join(failed[:1])}"
 
 
 def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
@@ -166,7 +241,9 @@ def rejudge(
         return summary.gate  # which stands even after its baseline is deleted
     if rules and experiment.status == "completed":
         infos = {key: metric.info for key, metric in metrics_of(db, experiment).items()}
-        if problems := rule_problems(rules, infos, open_keys=False):
+        if problems := rule_problems(
+            rules, infos, open_keys=False, summary_keys=SummaryKeys([*summary.summary_metrics])
+        ):
             raise Refused(*(replace(problem, where="--rule", key=problem.key[2:]) for problem in problems))
     baseline = baselines.baseline_of(db, experiment) if choice is None else baselines.chosen(db, experiment, choice)
     spec = experiment.plan.spec

@@ -83,6 +83,9 @@ class SummaryMetric(BaseModel):
     value: Any = None
     reason: str | None = None
     error: str | None = None
+    higher_is_better: bool = True
+    evaluator: str | None = None  # the function's name; release 0.1.0 did not store it
+    code_digest: str | None = None  # of the modules that the experiment's summary evaluators reach
 
 
 class JudgeCounts(BaseModel):

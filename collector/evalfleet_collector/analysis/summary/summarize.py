@@ -1,6 +1,5 @@
 """Reduces an experiment's stored steps to its summary."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +10,7 @@ from evalfleet_collector.analysis.summary.function_warnings import value_warning
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
 from evalfleet_collector.analysis.summary.latency_warnings import latency_warnings
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
-from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary, SummaryMetric
+from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary
 from evalfleet_collector.analysis.summary.tool_warnings import tool_warnings
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
 from evalfleet_collector.analysis.summary.worker_warnings import worker_warnings
@@ -48,16 +47,6 @@ def summary_of(db: Database, experiment: Experiment) -> Summary:
 def _id_was_taken_over(db: Database, experiment: Experiment, baseline_id: str) -> bool:
     holder = experiments.by_id(db, baseline_id)
     return holder is not None and holder.pk != experiment.baseline_pk
-
-
-def record_summary_metrics(db: Database, experiment: Experiment, results: Mapping[str, SummaryMetric]) -> Summary:
-    """Adds summary evaluators' results. They last until the experiment is run again, which makes them stale."""
-    experiment = experiments.refreshed(db, experiment)
-    summary = summary_of(db, experiment)
-    summary.summary_metrics = {**summary.summary_metrics, **results}
-    if experiment.status == "completed":
-        experiments.cache_summary(db, experiment, summary.model_dump_json())
-    return summary
 
 
 def _usage(spend: list[Spend]) -> models.Usage:

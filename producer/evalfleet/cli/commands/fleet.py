@@ -10,13 +10,22 @@ from evalfleet.cli.common import Commands, Invocation
 
 commands = Commands()
 
+Packages = Annotated[
+    list[str] | None,
+    typer.Option("--package", metavar="NAME", help="An installed package whose functions may be called. Repeatable."),
+]
+
 
 @commands.command()
 def worker(
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Items in flight.")] = 100,
     code: Annotated[
-        Path, typer.Option(metavar="DIR", exists=True, file_okay=False, help="Where users' functions are.")
-    ] = Path(),
+        list[Path] | None,
+        typer.Option(
+            metavar="DIR", exists=True, file_okay=False, help="Where users' functions are. Repeatable. Default: here."
+        ),
+    ] = None,
+    packages: Packages = None,
     grace: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="For the calls in flight, after SIGTERM.")
     ] = 25,
@@ -32,7 +41,10 @@ def worker(
     from evalfleet_shared.fleet.connection import connect
     from evalfleet_worker.health import health_check
     from evalfleet_worker.runtime.celery_worker import Worker
+    from evalfleet_worker.user_code import AllowList
 
+    allowed = AllowList("worker", tuple(packages or ()))
+    allowed.check()
     if not (url := settings.redis_url(redis)):
         raise Refused(
             Problem("A worker needs a Redis.", "Give --redis redis://localhost:6379, or set EVALFLEET_REDIS_URL.")
@@ -40,7 +52,7 @@ def worker(
     connect(url).close()
     logs.set_default_level("info")
     logs.adopt_library_logs()
-    process = Worker(url, concurrency, code, grace)
+    process = Worker(url, concurrency, code or [Path()], allowed, grace)
     with health_check(process.health_problem, health_port):
         raise typer.Exit(process.run())
 
