@@ -68,6 +68,20 @@ def labels(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int
         yield from connection.execute(query.execution_options(yield_per=1000))
 
 
+def answer_errors(db: Database, experiment: Experiment) -> Iterator[tuple[int, str]]:
+    """Yields each item whose target failed, with the error."""
+    query = select(items.c.item, items.c.error).where(items.c.error.is_not(None))
+    return chain.from_iterable(_pages(db, experiment, items, query))
+
+
+def score_errors(db: Database, experiment: Experiment) -> Iterator[tuple[int, str, str, str]]:
+    """Yields the item, the step, the key and the error of each errored score, in the order of the items."""
+    errored = (scores.c.experiment == experiment.pk, scores.c.error.is_not(None))
+    query = select(*scores.c["item", "step", "key", "error"]).where(*errored).order_by(scores.c.item)
+    with db.reading() as connection:
+        yield from connection.execute(query.execution_options(yield_per=1000))
+
+
 def latencies(db: Database, experiment: Experiment) -> Iterator[float]:
     """Yields the latency of each successful answer that has one."""
     return _column(db, experiment, items.c.latency, FIGURES_PAGE, items.c.error.is_(None), items.c.latency.is_not(None))

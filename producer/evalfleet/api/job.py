@@ -127,5 +127,7 @@ def _report_ending(summary: Summary) -> None:
     console.say(f"Finished {summary.id}: {counted(items.done, 'item')}, {items.errored:,} errored.{verdict}")
     for error in summary.errors[:3]:
         console.say(f"  {error.count:,} in {error.step}: {error.cause}")
+        for lead in error.leads:
+            console.say(f"    {lead}")
     for warning in [*(summary.gate.warnings if summary.gate else ()), *summary.warnings]:
         console.say(warning, label="warning")

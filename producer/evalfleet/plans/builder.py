@@ -1,6 +1,5 @@
 """Turns an experiment's keys into a plan, refusing whatever can be seen to be wrong without the data."""
 
-import difflib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -10,8 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from evalfleet.config.cron import schedule_problems
+from evalfleet.plans.figure_checks import figure_problems
 from evalfleet_collector.analysis.gates.validation import gate_problems
-from evalfleet_shared.errors import KeyPath, Problem, Refused, problems_in, suggest, unreadable_file
+from evalfleet_shared.errors import KeyPath, Problem, Refused, closest, problems_in, suggest, unreadable_file
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, SourceSpec
@@ -79,6 +79,7 @@ class PlanBuilder:
         self.spec = spec.model_copy(update=settled)
         self.target = target_of(self.spec, self.answers)
         self.problems += [*schedule_problems(spec.schedule), *_folder_problems(self.build())]
+        self.problems += figure_problems(self.evaluators, self.key_paths, self.target)
         if len(self.evaluators) == len(spec.evaluators):  # else a gate would seem to name a metric that nothing gives
             plan = self.build()
             self.problems += [*self.target.problems(), *source_problems(plan), *gate_problems(plan)]
@@ -154,12 +155,9 @@ class PlanBuilder:
         models = self._models
         if name not in models:
             aliases = [alias for alias, model in models.items() if alias != model.model]
-            close = difflib.get_close_matches(name, aliases, n=1, cutoff=0.8)
-            if close:
-                self.problems.append(
-                    Problem(f"there is no model {name!r}.", f"Did you mean {close[0]!r}?", key=key_path)
-                )
-            models[name] = models[close[0]] if close else ModelSpec(model=name)
+            if meant := closest(name, aliases):
+                self.problems.append(Problem(f"there is no model {name!r}.", f"Did you mean {meant!r}?", key=key_path))
+            models[name] = models[meant] if meant else ModelSpec(model=name)
         # Recorded, so that every worker and every resume reach the same endpoint.
         models[name] = models[name].model_copy(update={"base_url": models[name].base_url or self._default_address})
 

@@ -7,6 +7,7 @@ from evalfleet.datasets.formats.files import format_of
 from evalfleet.datasets.spool import Spool
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.figure_checks import figure_problems
 from evalfleet.plans.prepare import Prepared, Request
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
@@ -42,6 +43,7 @@ class RescoreRequest(Request):
         }
         builder = PlanBuilder(spec.model_copy(update=changes), self.folder, StoredAnswers(parent=self.parent.id))
         builder.warnings += warnings
+        builder.problems += figure_problems(builder.evaluators, builder.key_paths, configured_target(original))
         return builder
 
     def _check_parent(self, db: Database) -> list[Problem]:

@@ -55,7 +55,9 @@ def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | 
         turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
     summary, spend, latency = _probe(plan, sample, redis_url)
     problems = [summary.reason] if summary.reason else []
-    problems += [f"{error.step}, on example {sample.id}: {error.cause}" for error in summary.errors]
+    problems += [
+        " ".join([f"{error.step}, on example {sample.id}: {error.cause}", *error.leads]) for error in summary.errors
+    ]
     models = {name: plan.spec.models[name] for name in model_calls(plan)}
     names = [Quota.of(model).name for model in models.values()]
     quotas = _fleet(redis_url).quotas if redis_url else local_quotas().describe(names)

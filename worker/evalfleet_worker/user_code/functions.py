@@ -17,6 +17,7 @@ from evalfleet_worker.user_code.locations import find_source, locate, root_of, t
 from evalfleet_worker.user_code.names import LIVE_MODULE, method_of
 from evalfleet_worker.user_code.packages import is_standard, locate_installed
 from evalfleet_worker.user_code.snapshot import RELEASE_SUFFIX, Snapshot
+from evalfleet_worker.user_code.tracebacks import described
 
 T = TypeVar("T")
 LiveFunctions = Mapping[str, Callable[..., Any]]  # passed in Python; by the "module:name" that stands for each
@@ -229,7 +230,8 @@ class UserCode:
             except (Exception, SystemExit) as error:
                 is_missing = isinstance(error, ModuleNotFoundError) and error.name and not is_standard(error.name)
                 hint = f" {self._where_is(getattr(error, 'name', ''))}" if is_missing else ""
-                raise CodeLoadError(f"importing {name} failed: {error!r}.{hint}".rstrip()) from error
+                cause = described(error, self.folders, [path])
+                raise CodeLoadError(f"importing {name} failed: {cause}{hint}".rstrip()) from error
             finally:
                 upgrades.note_imports()
         if Path(getattr(module, "__file__", None) or "").resolve() != file.resolve():

@@ -9,7 +9,14 @@ from evalfleet_collector.analysis.baselines import covers_half
 from evalfleet_collector.analysis.comparison.changes import worst_regressions
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
-from evalfleet_collector.analysis.gates.rules import FIRST_OFFENDERS, errored_items, errored_share, meets, scale_of
+from evalfleet_collector.analysis.gates.rules import (
+    FIRST_OFFENDERS,
+    errored_items,
+    errored_share,
+    meets,
+    scale_of,
+    withhold_pass,
+)
 from evalfleet_collector.analysis.summary.metrics import summarize_groups
 from evalfleet_collector.analysis.summary.models import Offender, RuleResult
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, Metric, MetricValues, Positions
@@ -56,7 +63,8 @@ def judge_drop(result: RuleResult, estimate: Estimate, sign: int, rules: int) ->
         result.message = f"{dropped} If that holds, about {result.examples_needed:,} examples would settle it."
     else:
         change = f"{'Worse' if drop > 0 else 'Better'} by {figure(abs(drop))}" if drop else "No change"
-        caveat = f"A drop of up to {figure(high)} is not ruled out." if high > 0 else "Any drop is ruled out."
+        loss = "drop" if sign > 0 else "rise"
+        caveat = f"A {loss} of up to {figure(high)} is not ruled out." if high > 0 else f"Any {loss} is ruled out."
         result.verdict, result.message = "pass", f"{change}: {scores}. {caveat}"
 
 
@@ -93,7 +101,10 @@ def judge_against_baseline(
             extremes = _corpus_extremes(pairing, paired, comparable, estimate)
         else:
             extremes = _mean_extremes(paired, comparable)
-        _allow_for_errors(result, extremes, len(errored), rules)
+        if result.verdict != "fail" and values.info.errors_hide_worst:
+            withhold_pass(result, len(errored))
+        else:
+            _allow_for_errors(result, extremes, len(errored), rules)
     if left_out := len(values.values) - len(comparable.in_base):
         result.message += f" Left out, as not scored in both: {counted(left_out, 'example')}."
     if result.verdict == "pass":

@@ -15,6 +15,7 @@ from evalfleet_collector.store.rows import all_examples
 from evalfleet_shared.records.examples import Example
 
 FIRST_OFFENDERS = 5
+_NO_LIMIT = "could have any value, so it cannot pass. `resume --retry-errors` runs them again."
 
 
 def meets(value: float, threshold: float, higher_is_better: bool = True) -> bool:
@@ -64,7 +65,10 @@ def _judge_mean(
     result.observed, result.bounds = observed, bounds
     result.verdict = _verdict(bounds, threshold, metric.info.higher_is_better)
     result.message = f"{beside(observed, threshold)} over {summary.scored:,}/{metric.outcomes.size:,} items."
-    if summary.errored:
+    if summary.errored and metric.info.errors_hide_worst:
+        result.bounds = None
+        withhold_pass(result, summary.errored)
+    elif summary.errored:
         result.message += f" With the {summary.errored:,} that errored anywhere from {low:g} to {high:g},"
         result.message += f" it would be {beside(bounds[0], threshold)} to {beside(bounds[1], threshold)}."
     if result.verdict == "fail":
@@ -77,16 +81,24 @@ def _judge_every_item(result: RuleResult, metric: MetricValues, summary: MetricS
     result.observed = worst = float(np.nanmin(metric.values) if higher else np.nanmax(metric.values))
     scored = f"{summary.scored:,}/{metric.outcomes.size:,} scored items"
     if len(misses := _misses(metric, result.bar)):
-        fell = f"{len(misses):,} of {scored} fell {'short' if higher else 'over'}"
+        fell = f"{len(misses):,} of {scored} {'fell short' if higher else 'went over'}"
         result.verdict, result.message = "fail", f"{fell}; the worst is {beside(worst, result.bar)}."
         return misses
     result.verdict, result.message = "pass", f"The worst of {scored} is {figure(worst)}."
-    if summary.errored and _verdict(scale_of(metric), result.bar, higher) != "pass":
+    if summary.errored and metric.info.errors_hide_worst:
+        withhold_pass(result, summary.errored)
+    elif summary.errored and _verdict(scale_of(metric), result.bar, higher) != "pass":
         result.verdict = "inconclusive"
         result.message += f" The {summary.errored:,} that errored could be worse."
     elif summary.errored and (metric.info.low if higher else metric.info.high) is None:
         result.message += f" The {summary.errored:,} that errored would pass anywhere in the observed range."
     return errored_items(metric)
+
+
+def withhold_pass(result: RuleResult, errored: int) -> None:
+    """An item that timed out is slower than any that was scored, so the observed range says nothing of it."""
+    if result.verdict != "fail":
+        result.verdict, result.message = "inconclusive", f"{result.message} The {errored:,} that errored {_NO_LIMIT}"
 
 
 def _verdict(bounds: Interval, threshold: float, higher_is_better: bool) -> Verdict:

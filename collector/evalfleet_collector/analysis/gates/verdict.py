@@ -160,6 +160,7 @@ class _Judging:
 def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
     """Yields an inconclusive result for each threshold that the rule sets."""
     side, corpus = "at least" if higher_is_better else "at most", "corpus " if rule.corpus else ""
+    loss = "drop" if higher_is_better else "rise"
     for kind in ("mean", "pass_rate", "min", "max_drop"):
         if (bar := getattr(rule, kind)) is None:
             continue
@@ -167,7 +168,7 @@ def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleRes
             "mean": f"{'corpus score' if rule.corpus else 'mean'} {side} {bar:.10g}",
             "pass_rate": f"pass rate at least {bar * 100:.10g}%",
             "min": f"every item {side} {bar:.10g}",
-            "max_drop": f"{corpus}drop at most {bar:.10g}" if bar else f"no significant {corpus}drop",
+            "max_drop": f"{corpus}{loss} at most {bar:.10g}" if bar else f"no significant {corpus}{loss}",
         }
         yield RuleResult(
             metric=rule.metric,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evalfleet_collector.formatting import counted
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -12,8 +13,9 @@ _MIN_SHARE = 0.05  # fewer do not move the 95th percentile
 
 def latency_warnings(db: Database, experiment: Experiment) -> Iterator[str]:
     count = rows.count_inflated_latencies(db, experiment)
-    if count >= max(_MIN_ANSWERS, _MIN_SHARE * experiment.done):
+    is_scored = any(step.evaluator == "latency" for step in experiment.plan.steps)  # then one item can fail a gate
+    if count >= (1 if is_scored else max(_MIN_ANSWERS, _MIN_SHARE * experiment.done)):
         yield (
-            f"The latency of {count:,} answers is probably too high: they waited while users' functions held the CPU or"
-            " the event loop. For true latencies, lower `concurrency`."
+            f"The latency of {counted(count, 'answer')} is probably too high, from waiting while users' functions held"
+            " the CPU or the event loop. For true latencies, lower `concurrency`."
         )

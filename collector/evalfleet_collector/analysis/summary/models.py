@@ -6,6 +6,7 @@ from pydantic import BaseModel, computed_field
 
 from evalfleet_collector.formatting import figure
 from evalfleet_collector.stats import Interval
+from evalfleet_shared.records.frames import Frame
 from evalfleet_shared.records.stops import Status
 from evalfleet_shared.records.workers import SickWorker
 from evalfleet_shared.spec.plan import Provenance
@@ -124,8 +125,17 @@ class Usage(_Spend):
 
 class ErrorCount(BaseModel):
     step: str  # "target", or an evaluator's key
-    cause: str
+    cause: str  # the first item's; those of the others differ at most by ids and numbers
     count: int
+    example_id: str | None = None  # of that item
+    messages_differ: bool = False
+    frame: Frame | None = None
+    hint: str | None = None
+
+    @property
+    def leads(self) -> list[str]:
+        """What is known of where the error was raised, and of what to do about it."""
+        return [lead for lead in (self.frame and f"at {self.frame}", self.hint) if lead]
 
 
 class Offender(BaseModel):

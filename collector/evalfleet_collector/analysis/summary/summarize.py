@@ -6,6 +6,7 @@ import numpy as np
 
 from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
+from evalfleet_collector.analysis.summary.errors import commonest_errors
 from evalfleet_collector.analysis.summary.function_warnings import value_warnings
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
 from evalfleet_collector.analysis.summary.latency_warnings import latency_warnings
@@ -24,7 +25,6 @@ from evalfleet_shared.records.pairwise import orders_key, preference_keys
 from evalfleet_shared.records.uncounted import UNCOUNTED_PREFIX, unbudgeted_message
 from evalfleet_shared.spec.plan import PairedAnswers, Provenance
 
-COMMONEST_ERRORS = 10
 NAMED_WORKERS = 5
 SLOW_TO_SUMMARIZE = 20_000  # items
 
@@ -93,7 +93,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         answers=models.AnswerCounts(**rows.count_answers(db, experiment)),
         metrics=summaries,
         pairwise=_pairwise(db, experiment, summaries),
-        errors=_commonest_errors(db, experiment),
+        errors=commonest_errors(db, experiment),
         latency=_latency(db, experiment),
         models=rows.commonest_models(db, experiment),
         usage=usage,
@@ -145,10 +145,3 @@ def _latency(db: Database, experiment: Experiment) -> models.Latency | None:
         return None
     p50, p90, p95, p99, longest = np.percentile(seconds, (50, 90, 95, 99, 100)).tolist()
     return models.Latency(p50=p50, p90=p90, p95=p95, p99=p99, max=longest)
-
-
-def _commonest_errors(db: Database, experiment: Experiment) -> list[models.ErrorCount]:
-    counts = rows.commonest_step_errors(db, experiment, COMMONEST_ERRORS)
-    counts += [("target", *error) for error in rows.commonest_answer_errors(db, experiment, COMMONEST_ERRORS).items()]
-    errors = [models.ErrorCount(step=step, cause=cause, count=count) for step, cause, count in counts]
-    return sorted(errors, key=lambda error: (-error.count, error.step, error.cause))[:COMMONEST_ERRORS]

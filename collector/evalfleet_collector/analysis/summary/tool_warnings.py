@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from evalfleet_collector.analysis.summary.causes import form_of
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.store import scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.json_values import shorten
-from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.answers import Answer, ChildCall
 
 _SHARE = 0.5
 
@@ -17,16 +18,23 @@ def tool_warnings(db: Database, experiment: Experiment) -> Iterator[str]:
     target = experiment.plan.spec.target
     if not (target and target.tools):
         return
-    calls, errors = Counter[str](), defaultdict[str, Counter[str]](Counter)
+    calls, errors = Counter[str](), defaultdict[str, Counter[int]](Counter)
+    firsts: dict[tuple[str, int], str] = {}
     for answer in map(Answer.model_validate_json, scans.answer_documents(db, experiment)):
         for call in (call for call in answer.calls if call.kind == "tool"):
             calls[call.name] += 1
             if call.tool_failed:
-                errors[call.name][shorten(call.error or "", 200)] += 1
+                errors[call.name][form := hash(form_of(call.error or ""))] += 1
+                firsts.setdefault((call.name, form), _failure(call))
     for name, causes in errors.items():
         if causes.total() >= _SHARE * calls[name]:
-            [(cause, _)] = causes.most_common(1)
+            [(form, _)] = causes.most_common(1)
             yield (
                 f"The tool {name} failed in {causes.total():,} of {counted(calls[name], 'call')}, and the answers are"
-                f" scored all the same. The commonest error is {cause.rstrip('.')}."
+                f" scored all the same. The commonest error is {firsts[name, form]}"
             )
+
+
+def _failure(call: ChildCall) -> str:
+    place = f", at {call.frame}" if call.frame else ""
+    return f"{shorten(call.error or '', 200).rstrip('.')}{place}. {call.hint or ''}".strip()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from evalfleet_collector.analysis.summary.models import MetricSummary, Slices, Summary
+from evalfleet_collector.analysis.summary.models import ErrorCount, MetricSummary, Slices, Summary
 from evalfleet_collector.formatting import counted, figure, interval, money, percent, score, seconds
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.pairwise import pairwise_section
@@ -21,6 +21,7 @@ from evalfleet_collector.present.model import (
     Number,
     Section,
     Table,
+    Tone,
 )
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
@@ -59,7 +60,13 @@ def header_of(experiment: Experiment) -> Document:
     if experiment.pinned:
         badges.append(Badge("pinned"))
     if experiment.partial:
-        badges.append(Badge("cut by --limit", "unsure"))
+        badges.append(Badge("part of the dataset", "unsure"))
+    if experiment.errored and experiment.errored == experiment.done:
+        badges.append(Badge("every item errored", "bad"))
+    if variant := experiment.plan.variant:
+        details.append(("Variant: ", Quoted(", ".join(f"{key}={label}" for key, label in variant.items()))))
+    if selection := experiment.plan.selection:
+        details.append(("Selected by ", Quoted(selection)))
     if spec.target_model:
         details.append(("Target: ", Quoted(spec.target_model.model)))
     if spec.description:
@@ -166,9 +173,15 @@ def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, C
     return {
         "mean": Number(figure(metric.mean), "strong"),
         "95% interval": Number(interval(metric.ci95, metric.mean)),
-        "scored": Number(f"{metric.scored:,}/{items:,}", "unsure" if metric.scored < items else ""),
+        "scored": Number(f"{metric.scored:,}/{items:,}", _tone_of_scored(metric, items)),
         **{heading: Number("" if rate is None else percent(rate)) for heading, rate in rates.items()},
     }
+
+
+def _tone_of_scored(metric: MetricSummary, items: int) -> Tone:
+    if metric.errored and not metric.scored:
+        return "bad"
+    return "unsure" if metric.scored < items else ""
 
 
 def slices_section(summary: Summary, slicings: Sequence[Slices]) -> Section:
@@ -203,12 +216,27 @@ def _errors(summary: Summary) -> Section:
         {
             "step": Cell(Quoted(error.step)),
             "errors": Number(f"{error.count:,}", "bad"),
-            "cause": Cell(Quoted(error.cause)),
+            "cause": Cell(_cause(error)),
         }
         for error in summary.errors
     ]
     note = Note("An errored item is never scored as 0, and never passes.", "soft")
-    return Section("errors", "Commonest errors" if len(rows) > 1 else "Errors", [Table(rows, brief=5), note])
+    steps: dict[str, dict[Text, None]] = {}  # by the hint that they share
+    for error in summary.errors:
+        if error.hint:
+            steps.setdefault(error.hint, {})[Quoted(error.step)] = None
+    hints = [Note(("For ", join(names), ": ", hint), "unsure") for hint, names in steps.items()]
+    return Section("errors", "Commonest errors" if len(rows) > 1 else "Errors", [Table(rows, brief=5), *hints, note])
+
+
+def _cause(error: ErrorCount) -> Text:
+    lines: list[Text] = [Quoted(error.cause)]
+    if error.frame:
+        lines.append(("at ", Quoted(str(error.frame))))
+    if error.example_id is not None:
+        others = "; the others differ by ids or numbers" if error.messages_differ else ""
+        lines.append(("(first on example ", Quoted(error.example_id), f"{others})"))
+    return join(lines, "\n")
 
 
 def _usage(summary: Summary) -> Section:

@@ -1,9 +1,9 @@
 """What is said about an experiment's verdict."""
 
-from evalfleet_collector.analysis.summary.models import GateResult, RuleResult, Summary
+from evalfleet_collector.analysis.summary.models import ErrorCount, GateResult, RuleResult, Summary
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present.model import TONES, Document, Progress, Rule, Tone, Verdict
-from evalfleet_collector.present.text import Quoted
+from evalfleet_collector.present.text import Quoted, Text
 from evalfleet_collector.store.experiments import Experiment
 
 _NOTHING_CHECKED = "Every rule was skipped, so nothing was checked. It exits 0, unless `require_baseline` is true."
@@ -29,20 +29,30 @@ def _verdict(experiment: Experiment, summary: Summary) -> Verdict:
         if items.done != experiment.done:
             verdict.note = f"The figures cover {counted(items.done, 'item')}."
         return verdict
+    all_errored = 0 < items.errored == items.total
     if summary.gate:
         verdict = _gate_verdict(summary.gate)
     elif summary.too_many_errors:
         verdict = Verdict("No verdict: too many errors", "unsure")
+    elif all_errored:
+        verdict = Verdict("Completed, but every item errored")
     else:
         verdict = Verdict(
             "Completed, with no gate", note="" if summary.pairwise else "There are scores, but no verdict."
         )
+    if all_errored:
+        verdict.tone = "unsure" if summary.gate and summary.gate.verdict == "pass" else "bad"
+        if not summary.too_many_errors:
+            verdict.warnings.append("Every item has an error, which only `max_errors` of 100% allows.")
     if summary.too_many_errors:
         verdict.problems = [too_many_errors(summary)]
-        verdict.causes = [
-            (f"{counted(each.count, 'error')} in {each.step}: ", Quoted(each.cause)) for each in summary.errors
-        ]
+        verdict.causes = list(map(_cause, summary.errors))
     return verdict
+
+
+def _cause(error: ErrorCount) -> Text:
+    place = (", at ", Quoted(str(error.frame))) if error.frame else ""
+    return f"{counted(error.count, 'error')} in {error.step}: ", Quoted(error.cause), place
 
 
 def unfinished_verdict(experiment: Experiment, status: str, reason: str | None) -> Verdict:
