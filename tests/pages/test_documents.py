@@ -93,8 +93,8 @@ def test_every_layout_lists_the_same_worst_regressions_in_the_same_order(project
 def test_the_list_keeps_its_columns_when_one_is_empty(project):
     project.run(matches("+-"), "--id", "first", evaluators=["exact_match"])
     headings, _, row = project.cli("list").stdout.splitlines()
-    assert headings.split() == ["id", "created", "status", "done", "errored", "verdict", "name"]
-    assert re.fullmatch(r"first +[\d-]+ [\d:]+ +completed +2/2 +0 +trial", row)
+    assert headings.split() == ["id", "created", "status", "done", "errored", "verdict", "name", "score", "metric"]
+    assert re.fullmatch(r"first +[\d-]+ [\d:]+ +completed +2/2 +0 +trial +0.500 +exact_match", row)
 
 
 def test_long_texts_that_start_alike_are_shown_from_where_they_differ():

@@ -62,7 +62,7 @@ def test_every_page_shows_users_text_as_text_and_the_api_agrees_with_the_command
         "/experiments/new/rows?page=0": (422, "page: "),
         "/experiments/new/rows?page=9999": (200, "No rows here"),
         "/experiments/new?by=nothing": (400, "has no column"),
-        "/compare?id=old": (400, "Tick exactly two"),
+        "/compare?id=old": (400, "Tick two or more"),
         "/compare?base=old&candidate=old": (200, "Every score that both experiments have is the same"),
         "/api/experiments/%00": (404, '{"detail":"There is no experiment'),
         f"/api/experiments?offset={2**70}": (422, "offset"),

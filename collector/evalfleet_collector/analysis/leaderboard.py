@@ -19,10 +19,10 @@ from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.bootstrap import paired_bootstrap
 from evalfleet_collector.stats.paired import Estimate, paired_mean
 from evalfleet_collector.stats.ranking import pareto_front, places_of
-from evalfleet_collector.store import experiments as stored
 from evalfleet_collector.store import matrices
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.listing import members_of
 from evalfleet_collector.store.matrices import Matrix
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.records.stops import Status
@@ -65,10 +65,9 @@ class Leaderboard(BaseModel):
 
 def contenders_of(db: Database, ids_or_names: Sequence[str]) -> tuple[list[Experiment], Matrix | None]:
     """Returns the experiments that these stand for, and their matrix if they are just one's. Raises Refused."""
-    named = {each: matrices.lookup(db, each) for each in ids_or_names}
-    groups = [matrices.variants_of(db, matrix) if matrix else [stored.find(db, each)] for each, matrix in named.items()]
-    distinct = set(named.values())
-    return [experiment for group in groups for experiment in group], distinct.pop() if len(distinct) == 1 else None
+    found = [members_of(db, each) for each in ids_or_names]
+    distinct = {matrix for _, matrix in found}
+    return [experiment for group, _ in found for experiment in group], distinct.pop() if len(distinct) == 1 else None
 
 
 def leaderboard_of(

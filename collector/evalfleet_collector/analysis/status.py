@@ -1,16 +1,18 @@
 """Reports what is running, on which workers and under which quotas."""
 
 from datetime import UTC, datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
-from evalfleet_collector.analysis.summary.models import GateResult, ItemCounts
-from evalfleet_collector.store import experiments, history
+from evalfleet_collector.analysis.summary.models import GateResult, ItemCounts, MetricSummary
+from evalfleet_collector.store import experiments, history, listing
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.records.stops import Status
 from evalfleet_shared.records.workers import SickWorker
+from evalfleet_shared.spec.experiment import ExperimentSpec
 
 MAX_PAUSED = 10
 
@@ -25,6 +27,49 @@ def gate_was_skipped(experiment: Experiment) -> bool:
     return _StoredGate.model_validate_json(experiment.summary).gate.skipped
 
 
+class _StoredMetrics(BaseModel):
+    metrics: dict[str, MetricSummary] = {}
+
+
+class _StoredSpec(BaseModel):
+    max_errors: float = ExperimentSpec.model_fields["max_errors"].default
+
+
+class _StoredPlan(BaseModel):
+    """The little that a list needs. Validating each whole plan would take most of its time."""
+
+    spec: _StoredSpec
+    variant: dict[str, str] = {}
+    selection: str | None = None
+
+
+class Headline(BaseModel):
+    """The figure that a leaderboard would rank a complete experiment by."""
+
+    metric: str
+    measure: Literal["mean", "corpus", "pass_rate"]
+    value: float | None  # None if nothing was scored
+    higher_is_better: bool
+
+    @classmethod
+    def of(cls, key: str, metric: MetricSummary) -> "Headline":
+        headline = cls(metric=key, measure="mean", value=metric.mean, higher_is_better=metric.higher_is_better)
+        if metric.corpus:
+            headline.measure, headline.value = "corpus", metric.corpus.score
+        elif metric.kind == "label":
+            headline.measure, headline.value = "pass_rate", metric.pass_rate if metric.scored else None
+            headline.higher_is_better = True
+        return headline
+
+
+def _headline(experiment: Experiment) -> Headline | None:
+    if experiment.status != "completed" or experiment.summary is None:
+        return None
+    metrics = _StoredMetrics.model_validate_json(experiment.summary).metrics.items()
+    figures = (Headline.of(key, each) for key, each in metrics if each.kind != "label" or each.pass_rate is not None)
+    return next(figures, None)
+
+
 class Entry(BaseModel):
     id: str
     name: str
@@ -37,9 +82,16 @@ class Entry(BaseModel):
     gate_skipped: bool  # its verdict is a pass only because every rule was skipped
     pinned: bool
     sick_workers: list[SickWorker]
+    score: Headline | None
+    too_many_errors: bool  # more than `max_errors` allows, or on every item
+    partial: bool  # it has only some of the dataset's examples
+    selection: str | None  # the options that chose them
+    matrix: str | None  # the id of the matrix of which it is a variant
+    variant: dict[str, str]
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "Entry":
+    def of(cls, experiment: Experiment, matrix_id: str | None = None) -> "Entry":
+        plan, errored = _StoredPlan.model_validate_json(experiment.plan_json), experiment.errored
         status, reason = experiment.shown_status
         notes = {"running": experiment.note, "queued": "It waits for `evalfleet serve`, or `evalfleet resume`."}
         return cls(
@@ -54,11 +106,22 @@ class Entry(BaseModel):
             gate_skipped=gate_was_skipped(experiment),
             pinned=experiment.pinned,
             sick_workers=experiment.sick_workers,
+            score=_headline(experiment),
+            too_many_errors=errored > plan.spec.max_errors * experiment.total + 1e-9 or 0 < errored == experiment.total,
+            partial=experiment.partial,
+            selection=plan.selection,
+            matrix=matrix_id,
+            variant=plan.variant,
         )
 
 
+def _entries(db: Database, shown: list[Experiment]) -> list[Entry]:
+    matrix_ids = listing.matrix_ids(db, shown)
+    return [Entry.of(experiment, matrix_ids.get(experiment.matrix_pk)) for experiment in shown]
+
+
 def list_entries(db: Database, name: str | None = None, limit: int | None = None, offset: int = 0) -> list[Entry]:
-    return [Entry.of(experiment) for experiment in experiments.recent(db, name, limit, offset)]
+    return _entries(db, listing.runs_of(db, name, limit, offset))
 
 
 class WorkerStatus(BaseModel):
@@ -97,8 +160,8 @@ def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None
     if experiment_id is None:
         shown = experiments.queued_or_running(db) + history.paused(db, MAX_PAUSED)
     else:
-        shown = [experiments.find(db, experiment_id)]
-    status = FleetStatus(experiments=[Entry.of(experiment) for experiment in shown])
+        shown, _ = listing.members_of(db, experiment_id)
+    status = FleetStatus(experiments=_entries(db, shown))
     if view is not None:
         status.workers = [
             WorkerStatus(

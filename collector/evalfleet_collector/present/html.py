@@ -16,7 +16,7 @@ from markupsafe import Markup
 from rapidfuzz.distance import Indel
 
 from evalfleet_collector import formatting
-from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples
+from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples, query_of
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents.report import Report
 from evalfleet_collector.present.model import TONES
@@ -39,13 +39,13 @@ _BATCH = 50
 
 def environment(loader: BaseLoader = TEMPLATES, served: bool = False) -> Environment:
     jinja = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)
-    formats = ("figure", "count", "counted", "score", "seconds", "moment", "interval")
+    formats = ("figure", "count", "counted", "score", "seconds", "moment", "interval", "per_thousand")
     jinja.filters.update({name: getattr(formatting, name) for name in formats})
     jinja.filters.update({f.__name__: f for f in (plain, spans, kind, heading, along, readable, clipped, differences)})
     jinja.globals.update(
         style=Markup(_asset("page.css")), script=Markup(_asset("page.js")), policy=content_policy(served)
     )
-    jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts)
+    jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts, query_of=query_of)
     return jinja
 
 
@@ -72,7 +72,11 @@ def kind(value: object) -> str:
 
 def heading(text: Text) -> Text:
     """Capitalizes words, but not symbols such as p, rpm and pass@3."""
-    return text.capitalize() if isinstance(text, str) and re.fullmatch("id|[a-z ]{4,}", text) else text
+    return (
+        text.capitalize()
+        if isinstance(text, str) and re.fullmatch("id|[a-z ]{4,}(1,000 [a-z]+)?(?<! )", text)
+        else text
+    )
 
 
 def along(value: float, low: float, high: float) -> str:
@@ -126,7 +130,7 @@ def _items(db: Database, experiment: Experiment, keys: list[str], macros: Any) -
         for batch in _batches(chosen)
         for row in rows_of(db, experiment, batch)
     )
-    return Excerpt(_fit(rendered), count_items(db, experiment, RowFilter()))
+    return Excerpt(fit(rendered), count_items(db, experiment, RowFilter()))
 
 
 def _changes(db: Database, changes: Changes, macros: Any) -> Excerpt:
@@ -140,7 +144,7 @@ def _changes(db: Database, changes: Changes, macros: Any) -> Excerpt:
         for batch in _batches(chosen)
         for rank, example in zip(batch, changed_examples(db, changes, everything[batch]), strict=True)
     )
-    return Excerpt(_fit(rendered), len(everything))
+    return Excerpt(fit(rendered), len(everything))
 
 
 def _interleave(lists: Iterable[Iterable[int]]) -> list[int]:
@@ -151,7 +155,7 @@ def _batches(numbers: list[int]) -> list[list[int]]:
     return [numbers[start : start + _BATCH] for start in range(0, len(numbers), _BATCH)]
 
 
-def _fit(rendered: Iterator[tuple[int, Markup]]) -> list[Markup]:
+def fit(rendered: Iterator[tuple[int, Markup]]) -> list[Markup]:
     """Returns as many as fit, in the order of their numbers."""
     kept, size = {}, 0
     for number, markup in rendered:

@@ -1,5 +1,6 @@
 """The addresses of the pages."""
 
+from collections.abc import Sequence
 from urllib.parse import quote, urlencode
 
 
@@ -25,5 +26,5 @@ def comparison(base_id: str, candidate_id: str, **query: object) -> str:
     return to("/compare", base=base_id, candidate=candidate_id, **query)
 
 
-def leaderboard(*ids: str, metric: str | None = None) -> str:
+def leaderboard(ids: Sequence[str], metric: str | None = None) -> str:
     return "/leaderboard?" + urlencode({"id": ids} | ({"metric": (metric,)} if metric else {}), doseq=True)

@@ -34,7 +34,12 @@ class Chunk:
 
 def write(report: Report, out: TextIO) -> None:
     command = code(f"evalfleet report {report.experiment.id} -o report.html", 400)
-    out.write(fit([*_document(report.document), Chunk(f"To read the items: {command}")]))
+    write_document(report.document, f"To read the items: {command}", out)
+
+
+def write_document(document: model.Document, footer: str, out: TextIO) -> None:
+    """The footer is already Markdown."""
+    out.write(fit([*_document(document), Chunk(footer)]))
 
 
 def _document(document: model.Document) -> Iterator[Chunk]:

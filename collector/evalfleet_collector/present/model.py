@@ -61,7 +61,7 @@ class Table:
     rows: list[dict[str, Cell]]
     title: Text = ""
     split_at: str = ""  # the column from which a narrow layout may continue in a second table
-    optional: Sequence[str] = ()  # the columns that a narrow layout may drop
+    optional: Sequence[str] = ()  # the columns that a narrow layout may drop, in that order
     brief: int | None = None  # how many rows a brief layout needs
     keep_empty: bool = False  # the columns that have nothing under them
 

@@ -75,15 +75,21 @@ def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
 
 def _table(table: Table) -> Iterator[Part]:
     headings = list(table.columns())
-    widths = [max(len(heading), *(_text(row[heading].text).cell_len for row in table.rows)) for heading in headings]
+    widths = {name: max(len(name), *(_text(row[name].text).cell_len for row in table.rows)) for name in headings}
+
+    def exceeds(limit: int) -> bool:
+        return sum(widths[heading] + 2 for heading in headings) - 2 > limit
+
     if table.title:
         yield _text(table.title, "strong")
-    if sum(widths) + 2 * (len(widths) - 1) > min(console.console().width, _MAX_TABLE_WIDTH):
-        headings = [heading for heading in headings if heading not in table.optional]
-        if table.split_at in headings[1:]:
-            split = headings.index(table.split_at)
-            yield from (_grid(table, headings[:split]), "")
-            headings[1:split] = []
+    room = console.console().width
+    for heading in table.optional:
+        if heading in headings and exceeds(room):
+            headings.remove(heading)
+    if table.split_at in headings[1:] and exceeds(min(room, _MAX_TABLE_WIDTH)):
+        split = headings.index(table.split_at)
+        yield from (_grid(table, headings[:split]), "")
+        headings[1:split] = []
     yield _grid(table, headings)
     if table.brief and len(table.rows) > table.brief:
         yield _text(f"and {len(table.rows) - table.brief:,} more (see --json)", "soft")

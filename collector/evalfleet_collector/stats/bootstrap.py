@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Floats, Integers, mean_interval, t_quantile
@@ -22,6 +23,14 @@ def blocks_for(pairs: int) -> Integers:
     return np.random.default_rng(SEED).permutation(pairs) % MAX_BLOCKS
 
 
+@lru_cache(maxsize=1)
+def _draws(blocks: int) -> NDArray[np.uint8]:
+    """Returns how many times each resample draws each block."""
+    generator = np.random.default_rng(SEED)
+    counts = (np.bincount(generator.integers(blocks, size=blocks), minlength=blocks) for _ in range(RESAMPLES))
+    return np.array([each.astype(np.uint8) for each in counts])
+
+
 @dataclass(frozen=True)
 class Corpus:
     """One system's statistics. Systems with the same blocks get the same resamples, so that any two can be paired."""
@@ -36,9 +45,8 @@ class Corpus:
 
     @cached_property
     def resampled(self) -> Floats:
-        blocks, generator = len(self.sums), np.random.default_rng(SEED)
-        drawn = (np.bincount(generator.integers(blocks, size=blocks), minlength=blocks) for _ in range(RESAMPLES))
-        return np.array([self.scorer((counts.astype(float) @ self.sums).tolist()) for counts in drawn])
+        sums = np.concatenate([draws @ self.sums for draws in np.array_split(_draws(len(self.sums)), 10)])
+        return np.array([self.scorer(each) for each in sums.tolist()])
 
     def interval(self, score: float) -> Interval | None:
         """Returns the 95% interval around the score. Resamples that are all alike do not make it certain."""

@@ -7,6 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from evalfleet_collector.analysis.baselines import baseline_of
 from evalfleet_collector.analysis.comparison.changes import changed_examples
+from evalfleet_collector.analysis.leaderboard import contenders_of, leaderboard_of
 from evalfleet_collector.analysis.status import list_entries
 from evalfleet_collector.analysis.summary.slices import columns_to_slice
 from evalfleet_collector.analysis.trends import chart_of, trend_names, trends_of
@@ -14,11 +15,14 @@ from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import comparison_sections
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
 from evalfleet_collector.present.documents.summary import slices_section, summary_document
+from evalfleet_collector.present.leaderboard import LeaderboardReport, build_leaderboard_report
+from evalfleet_collector.store import matrices
 from evalfleet_collector.store.rows import rows_of
 from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep, render
 from evalfleet_shared.errors import Problem, Refused
 
 PAGE_SIZE = 50
+ANSWERS_PAGE = 25  # examples, each with several answers
 
 Page = Annotated[int, Query(ge=1, le=10**7)]
 
@@ -34,13 +38,17 @@ def listing(reader: ReaderDep, name: str = "", page: Page = 1) -> Response:
 
 
 @router.get("/experiments/{id}")
-def overview(reader: ReaderDep, experiment: ExperimentDep, by: str = "") -> Response:
+def overview(reader: ReaderDep, id: str, by: str = "") -> Response:
+    if matrix := matrices.lookup(reader.db, id):
+        return RedirectResponse(links.leaderboard([matrix.id]), 303)
+    experiment = reader.experiment(id)
     summary = reader.summary(experiment)
     return render(
         "experiment",
         experiment=experiment,
         document=summary_document(experiment, summary, histograms=reader.distributions(experiment)),
         baseline=baseline_of(reader.db, experiment),
+        matrix=matrices.of(reader.db, experiment),
         columns=columns_to_slice(reader.db, experiment),
         by=by,
         slices=slices_section(summary, [reader.slices(experiment, by)] if by else []),
@@ -75,8 +83,10 @@ def comparison(
     if ticked and len(ticked) == 2:
         older, newer = sorted(map(reader.experiment, ticked), key=lambda experiment: experiment.pk)
         return RedirectResponse(links.comparison(older.id, newer.id), 303)
+    if ticked and len(ticked) > 2:
+        return RedirectResponse(links.leaderboard(ticked), 303)
     if not (base and candidate):
-        raise Refused(Problem("A comparison takes two experiments.", "Tick exactly two in the list."))
+        raise Refused(Problem("A comparison takes two experiments.", "Tick two or more in the list."))
     before, after = reader.experiment(base), reader.experiment(candidate)
     compared, changes = reader.comparison(before, after)
     positions = changes.matching(outcome or None, metric or None)
@@ -93,6 +103,35 @@ def comparison(
         page=page,
         size=PAGE_SIZE,
         total=len(positions),
+    )
+
+
+@router.get("/leaderboard")
+def leaderboard(
+    reader: ReaderDep,
+    ids: Annotated[list[str], Query(alias="id", max_length=PAGE_SIZE)],
+    metric: str = "",
+    page: Page = 1,
+) -> Response:
+    try:
+        entrants, matrix = contenders_of(reader.db, ids)
+    except Refused as refusal:
+        raise HTTPException(404, str(refusal)) from None
+
+    def compute() -> LeaderboardReport:
+        board = leaderboard_of(reader.db, entrants, metric or None, matrix)
+        return build_leaderboard_report(reader.db, entrants, board)
+
+    report = reader._cached(("leaderboard", matrix, metric), entrants, compute)
+    return render(
+        "leaderboard",
+        report=report,
+        ids=ids,
+        metric=metric,
+        keys=dict.fromkeys(key for entry in report.board.entries for key in entry.metrics),
+        examples=report.disputes.examples(report.disputes.order[(page - 1) * ANSWERS_PAGE : page * ANSWERS_PAGE]),
+        page=page,
+        size=ANSWERS_PAGE,
     )
 
 

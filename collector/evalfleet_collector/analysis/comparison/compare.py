@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 from evalfleet_collector.analysis.comparison.changes import Regression, worst_regressions
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
+from evalfleet_collector.analysis.comparison.costs import cost_per_answer
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
 from evalfleet_collector.analysis.summary.models import PairwiseSummary
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import ERRORED, Positions, metrics_of
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import ALPHA
@@ -53,11 +55,22 @@ class OneSided(BaseModel):
     metrics: list[str] = []
 
 
+class BothSides(BaseModel):
+    """A figure of each whole experiment. It is None where it is not known."""
+
+    base: float | None = None
+    candidate: float | None = None
+
+
 class Comparison(BaseModel):
     base: str
     candidate: str
     examples: int = 0  # in both
     metrics: dict[str, MetricComparison] = {}
+    cost: BothSides = BothSides()  # what each run spent, as in its summary
+    cost_per_answer: BothSides = BothSides()  # the target's alone, with a reused answer at the cost of its call
+    latency_p50: BothSides = BothSides()
+    latency_p95: BothSides = BothSides()
     only_in_base: OneSided = OneSided()
     only_in_candidate: OneSided = OneSided()
     differences: list[SetupChange] = []
@@ -91,6 +104,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
         ],
     )
     comparison.notes += pairing.notes
+    _add_cost_and_latency(db, comparison, base, candidate)
     if base.pk == candidate.pk:
         comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
     if not comparison.examples:
@@ -116,6 +130,15 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
         )
     _correct_p_values(list(comparison.metrics.values()))
     return comparison
+
+
+def _add_cost_and_latency(db: Database, comparison: Comparison, base: Experiment, candidate: Experiment) -> None:
+    before, after = summary_of(db, base), summary_of(db, candidate)
+    old, new = before.latency, after.latency
+    comparison.cost = BothSides(base=before.usage.cost, candidate=after.usage.cost)
+    comparison.cost_per_answer = BothSides(base=cost_per_answer(db, base), candidate=cost_per_answer(db, candidate))
+    comparison.latency_p50 = BothSides(base=old.p50 if old else None, candidate=new.p50 if new else None)
+    comparison.latency_p95 = BothSides(base=old.p95 if old else None, candidate=new.p95 if new else None)
 
 
 def _newly_errored(pairing: Pairing, paired: PairedMetric) -> int:

@@ -30,7 +30,7 @@ for (const form of all("form[data-filters]")) {
 
 function offerComparison() {
   const button = document.getElementById("compare");
-  if (button) button.disabled = all("input[name=id]:checked").length !== 2;
+  if (button) button.disabled = all("input[name=id]:checked").length < 2;
 }
 document.addEventListener("change", offerComparison);
 addEventListener("pageshow", offerComparison);

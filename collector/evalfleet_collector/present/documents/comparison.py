@@ -1,6 +1,6 @@
 """What is said about how a candidate differs from its base."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from evalfleet_collector.analysis.comparison.changes import (
@@ -10,10 +10,21 @@ from evalfleet_collector.analysis.comparison.changes import (
     query_of,
     response_of,
 )
-from evalfleet_collector.analysis.comparison.compare import Comparison, Difference, MetricComparison
+from evalfleet_collector.analysis.comparison.compare import BothSides, Comparison, Difference, MetricComparison
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.formatting import MISSING, counted, figure, interval, p_value, percent, signed
+from evalfleet_collector.formatting import (
+    MISSING,
+    counted,
+    figure,
+    interval,
+    money,
+    p_value,
+    per_thousand,
+    percent,
+    seconds,
+    signed,
+)
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.pairwise import pairwise_section
 from evalfleet_collector.present.documents.summary import metric_name
@@ -60,9 +71,38 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     else:
         section.blocks.append(Note("The two experiments share no metric.", title="Nothing to compare"))
     section.blocks += [Note(caution, "unsure") for caution in _unshared(comparison)]
+    sections = [section]
+    if costs := list(_costs(comparison)):
+        legend = "These are of each whole run, and are not tested."
+        if any(cost is not None for _, cost in comparison.cost_per_answer):
+            legend += " The cost of answers leaves out judges, and counts reused answers in full."
+        sections.append(Section("cost", "Cost and latency", [Table(costs), Note(legend, "soft")]))
     if settings := [_setting(change) for change in comparison.differences]:
-        return [section, Section("setup", "What else differs", [Table(settings, brief=12)])]
-    return [section]
+        sections.append(Section("setup", "What else differs", [Table(settings, brief=12)]))
+    return sections
+
+
+def _costs(comparison: Comparison) -> Iterator[dict[str, Cell]]:
+    """What was spent has no change, since it moves with reuse and with the number of examples."""
+    if (spent := comparison.cost).base != 0 or spent.candidate != 0:
+        yield _both_sides("spent", spent, money) | {"change": Number()}
+    for name, sides, written in (
+        ("cost per 1,000 answers", comparison.cost_per_answer, per_thousand),
+        ("median latency", comparison.latency_p50, _latency),
+        ("p95 latency", comparison.latency_p95, _latency),
+    ):
+        if sides.base or sides.candidate:
+            ratio = sides.candidate / sides.base if sides.base and sides.candidate is not None else None
+            change = MISSING if ratio is None else f"{ratio - 1:+z,.0%}"
+            yield _both_sides(name, sides, written) | {"change": Number(change)}
+
+
+def _both_sides(name: str, sides: BothSides, written: Callable[[float | None], str]) -> dict[str, Cell]:
+    return {"figure": Cell(name), "base": Number(written(sides.base)), "candidate": Number(written(sides.candidate))}
+
+
+def _latency(value: float | None) -> str:
+    return MISSING if value is None else seconds(value)
 
 
 def _metric_rows(comparison: Comparison, key: str, metric: MetricComparison) -> Iterator[dict[str, Cell]]:

@@ -65,14 +65,14 @@ def _ranking(board: Leaderboard, names: dict[str, str]) -> Section:
             "95% interval": Number(interval(entry.ci95, level)),
             "vs best": standing(board, entry),
             "verdict": verdict_badge(entry.verdict, entry.gate_skipped, entry.too_many_errors),
-            "per 1k answers": Number(per_thousand(entry.cost_per_answer) if has_costs else ""),
+            "per 1,000 answers": Number(per_thousand(entry.cost_per_answer) if has_costs else ""),
             "pareto": Cell("yes" if entry.pareto else "", "good"),
             "latency": Number((seconds(entry.latency_p50) if entry.latency_p50 else MISSING) if has_latencies else ""),
         }
         next(iter(row.values())).note = entry.note or ""
         rows.append(row)
     legend = [Note(" ".join(sentences), "soft")] if (sentences := list(_legend(board))) else []
-    return Section("ranking", "Ranking", [Table(rows, split_at="per 1k answers"), *legend] if rows else [])
+    return Section("ranking", "Ranking", [Table(rows, split_at="per 1,000 answers"), *legend] if rows else [])
 
 
 def _legend(board: Leaderboard) -> Iterator[str]:

@@ -1,10 +1,11 @@
 """What is said about the list of experiments, and about the fleet."""
 
 from evalfleet_collector.analysis.status import Entry, FleetStatus, QuotaStatus, WorkerStatus
-from evalfleet_collector.formatting import count, counted
+from evalfleet_collector.formatting import count, counted, figure, percent
 from evalfleet_collector.present import links
-from evalfleet_collector.present.model import Badge, Block, Cell, Document, Note, Number, Progress, Section, Table
+from evalfleet_collector.present.model import Badge, Block, Cell, Document, Note, Number, Progress, Section, Table, Tone
 from evalfleet_collector.present.text import Quoted
+from evalfleet_shared.json_values import shorten
 
 NO_EXPERIMENTS = Note(
     "Write one with `evalfleet init`, and start it with `evalfleet run` on the same store.", title="No experiments yet"
@@ -15,12 +16,26 @@ def list_document(entries: list[Entry]) -> Document:
     """Scripts read this list by line and by column, so nothing follows its rows."""
     table = experiments_table(entries)
     for row in table.rows:
-        row["id"].note = ""
+        for cell in row.values():
+            cell.note = ""
     return Document(sections=[Section("experiments", "Experiments", [table])])
 
 
 def experiments_table(entries: list[Entry]) -> Table:
-    return Table([_experiment(entry) for entry in entries], optional=["name"], keep_empty=True)
+    """Later columns are added at the end, where they move none that a script reads."""
+    rows = [_experiment(entry) | _score(entry) for entry in entries]
+    if any(entry.partial for entry in entries):
+        for row, entry in zip(rows, entries, strict=True):
+            row["partial"] = Cell(Quoted(shorten(entry.selection or "--limit", 24)) if entry.partial else "", "unsure")
+    return Table(rows, optional=["name", "metric", "created"], keep_empty=True)
+
+
+def _score(entry: Entry) -> dict[str, Cell]:
+    if (score := entry.score) is None:
+        return {"score": Number(), "metric": Cell()}
+    shown = percent(score.value) if score.measure == "pass_rate" else figure(score.value)
+    name = Quoted(score.metric), " corpus" if score.measure == "corpus" else "", "" if score.higher_is_better else " ↓"
+    return {"score": Number(shown, "bad" if entry.too_many_errors else "strong"), "metric": Cell(name, "soft")}
 
 
 def status_document(status: FleetStatus, brief: bool = False) -> Document:
@@ -28,7 +43,7 @@ def status_document(status: FleetStatus, brief: bool = False) -> Document:
     idle = Note("Nothing is running, queued or paused.", title="Idle")
     table = experiments_table(status.experiments)
     if brief:
-        table.optional, table.keep_empty = ["name", "created"], False
+        table.optional, table.keep_empty = ["name", "metric", "created"], False
     sick = [
         Note((Quoted(entry.id), ": ", Quoted(worker.message)), "unsure")
         for entry in status.experiments
@@ -47,8 +62,8 @@ def status_document(status: FleetStatus, brief: bool = False) -> Document:
 
 
 def verdict_badge(verdict: str | None, gate_skipped: bool, too_many_errors: bool) -> Badge:
-    """A run with too many errors has no verdict, and must not look like one that merely has no gate."""
-    if too_many_errors and verdict != "fail":
+    """A run with too many errors must not look like one that merely has no gate."""
+    if too_many_errors and verdict is None:
         return Badge("errored", "bad")
     return Badge.of("unchecked" if gate_skipped else verdict or "")
 
@@ -56,13 +71,14 @@ def verdict_badge(verdict: str | None, gate_skipped: bool, too_many_errors: bool
 def _experiment(entry: Entry) -> dict[str, Cell]:
     items, note = entry.items, entry.limited_by or entry.reason or ""
     progress = None if entry.status == "completed" else Progress(items.done, items.total)
+    errors_tone: Tone = "bad" if entry.too_many_errors else "unsure" if items.errored else ""
     return {
         "id": Cell((Quoted(entry.id), " (pinned)" if entry.pinned else ""), note=note, link=links.experiment(entry.id)),
         "created": Cell(entry.created_at, "soft"),
         "status": Badge.of(entry.status),
         "done": Number(f"{items.done:,}/{items.total:,}", chart=progress),
-        "errored": Number(f"{items.errored:,}", "unsure" if items.errored else ""),
-        "verdict": Badge.of("unchecked" if entry.gate_skipped else entry.verdict or ""),
+        "errored": Number(f"{items.errored:,}", errors_tone),
+        "verdict": verdict_badge(entry.verdict, entry.gate_skipped, entry.too_many_errors),
         "name": Cell(Quoted(entry.name), "soft", link=links.to("/", name=entry.name)),
     }
 

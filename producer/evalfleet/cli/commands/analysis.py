@@ -16,16 +16,18 @@ commands = Commands()
 @commands.add("list")
 def list_experiments(
     cli: Invocation,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only experiments of this name.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Only experiments of this name, or this matrix's variants.")
+    ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N.")] = None,
 ) -> None:
-    """List experiments, newest first."""
+    """List experiments, newest first, each with its headline score and its verdict."""
     from evalfleet_collector.analysis.status import list_entries
     from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, list_document
 
     with cli.store() as store:
         entries = list_entries(store, name, limit)
-    hint = f"{NO_EXPERIMENTS.title}. {NO_EXPERIMENTS.text}"
+    hint = f"No experiment is named {name!r}." if name else f"{NO_EXPERIMENTS.title}. {NO_EXPERIMENTS.text}"
     cli.print(entries, list_document(entries) if entries else hint)
 
 
@@ -35,12 +37,18 @@ def show(
     experiment_id: options.Id,
     by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also each metric by this column's values.")] = None,
 ) -> None:
-    """Show an experiment's summary."""
+    """Show an experiment's summary, or a matrix's leaderboard."""
+    from evalfleet.cli.commands.comparison import print_leaderboard
     from evalfleet_collector.analysis.summary.slices import slices_of
     from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.present.documents.summary import summary_document
+    from evalfleet_collector.store import experiments, matrices
 
-    with cli.experiment(experiment_id) as (store, experiment):
+    with cli.store() as store:
+        if by is None and (matrix := matrices.lookup(store, experiment_id)):
+            print_leaderboard(cli, [matrix.id])
+            return
+        experiment = experiments.find(store, experiment_id)
         slices = None if by is None else slices_of(store, experiment, by)
         summary = summary_of(store, experiment)
     document = summary_document(experiment, summary, [slices] if slices else [])
@@ -77,17 +85,32 @@ def gate(
         str | None, typer.Option(metavar="ID", help="For max_drop: previous, pinned, an id or a name.")
     ] = None,
 ) -> None:
-    """Judge a stored experiment. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
+    """Judge a stored experiment, or a matrix's variants. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
     from evalfleet_collector.analysis.gates.verdict import rejudge
     from evalfleet_collector.analysis.summary.summarize import summary_of
+    from evalfleet_collector.present.documents.matrix import matrix_gate_document
     from evalfleet_collector.present.documents.verdict import gate_document
+    from evalfleet_collector.present.terminal import print_document
+    from evalfleet_collector.store.listing import members_of
 
-    parsed = [_parse_rule(text) for text in rules or ()]
-    with cli.experiment(experiment_id) as (store, experiment):
-        summary = summary_of(store, experiment)
-        result = rejudge(store, experiment, summary, parsed, baseline)
-    cli.print({"id": experiment.id, **result.model_dump()}, gate_document(experiment, summary, result))
-    raise typer.Exit(result.exit_code)
+    parsed, results, documents = [_parse_rule(text) for text in rules or ()], {}, []
+    with cli.store() as store:
+        members, matrix = members_of(store, experiment_id)
+        for experiment in members:
+            summary = summary_of(store, experiment)
+            results[experiment.id] = rejudge(store, experiment, summary, parsed, baseline)
+            documents.append(gate_document(experiment, summary, results[experiment.id]))
+    dumped = [{"id": id, **result.model_dump()} for id, result in results.items()]
+    worst = min(results.values(), key=lambda result: ("fail", "inconclusive", "pass").index(result.verdict))
+    if matrix is None:
+        cli.print(dumped[0], documents[0])
+        raise typer.Exit(worst.exit_code)
+    for document in [] if cli.as_json else documents:
+        print_document(document)
+        print()
+    whole = {"id": matrix.id, "verdict": worst.verdict, "deleted": matrix.size - len(members), "variants": dumped}
+    cli.print(whole, matrix_gate_document(matrix, results, worst))
+    raise typer.Exit(worst.exit_code)
 
 
 @commands.add()
@@ -96,20 +119,26 @@ def pin(
     experiment_id: options.Id,
     clear: Annotated[bool, typer.Option("--clear", help="Leave its name with no pinned experiment.")] = False,
 ) -> None:
-    """Make an experiment the `pinned` baseline of its name."""
+    """Make an experiment, or each variant of a matrix, the `pinned` baseline of its name."""
     from evalfleet_collector.analysis import baselines
+    from evalfleet_collector.store.listing import members_of
 
-    with cli.experiment(experiment_id) as (store, experiment):
-        (baselines.unpin if clear else baselines.pin)(store, experiment)
-    cli.print({"name": experiment.name, "pinned": None if clear else experiment.id})
-    if clear:
-        say(f"{experiment.name} has no pinned baseline now.")
-        return
-    say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
-    if experiment.partial:
-        say("It was cut by --limit, so only its examples will be compared.")
-    if experiment.verdict not in (None, "pass"):
-        say(f"Its own gate's verdict was {experiment.verdict}.")
+    with cli.store() as store:
+        members, matrix = members_of(store, experiment_id)
+        # One that is not complete is refused. It is tried first, so that all are pinned or none is.
+        for experiment in sorted(members, key=lambda each: each.status == "completed"):
+            (baselines.unpin if clear else baselines.pin)(store, experiment)
+    pins = [{"name": experiment.name, "pinned": None if clear else experiment.id} for experiment in members]
+    cli.print({"name": matrix.name, "pinned": None if clear else matrix.id, "variants": pins} if matrix else pins[0])
+    for experiment in members:
+        if clear:
+            say(f"{experiment.name} has no pinned baseline now.")
+            continue
+        say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
+        if experiment.partial:
+            say(f"It was cut by {experiment.plan.selection or '--limit'}, so only its examples will be compared.")
+        if experiment.verdict not in (None, "pass"):
+            say(f"Its own gate's verdict was {experiment.verdict}.")
 
 
 @commands.add()

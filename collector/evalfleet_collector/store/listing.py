@@ -1,0 +1,32 @@
+"""Lists experiments together with the matrices that they belong to."""
+
+from sqlalchemy import select
+
+from evalfleet_collector.store import experiments, matrices
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.matrices import Matrix
+from evalfleet_collector.store.tables import experiments as table
+from evalfleet_collector.store.tables import matrices as groups
+
+
+def members_of(db: Database, id_or_name: str) -> tuple[list[Experiment], Matrix | None]:
+    """Returns a matrix's variants with the matrix, or else one experiment. Raises Refused if there is neither."""
+    if matrix := matrices.lookup(db, id_or_name):
+        return matrices.variants_of(db, matrix), matrix
+    return [experiments.find(db, id_or_name)], None
+
+
+def runs_of(db: Database, name: str | None, limit: int | None, offset: int) -> list[Experiment]:
+    """Returns the newest first. A matrix's name, or its id, stands for its variants."""
+    if name is None:
+        return experiments.recent(db, None, limit, offset)
+    named = select(groups.c.pk).where((groups.c.name == name) | (groups.c.id == name))
+    return experiments.where(db, (table.c.name == name) | table.c.matrix_pk.in_(named), limit=limit, offset=offset)
+
+
+def matrix_ids(db: Database, variants: list[Experiment]) -> dict[int | None, str]:
+    """Returns the ids of these experiments' matrices, and perhaps of others, by primary key."""
+    if not (pks := [each.matrix_pk for each in variants if each.matrix_pk is not None]):
+        return {}
+    return dict(db.fetch(select(groups.c.pk, groups.c.id).where(groups.c.pk.between(min(pks), max(pks)))))
