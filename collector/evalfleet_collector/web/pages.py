@@ -7,7 +7,6 @@ from fastapi.responses import RedirectResponse
 
 from evalfleet_collector.analysis.baselines import baseline_of
 from evalfleet_collector.analysis.comparison.changes import changed_examples
-from evalfleet_collector.analysis.leaderboard import contenders_of, leaderboard_of
 from evalfleet_collector.analysis.status import list_entries
 from evalfleet_collector.analysis.summary.slices import columns_to_slice
 from evalfleet_collector.analysis.trends import chart_of, trend_names, trends_of
@@ -15,7 +14,6 @@ from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import comparison_sections
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
 from evalfleet_collector.present.documents.summary import slices_section, summary_document
-from evalfleet_collector.present.leaderboard import LeaderboardReport, build_leaderboard_report
 from evalfleet_collector.store import matrices
 from evalfleet_collector.store.rows import rows_of
 from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep, render
@@ -113,16 +111,7 @@ def leaderboard(
     metric: str = "",
     page: Page = 1,
 ) -> Response:
-    try:
-        entrants, matrix = contenders_of(reader.db, ids)
-    except Refused as refusal:
-        raise HTTPException(404, str(refusal)) from None
-
-    def compute() -> LeaderboardReport:
-        board = leaderboard_of(reader.db, entrants, metric or None, matrix)
-        return build_leaderboard_report(reader.db, entrants, board)
-
-    report = reader._cached(("leaderboard", matrix, metric), entrants, compute)
+    report = reader.leaderboard(ids, metric or None)
     return render(
         "leaderboard",
         report=report,

@@ -11,10 +11,12 @@ from fastapi import HTTPException
 from evalfleet_collector.analysis.comparison.changes import Changes, changes_between
 from evalfleet_collector.analysis.comparison.compare import Comparison, compare
 from evalfleet_collector.analysis.distributions import Histogram, distributions_of
+from evalfleet_collector.analysis.leaderboard import contenders_of, leaderboard_of
 from evalfleet_collector.analysis.status import FleetStatus, fleet_status
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.summary.slices import slices_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.present.leaderboard import LeaderboardReport, build_leaderboard_report
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -64,6 +66,17 @@ class Reader:
             return compare(self.db, base, [candidate]).comparisons[0], changes_between(self.db, base, candidate)
 
         return self._cached("comparison", [base, candidate], compute)
+
+    def leaderboard(self, ids_or_names: list[str], metric: str | None) -> LeaderboardReport:
+        try:
+            entrants, matrix = contenders_of(self.db, ids_or_names)
+        except Refused as refusal:
+            raise HTTPException(404, str(refusal)) from None
+
+        def compute() -> LeaderboardReport:
+            return build_leaderboard_report(self.db, entrants, leaderboard_of(self.db, entrants, metric, matrix))
+
+        return self._cached(("leaderboard", matrix, metric), entrants, compute)
 
     def rows(self, experiment: Experiment, filters: RowFilter, limit: int, offset: int) -> tuple[int, list[ItemRow]]:
         """Returns how many rows match, and one page of them."""
