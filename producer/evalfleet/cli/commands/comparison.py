@@ -156,6 +156,22 @@ def print_leaderboard(cli: Invocation, ids: list[str], metric: str | None = None
     cli.print(board, leaderboard_document(board))
 
 
+def report_matrix(cli: Invocation, name: str, given: str | None, output: Path | None, has_options: bool) -> bool:
+    """Does what `report` does for a matrix. Returns whether the name is a matrix's."""
+    from evalfleet_collector.store import matrices
+    from evalfleet_shared.errors import Problem, Refused
+
+    with cli.store() as store:
+        if (matrix := matrices.lookup(store, name)) is None:
+            return False
+        example = matrices.variants_of(store, matrix)[0].id
+    if has_options or (given or (output and output.suffix.lower())) in ("junit", ".xml"):
+        what = f"{name} is a matrix. Its report is a leaderboard, which has no baseline, no slices and no JUnit form."
+        raise Refused(Problem(what, f"For those, name one of its variants, such as {example}."))
+    write_leaderboard(cli, [matrix.id], given, output)
+    return True
+
+
 def write_leaderboard(
     cli: Invocation, ids: list[str], given: str | None, output: Path | None, metric: str | None = None
 ) -> None:
