@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from evalfleet import evaluators, wrappers
     from evalfleet.api.comparative import evaluate_comparative
     from evalfleet.api.evaluate import aevaluate, evaluate
+    from evalfleet.api.matrix_results import MatrixResults
     from evalfleet.api.results import ExperimentResults, GateNotPassed
+    from evalfleet.api.run_file import run_file
     from evalfleet.client import Client
     from evalfleet.evaluators import LangChainStringEvaluator
     from evalfleet.schemas import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
@@ -25,6 +27,7 @@ __all__ = [
     "GateNotPassed",
     "Item",
     "LangChainStringEvaluator",
+    "MatrixResults",
     "Refused",
     "Run",
     "RunEvaluator",
@@ -32,6 +35,7 @@ __all__ = [
     "evaluate",
     "evaluate_comparative",
     "evaluators",
+    "run_file",
     "traceable",
     "wrappers",
 ]
@@ -41,6 +45,8 @@ _HOMES = {
     "Client": "evalfleet.client",
     "Item": "evalfleet_worker.contexts.item",
     "LangChainStringEvaluator": "evalfleet.evaluators",
+    "MatrixResults": "evalfleet.api.matrix_results",
+    "run_file": "evalfleet.api.run_file",
     "evaluate_comparative": "evalfleet.api.comparative",
     "traceable": "evalfleet.wrappers",
     **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluate"),

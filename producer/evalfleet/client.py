@@ -1,6 +1,6 @@
 """`Client`, which joins LangSmith's calls on stored data with `evaluate`."""
 
-from typing import Any
+from typing import Any, cast
 
 from evalfleet.api.evaluate import aevaluate, evaluate
 from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
@@ -12,7 +12,7 @@ class Client(StoreClient):
 
     def evaluate(self, target: Any, *args: Any, **keywords: Any) -> ExperimentResults:
         """`evalfleet.evaluate`, on this client's store and fleet."""
-        return evaluate(target, *args, **keywords, client=self)
+        return cast(ExperimentResults, evaluate(target, *args, **keywords, client=self))
 
     async def aevaluate(self, target: Any, *args: Any, **keywords: Any) -> AsyncExperimentResults:
-        return await aevaluate(target, *args, **keywords, client=self)
+        return cast(AsyncExperimentResults, await aevaluate(target, *args, **keywords, client=self))

@@ -19,6 +19,10 @@ _RANDOM_ID = re.compile(r"[0-9a-f]{8}")
 _SHORT, _LONG = 4, 8  # letters
 
 
+def is_within(key: KeyPath, outer: KeyPath) -> bool:
+    return key[: len(outer)] == outer
+
+
 class EvalfleetError(Exception):
     """The root of every exception that evalfleet raises on purpose."""
 

@@ -21,7 +21,7 @@ _MAX_TABLE_WIDTH = 100  # a wider row is hard to follow
 _MAX_OFFENDERS = 3
 
 
-def print_document(document: model.Document) -> None:
+def print_document(document: model.Document, stderr: bool = False) -> None:
     """The verdict comes last, where it stays in view."""
     groups: list[Iterable[Part]] = []
     if document.title:
@@ -38,12 +38,12 @@ def print_document(document: model.Document) -> None:
     if document.verdict:
         groups.append(_verdict(document.verdict))
     for index, group in enumerate(groups):
-        _print(["", *group] if index else group)
+        _print(["", *group] if index else group, stderr)
 
 
-def _print(parts: Iterable[Part]) -> None:
+def _print(parts: Iterable[Part], stderr: bool = False) -> None:
     """Drops the spaces that Rich pads lines with. In a pipe a sentence stays on one line, for grep."""
-    out = console.console()
+    out = console.console(stderr=stderr)
     for part in parts:
         if isinstance(part, StyledText) and not out.is_terminal:
             out.print(part, soft_wrap=True)

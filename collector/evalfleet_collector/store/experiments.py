@@ -25,6 +25,7 @@ IS_ACTIVE = table.c.status.in_(("queued", "running"))
 _PARSED = ("plan", "sick_workers")
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
 _STALE_SECONDS = 60
+_IDS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Experiment:
     lease_owner: str | None
     lease_until: float | None
     cancel_requested: bool
-    partial: bool  # cut by --limit
+    partial: bool  # it has only some of its dataset's examples
     pinned: bool
     budget: float | None
     at_risk: float  # what may have been spent beyond what is recorded
@@ -138,7 +139,11 @@ def queued_or_running(db: Database, name: str | None = None, excluding: Collecti
 
 def recent_names_and_ids(db: Database) -> list[str]:
     """Returns what to suggest in place of an id or a name that matches nothing."""
-    return list(dict.fromkeys(text for each in recent(db, limit=20) for text in (each.name, each.id)))
+    matrices = db.fetch(
+        select(tables.matrices.c.name, tables.matrices.c.id).order_by(tables.matrices.c.pk.desc()).limit(5)
+    )
+    known = [*matrices, *((each.name, each.id) for each in recent(db, limit=20))]
+    return list(dict.fromkeys(text for pair in known for text in pair))
 
 
 def lookup(db: Database, id_or_name: str) -> Experiment | None:
@@ -146,7 +151,26 @@ def lookup(db: Database, id_or_name: str) -> Experiment | None:
     return by_id(db, id_or_name) or newest(db, _named(id_or_name))
 
 
+def variant_meant_by(db: Database, id_or_name: str) -> Experiment | None:
+    """Returns a variant of the matrix that this stands for. A name does so until a plain experiment has it."""
+
+    def of_matrix(condition: ColumnElement[bool]) -> Experiment | None:
+        return newest(db, table.c.matrix_pk.in_(select(tables.matrices.c.pk).where(condition)))
+
+    if variant := of_matrix(tables.matrices.c.id == id_or_name):
+        return variant
+    if (variant := of_matrix(tables.matrices.c.name == id_or_name)) is None:
+        return None
+    plain = lookup(db, id_or_name)
+    return None if plain and (plain.id == id_or_name or plain.pk > variant.pk) else variant
+
+
 def find(db: Database, id_or_name: str) -> Experiment:
+    if variant := variant_meant_by(db, id_or_name):
+        ids = db.fetch_column(select(table.c.id).where(table.c.matrix_pk == variant.matrix_pk).order_by(table.c.pk))
+        more = f", and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else ""
+        fix = f"Name one of its variants: {', '.join(ids[:_IDS_SHOWN])}{more}."
+        raise Refused(Problem(f"{id_or_name} is a matrix, and this needs one experiment.", fix))
     if experiment := lookup(db, id_or_name):
         return experiment
     fix = suggest(id_or_name, recent_names_and_ids(db)) or "The store is empty: check the working directory and --db."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, exists, insert, select
+from sqlalchemy import ColumnElement, Connection, exists, insert, select, update
 
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
@@ -36,14 +36,8 @@ def of(db: Database, experiment: Experiment) -> Matrix | None:
 
 
 def lookup(db: Database, id_or_name: str) -> Matrix | None:
-    """A name stands for its latest run, so it is a matrix's only if no plain experiment has had it since."""
-    if matrix := by_id(db, id_or_name):
-        return matrix
-    if (matrix := _newest(db, table.c.name == id_or_name)) is None:
-        return None
-    plain = experiments.lookup(db, id_or_name)
-    is_plain = plain and (plain.id == id_or_name or plain.pk > variants_of(db, matrix)[0].pk)
-    return None if is_plain else matrix
+    variant = experiments.variant_meant_by(db, id_or_name)
+    return of(db, variant) if variant else None
 
 
 def variants_of(db: Database, matrix: Matrix) -> list[Experiment]:
@@ -58,11 +52,23 @@ def create(
     budget: float | None,
     new: Sequence[NewExperiment],
     lease_owner: str | None = None,
-) -> list[Experiment]:
+) -> tuple[Matrix, list[Experiment]]:
     """Stores the variants. Nobody sees any of them until all are there."""
 
     def add_matrix(connection: Connection) -> dict[str, object]:
         added = insert(table).values(id=matrix_id, name=name, budget=budget, size=len(new))
         return {"matrix_pk": connection.execute(added.returning(table.c.pk)).scalar_one()}
 
-    return experiments.create_together(db, new, lease_owner, matrix_id, add_matrix)
+    created = experiments.create_together(db, new, lease_owner, matrix_id, add_matrix)
+    return Matrix(created[0].matrix_pk or 0, matrix_id, name, budget, len(new)), created
+
+
+def set_budget(db: Database, variant: Experiment, budget: float) -> None:
+    """Sets the budget of the variant's matrix."""
+    db.write(update(table).where(table.c.pk == variant.matrix_pk).values(budget=budget))
+
+
+def queued_or_running(db: Database, name: str) -> list[Experiment]:
+    """Returns such variants of the matrices of this name."""
+    named = select(table.c.pk).where(table.c.name == name)
+    return experiments.where(db, experiments.IS_ACTIVE, variants.c.matrix_pk.in_(named))

@@ -1,48 +1,40 @@
 """Turns the arguments of `evaluate` into the keys of an experiment file."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 from evalfleet.api.evaluator_entries import entries_of
+from evalfleet.api.launching import RunOptions, id_of, request_fields, selection_of
 from evalfleet.api.live import LiveCode
+from evalfleet.config.text_files import read_texts
 from evalfleet.datasets.readers import is_dataset_file, rows_from
 from evalfleet.datasets.rows import Row
-from evalfleet.plans.builder import PlanBuilder
-from evalfleet.plans.prepare import EvaluationRequest, Request
+from evalfleet.plans.matrix import request_for
 from evalfleet.plans.rescore import RescoreRequest
+from evalfleet.plans.variants import Variant, variants_of
+from evalfleet.runs.launch import AnyRequest
 from evalfleet_collector.store import datasets, experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.datasets import Dataset
-from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.spec.experiment import EvaluationSpec, ExperimentSpec
-from evalfleet_shared.spec.plan import Plan, StoredAnswers
 from evalfleet_worker.user_code import method_of, name_of
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `evaluate`."""
+class Options(RunOptions, total=False):
+    """The keywords of `evaluate`, but for `matrix`, which decides the type of what it returns."""
 
     experiment_prefix: str | None
     max_concurrency: int | None
     num_repetitions: int
-    client: Any
-    blocking: bool
     upload_results: bool
     error_handling: Literal["log", "ignore"]
     load_nested: bool  # child runs are always loaded
-    db_url: str | None
-    redis_url: str | None
-    id: str | None
-    limit: int | None
-    resume: Any
-    retry_errors: bool
-    reuse: bool
-    reuse_answers: bool
     response: str | None
     # The rest are keys of an experiment file.
     name: str
@@ -64,13 +56,13 @@ class Options(TypedDict, total=False):
     budget: float | None
     max_errors: float
     gate: Sequence[Mapping[str, Any]]
-    baseline: Any
     require_baseline: bool
     notify: Mapping[str, Any] | None
     keep: int | None
 
 
 _ALIASES = {"experiment_prefix": "name", "max_concurrency": "concurrency", "num_repetitions": "repetitions"}
+_NOT_IN_A_RESCORE = ("matrix", "limit", "sample", "where", "only_failed", "query", "response")
 _UNSUPPORTED = {
     "experiment": "Experiments are not added to. To finish one, pass resume=; to rescore it, make it the target.",
     "schedule": "Put the experiment in a file, for `evalfleet serve`.",
@@ -79,48 +71,25 @@ _UNSUPPORTED = {
 
 @dataclass
 class Arguments:
-    spec: ExperimentSpec
+    variants: list[Variant]
     rows: Iterable[Row] | None = None
     parent: str | None = None  # the id or name of the experiment to rescore
 
-    def request(self, db: Database, options: Mapping[str, Any], live: LiveCode) -> Request:
-        common: dict[str, Any] = {
-            "folder": Path.cwd(),
-            "live_folder": live.code_dir,
-            "reuse_judgements": bool(options.get("reuse", True)),
-            "reuse_answers": bool(options.get("reuse_answers")),
-        }
+    @property
+    def spec(self) -> ExperimentSpec:
+        return self.variants[0].spec
+
+    def request(self, db: Database, options: Mapping[str, Any], live: LiveCode) -> AnyRequest:
+        common: dict[str, Any] = request_fields(options) | {"folder": Path.cwd(), "live_folder": live.code_dir}
         if self.parent is None:
-            return EvaluationRequest(spec=self.spec, rows=self.rows, limit=options.get("limit"), **common)
+            return request_for(self.variants, rows=self.rows, selection=selection_of(options), **common)
         parent = experiments.find(db, self.parent)
         name = options.get("experiment_prefix") or options.get("name") or parent.name
         return RescoreRequest(spec=self.spec.model_copy(update={"name": name}), parent=parent, **common)
 
-    def check_matches(self, experiment: Experiment) -> None:
-        """A resume runs the stored plan on the stored rows, so a call that asks for something else is a mistake."""
-        builder = PlanBuilder(self.spec, Path.cwd(), StoredAnswers(parent=self.parent) if self.parent else None)
-        if builder.problems:
-            raise Refused(*builder.problems)
-        asked, stored = builder.build(), experiment.plan
-        same_target = experiment.kind == "rescore" if self.parent else asked.spec.target == stored.spec.target
-        if not same_target or not _within(_steps(asked), _steps(stored)):
-            what = f"{experiment.id} has {'other evaluators' if same_target else 'another target'} than this call."
-            raise Refused(Problem(what, "Repeat the call that began it, or leave out resume= to start a new one."))
-
-
-def _steps(plan: Plan) -> dict[str, object]:
-    return {"names": [step.evaluator for step in plan.steps], "options": {s.key: s.options for s in plan.steps}}
-
-
-def _within(asked: object, stored: object) -> bool:
-    """The stored options also hold those that were settled by the dataset."""
-    if isinstance(asked, dict) and isinstance(stored, dict):
-        return all(key in stored and _within(value, stored[key]) for key, value in asked.items())
-    return asked == stored
-
 
 def check_keywords(options: Mapping[str, Any]) -> None:
-    known = list(Options.__annotations__)
+    known = [*Options.__annotations__, "matrix"]
     for keyword, value in options.items():
         if keyword not in known and not (keyword in _UNSUPPORTED and value is None):
             fix = _UNSUPPORTED.get(keyword) or suggest(keyword, known)
@@ -128,17 +97,10 @@ def check_keywords(options: Mapping[str, Any]) -> None:
     for alias, key in _ALIASES.items():
         if options.get(alias) is not None and options.get(key) is not None:
             raise Refused(Problem(f"{alias} and {key} are the same thing.", "Give one of them."))
-    if (limit := options.get("limit")) is not None and not (isinstance(limit, int) and limit > 0):
-        raise Refused("limit should be a whole number above 0.")
+    selection_of(options)
     if options.get("error_handling", "log") not in ("log", "ignore"):
         raise Refused('error_handling should be "log" or "ignore".')
-    if options.get("retry_errors") and not options.get("resume"):
-        raise Refused(Problem("retry_errors is for an experiment that has been run.", "Name it with resume=."))
-
-
-def id_of(experiment: object) -> str:
-    """Returns the id of an experiment that is given by its id, its name, its results or its project."""
-    return str(getattr(experiment, "experiment_name", None) or getattr(experiment, "id", experiment))
+    request_fields(options)
 
 
 def code_folders(options: Mapping[str, Any]) -> list[Path]:
@@ -169,19 +131,59 @@ def parse_arguments(
     keys = live.named(keys | {"code": code_folders(options)}) | {"metadata": metadata}
     keys["evaluators"] = entries_of(evaluators, live, keys.get("embedder"))
     if isinstance(target, str) or hasattr(target, "experiment_name"):
-        if data is not None or keys.get("repetitions", 1) != 1 or given.keys() & {"limit", "response", "query"}:
-            fix = "Leave out data, num_repetitions, limit, query and response."
+        if data is not None or keys.get("repetitions", 1) != 1 or given.keys() & set(_NOT_IN_A_RESCORE):
+            fix = f"Leave out data, num_repetitions, {', '.join(_NOT_IN_A_RESCORE[:-1])} and {_NOT_IN_A_RESCORE[-1]}."
             raise Refused(Problem("An experiment is rescored on its own examples and answers.", fix))
         keys["summary_evaluators"] = live.summary_paths(summary_evaluators)
-        return Arguments(ExperimentSpec.parse({"name": "rescored", **keys}), parent=id_of(target))
-    keys["target"] = _target(target, live) | ({"response": given["response"]} if "response" in given else {})
+        return Arguments([Variant(_parse(ExperimentSpec, {"name": "rescored", **keys}))], parent=id_of(target))
+    matrix, response = given.get("matrix"), {"response": given["response"]} if "response" in given else {}
+    is_left_to_matrix = target is None and matrix is not None
+    keys["target"] = ({} if is_left_to_matrix else _target(target, live)) | response
+    if isinstance(matrix, Mapping):
+        converters = {
+            "target": lambda value: _target(value, live) | response,
+            "evaluators": lambda value: entries_of(value, live, keys.get("embedder")),
+        }
+        matrix = {
+            str(key): _choices(key, each, converters.get(key) or partial(_named, key, live))
+            for key, each in matrix.items()
+        }
     keys["summary_evaluators"] = live.summary_paths(summary_evaluators)
-    keys.setdefault("name", "experiment" if isinstance(target, Mapping) else name_of(target).strip("<>"))
+    keys.setdefault(
+        "name", "experiment" if is_left_to_matrix or isinstance(target, Mapping) else name_of(target).strip("<>")
+    )
     if not isinstance(section := keys.get("dataset", {}), dict):
         raise Refused(Problem("dataset= takes options, such as {'id': 'ticket'}.", "Give the rows as data=."))
     origin, rows = _origin(db, data)
     keys["dataset"] = section | origin
-    return Arguments(EvaluationSpec.parse(keys), rows)
+    varied = {} if matrix is None else {"matrix": matrix}
+    return Arguments(variants_of(keys | varied, partial(_parse, EvaluationSpec)), rows)
+
+
+def _parse(spec_type: type[ExperimentSpec], keys: dict[str, Any]) -> ExperimentSpec:
+    if problems := read_texts(keys, Path.cwd()):
+        raise Refused(*problems)
+    return spec_type.parse({key: value for key, value in keys.items() if value is not None})
+
+
+def _named(key: str, live: LiveCode, value: Any) -> Any:
+    """A function that gives one context is written as one that gives the query is."""
+    place = "query" if str(key).rpartition(".")[0] == "contexts" else key
+    return live.named({place: value})[place]
+
+
+def _choices(key: object, given: object, convert: Callable[[Any], Any]) -> object:
+    """Returns the values of one key of a matrix as a file would hold them. A function's name is its label."""
+    if isinstance(given, Mapping):
+        return {str(label): convert(value) for label, value in given.items()}
+    if isinstance(given, str | Set) or not isinstance(given, Iterable):
+        return given  # it is refused as in a file
+    if not any(map(callable, values := list(given))):
+        return to_json_value([convert(value) for value in values])
+    if len(labelled := {name_of(value).strip("<>"): convert(value) for value in values}) < len(values):
+        fix = 'Give each a label, as in {"short": ..., "long": ...}.'
+        raise Refused(Problem("has functions of the same name.", fix, key=("matrix", str(key))))
+    return labelled
 
 
 def _target(target: object, live: LiveCode) -> dict[str, Any]:

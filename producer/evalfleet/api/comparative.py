@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
-from evalfleet.api.arguments import id_of
 from evalfleet.api.job import Job, background_loop
+from evalfleet.api.launching import id_of
 from evalfleet.api.live import LiveCode
 from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 from evalfleet.runs.connections import Connections
@@ -118,7 +118,9 @@ def evaluate_comparative(
             lease = runner.resume(begun, bool(options.get("retry_errors")), keys["budget"])
         else:
             lease = runner.start(PairwiseRequest.of(sides, keys, live.code_dir))
-        summary = Job(runner, lease).start().wait() if lease else summary_of(db, begun)
+        if lease:
+            Job(runner, lease).start().wait()
+        summary = summary_of(db, stored.refreshed(db, lease.experiment if lease else begun))
     return ComparativeResults(summary, [side.id for side in sides], connections)
 
 

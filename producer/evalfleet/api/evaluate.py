@@ -6,56 +6,99 @@ import shutil
 import tempfile
 import threading
 from collections.abc import AsyncIterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, Unpack, cast, overload
 
-from evalfleet.api.arguments import Options, check_keywords, code_folders, id_of, parse_arguments
+from evalfleet.api.arguments import Options, check_keywords, code_folders, parse_arguments
 from evalfleet.api.comparative import evaluate_comparative
 from evalfleet.api.job import Job, background_loop
+from evalfleet.api.launching import Launched, check_matches, id_of
 from evalfleet.api.live import LiveCode
+from evalfleet.api.matrix_results import AsyncMatrixResults, MatrixResults
 from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
 from evalfleet.plans.prepare import dataset_rows
+from evalfleet.runs import launch
 from evalfleet.runs.connections import Connections
 from evalfleet.runs.runner import Runner
-from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
 
 
+@overload
 def evaluate(
     target: Any,
     data: Any = None,
     evaluators: Any = None,
     summary_evaluators: Any = None,
+    *,
+    matrix: None = None,
     **options: Unpack[Options],
-) -> ExperimentResults:
+) -> ExperimentResults: ...
+@overload
+def evaluate(
+    target: Any,
+    data: Any = None,
+    evaluators: Any = None,
+    summary_evaluators: Any = None,
+    *,
+    matrix: Mapping[str, Any],
+    **options: Unpack[Options],
+) -> MatrixResults: ...
+def evaluate(
+    target: Any,
+    data: Any = None,
+    evaluators: Any = None,
+    summary_evaluators: Any = None,
+    *,
+    matrix: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> ExperimentResults | MatrixResults:
     """Runs an experiment, stores it, and returns its results. Raises Refused before any paid call.
 
     `target` is a function of a row's inputs, sync or async; a mapping such as `{"model": NAME}`; an experiment to
     rescore; or a pair of experiments to compare. `data` is a path, a stored dataset, dicts or a DataFrame.
-    `evaluators` holds functions and built-ins. The keys of an experiment file are keywords.
+    `evaluators` holds functions and built-ins. The keys of an experiment file are keywords. With `matrix`, it runs
+    every combination, and what it returns has `leaderboard` and `experiments`.
     """
     if isinstance(target, tuple | list):
+        if matrix is not None:
+            raise Refused(Problem("A pair of experiments takes no matrix.", 'Vary targets by matrix={"target": ...}.'))
         return cast(ExperimentResults, _compare(target, data, evaluators, summary_evaluators, options))
-    db, experiment, job = _launch(target, data, evaluators, summary_evaluators, options, background_loop())
-    results = ExperimentResults(db, experiment, job.start() if job else None)
-    if options.get("blocking", True):
-        results.wait()
-    elif job:
-        job.outlast_the_script()
-    return results
+    launched = _launch(target, data, evaluators, summary_evaluators, {**options, "matrix": matrix}, background_loop())
+    return launched.results(options.get("blocking", True))
 
 
+@overload
 async def aevaluate(
     target: Any,
     data: Any = None,
     evaluators: Any = None,
     summary_evaluators: Any = None,
+    *,
+    matrix: None = None,
     **options: Unpack[Options],
-) -> AsyncExperimentResults:
+) -> AsyncExperimentResults: ...
+@overload
+async def aevaluate(
+    target: Any,
+    data: Any = None,
+    evaluators: Any = None,
+    summary_evaluators: Any = None,
+    *,
+    matrix: Mapping[str, Any],
+    **options: Unpack[Options],
+) -> AsyncMatrixResults: ...
+async def aevaluate(
+    target: Any,
+    data: Any = None,
+    evaluators: Any = None,
+    summary_evaluators: Any = None,
+    *,
+    matrix: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> AsyncExperimentResults | AsyncMatrixResults:
     """Works as `evaluate` does, with async functions run on the caller's loop. `data` may be an async iterable."""
     if isinstance(target, tuple | list):
         raise Refused(Problem("aevaluate() does not compare experiments.", "Give the pair to evaluate()."))
@@ -65,19 +108,16 @@ async def aevaluate(
     if isinstance(rows, Iterator):  # it may be slow, or have no end
         rows = _until(cancelled, rows)
     launching = asyncio.ensure_future(
-        asyncio.to_thread(_launch, target, rows, evaluators, summary_evaluators, options, loop)
+        asyncio.to_thread(_launch, target, rows, evaluators, summary_evaluators, {**options, "matrix": matrix}, loop)
     )
     try:
-        db, experiment, job = await asyncio.shield(launching)
+        launched = await asyncio.shield(launching)
     except asyncio.CancelledError:
         cancelled.set()
-        if job := (await launching)[2]:  # it has been stored, and must not be left as running
+        if job := (await launching).job:  # it has been stored, and must not be left as running
             job.give_up()
         raise
-    results = AsyncExperimentResults(db, experiment, job.start() if job else None)
-    if options.get("blocking", True):
-        await results.wait()
-    return results
+    return await launched.async_results(options.get("blocking", True))
 
 
 def _until(cancelled: threading.Event, rows: Iterator[Any]) -> Iterator[Any]:
@@ -109,14 +149,13 @@ def _launch(
     summary_evaluators: Any,
     options: Mapping[str, Any],
     loop: asyncio.AbstractEventLoop,
-) -> tuple[Database, Experiment, Job | None]:
-    """The job is not yet started, and is None where nothing is left to do. Raises Refused."""
+) -> Launched:
+    """Raises Refused."""
     check_keywords(options)
     connections = Connections.of(options.get("client"), options.get("db_url"), options.get("redis_url"))
     with ExitStack() as stack:
         db = stack.enter_context(connections.store())
-        begun = experiments.lookup(db, id_of(options["resume"])) if options.get("resume") else None
-        live = LiveCode(bool(connections.redis_url), code_folders(options), begun.plan.functions if begun else ())
+        live = LiveCode(bool(connections.redis_url), code_folders(options), _begun_with(db, options.get("resume")))
         arguments = parse_arguments(db, target, data, evaluators, summary_evaluators, options, live)
         if not options.get("upload_results", True):
             if arguments.parent:
@@ -126,15 +165,23 @@ def _launch(
             db = stack.enter_context(Database(_temporary_store()))
         runner = Runner(db, connections.redis_url, live.functions, loop)
         if options.get("resume"):
-            experiment = experiments.find(db, id_of(options["resume"]))
-            arguments.check_matches(experiment)
-            spec = arguments.spec
-            lease = runner.resume(experiment, bool(options.get("retry_errors")), spec.budget, spec.summary_evaluators)
-            if lease is None:
-                return db, experiment, None
+            stored, spec = launch.find(db, id_of(options["resume"])), arguments.spec
+            check_matches(arguments.variants, launch.members_of(db, stored), stored.id, Path.cwd(), arguments.parent)
+            held = launch.resume(
+                runner, stored, bool(options.get("retry_errors")), spec.budget, spec.summary_evaluators
+            )
         else:
-            lease = runner.start(arguments.request(db, options, live), options.get("id"))
-    return db, lease.experiment, Job(runner, lease)
+            held = launch.start(runner, arguments.request(db, options, live), options.get("id"))
+            stored = launch.stored_by(held)
+    return Launched(db, stored, Job(runner, held) if held else None)
+
+
+def _begun_with(db: Database, resumed: object) -> set[str]:
+    """Returns the functions of the run that is resumed, which may be in the temporary store instead."""
+    with suppress(Refused):
+        begun = launch.members_of(db, launch.find(db, id_of(resumed))) if resumed else []
+        return {path for each in begun for path in each.plan.functions}
+    return set()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Drives an experiment in a thread of its own, so that the caller can wait, await, iterate or interrupt."""
+"""Drives an experiment or a matrix in a thread of its own, so that the caller can wait, await, iterate or interrupt."""
 
 import asyncio
 import atexit
@@ -9,18 +9,21 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, Self
 
-from evalfleet.runs import progress
+from evalfleet.runs import launch, progress
 from evalfleet.runs.control import GRACE_SECONDS, Control
+from evalfleet.runs.launch import AnyLease, AnyOutcome
+from evalfleet.runs.matrix import MatrixOutcome
 from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import counted
-from evalfleet_collector.present import console
+from evalfleet_collector.present import console, terminal
+from evalfleet_collector.present.documents.leaderboard import leaderboard_document
 from evalfleet_collector.present.documents.verdict import gate_headline
-from evalfleet_collector.store.leases import Lease
 from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_worker.execution.timing import Executor, new_event_loop
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED)
+_HOW_TO_RESUME = "What is done is kept. To go on, repeat the call with resume={!r}."
 _WAIT_SECONDS = 0.2  # Windows delivers no Ctrl-C to an endless wait
 
 
@@ -56,23 +59,22 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 
 class Job:
-    outcome: Future[Summary]
+    outcome: Future[AnyOutcome]
 
-    def __init__(self, runner: Runner, lease: Lease) -> None:
-        self._runner, self._lease, self._control = runner, lease, Control()
+    def __init__(self, runner: Runner, held: AnyLease) -> None:
+        self._runner, self._held, self._control = runner, held, Control()
 
     def start(self) -> Self:
-        experiment = self._lease.experiment
-        console.say(f"Running {experiment.id}: {counted(experiment.total, 'item')}.")
+        console.say(launch.announcement(self._held))
         self.outcome = _in_thread(self._run, "evalfleet-driver")
         return self
 
     def give_up(self) -> None:
         """Pauses an experiment that was stored but will not be started."""
-        with self._lease.db:
-            self._lease.stop(_INTERRUPTED)
+        with self._runner.db:
+            self._held.stop(_INTERRUPTED)
 
-    def wait(self) -> Summary:
+    def wait(self) -> AnyOutcome:
         while not self.outcome.done():
             self.wait_up_to(_WAIT_SECONDS)
         return self.outcome.result()
@@ -84,7 +86,7 @@ class Job:
             self._interrupt()
             raise
 
-    async def awaited(self) -> Summary:
+    async def awaited(self) -> AnyOutcome:
         """Cancelling the caller has the effect that Ctrl-C has on `wait`."""
         ended = asyncio.wrap_future(self.outcome)
         try:
@@ -110,18 +112,29 @@ class Job:
                 while wait([self.outcome], _WAIT_SECONDS).not_done:
                     pass
 
-    def _run(self) -> Summary:
-        with self._lease.db:
-            summary = self._runner.run(self._lease, self._control, progress.shown(self._control)).summary
-        _report_ending(summary)
-        return summary
+    def _run(self) -> AnyOutcome:
+        with self._runner.db:
+            outcome = launch.run(self._runner, self._held, self._control, progress.shown(self._control))
+        if isinstance(outcome, MatrixOutcome):
+            _report_ranking(outcome)
+        else:
+            _report_ending(outcome.summary)
+        return outcome
+
+
+def _report_ranking(outcome: MatrixOutcome) -> None:
+    terminal.print_document(leaderboard_document(outcome.leaderboard), stderr=True)
+    for line in outcome.troubles():
+        console.say(line)
+    if outcome.unfinished:
+        console.say(_HOW_TO_RESUME.format(outcome.matrix.id))
 
 
 def _report_ending(summary: Summary) -> None:
     """Errors are always printed: a script that prints only a mean would hide them."""
     if summary.status != "completed":
         console.say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
-        console.say(f"What is done is kept. To go on, repeat the call with resume={summary.id!r}.")
+        console.say(_HOW_TO_RESUME.format(summary.id))
         return
     items, verdict = summary.items, f" {gate_headline(summary.gate)[0]}." if summary.gate else ""
     console.say(f"Finished {summary.id}: {counted(items.done, 'item')}, {items.errored:,} errored.{verdict}")

@@ -4,28 +4,34 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import NoReturn, overload
 
 import typer
 
 from evalfleet.cli.common import Invocation, say
-from evalfleet.runs import progress
+from evalfleet.runs import launch, progress
 from evalfleet.runs.control import Control
+from evalfleet.runs.launch import AnyLease, AnyOutcome
+from evalfleet.runs.matrix import MatrixOutcome
 from evalfleet.runs.runner import Outcome, Runner
+from evalfleet_collector.present.documents.leaderboard import leaderboard_document
 from evalfleet_collector.present.documents.summary import summary_document
 from evalfleet_collector.present.documents.verdict import too_many_errors
-from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared.records.stops import Stop, StopReason
 
 
-def run(runner: Runner, lease: Lease) -> Outcome:
+@overload
+def run(runner: Runner, held: Lease) -> Outcome: ...
+@overload
+def run(runner: Runner, held: AnyLease) -> AnyOutcome: ...
+def run(runner: Runner, held: AnyLease) -> AnyOutcome:
     control = Control()
-    return runner.run(lease, control, while_driving=_attended(lease.experiment, control))
+    return launch.run(runner, held, control, while_driving=_attended(held, control))
 
 
 @contextmanager
-def _attended(experiment: Experiment, control: Control) -> Iterator[None]:
+def _attended(held: AnyLease, control: Control) -> Iterator[None]:
     """Ctrl-C or SIGTERM lets the calls in flight finish, a second abandons them, and a third ends the process."""
 
     def on_signal(*_: object) -> None:
@@ -35,7 +41,7 @@ def _attended(experiment: Experiment, control: Control) -> Iterator[None]:
             os._exit(3)
 
     handlers = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    say(f"Running {experiment.id}: {experiment.total:,} items.")
+    say(launch.announcement(held))
     try:
         with progress.shown(control):
             yield
@@ -44,7 +50,11 @@ def _attended(experiment: Experiment, control: Control) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def exit_with(outcome: Outcome, cli: Invocation) -> NoReturn:
+def exit_with(outcome: AnyOutcome, cli: Invocation) -> NoReturn:
+    if isinstance(outcome, MatrixOutcome):
+        cli.print(outcome.leaderboard, leaderboard_document(outcome.leaderboard))
+        _suggest_for_matrix(outcome, cli)
+        raise typer.Exit(outcome.exit_code)
     without_reason = outcome.summary.model_copy(update={"reason": None})  # it follows, with what to do about it
     cli.print(outcome.summary, summary_document(outcome.experiment, without_reason))
     suggest_next_step(outcome, cli)
@@ -54,10 +64,38 @@ def exit_with(outcome: Outcome, cli: Invocation) -> NoReturn:
 def suggest_next_step(outcome: Outcome, cli: Invocation) -> None:
     summary = outcome.summary
     if summary.status != "completed":
-        more = ["--budget", "USD"] if outcome.experiment.stop_reason == StopReason.BUDGET else []
         say(f"{summary.status.capitalize()}. {summary.reason or ''}".strip())
-        say(f"What is done is kept. To go on: {cli.command('resume', summary.id, *more)}")
-    elif summary.items.errored:
-        if summary.too_many_errors:
-            say(too_many_errors(summary))
+        _suggest_resuming(summary.id, [outcome], cli)
+        return
+    if summary.too_many_errors:
+        say(too_many_errors(summary))
+    _suggest_reading(outcome, cli)
+    if summary.items.errored:
         say(f"To try the errored steps again: {cli.command('resume', summary.id, '--retry-errors')}")
+
+
+def _suggest_for_matrix(outcome: MatrixOutcome, cli: Invocation) -> None:
+    matrix = outcome.matrix
+    for line in outcome.troubles():
+        say(line)
+    if outcome.unfinished:
+        _suggest_resuming(matrix.id, outcome.unfinished, cli)
+        return
+    by_id = {variant.summary.id: variant for variant in outcome.variants}
+    _suggest_reading(by_id[outcome.leaderboard.entries[0].id], cli)
+    if not cli.as_json:
+        say(f"To see the answers side by side: {cli.command('report', matrix.id, '--output', 'report.html')}")
+    if any(variant.summary.items.errored for variant in outcome.variants):
+        say(f"To try the errored steps again: {cli.command('resume', matrix.id, '--retry-errors')}")
+
+
+def _suggest_resuming(stopped_id: str, stopped: list[Outcome], cli: Invocation) -> None:
+    more = ["--budget", "USD"] if any(each.experiment.stop_reason == StopReason.BUDGET for each in stopped) else []
+    say(f"What is done is kept. To go on: {cli.command('resume', stopped_id, *more)}")
+
+
+def _suggest_reading(outcome: Outcome, cli: Invocation) -> None:
+    summary = outcome.summary
+    has_failures = any(metric.pass_rate is not None and metric.pass_rate < 1 for metric in summary.metrics.values())
+    if not cli.as_json and (has_failures or summary.items.errored):
+        say(f"To read what went wrong: {cli.command('rows', summary.id)}")

@@ -20,6 +20,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help="Default: standard output.")]
 NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="The new experiment's id.")]
 Limit = Annotated[int | None, typer.Option("--limit", metavar="N", min=1, help="Only the first N examples.")]
+Sample = Annotated[int | None, typer.Option("--sample", metavar="N", min=1, help="Only N examples, drawn at random.")]
+Seed = Annotated[int | None, typer.Option("--seed", metavar="S", help="Draws another sample. Default: 0.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option("--where", metavar="COLUMN=VALUE", help="Only the examples that have this value. Repeatable."),
+]
+OnlyFailed = Annotated[
+    str | None, typer.Option("--only-failed", metavar="ID", help="Only the examples that failed or errored in ID.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=YAML", help="Override a key of the file. Repeatable.")
 ]

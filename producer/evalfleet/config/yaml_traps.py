@@ -10,7 +10,7 @@ from evalfleet_shared.errors import KeyPath, Problem, Refused
 _PROSE_KEYS = ("prompt", "system", "template", "criteria", "text", "pattern", "response", "reference", "value")
 _NAME_KEYS = (
     *("name", "description", "model", "judge", "embedder", "baseline"),
-    *("dataset", "path", "sheet", "id", "inputs", "columns", "column", "query"),
+    *("dataset", "path", "sheet", "id", "inputs", "columns", "column", "query", "file"),
 )
 _FREE_FORM_KEYS = ("params", "metadata", "body", "schema")
 _HASH_IN_TEXT = re.compile(r" #(?:[0-9]|##)")
@@ -41,7 +41,11 @@ def _is_bare(token: yaml.Token) -> bool:
 
 def keep_text_whole(node: yaml.Node, lines: list[str], label: str, key: KeyPath = ()) -> None:
     """Keeps 1.10 as typed where text is wanted. Raises Refused for text that a comment or an escape has damaged."""
-    if isinstance(node, yaml.MappingNode):
+    if key[:1] == ("matrix",) and len(key) > 1:  # each choice is a value of the key that varies, whatever its label
+        is_labelled = len(key) == 2 and isinstance(node, yaml.MappingNode)
+        for choice in [value for _, value in node.value] if is_labelled else [node]:
+            keep_text_whole(choice, lines, label, (*str(key[1]).split("."), *key[3:]))
+    elif isinstance(node, yaml.MappingNode):
         for name, value in node.value:
             keep_text_whole(value, lines, label, (*key, name.value))
     elif isinstance(node, yaml.SequenceNode):

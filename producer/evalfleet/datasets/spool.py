@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from evalfleet_shared.errors import Problem, Refused
@@ -39,6 +39,19 @@ class Spool:
         """Adds the entries. Raises Refused if an id that the user gave is repeated."""
         self._file.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", map(self._row, entries))
         self._number_repeated_ids()
+
+    def keep(self, positions: Sequence[int]) -> None:
+        """Drops every other example. It may be called once."""
+        if len(positions) == self.count:
+            return
+        self._file.execute("CREATE TABLE kept (row INTEGER PRIMARY KEY)")
+        self._file.executemany("INSERT INTO kept VALUES (?)", ([position + 1] for position in positions))
+        self._file.execute("DELETE FROM rows WHERE rowid NOT IN kept")
+        self._digest.update(repr(positions).encode())
+        self.count, self.partial = len(positions), True
+
+    def ids(self) -> Iterator[str]:
+        return (id.decode() for (id,) in self._file.execute("SELECT id FROM rows ORDER BY rowid"))
 
     def stored_form(self) -> Iterator[tuple[str, str]]:
         """Returns each example's id and JSON."""

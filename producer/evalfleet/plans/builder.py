@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from evalfleet.config.cron import schedule_problems
+from evalfleet.config.text_files import text_of
 from evalfleet.plans.figure_checks import figure_problems
 from evalfleet_collector.analysis.gates.validation import gate_problems
-from evalfleet_shared.errors import KeyPath, Problem, Refused, closest, problems_in, suggest, unreadable_file
-from evalfleet_shared.json_values import MAX_ROW_BYTES
+from evalfleet_shared.errors import KeyPath, Problem, Refused, closest, problems_in, suggest
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, SourceSpec
 from evalfleet_shared.spec.plan import AnswerSource, Plan, Step
@@ -177,7 +177,7 @@ class PlanBuilder:
             return source
         self.read_from_files.add(key_path)
         try:
-            return SourceSpec(value=_text_of(self.folder / source.file, key_path))
+            return SourceSpec(value=text_of(self.folder / source.file, key_path))
         except Refused as refusal:
             self.problems += refusal.problems
             return source
@@ -188,17 +188,3 @@ def _folder_problems(plan: Plan) -> Iterator[Problem]:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path raises for a long name)
             fix = f"Name the folder that holds your modules, relative to {plan.code_dir}."
             yield Problem(f"{given!r} is not a folder.", fix, key=("code", index))
-
-
-def _text_of(path: Path, key_path: KeyPath) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_ROW_BYTES + 1)
-    except OSError as error:
-        raise Refused(unreadable_file(path, error, key_path)) from None
-    except ValueError:
-        raise Refused(Problem(f"{path} is not UTF-8 text.", "Save it as UTF-8.", key=key_path)) from None
-    if len(text) > MAX_ROW_BYTES:
-        fix = "Fetch the part that each item needs with a function."
-        raise Refused(Problem(f"{path} is larger than {MAX_ROW_BYTES >> 20} MiB.", fix, key=key_path))
-    return text

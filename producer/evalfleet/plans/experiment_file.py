@@ -1,6 +1,6 @@
-"""Reads an experiment file: YAML, then `--set`, then `${VAR}`."""
+"""Reads an experiment file: YAML, then `--set`, the matrix, `${VAR}` and the texts that are in files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,12 +8,16 @@ from typing import Any
 
 import yaml
 
-from evalfleet.config.overrides import apply_override
+from evalfleet.config.overrides import apply_overrides
+from evalfleet.config.text_files import read_texts
 from evalfleet.config.variables import expand_variables
 from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
 from evalfleet.config.yaml_traps import check_commas, keep_text_whole
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet_shared.errors import KeyPath, Problem, Refused, unreadable_file
+from evalfleet.plans.matrix import MatrixRequest, request_for
+from evalfleet.plans.prepare import EvaluationRequest
+from evalfleet.plans.variants import Variant, variants_of
+from evalfleet_shared.errors import KeyPath, Problem, Refused, is_within, unreadable_file
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.spec.experiment import EvaluationSpec, ExperimentSpec
 from evalfleet_shared.spec.plan import StoredAnswers
@@ -34,7 +38,7 @@ class KeyLocations:
     overridden: tuple[KeyPath, ...]
 
     def of(self, key: KeyPath) -> str:
-        if any(_is_within(key, other) for other in self.overridden):
+        if any(is_within(key, other) for other in self.overridden):
             return "--set"
         node, line = self.root, self.root.start_mark.line
         for part in key:
@@ -59,40 +63,65 @@ class KeyLocations:
 @dataclass(frozen=True)
 class ExperimentFile:
     path: Path
-    spec: ExperimentSpec
+    variants: list[Variant]
     locations: KeyLocations
 
     @property
     def folder(self) -> Path:
         return self.path.parent
 
+    @property
+    def spec(self) -> ExperimentSpec:
+        """Of a matrix, it is the first variant's, under the matrix's name."""
+        return self.variants[0].spec
+
+    def request(self, **fields: Any) -> EvaluationRequest | MatrixRequest:
+        return request_for(self.variants, folder=self.folder, **fields)
+
     def locating(self) -> AbstractContextManager[None]:
         """Adds this file's name and line to the problems that are raised inside."""
         return self.locations.locating()
 
 
-def load(path: Path, overrides: Sequence[str] = (), scoring_only: bool = False) -> ExperimentFile:
-    """Raises Refused, with every problem that the file alone shows.
+def load(path: Path, overrides: Sequence[str] | Mapping[str, Any] = (), scoring_only: bool = False) -> ExperimentFile:
+    """Raises Refused, with every problem that the file and its texts alone show.
 
     With `scoring_only`, its target and where its dataset is are ignored, and may be left out.
     """
     root, values = _read(path)
-    locations = KeyLocations(path, root, tuple(apply_override(values, override) for override in overrides))
-    if scoring_only:
-        for unused in ("target", "dataset.name", "dataset.path"):
-            apply_override(values, f"{unused}=null")
+    applied = apply_overrides(values, overrides)
+    locations = KeyLocations(path, root, tuple(override.key for override in applied))
     with locations.locating():
-        problems: list[Problem] = []
-        values = _without_nulls(expand_variables(_plain(values, path), problems))
-        try:
-            spec = (ExperimentSpec if scoring_only else EvaluationSpec).parse({"name": path.stem, **values})
-        except Refused as refusal:
-            unfilled = [problem.key for problem in problems]
-            problems += [p for p in refusal.problems if not any(_is_within(key, p.key) for key in unfilled)]
-            raise Refused(*problems) from None
-        if problems:
-            raise Refused(*problems, *_missing_keys(spec, path.parent))
-        return ExperimentFile(path, spec, locations)
+        if scoring_only:
+            _keep_scoring_keys(values)
+        spec_type = ExperimentSpec if scoring_only else EvaluationSpec
+        variants = variants_of(_plain(values, path), lambda keys: _parse(keys, path, spec_type), applied)
+    return ExperimentFile(path, variants, locations)
+
+
+def _keep_scoring_keys(values: dict[str, Any]) -> None:
+    apply_overrides(values, dict.fromkeys(("target", "dataset.name", "dataset.path")))
+    varied = values.pop("matrix", None)
+    for key in varied if isinstance(varied, dict) else ():
+        if key.partition(".")[0] not in ("target", "dataset"):
+            fix = "Leave the matrix out with --set matrix=null."
+            raise Refused(Problem("a rescore makes one experiment, so this cannot vary.", fix, key=("matrix", key)))
+
+
+def _parse(values: dict[str, Any], path: Path, spec_type: type[ExperimentSpec]) -> ExperimentSpec:
+    problems: list[Problem] = []
+    values = _without_nulls(expand_variables(_plain(values, path), problems))
+    has_variable_problems = bool(problems)
+    problems += read_texts(values, path.parent)
+    try:
+        spec = spec_type.parse({"name": path.stem, **values})
+    except Refused as refusal:
+        unfilled = [problem.key for problem in problems]
+        problems += [p for p in refusal.problems if not any(is_within(key, p.key) for key in unfilled)]
+        raise Refused(*problems) from None
+    if problems:
+        raise Refused(*problems, *(_missing_keys(spec, path.parent) if has_variable_problems else ()))
+    return spec
 
 
 def _missing_keys(spec: ExperimentSpec, folder: Path) -> list[Problem]:
@@ -146,7 +175,3 @@ def _without_nulls(value: Any) -> Any:
     return unknown | {
         key: inner if key in _NULL_IS_A_VALUE else _without_nulls(inner) for key, inner in present.items()
     }
-
-
-def _is_within(key: KeyPath, outer: KeyPath) -> bool:
-    return key[: len(outer)] == outer

@@ -1,7 +1,7 @@
 """Forecasts a run's calls, cost and time, from one example's calls and the size of the other examples."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -115,6 +115,25 @@ def forecast(
         input_tokens=round(items * sum(call.times * call.input_tokens for call in calls)),
         output_tokens=round(items * sum(call.times * call.output_tokens for call in calls)),
         cost=None if unknown else items * sum(call.times * (call.cost or 0) for call in calls),
+        seconds=round(seconds[limited_by], 1),
+        limited_by=limited_by,
+    )
+
+
+def summed(forecasts: Sequence[Forecast]) -> Forecast:
+    """Runs that have the same limit wait for each other, and the others may overlap."""
+    seconds = defaultdict[str, float](float)
+    for each in forecasts:
+        seconds[each.limited_by] += each.seconds
+    costs, limited_by = (
+        [each.cost for each in forecasts if each.cost is not None],
+        max(seconds, key=seconds.__getitem__),
+    )
+    return Forecast(
+        calls=sum(each.calls for each in forecasts),
+        input_tokens=sum(each.input_tokens for each in forecasts),
+        output_tokens=sum(each.output_tokens for each in forecasts),
+        cost=sum(costs) if len(costs) == len(forecasts) else None,
         seconds=round(seconds[limited_by], 1),
         limited_by=limited_by,
     )

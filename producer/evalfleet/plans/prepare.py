@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_checks import function_contexts
 from evalfleet.plans.function_checks import function_problems, function_warnings
 from evalfleet.plans.provenance import provenance_of
+from evalfleet.plans.selection import Selection
 from evalfleet.plans.summary_checks import summary_keys, summary_problems
 from evalfleet_collector.analysis.baselines import baseline_problems
 from evalfleet_collector.analysis.gates.validation import gate_problems
@@ -114,7 +115,8 @@ class EvaluationRequest(Request):
     """Runs a target on a dataset."""
 
     rows: Iterable[Row] | None = None  # in place of the spec's dataset
-    limit: int | None = None
+    selection: Selection = field(default_factory=Selection)
+    variant: dict[str, str] = field(default_factory=dict)  # its labels, in a matrix
 
     def _builder(self, db: Database) -> PlanBuilder:
         return PlanBuilder(self.spec, self.folder)
@@ -124,9 +126,16 @@ class EvaluationRequest(Request):
             raise columns_without_table()
         rows = iter(dataset_rows(db, self.spec, self.folder) if self.rows is None else self.rows)
         binder = Binder(builder)
-        spool.fill(binder.bind(islice(rows, self.limit)))
+        spool.fill(binder.bind(islice(rows, self.selection.rows_to_read)))
         spool.partial = next(rows, None) is not None
         return binder.problems() if spool.count else [Problem("has no rows.", key=("dataset",))]
+
+    def _prepared(self, plan: Plan, spool: Spool, db: Database) -> Prepared:
+        """The part is chosen last, so that it has the ids and the evaluators' options that the whole would have."""
+        warnings = [*plan.warnings, *self.selection.apply(spool, db)]
+        selection = str(self.selection) if spool.partial else None
+        changes = {"variant": self.variant, "selection": selection, "warnings": warnings}
+        return Prepared(plan.model_copy(update=changes), spool)
 
 
 def _import_warnings(code: UserCode) -> list[Problem]:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from pydantic_core import to_json
 
 from evalfleet.runs.ledger import LedgerKeeper
+from evalfleet.runs.turns import BudgetShare
 from evalfleet.runs.window import items_in_transit
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import prices
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.ledger import NOTHING, BudgetState, Correction, LedgerState, kind_of_call
 from evalfleet_shared.fleet.messages import BUDGET, Spend, Task
+from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_worker.llm.sizing import text_size
 from evalfleet_worker.targets.registry import target_of
 
@@ -28,7 +30,8 @@ def mean_outputs(stored: list[Spend]) -> dict[str, int]:
 
 
 class BudgetTracker:
-    def __init__(self, experiment: Experiment, stored: list[Spend]) -> None:
+    def __init__(self, experiment: Experiment, stored: list[Spend], share: BudgetShare | None = None) -> None:
+        self._share = share  # of its matrix's budget
         self._plan, self.limit, self.at_risk = experiment.plan, experiment.budget, experiment.at_risk
         self._total = Spend(role="target", model="")
         self._unrecorded = experiment.at_risk
@@ -47,6 +50,21 @@ class BudgetTracker:
     @property
     def cost(self) -> float | None:
         return None if self._total.unpriced_calls else self._total.cost
+
+    @property
+    def may_grow(self) -> bool:
+        return self._share is not None and not self._share.is_all_that_is_left
+
+    def adjust_share(self, view: FleetView, unaffordable_for: float, set_limit: Callable[[float], float]) -> bool:
+        """Returns whether the limit has grown."""
+        if self._share is None or self.is_settling:
+            return False
+        before = self._share.limit
+        try:
+            self._share.adjust(view.ledger, unaffordable_for, set_limit)
+        finally:
+            self.limit = self._share.limit
+        return self.limit > before + NOTHING
 
     def opening_state(self, ledger_lost: bool) -> BudgetState:
         if self.limit is None:
@@ -117,7 +135,14 @@ class BudgetTracker:
         self._sized, self._sizes = self._sized + 1, self._sizes + worst
         return worst
 
-    def describe(self, ledger: float) -> str:
+    def stop(self, ledger: float) -> Stop:
+        """Says that the budget is reached, given what the ledger counts as spent."""
+        if self._share is None:
+            return Stop(StopReason.BUDGET, budget=self.limit, spent=self._describe(ledger))
+        spent = f"${ledger + self._share.others_spent:.4g} counts as spent by the variants of its matrix"
+        return Stop(StopReason.BUDGET, budget=self._share.budget, spent=spent)
+
+    def _describe(self, ledger: float) -> str:
         """Says what is spent, and what else the ledger counts."""
         if (cost := self.cost) is None:
             return f"the cost is unknown, an estimate of ${ledger:.4g} counts as spent"

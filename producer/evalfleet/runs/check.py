@@ -1,20 +1,26 @@
 """`check`: one example goes through the real pipeline, with one call to each model, and the rest is forecast."""
 
+import asyncio
 import tempfile
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from pydantic import BaseModel
 
 from evalfleet.datasets.spool import Entry, Spool
-from evalfleet.plans.forecast import Forecast, budget_needed, forecast, size_of
+from evalfleet.plans.forecast import Forecast, budget_needed, forecast, size_of, summed
+from evalfleet.plans.matrix import MatrixRequest
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
+from evalfleet.plans.variants import merged
 from evalfleet.runs.control import Control
-from evalfleet.runs.embedded import local_quotas, slots_for
-from evalfleet.runs.runner import Runner, id_stem
+from evalfleet.runs.embedded import local_quotas, own_loop, slots_for
+from evalfleet.runs.ids import id_stem
+from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
+from evalfleet_shared.errors import Problem
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.connection import connect, observe
 from evalfleet_shared.fleet.messages import Spend
@@ -41,19 +47,52 @@ class Check(BaseModel):
     warnings: list[str]
     probes: list[Probe]
     forecast: Forecast | None
+    variants: list[dict[str, str]] = []  # the labels of each, in a matrix
 
 
-def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | None) -> Check:
+def check_experiment(db: Database, request: EvaluationRequest | MatrixRequest, redis_url: str | None) -> Check:
     """Probes on the fleet if it has workers, since the keys may be theirs alone. Nothing is added to the store."""
     fleet_slots = _fleet(redis_url).slots if redis_url else 0
     redis_url = redis_url if fleet_slots else None
-    with request.prepare(db, {}, embedded=not redis_url) as prepared:
-        plan, spool = prepared.plan, prepared.examples
-        sample = max(islice(spool.examples(), 100), key=lambda example: len(example.contexts))
-        extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
-        turns_of = target_of(plan.spec, plan.answers).turn_count
-        turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
-    summary, spend, latency = _probe(plan, sample, redis_url)
+    with request.prepare(db, {}, embedded=not redis_url) as prepared, own_loop() as loop:
+        variants = prepared if isinstance(prepared, list) else [prepared]
+        checks, costs = zip(*(_check(each, redis_url, fleet_slots, loop) for each in variants), strict=True)
+    check = _together(checks, [each.plan.variant for each in variants])
+    if check.forecast and (budget := request.spec.budget) and sum(costs) > budget:
+        check.warnings.append(f"The forecast is above the budget of ${budget:g}, at which the run would pause.")
+    return check
+
+
+def _together(checks: Sequence[Check], labels: Sequence[dict[str, str]]) -> Check:
+    def said(sentences: Iterable[list[str]]) -> list[str]:
+        problems = ([*map(Problem, own)] for own in sentences)
+        return [each.what for each in merged(list(zip(labels, problems, strict=True)))]
+
+    forecasts = [check.forecast for check in checks if check.forecast]
+    probes = sorted((probe for check in checks for probe in check.probes), key=lambda probe: probe.answered)
+    best = {probe.model: probe for probe in probes}
+    return Check(
+        ok=all(check.ok for check in checks),
+        examples=max(check.examples for check in checks),
+        items=sum(check.items for check in checks),
+        variants=[each for each in labels if each],
+        problems=said(check.problems for check in checks),
+        warnings=said(check.warnings for check in checks),
+        probes=[best[model] for model in dict.fromkeys(probe.model for check in checks for probe in check.probes)],
+        forecast=summed(forecasts) if len(forecasts) == len(checks) else None,
+    )
+
+
+def _check(
+    prepared: Prepared, redis_url: str | None, fleet_slots: int, loop: asyncio.AbstractEventLoop
+) -> tuple[Check, float]:
+    """Also returns what a budget would count."""
+    plan, spool = prepared.plan, prepared.examples
+    sample = max(islice(spool.examples(), 100), key=lambda example: len(example.contexts))
+    extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
+    turns_of = target_of(plan.spec, plan.answers).turn_count
+    turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
+    summary, spend, latency = _probe(plan, sample, redis_url, loop)
     problems = [summary.reason] if summary.reason else []
     problems += [
         " ".join([f"{error.step}, on example {sample.id}: {error.cause}", *error.leads]) for error in summary.errors
@@ -72,18 +111,16 @@ def check_experiment(db: Database, request: EvaluationRequest, redis_url: str | 
     ]
     items, slots = spool.count * plan.spec.repetitions, fleet_slots or slots_for(plan)
     expected = None if problems else forecast(plan, items, spend, latency, extra_size, turns_ratio, quotas, slots)
-    warnings = [*plan.warnings, *summary.warnings]
-    if expected and plan.spec.budget and budget_needed(plan, items, spend, extra_size, turns_ratio) > plan.spec.budget:
-        warnings.append(f"The forecast is above the budget of ${plan.spec.budget:g}, at which the run would pause.")
-    return Check(
+    check = Check(
         ok=not problems,
         examples=spool.count,
         items=items,
         problems=problems,
-        warnings=warnings,
+        warnings=[*plan.warnings, *summary.warnings],
         probes=probes,
         forecast=expected,
     )
+    return check, budget_needed(plan, items, spend, extra_size, turns_ratio) if expected else 0
 
 
 def _fleet(redis_url: str) -> FleetView:
@@ -105,11 +142,13 @@ def _probing_plan(plan: Plan) -> Plan:
     return plan.model_copy(update={"spec": spec, "steps": steps, "warnings": []})
 
 
-def _probe(plan: Plan, sample: Example, redis_url: str | None) -> tuple[Summary, list[Spend], float]:
+def _probe(
+    plan: Plan, sample: Example, redis_url: str | None, loop: asyncio.AbstractEventLoop
+) -> tuple[Summary, list[Spend], float]:
     """Returns the trial's summary, what was spent, and the target's latency."""
     with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch, Spool() as spool:
         spool.fill([Entry(sample, sample.id, has_own_id=True)])
-        runner = Runner(scratch, redis_url)
+        runner = Runner(scratch, redis_url, loop=loop)
         lease = runner.start_prepared(Prepared(_probing_plan(plan), spool), f"check-{id_stem(plan.spec.name)}")
         trial = runner.drive(lease, Control())
         answer = rows.rows_of(scratch, trial, [0])[0].answer

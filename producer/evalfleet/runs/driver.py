@@ -11,6 +11,7 @@ from evalfleet.runs.control import SHORT_GRACE_SECONDS, STARTING, Control, Progr
 from evalfleet.runs.dispatch import Dispatcher
 from evalfleet.runs.state import RunState
 from evalfleet.runs.stop_rules import ErrorRemaining, Pause, stop_rules
+from evalfleet.runs.turns import BudgetShare
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
@@ -48,7 +49,8 @@ class Driver:
         clock: Clock | None = None,
     ) -> None:
         experiment = experiments.refreshed(lease.db, lease.experiment)
-        budget = BudgetTracker(experiment, rows.spend_of(lease.db, experiment))
+        share = BudgetShare(lease, experiment.budget) if experiment.matrix_pk and experiment.budget else None
+        budget = BudgetTracker(experiment, rows.spend_of(lease.db, experiment), share)
         self._backend, self._control, self._clock = backend, control, clock or Clock()
         self._state = RunState(experiment, budget, embedded, polled_at=self._clock.now())
         self._dispatcher = Dispatcher(lease, backend, manifest, self._state)
@@ -148,6 +150,8 @@ class Driver:
             dispatcher.adopt(view, now)
         state.budget.reconcile(view, now, self._backend.correct)
         state.record_view(view, now)
+        if not state.stopping and state.budget.adjust_share(view, state.unaffordable_for, self._backend.set_budget):
+            state.affordable_at = now
         dispatcher.take_back_lost(now)
         dispatcher.record_risk()
         demand = dispatcher.demand()

@@ -28,7 +28,8 @@ def slots_for(plan: Plan) -> int:
 
 
 @contextmanager
-def _own_loop() -> Iterator[asyncio.AbstractEventLoop]:
+def own_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    """Runs that share users' modules need one loop, since an async client is bound to the loop that first used it."""
     loop = new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="evalfleet-loop", daemon=True)
     thread.start()
@@ -47,7 +48,7 @@ def embedded_backend(
 ) -> Iterator[LocalBackend]:
     """`loop` runs in another thread, and is for users' async clients, which are bound to the loop that made them."""
     with ExitStack() as stack:
-        running = loop or stack.enter_context(_own_loop())
+        running = loop or stack.enter_context(own_loop())
         envelopes: asyncio.Queue[Envelope] = asyncio.Queue()
         fleet = LocalBackend(
             lambda envelope: running.call_soon_threadsafe(envelopes.put_nowait, envelope), local_quotas()

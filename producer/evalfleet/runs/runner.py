@@ -1,8 +1,6 @@
 """The one way from a request to a stored experiment, and from there to its verdict, notification and retention."""
 
 import asyncio
-import re
-import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +11,7 @@ from structlog.contextvars import bound_contextvars
 
 from evalfleet.plans.prepare import Prepared, Request, check_budget
 from evalfleet.plans.summary_checks import summary_problems
-from evalfleet.runs import leases, notifications, versions
+from evalfleet.runs import ids, leases, notifications, turns, versions
 from evalfleet.runs.budget import mean_outputs
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver
@@ -25,9 +23,9 @@ from evalfleet_collector.analysis.completion import complete_experiment
 from evalfleet_collector.analysis.retention import prune
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import experiments, outbox, rows, work
+from evalfleet_collector.store import experiments, matrices, outbox, rows, work
 from evalfleet_collector.store.database import Database, StoreUnavailable
-from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.experiments import Experiment, NewExperiment
 from evalfleet_collector.store.leases import Lease, LeaseLost
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 from evalfleet_shared.fleet.backend import DriverBackend
@@ -39,9 +37,9 @@ from evalfleet_worker.runtime.readiness import obstacles
 from evalfleet_worker.user_code import AllowList, LiveFunctions, UserCode
 
 
-def id_stem(name: str) -> str:
-    """What an id can hold of a name."""
-    return re.sub(r"[^-.0-9A-Z_a-z]+", "-", name).strip("-.")
+def new_experiment(prepared: Prepared, experiment_id: str) -> NewExperiment:
+    plan, spool = prepared.plan, prepared.examples
+    return NewExperiment(experiment_id, plan, spool.stored_form(), spool.digest, spool.partial, prepared.parent)
 
 
 def _with_summary_evaluators(plan: Plan, paths: Sequence[str]) -> Plan:
@@ -51,6 +49,10 @@ def _with_summary_evaluators(plan: Plan, paths: Sequence[str]) -> Plan:
 class Outcome(NamedTuple):
     experiment: Experiment
     summary: Summary
+
+    @property
+    def result(self) -> Summary:
+        return self.summary
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Runner:
 
         Any `summary_evaluators` replace the stored ones, which have given nothing that is kept.
         """
-        if experiment.status == "completed" and not (retry_errors and self._has_errors(experiment)):
+        if not self.has_work(experiment, retry_errors):
             return None
         if summary_evaluators:
             plan = _with_summary_evaluators(experiment.plan, summary_evaluators)
@@ -120,12 +122,17 @@ class Runner:
             raise Refused(*problems)
         lease = leases.wait_for_lease(self.db, experiment)
         lease.reset_for_resume(budget or experiment.budget)
+        if budget is not None and experiment.matrix_pk:
+            matrices.set_budget(self.db, experiment, budget)
         if retry_errors:
             work.forget_errors(lease)
         if summary_evaluators:
             work.replace_plan(lease, plan := _with_summary_evaluators(lease.experiment.plan, summary_evaluators))
             return lease.with_plan(plan)
         return lease
+
+    def has_work(self, experiment: Experiment, retry_errors: bool) -> bool:
+        return experiment.status != "completed" or (retry_errors and self._has_errors(experiment))
 
     def obstacles(self, experiment: Experiment) -> list[Problem]:
         """Why this process cannot run it. On a fleet, keys and the items' code are the workers' to have."""
@@ -154,7 +161,8 @@ class Runner:
                     if problems := list(summary_problems(lease.experiment.plan, summary_code)):
                         raise Refused(*problems)
                     lease = versions.take_up(lease, code.snapshot)
-                    is_filled = patiently(partial(prefill, lease, control), patience, control)
+                    has_turn = patiently(partial(turns.wait_for_turn, lease, control), patience, control)
+                    is_filled = has_turn and patiently(partial(prefill, lease, control), patience, control)
                     is_complete = is_filled and self._run_items(lease, control, code)
                     overall = summary_metrics(lease, summary_code, control, self.loop) if is_complete else None
                 if overall is not None:
@@ -187,25 +195,10 @@ class Runner:
             log.warning("could not apply `keep`", cause=str(error))
 
     def _store(self, prepared: Prepared, experiment_id: str | None, lease_owner: str | None = None) -> Experiment:
-        plan, spool = prepared.plan, prepared.examples
-        if experiment_id is None:
-            experiment_id = f"{id_stem(plan.spec.name) or 'experiment'}-{secrets.token_hex(4)}"
-        elif not re.fullmatch(r"\w[-.:@+\w]{0,249}", experiment_id):
-            raise Refused(Problem(f"{experiment_id!r} cannot be an id.", "Use letters, digits, dots and hyphens."))
-        elif experiments.by_id(self.db, experiment_id):
-            raise experiments.id_taken(experiment_id)
-        for warning in plan.warnings:
+        new = new_experiment(prepared, ids.new_id(self.db, prepared.plan.spec.name, experiment_id))
+        for warning in prepared.plan.warnings:
             log.warning(warning)
-        return experiments.create(
-            self.db,
-            experiment_id,
-            plan,
-            spool.stored_form(),
-            dataset_digest=spool.digest,
-            partial=spool.partial,
-            parent=prepared.parent,
-            lease_owner=lease_owner,
-        )
+        return experiments.create_together(self.db, [new], lease_owner, new.id)[0]
 
     def _code(self, experiment: Experiment) -> UserCode:
         plan = experiment.plan

@@ -8,6 +8,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.results import Collected
 from evalfleet_collector.store.work import Counts
 from evalfleet_shared.fleet.backend import FleetView
+from evalfleet_shared.fleet.messages import BUDGET
 from evalfleet_shared.records.stops import Stop, StopReason
 
 _RATE_SECONDS, _RATE_ITEMS = 5, 10
@@ -58,7 +59,7 @@ class RunState:
     def __post_init__(self) -> None:
         self.done, self.errored = self.experiment.done, self.experiment.errored
         self.progressed_at = self.polled_at  # when a step was last stored
-        self.worker_seen_at = self.polled_at
+        self.worker_seen_at = self.affordable_at = self.polled_at
         self.throughput = Throughput(self.done, self.polled_at)
 
     @property
@@ -77,6 +78,11 @@ class RunState:
     @property
     def stopping(self) -> bool:
         return self.stopping_since is not None
+
+    @property
+    def unaffordable_for(self) -> float:
+        """For this long, every item in hand has waited for the budget, and no call in flight could give any back."""
+        return self.polled_at - max(self.affordable_at, self.progressed_at)
 
     @property
     def sick_worker_left(self) -> str | None:
@@ -108,6 +114,9 @@ class RunState:
         self.throughput.mark(self.done, now)
         if view.running(self.experiment.key) or view.waiting(self.experiment.key):
             self.declines = None
+        key = self.experiment.key
+        if view.running(key) or set(view.waiting(key)) != {BUDGET} or self.budget.is_settling:
+            self.affordable_at = now
 
     def record_results(self, collected: Collected, now: float) -> None:
         self.done += collected.newly_done

@@ -1,12 +1,10 @@
 """The rules that end a run early. The driver asks them in order on every turn, and follows the first decision."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalfleet.runs.control import GRACE_SECONDS, SHORT_GRACE_SECONDS
 from evalfleet.runs.state import RunState
-from evalfleet_shared.fleet.messages import BUDGET
 from evalfleet_shared.records.stops import Stop, StopReason
 
 DECLINED_SECONDS = 60
@@ -60,21 +58,11 @@ def only_sick_workers(state: RunState) -> Pause | None:
     return None
 
 
-class BudgetExhausted:
-    """Every item in hand waits for room in the budget, and no call in flight will give any back."""
-
-    def __init__(self) -> None:
-        self._affordable_at = -math.inf
-
-    def __call__(self, state: RunState) -> Pause | None:
-        view, key = state.view, state.experiment.key
-        if view.running(key) or set(view.waiting(key)) != {BUDGET} or state.budget.is_settling:
-            self._affordable_at = state.polled_at
-        if state.polled_at - max(self._affordable_at, state.progressed_at) > BUDGET_SECONDS:
-            return Pause(
-                Stop(StopReason.BUDGET, budget=state.budget.limit, spent=state.budget.describe(view.ledger.spent))
-            )
-        return None
+def budget_exhausted(state: RunState) -> Pause | None:
+    """No call can be afforded, and no other variant of its matrix can give any of the budget back."""
+    if state.unaffordable_for > BUDGET_SECONDS and not state.budget.may_grow:
+        return Pause(state.budget.stop(state.view.ledger.spent))
+    return None
 
 
 def provider_outage(state: RunState) -> Pause | ErrorRemaining | None:
@@ -91,5 +79,4 @@ def provider_outage(state: RunState) -> Pause | ErrorRemaining | None:
 
 
 def stop_rules() -> list[StopRule]:
-    """A new list for each run, since a rule may keep state."""
-    return [worker_halted, backend_outage, workers_decline, only_sick_workers, BudgetExhausted(), provider_outage]
+    return [worker_halted, backend_outage, workers_decline, only_sick_workers, budget_exhausted, provider_outage]

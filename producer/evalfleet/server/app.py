@@ -12,6 +12,7 @@ from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from evalfleet.runs.embedded import own_loop
 from evalfleet.runs.notifications import SITE_VARIABLE, is_web_address, public_url
 from evalfleet.runs.runner import Runner
 from evalfleet.server.scheduled_file import scheduled_files
@@ -32,8 +33,8 @@ def serve(
     if site and not is_web_address(site):
         raise Refused(Problem(f"{SITE_VARIABLE} is not a URL.", "Write it as https://evals.example.com."))
     scheduled = scheduled_files(files, overrides, embedded=not redis_url)
-    with listen(host, port) as listener, Database(settings.db_url(db)) as store:
-        runner = Runner(store, redis_url, has_notifier=True)
+    with listen(host, port) as listener, Database(settings.db_url(db)) as store, own_loop() as loop:
+        runner = Runner(store, redis_url, loop=loop, has_notifier=True)
         runner.check_redis()
         logs.set_default_level("info")
         logs.adopt_library_logs()

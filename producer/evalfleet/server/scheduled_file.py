@@ -8,6 +8,7 @@ from evalfleet.config.cron import schedule_problems
 from evalfleet.plans import experiment_file
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.experiment_file import ExperimentFile
+from evalfleet.plans.variants import Variant, merged, relocated
 from evalfleet.runs.notifications import notify_problems
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.logs import log
@@ -21,17 +22,19 @@ class ScheduledFile:
         self.path, self._overrides = path, overrides
         self._content = self._read()
         self.loaded = self._load()
-        self.refusal: Refused | None = None
+
+    def current(self) -> ExperimentFile:
+        """Reads it again, since the prompts in other files may have changed. Raises Refused."""
+        return self._load()
 
     def refresh(self) -> None:
         if (content := self._read()) == self._content:
             return
         self._content = content
         try:
-            self.loaded, self.refusal = self._load(), None
+            self.loaded = self._load()
             log.info("read the changed file", file=str(self.path), scheduled=bool(self.loaded.spec.schedule))
         except Refused as refusal:
-            self.refusal = refusal
             log.error("the changed file cannot run", file=str(self.path), cause=str(refusal))
 
     def _read(self) -> bytes | None:
@@ -60,8 +63,7 @@ def scheduled_files(paths: Sequence[Path], overrides: Sequence[str], embedded: b
                 log.warning("has no `schedule`, so it does not run until it is given one", file=str(path))
                 continue
             with file.loaded.locating():
-                builder = PlanBuilder(file.loaded.spec, file.loaded.folder)
-                found = [*builder.problems, *(missing_settings(builder.build()) if embedded else ())]
+                found = merged([(each.labels, _problems(each, file, embedded)) for each in file.loaded.variants])
                 if (first := by_name.setdefault(file.loaded.spec.name, file)) is not file:
                     found.append(Problem(f"is also that of {first.path}.", "Give each its own.", key=("name",)))
                 if found:
@@ -71,3 +73,8 @@ def scheduled_files(paths: Sequence[Path], overrides: Sequence[str], embedded: b
     if problems:
         raise Refused(*dict.fromkeys(problems))
     return files
+
+
+def _problems(variant: Variant, file: ScheduledFile, embedded: bool) -> list[Problem]:
+    builder = PlanBuilder(variant.spec, file.loaded.folder)
+    return relocated([*builder.problems, *(missing_settings(builder.build()) if embedded else ())], variant.places)

@@ -6,14 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from evalfleet.config import cron
-from evalfleet.plans.prepare import EvaluationRequest
-from evalfleet.runs import notifications
-from evalfleet.runs.runner import Runner, id_stem
+from evalfleet.runs import ids, launch, notifications
+from evalfleet.runs.runner import Runner
 from evalfleet.server.scheduled_file import ScheduledFile
 from evalfleet.server.supervisor import is_servable
 from evalfleet_collector.present import slack
 from evalfleet_collector.present.documents import webhook
-from evalfleet_collector.store import experiments, schedules
+from evalfleet_collector.store import experiments, matrices, schedules
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.schedules import Cursor
@@ -28,7 +27,7 @@ _SHORTEST_DAY = 23 * 3600
 
 def slot_id(name: str, due: float) -> str:
     """The id is the same on every copy of `serve`, and differs for names that differ only in what an id cannot hold."""
-    stem = id_stem(name)
+    stem = ids.id_stem(name)
     if stem != name:
         stem = f"{stem or 'experiment'}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
     return f"{stem}-{datetime.fromtimestamp(due, UTC):%Y%m%dT%H%MZ}"
@@ -77,7 +76,7 @@ class Scheduler:
         return cursor
 
     def _predecessors(self, name: str) -> list[Experiment]:
-        unfinished = experiments.queued_or_running(self._db, name)
+        unfinished = [*experiments.queued_or_running(self._db, name), *matrices.queued_or_running(self._db, name)]
         return [experiment for experiment in unfinished if experiment.leased or is_servable(experiment)]
 
     def _report_if_late(self, predecessor: Experiment, cursor: Cursor, first_due: float, due: float) -> None:
@@ -111,9 +110,7 @@ class Scheduler:
         return schedules.settle(self._db, name, experiment_id, failure, notification)
 
     def _store(self, name: str, experiment_id: str) -> None:
-        if self._file.refusal:
-            raise Refused(*self._file.refusal.problems)
-        loaded = self._file.loaded
+        loaded = self._file.current()
 
         def check_claim() -> None:
             [cursor] = schedules.cursors(self._db, name)
@@ -121,9 +118,8 @@ class Scheduler:
                 raise _ClaimLost
 
         with loaded.locating(), suppress(_ClaimLost):
-            request = EvaluationRequest(spec=loaded.spec, folder=loaded.folder)
-            self._runner.submit(request, experiment_id, before_storing=check_claim)
+            launch.submit(self._runner, loaded.request(), experiment_id, before_storing=check_claim)
             log.info("queued", experiment=experiment_id)
 
     def _is_stored(self, experiment_id: str) -> bool:
-        return experiments.by_id(self._db, experiment_id) is not None
+        return ids.is_taken(self._db, experiment_id)

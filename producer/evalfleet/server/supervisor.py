@@ -10,6 +10,7 @@ from evalfleet.runs import notifications
 from evalfleet.runs.control import Control, Progress
 from evalfleet.runs.leases import try_lease
 from evalfleet.runs.runner import Runner
+from evalfleet.runs.turns import variants_at_once
 from evalfleet_collector.present.documents import webhook
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.experiments import Experiment
@@ -61,7 +62,7 @@ class Supervisor:
         self._report_stranded()
         others = experiments.queued_or_running(self._db, excluding=list(self._runs))
         for experiment in sorted(filter(is_servable, others), key=lambda one: (-one.plan.spec.priority, one.pk)):
-            if len(self._runs) < MAX_AT_ONCE and (lease := try_lease(self._db, experiment)):
+            if self._has_room_for(experiment) and (lease := try_lease(self._db, experiment)):
                 self._runs[experiment.pk] = started = _Run(lease, was_abandoned=experiment.status == "running")
                 log.info("taking over" if started.was_abandoned else "driving", experiment=experiment.id)
                 threading.Thread(target=self._run, args=[started], name="evalfleet-driver", daemon=True).start()
@@ -82,6 +83,12 @@ class Supervisor:
     def health_problem(self) -> str | None:
         stuck = any(time.monotonic() - started.progressed_at > STUCK_SECONDS for started in list(self._runs.values()))
         return "an experiment's driver is stuck" if stuck else None
+
+    def _has_room_for(self, experiment: Experiment) -> bool:
+        """A variant that would only wait for its turn must not keep other experiments out."""
+        driven = [started.lease.experiment for started in list(self._runs.values())]
+        siblings = sum(each.matrix_pk == experiment.matrix_pk for each in driven) if experiment.matrix_pk else 0
+        return len(driven) < MAX_AT_ONCE and (not siblings or siblings < variants_at_once(experiment.plan))
 
     def _report_stranded(self) -> None:
         """Such a run is not paused: its demand makes an autoscaler start workers, and it goes on when they come."""

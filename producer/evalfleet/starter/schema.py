@@ -10,10 +10,17 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
+from evalfleet.config.text_files import EVALUATOR_TEXTS, TARGET_TEXTS
 from evalfleet.plans.builder import public_evaluators
-from evalfleet_shared.spec.experiment import EvaluationSpec, Section
+from evalfleet_shared.spec.experiment import EvaluationSpec, Section, TargetSpec
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{.+\}", "description": "A variable: ${NAME} or ${NAME:-default}."}
+_TEXT_FILE = {
+    "type": "object",
+    "properties": {"file": {"type": "string", "description": "A UTF-8 file, relative to this one."}},
+    "required": ["file"],
+    "additionalProperties": False,
+}
 
 
 class _Generator(GenerateJsonSchema):
@@ -53,6 +60,11 @@ def _or_variable(schema: JsonSchemaValue) -> JsonSchemaValue:
     return schema | (default if default.get("default") not in (None, "", [], {}) else {})
 
 
+def _or_file(schema: JsonSchemaValue) -> JsonSchemaValue:
+    notes = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+    return {"anyOf": [*schema.get("anyOf", [schema]), {"$ref": "#/$defs/TextFile"}]} | notes
+
+
 def experiment_schema() -> JsonSchemaValue:
     evaluators = public_evaluators()
     models = [(model, "validation") for model in (EvaluationSpec, *evaluators.values())]
@@ -70,7 +82,13 @@ def experiment_schema() -> JsonSchemaValue:
             names.append({"const": name} | summary)
     one_name = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": False}
     root["properties"]["evaluators"]["items"] = {"anyOf": [*names, one_name | {"properties": with_options}]}
+    for definition in definitions.values():
+        texts = TARGET_TEXTS if definition.get("title") == TargetSpec.__name__ else EVALUATOR_TEXTS
+        for key in definition.get("properties", {}).keys() & texts:
+            definition["properties"][key] = _or_file(definition["properties"][key])
+    definitions["TextFile"] = _TEXT_FILE
     root["required"].remove("name")
+    root["if"], root["else"] = {"required": ["matrix"]}, {"required": root.pop("required")}  # it may give the others
     root["title"] = "evalfleet experiment"
     return {"$schema": GenerateJsonSchema.schema_dialect, **root, "$defs": definitions}
 

@@ -79,6 +79,9 @@ class DriverBackend(Protocol):
     def correct(self, correction: Correction) -> LedgerState | None:
         """Returns the corrected ledger, or None if it has been lost. To repeat a correction does no harm."""
 
+    def set_budget(self, budget: float) -> float:
+        """Changes the ledger's limit, but never to less than it has spent and held. Returns what it set."""
+
     def release(self, items: list[int]) -> None:
         """Drops the claims on these items, so that their workers hand them back."""
 

@@ -102,6 +102,11 @@ class LocalLedger:
         with self._lock:
             return LedgerState(self._id, self._charged + self._held, self._held)
 
+    def set_budget(self, budget: float) -> float:
+        with self._lock:
+            self._budget = max(budget, self._charged + self._held)
+            return self._budget
+
     def reserve(self, hold: Hold) -> Balance:
         with self._lock:
             unspent, outputs = (self._budget or math.inf) - self._charged, self._outputs.get(hold.kind, Outputs())

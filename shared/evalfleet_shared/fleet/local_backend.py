@@ -96,6 +96,9 @@ class LocalBackend:
     def correct(self, correction: Correction) -> LedgerState | None:
         return self._ledger.state()
 
+    def set_budget(self, budget: float) -> float:
+        return self._ledger.set_budget(budget)
+
     def note_store(self, is_failing: bool) -> None:
         self.suspend_calls(is_failing)
 

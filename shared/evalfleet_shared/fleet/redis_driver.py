@@ -105,6 +105,14 @@ class RedisDriverBackend:
             fields: Any = self._client.eval(keys.lua("when_full", "correct"), 1, self._keys.ledger, *arguments)
         return LedgerState.parse(fields) if fields else None
 
+    def set_budget(self, budget: float) -> float:
+        with redis_errors():
+            script, amount = keys.lua("when_full", "limit"), f"{budget:.15f}"
+            limit: Any = self._client.eval(script, 1, self._keys.ledger, str(self._epoch), amount)
+        if limit is None:
+            raise RedisUnavailable("it has lost the ledger")
+        return float(limit)
+
     def release(self, items: list[int]) -> None:
         with redis_errors():
             self._client.hdel(self._keys.claims, *map(str, items))

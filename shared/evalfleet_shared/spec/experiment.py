@@ -170,9 +170,9 @@ class TargetSpec(Section):
     response: str | None = None
     """The dotted path to the answer among several outputs. Default: answer, else output."""
     system: Template | None = None
-    """A template for the model's system message."""
+    """A template for the model's system message, or {file: PATH}."""
     prompt: Template | None = None
-    """A template for the model's user message. Default: the query."""
+    """A template for the model's user message, or {file: PATH}. Default: the query."""
     tools: list[FunctionPath] = []
     """The functions that the model may call."""
     max_turns: PositiveInt = 8
@@ -356,3 +356,5 @@ class EvaluationSpec(ExperimentSpec):
 
     dataset: Dataset
     target: TargetSpec
+    matrix: dict[str, list[Any] | dict[str, Any]] | None = Field(default=None, exclude=True)
+    """Runs every combination. By dotted key, a list of values or a mapping of labels to values."""

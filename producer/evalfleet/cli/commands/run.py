@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -41,7 +40,7 @@ def init(
         "\nRun it, with no key:",
         f"  evalfleet run {shlex.quote(experiment)}",
         "\nSee which answers were wrong:",
-        "  evalfleet report starter --output report.html",
+        "  evalfleet rows starter",
         f"\nThen put your own rows in {scaffold.DATASET}. Comments in {scaffold.EXPERIMENT} show how to use a model.",
     ]
     console.console().print(console.text("\n".join(lines)), soft_wrap=True)
@@ -49,20 +48,26 @@ def init(
 
 @commands.add()
 def check(
-    cli: Invocation, file: options.File, limit: options.Limit = None, overrides: options.Overrides = None
+    cli: Invocation,
+    file: options.File,
+    limit: options.Limit = None,
+    sample: options.Sample = None,
+    seed: options.Seed = None,
+    where: options.Where = None,
+    only_failed: options.OnlyFailed = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Validate every row, probe each model once, and forecast calls, cost and time."""
     from evalfleet.cli.check_document import check_document
     from evalfleet.plans import experiment_file
-    from evalfleet.plans.prepare import EvaluationRequest
+    from evalfleet.plans.selection import Selection
     from evalfleet.runs.check import check_experiment
 
     loaded = experiment_file.load(file, overrides or ())
-    say("Checking every row, and then one call to each model.")
+    request = loaded.request(selection=Selection(limit, sample, seed, tuple(where or ()), only_failed))
+    say(f"Checking every row, and then one call to each model{' of each variant' if loaded.variants[1:] else ''}.")
     with cli.store() as store, loaded.locating(), redirect_stdout(sys.stderr):
-        result = check_experiment(
-            store, EvaluationRequest(spec=loaded.spec, folder=loaded.folder, limit=limit), cli.redis_url
-        )
+        result = check_experiment(store, request, cli.redis_url)
     cli.print(result, check_document(result))
     for problem in result.problems:
         say(problem, label="error")
@@ -75,30 +80,34 @@ def run(
     file: options.File,
     experiment_id: options.NewId = None,
     limit: options.Limit = None,
+    sample: options.Sample = None,
+    seed: options.Seed = None,
+    where: options.Where = None,
+    only_failed: options.OnlyFailed = None,
     detach: Annotated[bool, typer.Option("--detach", help="Only store it, for `evalfleet serve` to run.")] = False,
     overrides: options.Overrides = None,
     no_reuse: options.NoReuse = False,
     reuse_answers: options.ReuseAnswers = False,
 ) -> None:
-    """Run an experiment: in this process, or on the fleet with --redis."""
+    """Run an experiment, or every variant of its matrix: in this process, or on the fleet with --redis."""
     from evalfleet.cli import foreground
     from evalfleet.plans import experiment_file
-    from evalfleet.plans.prepare import EvaluationRequest
-    from evalfleet_collector.analysis.summary.summarize import summary_of
+    from evalfleet.plans.selection import Selection
+    from evalfleet.runs import launch
 
     loaded = experiment_file.load(file, overrides or ())
-    request = EvaluationRequest(
-        spec=loaded.spec, folder=loaded.folder, limit=limit, reuse_judgements=not no_reuse, reuse_answers=reuse_answers
-    )
+    selection = Selection(limit, sample, seed, tuple(where or ()), only_failed)
+    request = loaded.request(selection=selection, reuse_judgements=not no_reuse, reuse_answers=reuse_answers)
     if not detach:
         with cli.runner() as runner, loaded.locating():
-            outcome = foreground.run(runner, runner.start(request, experiment_id))
+            outcome = foreground.run(runner, launch.start(runner, request, experiment_id))
         foreground.exit_with(outcome, cli)
     with cli.runner() as runner, loaded.locating():
         runner.check_redis()
-        queued = summary_of(runner.db, runner.submit(request, experiment_id, detached=True))
+        queued = launch.submit(runner, request, experiment_id, detached=True)
+        outcome = launch.outcome_of(runner.db, queued)
     say(f"Queued for `evalfleet serve`. To watch it: {cli.command('status', queued.id)}")
-    cli.print(queued)
+    cli.print(outcome.result)
     if not cli.as_json:
         print(queued.id)
 
@@ -109,43 +118,37 @@ def resume(
     experiment_id: options.Id,
     retry_errors: Annotated[bool, typer.Option("--retry-errors", help="Also redo the steps that errored.")] = False,
     budget: Annotated[
-        float | None, typer.Option(metavar="USD", help="A new cap on the whole experiment's cost.")
+        float | None, typer.Option(metavar="USD", help="A new cap on the whole cost of the experiment, or its matrix.")
     ] = None,
 ) -> None:
-    """Do only what an experiment still lacks."""
+    """Do only what an experiment or a matrix still lacks."""
     from evalfleet.cli import foreground
-    from evalfleet.runs.runner import Outcome
-    from evalfleet_collector.analysis.summary.summarize import summary_of
-    from evalfleet_collector.store import experiments
+    from evalfleet.runs import launch
 
     options.check_budget(budget)
     with cli.runner() as runner:
-        experiment = experiments.find(runner.db, experiment_id)
-        if lease := runner.resume(experiment, retry_errors, budget):
-            outcome = foreground.run(runner, lease)
-        else:
-            outcome = Outcome(experiment, summary_of(runner.db, experiment))
+        stored = launch.find(runner.db, experiment_id)
+        held = launch.resume(runner, stored, retry_errors, budget)
+        outcome = foreground.run(runner, held) if held else launch.outcome_of(runner.db, stored)
     foreground.exit_with(outcome, cli)
 
 
 @commands.add()
 def cancel(cli: Invocation, experiment_id: options.Id) -> None:
-    """Stop an experiment, keeping what is done."""
-    from evalfleet_collector.analysis.summary.summarize import summary_of
-    from evalfleet_collector.store import experiments, leases
+    """Stop an experiment or a matrix, keeping what is done."""
+    from evalfleet.runs import launch
 
-    with cli.experiment(experiment_id) as (store, experiment):
-        while experiment.status not in ("cancelled", "completed"):
-            leases.cancel(store, experiment)
-            time.sleep(0.2 if experiment.leased else 0)
-            experiment = experiments.refreshed(store, experiment)
+    with cli.store() as store:
+        stored = launch.find(store, experiment_id)
+        stopped = launch.cancel(store, stored)
         if cli.as_json:
-            cli.print(summary_of(store, experiment))
-        elif experiment.status == "completed":
-            say(f"{experiment.id} is already complete.")
+            cli.print(launch.outcome_of(store, stored).result)
+        elif all(each.status == "completed" for each in stopped):
+            say(f"{stored.id} is already complete.")
         else:
-            say(f"Cancelled {experiment.id}, with {experiment.done:,}/{experiment.total:,} items done.")
-            say(f"To go on: {cli.command('resume', experiment.id)}")
+            done, total = sum(each.done for each in stopped), sum(each.total for each in stopped)
+            say(f"Cancelled {stored.id}, with {done:,}/{total:,} items done.")
+            say(f"To go on: {cli.command('resume', stored.id)}")
 
 
 @commands.add()

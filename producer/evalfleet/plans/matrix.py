@@ -1,0 +1,83 @@
+"""Validates every variant of a matrix, before any of them is stored or paid for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evalfleet.plans.prepare import EvaluationRequest, Prepared
+from evalfleet.plans.variants import Variant, described, merged, relocated
+from evalfleet_collector.store.database import Database
+from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.json_values import digest
+from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_worker.user_code import AllowList, LiveFunctions
+from evalfleet_worker.workload import model_calls
+
+
+@dataclass(frozen=True)
+class MatrixRequest:
+    """What is asked for: a group of sibling experiments."""
+
+    variants: Sequence[Variant]
+    requests: Sequence[EvaluationRequest]
+
+    @property
+    def spec(self) -> ExperimentSpec:
+        """For the keys that cannot vary, such as the name and the budget."""
+        return self.variants[0].spec
+
+    @contextmanager
+    def prepare(
+        self,
+        db: Database,
+        live: LiveFunctions,
+        embedded: bool,
+        detached: bool = False,
+        allowed: AllowList | None = None,
+    ) -> Iterator[list[Prepared]]:
+        """Raises Refused, with all that is wrong with any variant."""
+        with ExitStack() as stack:
+            prepared, refusals = [], []
+            for variant, request in zip(self.variants, self.requests, strict=True):
+                problems: list[Problem] = []
+                try:
+                    prepared.append(stack.enter_context(request.prepare(db, live, embedded, detached, allowed)))
+                except Refused as refusal:
+                    problems = relocated(refusal.problems, variant.places)
+                refusals.append((variant.labels, problems))
+            if problems := merged(refusals):
+                raise Refused(*problems)
+            yield list(_with_twins_noted(prepared))
+
+
+def request_for(variants: Sequence[Variant], **fields: Any) -> EvaluationRequest | MatrixRequest:
+    """`fields` are those of an EvaluationRequest."""
+    if not variants[0].labels:
+        return EvaluationRequest(spec=variants[0].spec, **fields)
+    if fields.get("rows") is not None:  # each variant reads them
+        fields["rows"] = list(fields["rows"])
+    requests = [EvaluationRequest(spec=each.own_spec, variant=each.labels, **fields) for each in variants]
+    return MatrixRequest(variants, requests)
+
+
+def _with_twins_noted(prepared: list[Prepared]) -> Iterator[Prepared]:
+    """A key that reaches nothing, such as the temperature of a model that is not used, would look like a tie."""
+    first_of: dict[str, dict[str, str]] = {}
+    for each in prepared:
+        plan = each.plan
+        if (twin := first_of.setdefault(_effect(each), plan.variant)) != plan.variant:
+            warning = (
+                f"The variant {described(plan.variant)} is the same experiment as {described(twin)},"
+                " so any difference between them is chance. Check that the key which varies is one that it uses."
+            )
+            plan = plan.model_copy(update={"warnings": [*plan.warnings, warning]})
+        yield replace(each, plan=plan)
+
+
+def _effect(prepared: Prepared) -> str:
+    plan = prepared.plan
+    called = [plan.spec.models[name].model_dump(mode="json") for name in model_calls(plan)]
+    unused: dict[str, Any] = dict.fromkeys(("name", "models", "judge", "embedder", "description", "metadata"), True)
+    keys = plan.spec.model_dump(mode="json", exclude=unused | {"target": {"model"}})
+    return digest(keys, called, prepared.examples.digest)
