@@ -10,7 +10,7 @@ from sqlalchemy import create_engine, inspect, text
 
 from decisions.recorded import run_matches
 from evalfleet_collector.analysis.baselines import baseline_of
-from evalfleet_collector.store import experiments, rows, search
+from evalfleet_collector.store import datasets, experiments, rows, search
 from evalfleet_collector.store.database import REVISION, Database, alembic_config
 from evalfleet_shared.records.examples import Example
 from release import stores
@@ -143,6 +143,26 @@ def test_the_pairs_are_whole_whatever_their_number_and_text(store):
         assert experiments.by_id(db, "v0").plan.spec.description == "北京\x00🙂"
     assert '"cost":0.00002' in store.sql("SELECT data FROM examples WHERE experiment = :pk", pk=PAIRWISE)[0].data
     assert '"_pair' not in str(store.contents())
+
+
+def test_a_stored_dataset_keeps_its_rows_and_its_history_begins_with_the_upgrade(store):
+    [(dataset_id, created_at)] = store.sql("SELECT id, created_at FROM datasets")
+    awkward = "nul \x00 \x01 北京"
+    for position in range(2, 450):
+        data = json.dumps({"id": f"{awkward}{position}", "inputs": {"n": position}, "outputs": {}, "metadata": {}})
+        store.sql("INSERT INTO dataset_rows VALUES (:id, :at, :data)", id=dataset_id, at=position, data=data)
+    store.sql("INSERT INTO datasets VALUES ('none', 'empty', NULL, 1)")
+    before = [json.loads(data) for (data,) in store.sql("SELECT data FROM dataset_rows ORDER BY position")]
+    with Database(store.url) as db:
+        dataset = datasets.find(db, "capitals")
+        [first] = datasets.versions_of(db, dataset)
+        assert list(datasets.rows_of(db, dataset)) == before
+        assert next(datasets.examples_of(db, dataset)).created_at.timestamp() == pytest.approx(created_at, abs=1e-3)
+        datasets.revise(db, dataset, {f"{awkward}449": None})
+        dataset = datasets.find(db, "capitals")
+        assert list(datasets.rows_of(db, dataset)) == before[:-1]
+        assert [each.values for each in datasets.examples_of(db, dataset, first.as_of)] == before
+        assert datasets.find(db, "empty").example_count == 0
 
 
 def test_the_key_of_a_deleted_experiment_is_not_used_again(store, project):

@@ -59,7 +59,7 @@ def reclaim(db: Database) -> None:
             if db.is_sqlite:
                 _shrink_file(db, connection)
             else:
-                names = ", ".join(table.name for table in (*tables.EXPERIMENT_PARTS, tables.dataset_rows))
+                names = ", ".join(table.name for table in (*tables.EXPERIMENT_PARTS, tables.dataset_examples))
                 connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {names}")
     except StoreUnavailable as error:
         log.warning("could not give the disk space back; the next deletion tries again", cause=str(error))

@@ -155,7 +155,21 @@ usage = Table(
 # The batches that an unfinished experiment has stored, so that a batch that comes twice is counted once.
 receipts = Table("receipts", metadata, _key("experiment"), _key("batch", Text))
 
-EXPERIMENT_PARTS = (examples, items, scores, usage, receipts)
+# What people and scripts have said of a run. It is kept apart from `scores`, so that it changes no summary or verdict.
+feedback = Table(
+    "feedback",
+    metadata,
+    _key("experiment"),  # 0 for a run that is in no experiment
+    _key("id", Text),
+    Column("subject", Text),  # the item's number, or the id of a run that is in no experiment
+    _required("created_at", Double),
+    _required("data", Text),
+    Index("feedback_by_id", "id"),
+    Index("feedback_by_time", "experiment", "created_at"),
+    Index("feedback_by_subject", "experiment", "subject"),
+)
+
+EXPERIMENT_PARTS = (examples, items, scores, usage, receipts, feedback)
 
 datasets = Table(
     "datasets",
@@ -164,9 +178,29 @@ datasets = Table(
     Column("name", AnyText, nullable=False, unique=True),
     Column("description", AnyText),
     _required("created_at", Double),
+    Column("metadata", Text),
 )
 
-dataset_rows = Table("dataset_rows", metadata, _key("dataset", Text), _key("position"), _required("data", Text))
+# Every change to a dataset's examples makes a version, which is its time in microseconds since 1970.
+dataset_versions = Table("dataset_versions", metadata, _key("dataset", Text), _key("version", BigInteger))
+
+dataset_tags = Table(
+    "dataset_tags", metadata, _key("dataset", Text), _key("tag", AnyText), _required("version", BigInteger)
+)
+
+# A row is an example as it was from the version `since` up to, but not including, the version `until`.
+dataset_examples = Table(
+    "dataset_examples",
+    metadata,
+    _key("dataset", Text),
+    _key("position"),
+    _key("since", BigInteger),
+    Column("until", BigInteger),
+    _required("created", BigInteger),  # the example's first version
+    _required("id", AnyText),
+    _required("data", Text),
+    Index("dataset_examples_by_id", "id", "dataset"),
+)
 
 # How far each schedule has come. A slot is started by whoever moves `taken_until` up to it.
 slots = Table(

@@ -72,7 +72,7 @@ class StoreClient:
         # Read before the store is locked: they may come from a slow source, or from this store.
         rows = [_checked(row) for row in rows_from(as_list(examples), "examples")]
         with self._connections.store() as db:
-            added = datasets.append(db, datasets.find(db, _one_of(dataset_name, dataset_id)), rows)
+            added, _ = datasets.append(db, datasets.find(db, _one_of(dataset_name, dataset_id)), rows)
         return {"count": len(added), "example_ids": added}
 
     def create_example(
