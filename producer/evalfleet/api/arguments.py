@@ -33,6 +33,8 @@ class Options(RunOptions, total=False):
     max_concurrency: int | None
     num_repetitions: int
     upload_results: bool
+    upload_runs: bool | None  # LangSmith's newer name for it
+    disable_evaluator_tracing: bool  # evaluators' traces are never kept
     error_handling: Literal["log", "ignore"]
     load_nested: bool  # child runs are always loaded
     response: str | None
@@ -98,6 +100,11 @@ def check_keywords(options: Mapping[str, Any]) -> None:
         if options.get(alias) is not None and options.get(key) is not None:
             raise Refused(Problem(f"{alias} and {key} are the same thing.", "Give one of them."))
     selection_of(options)
+    if callable(options.get("upload_runs")) or callable(options.get("upload_results")):
+        fix = "Every run is stored, since the summary and the gate rest on all of them. Give True or False."
+        raise Refused(Problem("A function as upload_runs or upload_results is not supported.", fix))
+    if options.get("upload_runs") is not None and "upload_results" in options:
+        raise Refused(Problem("upload_runs and upload_results are the same thing.", "Give one of them."))
     if options.get("error_handling", "log") not in ("log", "ignore"):
         raise Refused('error_handling should be "log" or "ignore".')
     request_fields(options)

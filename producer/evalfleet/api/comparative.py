@@ -10,6 +10,7 @@ from evalfleet.api.launching import id_of
 from evalfleet.api.live import LiveCode
 from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 from evalfleet.runs.connections import Connections
+from evalfleet.runs.keywords import checked
 from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.summary.models import Preference, Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
@@ -97,6 +98,7 @@ class Options(TypedDict, total=False):
     load_nested: bool
 
 
+@checked("disable_evaluator_tracing")
 def evaluate_comparative(
     experiments: Sequence[Any], /, evaluators: Sequence[Callable[..., Any]] | None = None, **options: Unpack[Options]
 ) -> ComparativeResults:

@@ -21,6 +21,7 @@ from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
 from evalfleet.plans.prepare import dataset_rows
 from evalfleet.runs import launch
 from evalfleet.runs.connections import Connections
+from evalfleet.runs.keywords import checked
 from evalfleet.runs.runner import Runner
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused
@@ -46,6 +47,7 @@ def evaluate(
     matrix: Mapping[str, Any],
     **options: Unpack[Options],
 ) -> MatrixResults: ...
+@checked()
 def evaluate(
     target: Any,
     data: Any = None,
@@ -90,6 +92,7 @@ async def aevaluate(
     matrix: Mapping[str, Any],
     **options: Unpack[Options],
 ) -> AsyncMatrixResults: ...
+@checked()
 async def aevaluate(
     target: Any,
     data: Any = None,
@@ -157,9 +160,9 @@ def _launch(
         db = stack.enter_context(connections.store())
         live = LiveCode(bool(connections.redis_url), code_folders(options), _begun_with(db, options.get("resume")))
         arguments = parse_arguments(db, target, data, evaluators, summary_evaluators, options, live)
-        if not options.get("upload_results", True):
+        if not options.get("upload_results", True) or options.get("upload_runs") not in (None, True):
             if arguments.parent:
-                raise Refused("A rescored experiment is stored beside its parent, so upload_results must be True.")
+                raise Refused("A rescored experiment is stored beside its parent, so its runs must be uploaded.")
             if arguments.spec.dataset.name:
                 arguments.rows = dataset_rows(db, arguments.spec, Path.cwd())
             db = stack.enter_context(Database(_temporary_store()))
