@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import deletion, distance, failures, quota, scale, speed
+from benchmarks import deletion, distance, failures, quota, rows, scale, speed
 
 CASES = [quota.quota, failures.failures, distance.distance, speed.speed, speed.startup]
-CASES += [scale.workers, scale.memory, scale.million, deletion.deletion]
+CASES += [scale.workers, scale.memory, scale.million, rows.rows, deletion.deletion]
 
 
 def main():

@@ -1,12 +1,13 @@
-"""Every item of an experiment, as JSON Lines."""
+"""An experiment's items, as JSON Lines."""
 
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 from pydantic_core import to_json
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.rows import ItemRow, all_rows
+from evalfleet_collector.store.rows import ItemRow, each_row
 
 _METRIC_FIELDS = (
     "value",
@@ -42,8 +43,16 @@ def exported(row: ItemRow) -> dict[str, Any]:
     }
 
 
-def write_jsonl(db: Database, experiment: Experiment, out: TextIO) -> None:
-    for row in all_rows(db, experiment):
-        line = to_json(exported(row), inf_nan_mode="null").decode()
-        # Legal inside JSON, but many readers take them for the end of a line.
-        out.write(line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085") + "\n")
+def listed(row: ItemRow) -> dict[str, Any]:
+    """Returns the item as `rows --json` and the web API give it."""
+    return {"item": row.item, **exported(row)}
+
+
+def write_jsonl(db: Database, experiment: Experiment, numbers: Sequence[int], out: TextIO) -> None:
+    out.writelines(json_line(exported(row)) for row in each_row(db, experiment, numbers))
+
+
+def json_line(value: object, ensure_ascii: bool = False) -> str:
+    line = to_json(value, inf_nan_mode="null", ensure_ascii=ensure_ascii).decode()
+    # Legal inside JSON, but many readers take them for the end of a line.
+    return line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085") + "\n"

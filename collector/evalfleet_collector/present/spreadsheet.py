@@ -1,8 +1,8 @@
-"""Exports every item of an experiment as CSV that is safe to open in a spreadsheet."""
+"""Exports an experiment's items as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from pydantic_core import from_json
@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from evalfleet_collector.store import scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.rows import ItemRow, all_rows, metric_keys
+from evalfleet_collector.store.rows import ItemRow, each_row, metric_keys
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.packing import unpack
@@ -25,12 +25,12 @@ _MEASURES = ("model", "latency", "input_tokens", "output_tokens", "cost")
 _NO_ANSWER = Answer()
 
 
-def write_csv(db: Database, experiment: Experiment, out: TextIO) -> None:
+def write_csv(db: Database, experiment: Experiment, numbers: Sequence[int], out: TextIO) -> None:
     layout = _Layout(db, experiment)
     out.write("\ufeff")  # without it, Excel reads the file in the machine's own code page
     writer = csv.writer(out)
     writer.writerow(map(cell, layout.headings()))
-    writer.writerows(map(cell, layout.values(row)) for row in all_rows(db, experiment))
+    writer.writerows(map(cell, layout.values(row)) for row in each_row(db, experiment, numbers))
 
 
 def cell(value: Any) -> object:

@@ -40,9 +40,11 @@ class ItemRow:
 def unscored_rows(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, ItemRow]:
     """Returns these items by number, with their examples and answers but without their metrics."""
     repetitions = experiment.repetitions
-    parameters = {"pk": experiment.pk, "positions": list({number // repetitions for number in numbers})}
-    stored = connection.execute(_EXAMPLES, parameters)
+    positions = list({number // repetitions for number in numbers})
+    stored = connection.execute(_EXAMPLES, {"pk": experiment.pk, "positions": positions})
     by_position = {position: Example.model_validate_json(data) for position, data in stored}
+    if len(by_position) < len(positions):
+        raise Refused(f"{experiment.id} has been deleted.")
     rows = {n: ItemRow(n, n % repetitions, by_position[n // repetitions]) for n in numbers}
     for number, done, answer, worker in connection.execute(_ANSWERS, {"pk": experiment.pk, "numbers": list(numbers)}):
         rows[number].answer, rows[number].done = Answer.model_validate_json(answer), done
@@ -67,12 +69,24 @@ def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> lis
 
 def all_rows(db: Database, experiment: Experiment) -> Iterator[ItemRow]:
     """Yields every item in the dataset's order, including those that have not been run."""
-    for start in range(0, experiment.total, _PAGE):
-        yield from rows_of(db, experiment, range(start, min(start + _PAGE, experiment.total)))
+    return each_row(db, experiment, range(experiment.total))
+
+
+def each_row(db: Database, experiment: Experiment, numbers: Sequence[int]) -> Iterator[ItemRow]:
+    """Yields any number of items, in the order given."""
+    for start in range(0, len(numbers), _PAGE):
+        yield from rows_of(db, experiment, numbers[start : start + _PAGE])
 
 
 def examples_at(db: Database, experiment: Experiment, positions: Sequence[int]) -> list[Example]:
     return [Example.model_validate_json(document) for document in example_documents_at(db, experiment, positions)]
+
+
+def examples_named(db: Database, experiment: Experiment, ids: Sequence[str]) -> list[Example]:
+    """Returns those that exist, in the order given."""
+    query = select(*examples.c["id", "data"]).where(examples.c.experiment == experiment.pk, examples.c.id.in_(ids))
+    found: dict[str, str] = dict(db.fetch(query))
+    return [Example.model_validate_json(found[each]) for each in ids if each in found]
 
 
 def all_examples(db: Database, experiment: Experiment) -> Iterator[Example]:

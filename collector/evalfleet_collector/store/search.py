@@ -1,22 +1,29 @@
-"""Finds the items that match a filter, a page at a time."""
+"""Finds the items that match a filter."""
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Select, exists, func, select
+from pydantic_core import SchemaValidator, core_schema, from_json
+from sqlalchemy import ARRAY, ColumnElement, Integer, Select, any_, exists, func, literal, or_, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.scans import example_documents_at
 from evalfleet_collector.store.tables import examples, items, scores
+from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.conditions import PARTS, Conditions, Survey
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.packing import REPEATS
 
 RowOutcome = Literal["failed", "errored", "passed"]
 
 _JSON_KEY = re.compile(r'"\w+":')
+_LITERAL = re.compile(r"(?=.*[A-DF-Za-df-z])[\w .-]+", re.ASCII)  # no number, and spelt in JSON as it is typed
+_SAMPLE = 100  # examples, from which names are suggested
 
 
 @dataclass(frozen=True)
@@ -24,28 +31,136 @@ class RowFilter:
     text: str = ""  # anywhere in the example or the answer
     outcome: RowOutcome | None = None  # of `metric`, or else of the whole item
     metric: str | None = None  # also puts its worst scores first
+    where: Conditions = field(default_factory=Conditions)
 
 
 def count_items(db: Database, experiment: Experiment, wanted: RowFilter) -> int:
-    matching = _matching(db, experiment, wanted).order_by(None).subquery()
+    matching = _matching(db, experiment, wanted, _positions(db, experiment, wanted)).subquery()
     return db.fetch_column(select(func.count()).select_from(matching))[0]
 
 
 def find_items(db: Database, experiment: Experiment, wanted: RowFilter, limit: int, offset: int = 0) -> list[int]:
     """Returns a page of the matching items' numbers. An item with no answer yet matches no filter."""
-    return db.fetch_column(_matching(db, experiment, wanted).limit(limit).offset(offset))
+    query = _matching(db, experiment, wanted, _positions(db, experiment, wanted))
+    if wanted.metric is not None:
+        query = query.order_by(worst_value_first(db, experiment, wanted.metric, scores.c.value))
+    return db.fetch_column(query.order_by(items.c.item).limit(limit).offset(offset))
 
 
-def _matching(db: Database, experiment: Experiment, wanted: RowFilter) -> Select[int]:
+def all_items(db: Database, experiment: Experiment, wanted: RowFilter, positions: Sequence[int] | None) -> list[int]:
+    """Returns every matching item's number, in order. The examples' `positions` take the place of `wanted.where`."""
+    with db.reading() as connection, connection.execute(_matching(db, experiment, wanted, positions)) as result:
+        return sorted(number for (number,) in result.cursor.fetchall())  # SQLAlchemy's rows double the time
+
+
+def find_example(db: Database, experiment: Experiment, example_id: str) -> int:
+    """Returns its position. Raises Refused."""
+    own = examples.c.experiment == experiment.pk
+    if found := db.fetch_column(select(examples.c.position).where(own, examples.c.id == example_id)):
+        return int(found[0])
+    ids = select(examples.c.id).where(own).limit(_SAMPLE)
+    similar = db.fetch_column(ids.where(examples.c.id.istartswith(example_id[:-1] or example_id, autoescape=True)))
+    fix = suggest(example_id, similar or db.fetch_column(ids))
+    raise Refused(Problem(f"{experiment.id} has no example {example_id!r}.", fix))
+
+
+def find_examples(db: Database, experiment: Experiment, conditions: Conditions) -> list[int]:
+    """Returns their positions. Raises Refused for a column or a value that no example has."""
+    survey = Survey(conditions)
+    for document in example_documents_at(db, experiment, range(_SAMPLE)):
+        survey.note(from_json(document))
+    # A search of the JSON as text rules out most examples at a fraction of the cost of parsing them.
+    hints = [
+        or_(*(_like(db, examples.c.data, value) for value in condition.values))
+        for condition in conditions.each
+        if all(map(_LITERAL.fullmatch, condition.values))
+    ]
+    positions = _surveyed(db, experiment, survey, conditions, hints)
+    if hints and (survey.unknown_columns() or survey.unknown_values()):
+        _surveyed(db, experiment, survey, conditions, [])
+    if problems := survey.unknown_columns() or survey.unknown_values():
+        raise Refused(*problems)
+    return positions
+
+
+def check_metric(db: Database, experiment: Experiment, key: str) -> None:
+    """Raises Refused. A user's function stands for its metrics in the plan, and may return them under other keys."""
+    own = scores.c.experiment == experiment.pk
+    if db.fetch(select(scores.c.item).where(own, scores.c.key == key).limit(1)):
+        return
+    stored = dict(db.fetch(select(scores.c.key, scores.c.step).where(own).distinct()))
+    awaited = [info.key for step in experiment.plan.steps if step.key not in stored.values() for info in step.metrics]
+    if key not in awaited:
+        raise Refused(Problem(f"{experiment.id} has no metric {key!r}.", suggest(key, [*sorted(stored), *awaited])))
+
+
+def worst_value_first(db: Database, experiment: Experiment, key: str, value: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Reads the direction from a score, since the plan does not know the metrics of a user's function."""
+    measured = (scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.value.is_not(None))
+    sample = db.fetch_column(select(scores.c.data).where(*measured).limit(1))
+    higher_is_better = not sample or json.loads(sample[0]).get("higher_is_better", True)
+    return (value.asc() if higher_is_better else value.desc()).nulls_last()
+
+
+def among(db: Database, column: ColumnElement[int], numbers: Sequence[int]) -> ColumnElement[bool]:
+    """The numbers are one parameter, since there may be more of them than a statement can take."""
+    if db.is_sqlite:
+        return column.in_(select(func.json_each(json.dumps(numbers)).table_valued("value")))
+    return column == any_(literal(numbers, ARRAY(Integer)))
+
+
+def items_of(experiment: Experiment, positions: Sequence[int]) -> list[int]:
+    repetitions = range(count := experiment.repetitions)
+    return [position * count + repetition for position in positions for repetition in repetitions]
+
+
+def _positions(db: Database, experiment: Experiment, wanted: RowFilter) -> list[int] | None:
+    return find_examples(db, experiment, wanted.where) if wanted.where else None
+
+
+def _surveyed(
+    db: Database, experiment: Experiment, survey: Survey, conditions: Conditions, hints: list[ColumnElement[bool]]
+) -> list[int]:
+    """Returns the positions that match. Examples with the same cells are tested once."""
+    read_cells = _cell_reader(conditions.columns)
+    query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, *hints)
+    positions, verdicts = [], dict[str, bool]()
+    with db.reading() as connection:
+        for page in connection.execute(query.execution_options(yield_per=500)).partitions():
+            for position, document in page:
+                cells = read_cells(document)
+                if (matches := verdicts.get(key := repr(cells))) is None:
+                    matches = survey.note(cells)
+                    if len(verdicts) < 1000 and len(key) < 1000:
+                        verdicts[key] = matches
+                if matches:
+                    positions.append(position)
+    return sorted(positions)
+
+
+def _cell_reader(paths: list[str]) -> Any:
+    """Returns a function that parses, of an example's JSON, only the columns in which these paths can start."""
+
+    def only(schemas: dict[str, Any]) -> Any:
+        return core_schema.typed_dict_schema(
+            {name: core_schema.typed_dict_field(schema, required=False) for name, schema in schemas.items()}
+        )
+
+    anything, steps = core_schema.any_schema(), [path.split(".") for path in paths]
+    names = {".".join(each[start:end]) for each in steps for start in (0, 1) for end in range(1, len(each) + 1)}
+    part = anything if set(paths) & set(PARTS) else only(dict.fromkeys(names, anything))
+    return SchemaValidator(only(dict.fromkeys(PARTS, part) | ({"id": anything} if "id" in paths else {}))).validate_json
+
+
+def _matching(db: Database, experiment: Experiment, wanted: RowFilter, positions: Sequence[int] | None) -> Select[int]:
     query = select(items.c.item).where(items.c.experiment == experiment.pk)
+    if positions is not None:
+        query = query.where(among(db, items.c.item, items_of(experiment, positions)))
     of_item = (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item)
     if wanted.metric is not None:
         query = query.join(scores, of_item & (scores.c.key == wanted.metric))
         if wanted.outcome:
             query = query.where(scores.c.outcome == wanted.outcome)
-        ascending = _higher_is_better(db, experiment, wanted.metric)
-        worst_first = scores.c.value.asc() if ascending else scores.c.value.desc()
-        query = query.order_by(worst_first.nulls_last())
     elif wanted.outcome:
         failed, passed = (exists().where(of_item, scores.c.outcome == outcome) for outcome in ("failed", "passed"))
         conditions = {
@@ -57,20 +172,13 @@ def _matching(db: Database, experiment: Experiment, wanted: RowFilter) -> Select
     if wanted.text:
         position = items.c.item // experiment.repetitions
         query = query.join(examples, (examples.c.experiment == items.c.experiment) & (examples.c.position == position))
-        keys = _json_keys(db, experiment)
-        found = _contains(examples.c.data, wanted.text, keys) | _contains(items.c.answer, wanted.text, keys)
-        if (escaped := _escaped(wanted.text)) != wanted.text:
+        keys, text = _json_keys(db, experiment), wanted.text
+        found = _contains(db, items.c.answer, text, keys) | _contains(db, examples.c.data, text, keys)
+        if (escaped := _escaped(text)) != text:
             # A packed answer may hold its outputs' texts only as JSON, inside its response.
-            found |= items.c.answer.contains(f'"{REPEATS}":[[[') & _contains(items.c.answer, escaped, keys)
+            found |= items.c.answer.contains(f'"{REPEATS}":[[[') & _contains(db, items.c.answer, escaped, keys)
         query = query.where(found)
-    return query.order_by(items.c.item)
-
-
-def _higher_is_better(db: Database, experiment: Experiment, key: str) -> bool:
-    """Reads the direction from a score, since the plan does not know the metrics of a user's function."""
-    measured = (scores.c.experiment == experiment.pk, scores.c.key == key, scores.c.value.is_not(None))
-    sample = db.fetch_column(select(scores.c.data).where(*measured).limit(1))
-    return not sample or bool(json.loads(sample[0]).get("higher_is_better", True))
+    return query
 
 
 def _json_keys(db: Database, experiment: Experiment) -> set[str]:
@@ -85,9 +193,14 @@ def _escaped(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def _contains(document: ColumnElement[Any], text: str, keys: set[str]) -> ColumnElement[bool]:
+def _contains(db: Database, document: ColumnElement[Any], text: str, keys: set[str]) -> ColumnElement[bool]:
     """Searches stored JSON as text, without its keys: a search for "answer" would otherwise match every row."""
     encoded = _escaped(text)
     for key in sorted(key for key in keys if encoded.lower() in key.lower()):
         document = func.replace(document, key, "", type_=document.type)
-    return document.icontains(encoded, autoescape=True)
+    return _like(db, document, encoded)
+
+
+def _like(db: Database, document: ColumnElement[Any], text: str) -> ColumnElement[bool]:
+    """Ignores case. SQLite's LIKE does so itself, in a third of the time that it takes to lower the text."""
+    return (document.contains if db.is_sqlite else document.icontains)(text, autoescape=True)

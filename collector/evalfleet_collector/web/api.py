@@ -1,5 +1,6 @@
 """The read-only JSON API. Its documents are those that the commands print with --json."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -9,11 +10,14 @@ from evalfleet_collector.analysis.comparison.compare import Comparison
 from evalfleet_collector.analysis.status import Entry, FleetStatus, list_entries
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.trends import RUNS, Trends, trends_of
-from evalfleet_collector.present.jsonl import exported
+from evalfleet_collector.present.jsonl import listed
+from evalfleet_collector.store.search import check_metric
 from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep
+from evalfleet_shared.records.conditions import Conditions
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]
+Where = Annotated[list[str] | None, Query(max_length=50, description="COLUMN=VALUE, as `--where` takes. Repeatable.")]
 
 router = APIRouter(prefix="/api", generate_unique_id_function=lambda route: route.name)
 
@@ -47,11 +51,18 @@ def get_slices(reader: ReaderDep, experiment: ExperimentDep, by: str) -> Slices:
 
 @router.get("/experiments/{id}/rows")
 def list_rows(
-    reader: ReaderDep, experiment: ExperimentDep, filters: FilterDep, limit: Limit = 50, offset: Offset = 0
+    reader: ReaderDep,
+    experiment: ExperimentDep,
+    filters: FilterDep,
+    where: Where = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
 ) -> Rows:
     """Lists the items that have been run, each as `export` writes it, with its number as `item`."""
-    total, rows = reader.rows(experiment, filters, limit, offset)
-    return Rows(total=total, rows=[{"item": row.item, **exported(row)} for row in rows])
+    if filters.metric is not None and experiment.done == experiment.total:  # until then, a function may yet return it
+        check_metric(reader.db, experiment, filters.metric)
+    total, rows = reader.rows(experiment, replace(filters, where=Conditions.parse(where or [])), limit, offset)
+    return Rows(total=total, rows=list(map(listed, rows)))
 
 
 @router.get("/compare")

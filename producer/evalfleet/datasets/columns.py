@@ -65,9 +65,10 @@ class _Renamer:
         self._wanted = {prefix for path in paths for prefix in path_prefixes(path)}
         self._names_for = lru_cache(maxsize=256)(self._new_names)
 
-    def rename(self, values: dict[str, Any]) -> dict[str, Any]:
-        names = self._names_for(tuple(values))
-        return values if names is None else dict(zip(names, values.values(), strict=True))
+    def rename(self, values: dict[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:
+        if (names := self._names_for(tuple(values))) is None:
+            return values
+        return {old if old in kept else new: values[old] for old, new in zip(values, names, strict=True)}
 
     def _new_names(self, columns: tuple[str, ...]) -> tuple[str, ...] | None:
         missing = {_fold(name): name for name in sorted(self._wanted.difference(columns), reverse=True)}
@@ -108,19 +109,19 @@ class ColumnRoles:
         self._roles = lru_cache(maxsize=256)(self._assign_roles)
         self._may_be_nested = lru_cache(maxsize=256)(lambda names: "inputs" in map(str.lower, map(str.strip, names)))
 
-    def parts(self, values: dict[str, Any]) -> Parts:
-        """Splits a row by role. Raises Refused."""
+    def parts(self, values: dict[str, Any], kept: Collection[str] = ()) -> Parts:
+        """Splits a row by role. The `kept` columns of a nested row keep their spelling. Raises Refused."""
         if self._may_be_nested(tuple(values)):
             nested = self._part_names.rename(values)
             if isinstance(nested["inputs"], dict):
-                return self._nested_parts(nested)
+                return self._nested_parts(nested, kept)
         values = self._normalize(values)
         parts: dict[str, dict[str, Any]] = {"inputs": {}, "outputs": {}, "metadata": {}}
         for name, role in self._roles(tuple(values)).items():
             parts[role][name] = values[name]
         return Parts(parts["inputs"], parts["outputs"], parts["metadata"], False)
 
-    def _nested_parts(self, values: dict[str, Any]) -> Parts:
+    def _nested_parts(self, values: dict[str, Any], kept: Collection[str]) -> Parts:
         others = dict(values)
         if "outputs" not in others:
             others["outputs"] = others.pop("reference_outputs", None)
@@ -128,15 +129,15 @@ class ColumnRoles:
         for name, part in parts.items():
             if not isinstance(part, dict | None):
                 raise Refused(Problem(f"{name!r} should be an object, as 'inputs' is.", 'Write it as {"name": ...}.'))
-        inputs, outputs, metadata = (self._normalize(part or {}) for part in parts.values())
+        inputs, outputs, metadata = (self._normalize(part or {}, kept) for part in parts.values())
         metadata = metadata | self._normalize(others)
         if (chosen := self._dataset.inputs) is not None:
             metadata |= {name: value for name, value in inputs.items() if name not in chosen}
             inputs = {name: value for name, value in inputs.items() if name in chosen}
         return Parts(inputs, outputs, metadata, nested=True)
 
-    def _normalize(self, values: dict[str, Any]) -> dict[str, Any]:
-        values = self._columns.rename(values)
+    def _normalize(self, values: dict[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:
+        values = self._columns.rename(values, kept)
         for name, separator in self._dataset.lists.items():
             if isinstance(cell := values.get(name), str):
                 values = values | {name: split_cell(cell, separator, name)}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from evalfleet.datasets.columns import ABSENT, column_of, paths_in, value_at
 from evalfleet.datasets.rows import Row
+from evalfleet.datasets.saved_examples import Saved, is_saved, read_saved
 from evalfleet_collector.present.spreadsheet import CUT_MARK, uncell
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem, Refused
@@ -34,6 +35,7 @@ class Run(NamedTuple):
 
     example_id: Any  # ABSENT if the row names no example
     answer: Any  # at the target's column: None if the run gave none, and ABSENT if the column is the dataset's own
+    saved: Saved | None = None  # for a row of `export --format dataset`
 
 
 class _Export(NamedTuple):
@@ -88,13 +90,18 @@ class ExportReader:
         self._binds_reference = "reference" in spec.contexts
         self._form_of = lru_cache(maxsize=256)(_form_of)
         self._seen: dict[str, tuple[str, int]] = {}  # by example id, a digest of its row and how often it has come
+        self._saved: set[str] = set()  # digests of the rows of `export --format dataset`
 
     def read(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Run | None]]:
         """Any other row passes unchanged. Raises Refused."""
         own_references: set[bool] = set()
         for row in rows:
             form = self._form_of(tuple(row.values))
-            if form == "table" and self._names_headings:
+            if is_saved(row.values):
+                nested, example_id, saved = read_saved(row)
+                if self._is_new(example_id, nested, saved):
+                    yield nested, Run(example_id, saved.answer(self._recorded_column, row), saved)
+            elif form == "table" and self._names_headings:
                 yield self._with_headings(row), None
             elif form == "object" and _has_own_expectations(row):
                 if self._recorded_column is None and not self._binds_reference:
@@ -115,6 +122,15 @@ class ExportReader:
         if own_references == {True} and not self._binds_reference:
             what = "its outputs look like an earlier run's answers, which may be wrong, and are taken as right."
             self._warn(Problem(what, _NAME_REFERENCE, key=("dataset",)))
+
+    def _is_new(self, example_id: Any, row: Row, saved: Saved) -> bool:
+        """A set that grows by appending gets an example each time that it fails. One that differs is refused later."""
+        if example_id is ABSENT:
+            return True
+        content = digest(example_id, row.values, saved.model_dump(exclude={"experiment"}))
+        is_new = content not in self._saved
+        self._saved.add(content)
+        return is_new
 
     def _with_headings(self, row: Row) -> Row:
         """An experiment that is written for the table's own headings keeps them, and the ids that follow from them."""

@@ -17,6 +17,7 @@ from evalfleet.datasets.formats.parquet import read_parquet
 from evalfleet.datasets.formats.xlsx import read_xlsx
 from evalfleet.datasets.formats.yaml_rows import read_yaml
 from evalfleet.datasets.rows import COLUMNS_KEY, Row, check_unique, row_of
+from evalfleet.datasets.saved_examples import is_saved
 from evalfleet_shared.errors import Problem, Refused, unreadable_file
 from evalfleet_shared.spec.experiment import DatasetSpec
 
@@ -47,9 +48,12 @@ def read_rows(path: Path, spec: DatasetSpec) -> Iterator[Row]:
         if (reader := _READERS.get(format_of(path), read_delimited if spec.delimiter else None)) is None:
             fix = f"Save it as one of {', '.join(_READERS)}. If it is a table in text, set dataset.delimiter."
             raise Refused(Problem(f"cannot tell the format of {path} from its name.", fix, key=("dataset",)))
-        if spec.columns and reader not in (read_delimited, read_xlsx):
-            raise columns_without_table()
-        yield from reader(path, spec)
+        ignores_columns = spec.columns and reader not in (read_delimited, read_xlsx)
+        for row in reader(path, spec):
+            # Examples that were saved from a table run with the table's experiment file.
+            if ignores_columns and not is_saved(row.values):
+                raise columns_without_table()
+            yield row
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise Refused(Problem("is not a whole gzip file.", "Copy or compress it again.", str(path))) from None
     except OSError as error:

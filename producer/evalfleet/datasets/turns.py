@@ -5,8 +5,10 @@ from typing import Any
 
 from evalfleet_shared.records.conversation import (
     Message,
+    Query,
     conversation_in,
     full_conversation,
+    last_user_text,
     listed_texts,
     parse_query,
     scripted_turns,
@@ -43,6 +45,20 @@ def split_turns(example: Example, is_recorded: bool, lists: Collection[str]) -> 
         turn = example.for_turn(number - 1) if is_listed else example
         turns.append(turn.model_copy(update=changes | {"outputs": _still_lists(turn.outputs, lists)}))
     return turns
+
+
+def up_to_turn(query: Query | None, number: int) -> Query | None:
+    """Returns the conversation as far as this user message, counting from 1. A shorter one stays as it is."""
+    if isinstance(query, list) and len(starts := user_indexes(query)) >= number:
+        return query[: starts[number - 1] + 1]
+    return query
+
+
+def holds_turns(value: Any, query: Query | None) -> bool:
+    """Returns whether an input of a turn is one that was cut to end with it."""
+    if isinstance(value, dict):
+        return any(holds_turns(inner, query) for inner in value.values())
+    return isinstance(value, list) and last_user_text(parse_query(value)) == last_user_text(query)
 
 
 def _still_lists(columns: dict[str, Any], lists: Collection[str]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Makes examples of a dataset's rows, and collects what is wrong with them."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -107,6 +108,8 @@ class Binder:
             self._withholder.withhold(example, query_path)
         elif run is None or run.answer is ABSENT:
             self._own_reference.note(example)
+        if run and run.saved:
+            run.saved.restore_turn(example)
         if stored:
             stored.contexts, stored.own_contexts = example.contexts, example.own_contexts
             example = stored
@@ -115,4 +118,6 @@ class Binder:
 
 
 def _is_exported_turn(example: Example) -> bool:
-    return "turn" in example.metadata and example.id.endswith(f"#{example.metadata['turn']}")
+    """A repeated id has a number after its turn's."""
+    turn = example.metadata.get("turn")
+    return turn is not None and bool(re.search(rf"#{re.escape(str(turn))}(-\d+)?$", example.id))

@@ -6,6 +6,7 @@ from evalfleet.datasets.cell_reader import CellReader
 from evalfleet.datasets.columns import ABSENT, ColumnRoles, path_prefixes, paths_in, spelling_of, value_at
 from evalfleet.datasets.exports import Run
 from evalfleet.datasets.rows import Row
+from evalfleet.datasets.saved_examples import Saved
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.coverage import Coverage
 from evalfleet.plans.target_view import TargetView
@@ -64,28 +65,36 @@ class RowBinder:
     def bind(self, row: Row, run: Run | None, stored: Example | None) -> BoundRow:
         """`run` is for an export's row, and `stored` for a row that is made of that example. Raises ValueError."""
         self.cells.start_row(row)
-        parts, text_only = self._roles.parts(row.values), row.text_only
+        saved = run.saved if run else None
+        automatic = self._saved_columns(saved) if saved else {}
+        parts, text_only = self._roles.parts(row.values, set(filter(None, automatic.values()))), row.text_only
         example = Example(id="", inputs=parts.inputs, outputs=parts.outputs, metadata=parts.metadata)
-        values = example.row_values()
+        values = example.row_values() | saved.sources if saved else example.row_values()
         self._coverage.note_columns(values["inputs"])
         # Everything is looked up before anything is refused, so that the coverage is complete.
         given_id = self._given_id(example, run, values, text_only)
         if self._recorded_column is not None:
             example.recorded = self._recorded(self._recorded_column, run, values, text_only)
-        query_path = self._query_path(example, values)
+        query_path = automatic.pop("query") if "query" in automatic else self._query_path(example, values)
         query = self._query(query_path, values, text_only)
         if query is not None and query is not ABSENT:
             example.query = query if _is_prose(query) else parse_query(query)
         self.cells.note_exchange(stored.query if stored else query, stored or example)
-        shared = self._source_values(self.sources, values, text_only)
+        sources = self.sources | {name: SourceSpec(column=column) for name, column in automatic.items() if column}
+        shared = self._source_values(sources, values, text_only)
         if self._own_sources:
             own = {key: self._source_values(sources, values, text_only) for key, sources in self._own_sources.items()}
             example.own_contexts = {key: self._typed(key, found) for key, found in own.items()}
-        if parts.nested and "reference" not in shared and "reference" not in self._spec.contexts:
+        if parts.nested and not saved and "reference" not in shared and "reference" not in self._spec.contexts:
             shared |= self._only_output(parts.outputs, run)
         example.contexts.update(self._typed(None, shared))
         self._check_query(example, query)
         return BoundRow(example, self._set_id(example, given_id, query), query_path)
+
+    def _saved_columns(self, saved: Saved) -> dict[str, str | None]:
+        """Returns the columns that a saved row used automatically, but for what this experiment binds itself."""
+        bound = {*self._spec.contexts, *(["query"] if self._spec.query else [])}
+        return {name: column for name, column in saved.columns.items() if name not in bound}
 
     def _given_id(self, example: Example, run: Run | None, values: dict[str, Any], text_only: bool) -> Any:
         if run and run.example_id is not ABSENT:
@@ -114,6 +123,8 @@ class RowBinder:
     def _value(self, source: SourceSpec, values: dict[str, Any], text_only: bool) -> Any:
         if source.template is None:
             return self._column(source.column or "", values, text_only)
+        if source.template in values:  # a saved row keeps what a template gave before its column was cut short
+            return values[source.template]
         try:
             # A value that was withheld from the target is stored under its path's name.
             path = templates.sole_path(source.template) or ""
@@ -168,7 +179,7 @@ class RowBinder:
     def _query(self, path: str | None, values: dict[str, Any], text_only: bool) -> Any:
         if source := self._spec.query:
             return self._value(source, values, text_only) if source.from_row else source.value
-        return ABSENT if path is None else values[path]
+        return ABSENT if path is None else values.get(path, ABSENT)
 
     def _check_query(self, example: Example, query: Any) -> None:
         source = self._spec.query

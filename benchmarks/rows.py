@@ -1,0 +1,57 @@
+"""How long `rows` takes on a large experiment, from the start of its process to the end."""
+
+import json
+import random
+import statistics
+
+from benchmarks.rig import Rig
+
+ITEMS, ROUNDS = 100_000, 5
+TOPICS = ("billing", "delivery", "returns", "accounts", "warranty")
+SENTENCE = "the order will be sent again within two days and you can follow it on our page or ask for a refund"
+FILTERS = [
+    "",
+    "--outcome failed",
+    "--outcome errored",
+    "--outcome passed",
+    "--metric f1",
+    "--where topic=billing",
+    "--where level=3",
+    "--search voucher",
+    "--search order",
+    "--outcome failed --metric f1 --where topic=billing --search order",
+    f"case-{ITEMS // 2}",
+]
+
+
+class SupportRig(Rig):
+    def row(self, name, number):
+        """Three answers in ten are wrong, one in a hundred is absent, and one in a thousand offers a voucher."""
+        rng = random.Random(number)
+        query, reference, wrong = (" ".join(rng.choices(SENTENCE.split(), k=count)) for count in (20, 40, 40))
+        said = (wrong if rng.random() < 0.3 else reference) + (" with a voucher" if number % 1000 == 1 else "")
+        row = {"id": f"case-{number}", "topic": rng.choice(TOPICS), "level": rng.randint(1, 5), "query": query}
+        return row | {"reference": reference} | ({"said": said} if number % 100 else {})
+
+
+def fill(rig):
+    evaluators = ["exact_match", "non_empty", {"f1": {"threshold": 0.7}}]
+    file = rig.experiment(ITEMS, target={"column": "said"}, evaluators=evaluators, max_errors=0.05)
+    rig.evalfleet("run", file).wait()
+
+
+def rows():
+    with SupportRig() as rig:
+        fill(rig)
+        for flags in FILTERS:
+            runs = [rig.evalfleet("rows", "bench", *flags.split()).wait() for _ in range(ROUNDS)]
+            yield {
+                "`rows ID`, with": f"`{flags}`" if flags else "no filter",
+                "items that match": f"{matching(rig, flags):,}",
+                "seconds": f"{statistics.median(run.seconds for run in runs):.2f}",
+                "CPU seconds": f"{statistics.median(run.cpu_seconds for run in runs):.2f}",
+            }
+
+
+def matching(rig, flags):
+    return json.loads(rig.evalfleet("rows", "bench", "--json", *flags.split()).wait().stdout)["total"]

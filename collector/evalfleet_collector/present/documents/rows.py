@@ -1,0 +1,268 @@
+"""What `rows` says: a list of items in brief, or one example in full."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from evalfleet_collector.formatting import count, counted, money, score, seconds
+from evalfleet_collector.present import transcripts
+from evalfleet_collector.present.model import TONES, Badge, Block, Document, Line, Lines, Note, Section, Tone
+from evalfleet_collector.present.text import Quoted, Text, join
+from evalfleet_collector.present.transcripts import Turn
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.rows import ItemRow
+from evalfleet_collector.store.search import RowFilter
+from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.records.answers import Answer, ChildCall
+from evalfleet_shared.records.conversation import to_chat_format
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.metrics import MetricResult
+
+_MAX_FINDINGS = 4
+_MAX_LABEL = 20
+_MAX_REPEATED = 200  # characters of a column that is also a context
+
+
+def list_document(
+    experiment: Experiment, wanted: RowFilter, rows: Sequence[ItemRow], total: int, command: str
+) -> Document:
+    """`command` shows the first of the rows in full."""
+    blocks: list[Block] = [Lines(list(_brief(row, wanted.metric)), _heading(experiment, row)) for row in rows]
+    ending = [Note(caution, "unsure") for caution in cautions(experiment, wanted, total)]
+    if not rows:
+        ending.append(Note(nothing_matches(wanted)))
+    elif more := total - len(rows):
+        ending.append(Note(f"{more:,} more (see --limit). One in full: {command}"))
+    else:
+        ending.append(Note(f"No more. One in full: {command}"))
+    details = [f"{total:,} of {counted(experiment.total, 'item')}", *_described(wanted)]
+    if total > 1:
+        details.append("the worst first")
+    sections = [Section("rows", "", blocks), Section("ending", "", list(ending))]
+    return Document(experiment.id, [Quoted(detail) for detail in details], _badges(experiment), sections)
+
+
+def example_document(experiment: Experiment, wanted: RowFilter, rows: Sequence[ItemRow]) -> Document:
+    """The rows are the repetitions of one example."""
+    if not rows:
+        return Document(experiment.id, sections=[Section("ending", "", [Note(nothing_matches(wanted))])])
+    example = rows[0].example
+    others = {name: value for name, value in example.metadata.items() if (name, value) != ("id", example.id)}
+    columns = {"Inputs": example.inputs, "Hidden from the target": example.outputs, "Other columns": others}
+    shared: list[Block] = [
+        Lines(list(_fields({name: _unless_shown_below(value, example) for name, value in values.items()})), title)
+        for title, values in columns.items()
+        if values
+    ]
+    sections = [Section("example", ("Example ", Quoted(example.id)), shared)]
+    sections += [Section(f"item-{row.item}", _heading(experiment, row), list(_full(row))) for row in rows]
+    return Document(experiment.id, badges=_badges(experiment), sections=sections)
+
+
+def _unless_shown_below(value: Any, example: Example) -> Any:
+    if isinstance(example.query, list) and value == to_chat_format(example.query):
+        return "(the conversation below)"
+    name = next((name for name, context in example.contexts.items() if context in (value, [value])), None)
+    return f"(the context {name} below)" if name and len(as_text(value)) > _MAX_REPEATED else value
+
+
+def nothing_matches(wanted: RowFilter) -> str:
+    described = ", ".join(_described(wanted))
+    return f"No item matches ({described})." if described else "No item has been run."
+
+
+def cautions(experiment: Experiment, wanted: RowFilter, total: int) -> Iterator[str]:
+    """Says what a filter cannot see, so that a short list is not taken for a good result."""
+    if unfinished := experiment.total - experiment.done:
+        yield f"Unfinished: {unfinished:,} of {counted(experiment.total, 'item')}, which may yet fail."
+    if experiment.errored and wanted.outcome != "errored" and (wanted.outcome or wanted.metric):
+        yield f"{counted(experiment.errored, 'item')} errored: see --outcome errored."
+    metrics = [info for key, info in experiment.plan.metrics.items() if wanted.metric in (None, key)]
+    can_fail = not metrics or any(info.can_pass for info in metrics)
+    if wanted.outcome in ("failed", "passed") and not total and not can_fail:
+        yield "Without a threshold, nothing passes or fails. Leave out --outcome to get the worst."
+
+
+def _described(wanted: RowFilter) -> Iterator[str]:
+    if wanted.outcome or wanted.metric:
+        yield " ".join(filter(None, [wanted.outcome or "by", wanted.metric]))
+    if wanted.where:
+        yield f"where {wanted.where}"
+    if wanted.text:
+        yield f"containing {wanted.text!r}"
+
+
+def _badges(experiment: Experiment) -> list[Badge]:
+    status, _ = experiment.shown_status
+    return [] if status == "completed" else [Badge.of(status)]
+
+
+def _heading(experiment: Experiment, row: ItemRow) -> Text:
+    states = transcripts.outcomes(row)
+    if not row.done:
+        states.append("unfinished" if row.answer else "not run")
+    parts: list[Text] = [Quoted(row.example.id)]
+    if experiment.repetitions > 1:
+        parts.append(f"repetition {row.repetition + 1} of {experiment.repetitions}")
+    return join([*parts, ", ".join(states) or "scored"], " · ")
+
+
+def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
+    answer = row.answer or Answer()
+    if answer.error:
+        yield Line("errored", Quoted(f"the target failed: {answer.error}"), tone="unsure")
+        yield from _leads(answer)
+    # Where the target failed, each metric only repeats that.
+    metrics = [metric for metric in row.metrics.values() if not (answer.error and metric.error)]
+    findings = [metric for metric in metrics if metric.key == key]
+    findings += [metric for metric in transcripts.failures(row) if metric in metrics and metric.key != key]
+    findings = findings[:_MAX_FINDINGS] or [metric for metric in metrics if metric.reason][:1]
+    for metric in findings:
+        reason = f": {metric.reason}" if metric.reason and metric.reason != metric.error else ""
+        yield Line(metric.outcome, Quoted(_finding(metric) + reason), tone=TONES.get(metric.outcome, ""))
+        yield from _leads(metric)
+    if others := [metric for metric in metrics if metric not in findings]:
+        yield Line("scores", Quoted(", ".join(map(_in_short, others))), tone="soft")
+    yield Line("query", Quoted(transcripts.question(row)))
+    reference = " | ".join(map(as_text, _references(row)))
+    if row.example.pair:
+        yield from (Line(turn.role, Quoted(turn.text)) for turn in transcripts.answered(row))
+    elif not answer.error:
+        calls = [call for turn in transcripts.answered(row) for call in turn.calls]
+        said = answer.response.strip() or answer.refusal or ""
+        yield Line("answer", Quoted(said, reference), ", ".join(_flags(answer)))
+        if calls:
+            yield Line("calls", Quoted(", ".join(calls)))
+    if reference:
+        yield Line("reference", Quoted(reference, answer.response))
+
+
+def _leads(failure: Answer | ChildCall | MetricResult) -> Iterator[Line]:
+    if failure.frame:
+        yield Line("at", Quoted(str(failure.frame)))
+    if failure.hint:
+        yield Line("hint", failure.hint)
+
+
+def _error(failure: Answer | ChildCall) -> Iterator[Line]:
+    if failure.error:
+        yield Line("error", failure.error.rstrip(), tone="bad")
+    yield from _leads(failure)
+    if failure.traceback:
+        yield Line("traceback", failure.traceback.rstrip())
+
+
+def _references(row: ItemRow) -> list[Any]:
+    found = transcripts.contexts(row).get("reference") or []
+    return found if isinstance(found, list) else [found]
+
+
+def _flags(answer: Answer) -> Iterator[str]:
+    flags = {"empty": answer.empty, "refused": answer.refusal, "cut off at the token limit": answer.truncated}
+    return (flag for flag, applies in flags.items() if applies)
+
+
+def _finding(metric: MetricResult) -> str:
+    if metric.outcome == "errored":
+        return f"{metric.key}: {metric.error}"
+    value = f"{metric.value:.6g}" if isinstance(metric.value, float) else as_text(metric.value)
+    if metric.threshold is None or isinstance(metric.value, bool):
+        return f"{metric.key} is {value}"
+    return f"{metric.key} is {value} (passes at {'≥' if metric.higher_is_better else '≤'} {metric.threshold:g})"
+
+
+def _in_short(metric: MetricResult) -> str:
+    value = "errored" if metric.error else shorten(score(metric.value), 30)
+    return f"{metric.key} {value}" + (" (failed)" if metric.outcome == "failed" else "")
+
+
+def _full(row: ItemRow) -> Iterator[Block]:
+    answer = row.answer
+    outputs = {name: value for name, value in transcripts.other_outputs(row).items() if value is not None}
+    parts = {
+        "Conversation": [line for turn in transcripts.asked(row) for line in _turn(turn)],
+        "Answer": list(_answer(row, answer)) if answer else [Line("answer", "The target has not been asked.")],
+        "Other outputs": list(_fields(outputs)),
+        "Calls": [line for call in (answer.calls if answer else ()) for line in _call(call)],
+        "Contexts": list(_fields(transcripts.contexts(row))),
+        "Scores": [line for metric in row.metrics.values() for line in _metric(metric)],
+        "Usage": list(_usage(row, answer)) if answer else [],
+    }
+    yield from (Lines(lines, title) for title, lines in parts.items() if lines)
+
+
+def _turn(turn: Turn) -> Iterator[Line]:
+    if turn.reasoning:
+        yield Line("reasoning", turn.reasoning, tone="soft")
+    if turn.text or not turn.calls:
+        yield _labelled(turn.role, turn.text)
+    yield from (Line("tool call", call) for call in turn.calls)
+
+
+def _answer(row: ItemRow, answer: Answer) -> Iterator[Line]:
+    if answer.reasoning:
+        yield Line("reasoning", answer.reasoning, tone="soft")
+    yield from (line for turn in transcripts.answered(row) for line in _turn(turn))
+    notes: list[tuple[str, str | None, Tone]] = [
+        ("assessment", answer.self_assessment, "soft"),
+        ("refusal", answer.refusal, "unsure"),
+        ("note", "The answer is empty." if answer.empty else None, "unsure"),
+        ("note", "The answer was cut off at the token limit." if answer.truncated else None, "unsure"),
+    ]
+    yield from (Line(label, text.rstrip(), tone=tone) for label, text, tone in notes if text)
+    yield from _error(answer)
+
+
+def _call(call: ChildCall) -> Iterator[Line]:
+    yield _labelled(call.kind, call.name, ", ".join(_measures(call)))
+    yield from _fields({name: value for name, value in (("in", call.inputs), ("out", call.outputs)) if value})
+    yield from _error(call)
+
+
+def _metric(metric: MetricResult) -> Iterator[Line]:
+    yield Line(metric.outcome, _finding(metric), tone=TONES.get(metric.outcome, ""))
+    if metric.reason and metric.reason != metric.error:
+        yield Line("", metric.reason)
+    yield from _leads(metric)
+    notes = (note for note in metric.diagnostics if note.message not in (metric.reason, metric.error))
+    yield from (Line("", note.message.rstrip(), tone="" if note.severity == "info" else "unsure") for note in notes)
+    if metric.metadata:
+        yield Line("", as_text(metric.metadata), tone="soft")
+
+
+def _usage(row: ItemRow, answer: Answer) -> Iterator[Line]:
+    if measures := [*filter(None, [answer.model]), *_measures(answer)]:
+        yield Line("target", ", ".join(measures), "reused from an earlier experiment" if answer.reused else "")
+    if row.answered_by:
+        yield Line("worker", row.answered_by)
+
+
+def _measures(call: Answer | ChildCall) -> Iterator[str]:
+    if call.latency is not None:
+        yield seconds(call.latency)
+    if call.input_tokens is not None or call.output_tokens is not None:
+        yield f"{count(call.input_tokens)} tokens in and {count(call.output_tokens)} out"
+        yield f"cost {money(call.cost)}"
+    elif call.cost is not None:
+        yield f"cost {money(call.cost)}"
+
+
+def _fields(values: dict[str, Any]) -> Iterator[Line]:
+    for name, value in values.items():
+        if isinstance(value, list) and len(value) == 1:
+            yield _labelled(name, _readable(value[0]))
+        elif isinstance(value, list) and value:
+            yield _labelled(name, "\n".join(f"{number}. {as_text(entry)}" for number, entry in enumerate(value, 1)))
+        else:
+            yield _labelled(name, _readable(value))
+
+
+def _readable(value: Any) -> str:
+    text = "null" if value is None else as_text(value)
+    return json.dumps(value, ensure_ascii=False, indent=2) if isinstance(value, dict) and len(text) > 60 else text
+
+
+def _labelled(name: str, text: str, detail: str = "") -> Line:
+    """A long name would leave no room for the text, so it is cut, and repeated whole above the text."""
+    label = shorten("".join(char if char.isprintable() else " " for char in name), _MAX_LABEL)
+    return Line(label, text if label == name else f"{name}:\n{text}", detail)
