@@ -1,6 +1,6 @@
 """Feedback on runs and experiments. Nothing that makes a summary or a verdict reads it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal
 
@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, tuple_, update
 
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.tables import experiments, feedback
+from evalfleet_collector.store.tables import examples, experiments, feedback
 from evalfleet_shared.errors import Refused
 
 NO_EXPERIMENT = 0  # in place of a primary key
 _PAGE = 200
+_UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 
 
@@ -21,10 +22,10 @@ class FeedbackRecord(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    id: str = Field(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+    id: str = Field(pattern=_UUID)
     item: int | None = Field(default=None, ge=0)
     call: int | None = Field(default=None, ge=0)  # the number of one of that item's calls
-    run_id: str | None = None
+    run_id: str | None = Field(default=None, pattern=_UUID)
     key: str = Field(min_length=1, max_length=200)
     score: StrictBool | StrictInt | StrictFloat | None = None
     value: Any = None
@@ -32,7 +33,7 @@ class FeedbackRecord(BaseModel):
     correction: Any = None
     source: Literal["api", "model"] = "api"
     source_info: dict[str, Any] = {}
-    group_id: str | None = None
+    group_id: str | None = Field(default=None, pattern=_UUID)
     extra: dict[str, Any] | None = None
     created_at: float = Field(ge=0, le=_LAST_SECOND)
     modified_at: float = Field(ge=0, le=_LAST_SECOND)
@@ -81,6 +82,18 @@ def replace(db: Database, experiment_pk: int, record: FeedbackRecord) -> None:
 
 def remove(db: Database, experiment_pk: int, record: FeedbackRecord) -> None:
     db.write(delete(feedback).where(*_one(experiment_pk, record)))
+
+
+def experiment_ids(db: Database) -> Sequence[tuple[int, str]]:
+    """Returns the primary key and the id of every experiment that has runs of its own, the newest first."""
+    query = select(experiments.c.pk, experiments.c.id).where(experiments.c.ready, experiments.c.kind != "pairwise")
+    return db.fetch(query.order_by(experiments.c.pk.desc()))
+
+
+def example_ids(db: Database, experiment_pk: int, position: int | None = None) -> Sequence[tuple[int, str]]:
+    """Returns the position and the id of each of an experiment's examples, or of one."""
+    query = select(examples.c.position, examples.c.id).where(examples.c.experiment == experiment_pk)
+    return db.fetch(query if position is None else query.where(examples.c.position == position))
 
 
 def _one(experiment_pk: int, record: FeedbackRecord) -> tuple[ColumnElement[bool], ...]:

@@ -14,10 +14,8 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.metrics import MetricResult
-from evalfleet_worker.evaluators.functions.results import KEPT_IN_METADATA
+from evalfleet_worker.evaluators.functions.stored import evaluation_result
 from evalfleet_worker.evaluators.functions.types import (
-    EvaluationResult,
     EvaluationResults,
     Example,
     Run,
@@ -36,7 +34,7 @@ def result_row(row: ItemRow, experiment_id: str) -> ResultRow:
     return {
         "run": run_of(row.example, row.repetition, row.answer or Answer(), experiment_id),
         "example": example_of(row.example),
-        "evaluation_results": {"results": [_result(metric) for metric in row.metrics.values()]},
+        "evaluation_results": {"results": [evaluation_result(metric) for metric in row.metrics.values()]},
     }
 
 
@@ -52,21 +50,6 @@ def flat(row: ResultRow) -> dict[str, Any]:
         "example_id": example.id,
         "id": run.id,
     }
-
-
-def _result(metric: MetricResult) -> EvaluationResult:
-    metadata = dict(metric.metadata)
-    fields = {name: metadata.pop(name) for name in (*KEPT_IN_METADATA, "value") if name in metadata}
-    if isinstance(metric.value, str):
-        fields.setdefault("value", metric.value)
-    else:
-        fields["score"] = metric.value
-    if metric.outcome == "errored":
-        fields["extra"] = {"error": True}
-    passed = None if metric.outcome == "scored" else metric.outcome == "passed"
-    return EvaluationResult.model_construct(
-        key=metric.key, comment=metric.reason, passed=passed, metadata=metadata or None, **fields
-    )
 
 
 if TYPE_CHECKING:

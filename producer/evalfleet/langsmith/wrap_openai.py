@@ -4,16 +4,20 @@ import asyncio
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import cache, partial, wraps
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial, wraps
+from operator import attrgetter
 from typing import Any, Self, TypeVar
 
-from evalfleet.langsmith.tracing import record_call, storable_values
+from evalfleet.langsmith.run_tree import RunTree, get_current_run_tree
+from evalfleet.langsmith.tracing import merged, options_in, warn_of_unknown, warn_once
+from evalfleet.runs.keywords import checked
 from evalfleet_shared import prices
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.json_values import to_json_value
-from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.secrets import register_secret
 from evalfleet_shared.spec.experiment import ModelSpec
@@ -23,23 +27,36 @@ from evalfleet_worker.llm.meter import CallResult
 from evalfleet_worker.llm.retry import classify
 from evalfleet_worker.llm.uncounted import counted
 from evalfleet_worker.llm.usage import hit_a_limit, read_usage
+from evalfleet_worker.storable import storable_values
 
 # The SDK has no public hook that sees every call of a client that is already in use. So we wrap its `request`, read
 # the options that it is passed, and set the header with which `with_raw_response` asks for the headers and the body.
 _RAW_HEADER = "X-Stainless-Raw-Response"
 _WITH_USAGE, _ABOUT_USAGE = {"stream_options": {"include_usage": True}}, re.compile("stream_options|include_usage")
 _ABOUT_THE_BYTES = ("content-encoding", "content-length")
-_CALL_NAMES = {
-    "/chat/completions": None,
-    "/responses": None,
-    "/completions": "OpenAI",
-    "/embeddings": "OpenAIEmbeddings",
-}
+_RESOURCES = ("chat.completions", "responses", "completions", "embeddings")
+
+# The `langsmith_extra` of the call that is being made, on its way from the resource's method to `request`.
+_call_options: ContextVar[Mapping[str, Any] | None] = ContextVar("evalfleet_call_options", default=None)
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """How a client's calls are recorded."""
+
+    names: Mapping[str, str]  # by the path of the request
+    options: Mapping[str, Any]
+
+    def options_for(self, path: str) -> dict[str, Any]:
+        return merged({"name": self.names[path]}, self.options, _call_options.get() or {})
 
 
 class WrappedCall:
-    def __init__(self, caller: Caller, spec: ModelSpec, name: str, options: Any, body: dict[str, Any]) -> None:
-        self._caller, self._spec, self._name, self._body = caller, spec, name, body
+    def __init__(
+        self, caller: Caller, spec: ModelSpec, run: dict[str, Any], options: Any, body: dict[str, Any]
+    ) -> None:
+        self._caller, self._spec, self._body = caller, spec, body
+        self._run_options: dict[str, Any] = {"parent": get_current_run_tree()} | run
         headers = dict(options.headers or {})
         self._user_wants_raw = _RAW_HEADER in headers
         self._options = options.model_copy(update={"max_retries": 0, "headers": {_RAW_HEADER: "true", **headers}})
@@ -48,9 +65,9 @@ class WrappedCall:
         self._asks_for_usage = bool(body.get("stream")) and "messages" in body and not body.get("stream_options")
 
     @classmethod
-    def of(cls, caller: Caller, client: Any, options: Any, chat_name: str) -> Self | None:
+    def of(cls, caller: Caller, client: Any, options: Any, recording: _Recording) -> Self | None:
         """Returns None for a request that is not a call to a model."""
-        if options.url not in _CALL_NAMES or not isinstance(options.json_data, dict):
+        if options.url not in recording.names or not isinstance(options.json_data, dict):
             return None
         body = to_json_value({**options.json_data, **(options.extra_json or {})})
         if not isinstance(body.get("model"), str):
@@ -58,7 +75,7 @@ class WrappedCall:
         if isinstance(client.api_key, str):
             register_secret(client.api_key)
         spec = _spec_for(caller, body["model"], str(client.base_url.copy_with(userinfo=b"")).rstrip("/"))
-        return cls(caller, spec, _CALL_NAMES[options.url] or chat_name, options, body)
+        return cls(caller, spec, recording.options_for(options.url), options, body)
 
     async def limited(self, send: Callable[[Any], Awaitable[Any]]) -> Any:
         async def attempt(added: dict[str, Any]) -> CallResult[Any]:
@@ -71,7 +88,7 @@ class WrappedCall:
                 self._asks_for_usage = False
             return self._read(await send(self._adding(added)))
 
-        with record_call(self._caller, self._name, "llm", self._body) as call:
+        with self._recorded() as call:
             try:
                 result = await self._caller.call_model(self._spec, self._options.url.lstrip("/"), self._body, attempt)
             except StepError as error:
@@ -87,8 +104,8 @@ class WrappedCall:
         advice = "Use AsyncOpenAI there, or make the function a plain `def`."
         if self._caller.claim.manifest.budgeted:
             raise StepError(f"the budget cannot hold a sync client in an async function. {advice}")
-        _warn_once(f"A sync client in an async function stalls every other item, and no limit applies to it. {advice}")
-        with record_call(self._caller, self._name, "llm", self._body) as call:
+        warn_once(f"A sync client in an async function stalls every other item, and no limit applies to it. {advice}")
+        with self._recorded() as call:
             result = self._read(send(self._adding({})))
             result.cost = prices.billed(self._spec, result.usage) if result.usage else None
             self._caller.record(self._spec.model, result)
@@ -96,6 +113,12 @@ class WrappedCall:
 
     def for_user(self, raw: Any) -> Any:
         return raw if self._user_wants_raw else raw.parse()
+
+    @contextmanager
+    def _recorded(self) -> Iterator[ChildCall]:
+        run = RunTree.begin(self._caller, run_type="llm", inputs=self._body, **self._run_options)
+        with run.ending():
+            yield run.record
 
     def _adding(self, params: dict[str, Any]) -> Any:
         return self._options.model_copy(update={"extra_json": {**(self._options.extra_json or {}), **params} or None})
@@ -114,11 +137,6 @@ class WrappedCall:
         if result.usage:
             call.input_tokens, call.output_tokens = result.usage.input_tokens, result.usage.output_tokens
         return result.value
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
 
 
 def _spec_for(caller: Caller, model: str, endpoint: str) -> ModelSpec:
@@ -167,7 +185,15 @@ def _without_usage_chunk(response: Any) -> Any:
 C = TypeVar("C")
 
 
-def wrap_openai(client: C, *, chat_name: str = "ChatOpenAI", **ignored: Any) -> C:
+@checked()
+def wrap_openai(
+    client: C,
+    *,
+    chat_name: str = "ChatOpenAI",
+    completions_name: str = "OpenAI",
+    tracing_extra: Mapping[str, Any] | None = None,
+    **unknown: Any,
+) -> C:
     """Changes the client, sync or async, and returns it.
 
     While it serves an item, its calls to models share the fleet's limits for that model and endpoint, are retried,
@@ -176,18 +202,52 @@ def wrap_openai(client: C, *, chat_name: str = "ChatOpenAI", **ignored: Any) -> 
     sdk: Any = client
     if not all(hasattr(sdk, name) for name in ("request", "base_url", "copy", "chat")):
         raise Refused(f"wrap_openai takes a client of the openai package, not a {type(client).__name__}.")
-    if "request" in vars(sdk):
-        return client
-    wrap = _async_request if inspect.iscoroutinefunction(sdk.request) else _sync_request
-    sdk.request, copy = wrap(sdk, sdk.request, chat_name), sdk.copy
-    sdk.copy = sdk.with_options = wraps(copy)(lambda **options: wrap_openai(copy(**options), chat_name=chat_name))
+    warn_of_unknown("wrap_openai", unknown)
+    names = {"/chat/completions": chat_name, "/responses": chat_name, "/completions": completions_name}
+    options = options_in(tracing_extra, "tracing_extra", ("metadata", "tags"))
+    if "request" not in vars(sdk):
+        _wrap(sdk, _Recording(names | {"/embeddings": "OpenAIEmbeddings"}, options))
     return client
 
 
-def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> Callable[..., Any]:
+def _wrap(sdk: Any, recording: _Recording) -> Any:
+    is_async = inspect.iscoroutinefunction(sdk.request)
+    sdk.request, copy = (_async_request if is_async else _sync_request)(sdk, sdk.request, recording), sdk.copy
+    sdk.copy = sdk.with_options = wraps(copy)(lambda **options: _wrap(copy(**options), recording))
+    for resource in attrgetter(*_RESOURCES)(sdk):
+        for name in ("create", "parse"):
+            if hasattr(resource, name):
+                setattr(resource, name, _taking_extra(getattr(resource, name), is_async))
+    return sdk
+
+
+def _taking_extra(method: Callable[..., Any], is_async: bool) -> Callable[..., Any]:
+    @wraps(method)
+    def call(*args: Any, langsmith_extra: Any = None, **kwargs: Any) -> Any:
+        with _options_of_call(langsmith_extra):
+            return method(*args, **kwargs)
+
+    @wraps(method)
+    async def call_async(*args: Any, langsmith_extra: Any = None, **kwargs: Any) -> Any:
+        with _options_of_call(langsmith_extra):
+            return await method(*args, **kwargs)
+
+    return call_async if is_async else call
+
+
+@contextmanager
+def _options_of_call(extra: Any) -> Iterator[None]:
+    token = _call_options.set(options_in(extra, "langsmith_extra", ("name", "metadata", "tags", "run_id", "parent")))
+    try:
+        yield
+    finally:
+        _call_options.reset(token)
+
+
+def _sync_request(client: Any, original: Callable[..., Any], recording: _Recording) -> Callable[..., Any]:
     def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         caller = current_caller.get()
-        if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
+        if caller is None or (call := WrappedCall.of(caller, client, options, recording)) is None:
             return original(cast_to, options, **kwargs)
 
         def send(sent: Any) -> Any:
@@ -204,10 +264,10 @@ def _sync_request(client: Any, original: Callable[..., Any], chat_name: str) -> 
     return request
 
 
-def _async_request(client: Any, original: Callable[..., Awaitable[Any]], chat_name: str) -> Callable[..., Any]:
+def _async_request(client: Any, original: Callable[..., Awaitable[Any]], recording: _Recording) -> Callable[..., Any]:
     async def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         caller, client_loop = current_caller.get(), asyncio.get_running_loop()
-        if caller is None or (call := WrappedCall.of(caller, client, options, chat_name)) is None:
+        if caller is None or (call := WrappedCall.of(caller, client, options, recording)) is None:
             return await original(cast_to, options, **kwargs)
 
         async def send(sent: Any) -> Any:

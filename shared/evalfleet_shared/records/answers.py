@@ -28,6 +28,11 @@ class ChildCall(BaseModel):
     traceback: str | None = None  # of a tool that raised an exception
     frame: Frame | None = None
     hint: str | None = None
+    number: int | None = Field(default=None, ge=0)  # among the calls that the user's code recorded for the item
+    parent: int | None = None  # the number of the call that it was made in, or None if the target made it
+    id: str | None = Field(default=None, pattern="^[0-9a-f]{32}$")  # of its run, if the user chose one
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    tags: list[str] = Field(default_factory=list)
 
     @property
     def tool_failed(self) -> bool:
@@ -61,6 +66,8 @@ class Answer(Packable):
     unpriced: bool = False  # every token was counted, and the cost is unknown only for want of a price
     figures_scored: bool = False  # an evaluator reads its latency, cost or tokens
     calls: list[ChildCall] = Field(default_factory=list)
+    metadata: dict[str, Any] = Field(default_factory=dict)  # what the user's code set on its run, as `tags` is
+    tags: list[str] = Field(default_factory=list)
     reused: bool = False  # it was copied from an earlier experiment, in place of a call
     latency_inflated: bool = False  # by waits for the CPU, probably. It stays last, where the store looks for it.
 

@@ -49,7 +49,7 @@ class Caller:
     def __init__(
         self, resources: WorkerResources, code: UserCode, claim: ClaimedItem, role: Role, step: str | None = None
     ) -> None:
-        self.resources, self.code, self.claim, self._role, self._step = resources, code, claim, role, step
+        self.resources, self.code, self.claim, self.role, self._step = resources, code, claim, role, step
         self.spec = claim.manifest.plan.spec
         self.loop = asyncio.get_running_loop()
         self.budget = Budget(resources.accounts, claim, role)
@@ -66,7 +66,7 @@ class Caller:
         """`send` takes parameters to add to the body. No reply is returned that a cap of the budget's has cut off."""
         size, cap = size_of(body), AddedCap(path, self.resources.cap_support[spec.base_url, spec.model, path])
         while cap.has_cut(result := await self.call(spec, size, partial(cap.send, send), cap)):
-            self.claim.spend(self._role, CUT_PREFIX + spec.model).retries += 1
+            self.claim.spend(self.role, CUT_PREFIX + spec.model).retries += 1
         return result
 
     async def call(
@@ -75,7 +75,7 @@ class Caller:
         """Tries `send` until it succeeds. Raises StepError, or Interrupted where the item is to be handed back."""
         quota = Quota.of(spec)
         name = spec.model if isinstance(spec, ModelSpec) else quota.name
-        movable, call = self.resources.reachability[quota.name].movable, Call(self.claim, Endpoint(self._role, name))
+        movable, call = self.resources.reachability[quota.name].movable, Call(self.claim, Endpoint(self.role, name))
         if self.resources.on_fleet and not self.meter.results:
             movable.add(call)
         try:
@@ -121,7 +121,7 @@ class Caller:
     def record(self, name: str, result: CallResult[Any]) -> None:
         """Adds a call that was served to the step's meter and to the item's spend."""
         self.meter.results.append(result)
-        spend = self.claim.spend(self._role, name)
+        spend = self.claim.spend(self.role, name)
         spend.calls += 1
         spend.seconds += result.latency
         spend.cost += result.cost or 0
@@ -133,13 +133,13 @@ class Caller:
     def record_uncounted(self, function: str) -> None:
         """Makes the cost unknown, because a user's function has reached outside the process by its own means."""
         self.meter.has_uncounted_calls = True
-        self.claim.spend(self._role, UNCOUNTED_PREFIX + function).unpriced_calls += 1
+        self.claim.spend(self.role, UNCOUNTED_PREFIX + function).unpriced_calls += 1
         if self.claim.manifest.budgeted:
             _warn_of_budget(self.claim.key, function)
 
     def _note_rejection(self, name: str, error: StepError | None) -> None:
         """Leaves it to the driver to tell whether the row is at fault. A later answer from the endpoint cancels it."""
-        rejections, key, endpoint = self.claim.rejections, (self._role, self._step), Endpoint(self._role, name)
+        rejections, key, endpoint = self.claim.rejections, (self.role, self._step), Endpoint(self.role, name)
         if error and error.kind in (ErrorKind.REFUSED, ErrorKind.REJECTED):
             is_refusal = error.kind is ErrorKind.REFUSED
             rejections[key] = Rejection(endpoint=endpoint, cause=f"{name}: {error}", is_refusal=is_refusal)
@@ -158,11 +158,11 @@ class Caller:
             case Action.HALT:
                 self.claim.halt(f"{name}: {error}")
             case Action.REQUEUE if error.kind is ErrorKind.THROTTLED:
-                self.claim.spend(self._role, name).throttled += 1
+                self.claim.spend(self.role, name).throttled += 1
             case Action.RETRY:
                 attempts.retries += 1
                 log.debug("retrying", model=name, failures=attempts.retries, cause=str(error))
-                self.claim.spend(self._role, name).retries += 1
+                self.claim.spend(self.role, name).retries += 1
                 with self.meter.waiting():
                     await self.claim.sleep(delay)
 
@@ -191,7 +191,7 @@ class Caller:
                 self.vacate_slot()
             raise
         finally:
-            self.claim.spend(self._role, name).waited += time.monotonic() - began
+            self.claim.spend(self.role, name).waited += time.monotonic() - began
 
     async def _ask_for_turn(
         self, spec: ModelSpec | HttpSpec, quota: Quota, size: Size, cap: AddedCap | None, has_begun: bool

@@ -62,6 +62,7 @@ class FunctionRunner:
                 if action is not retry.Action.RETRY:
                     raise self._failure(error) from error
             retries += 1
+            caller.meter.root = None  # what a failed attempt set on its run is no part of the answer
             with caller.meter.waiting():
                 await caller.claim.sleep(delay)
 

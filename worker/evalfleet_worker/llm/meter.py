@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from evalfleet_shared.prices import Usage
@@ -24,10 +24,22 @@ class CallResult(Generic[T]):
     hit_a_limit: bool = False  # on its length
 
 
+@dataclass(eq=False)
+class RunNotes:
+    """What the user's code has set on a run."""
+
+    metadata: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    outputs_are_final: bool = False  # so what the function returns is not added to them
+
+
 class Meter:
     def __init__(self) -> None:
         self.results: list[CallResult[Any]] = []
         self.child_calls: list[ChildCall] = []
+        self.root: RunNotes | None = None  # the step's own run, once the user's code has asked for it
         self.has_uncounted_calls = False  # a user's function may have made calls that are not in `results`
         self._waited, self._waiters, self._waiting_since = 0.0, 0, 0.0
 

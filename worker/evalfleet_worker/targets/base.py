@@ -18,7 +18,7 @@ from evalfleet_worker.execution.contention import is_noticeable
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.meter import Meter
-from evalfleet_worker.storable import storable
+from evalfleet_worker.storable import storable, storable_tags, storable_values
 from evalfleet_worker.targets.outputs import failed_answer, with_query
 from evalfleet_worker.user_code import UserCode
 
@@ -126,6 +126,8 @@ class LiveTarget(ConfiguredTarget, ABC):
         answer.unpriced = answer.cost is None and answer.input_tokens is not None and not meter.has_uncounted_calls
         if calls := [*answer.calls, *meter.child_calls]:
             answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
+        if meter.root:
+            answer.metadata, answer.tags = storable_values(meter.root.metadata), storable_tags(meter.root.tags)
         return answer
 
     def reuse_key(self, example: Example, repetition: int) -> str | None:
@@ -146,5 +148,5 @@ def _storable_calls(calls: list[ChildCall]) -> list[ChildCall]:
     try:
         return [ChildCall(**call) for call in storable([dict(call) for call in calls], "the calls")]
     except StepError:
-        without_texts = (call.model_copy(update={"inputs": {}, "outputs": None}) for call in calls)
+        without_texts = (call.model_copy(update={"inputs": {}, "outputs": None, "metadata": {}}) for call in calls)
         return [ChildCall(**storable(dict(call), "a call")) for call in without_texts]

@@ -1,7 +1,7 @@
 """A user's function as the target."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,6 +12,8 @@ from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.meter import RunNotes
+from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.targets.outputs import answer_from
 from evalfleet_worker.user_code import CodeLoadError, UserCode
@@ -38,7 +40,17 @@ class FunctionTarget(LiveTarget):
             if similar and similar[0] != missing[0]:
                 raise StepError(f"{error}. Did you mean the input {similar[0]!r}?") from error
             raise
-        return answer_from(returned, self.target, self.spec.split, example)
+        notes = clients.meter.root or RunNotes()
+        if notes.error:
+            raise StepError(f"the target ended its run with an error: {storable(str(notes.error), 'the error')}")
+        if notes.outputs_are_final or (returned is None and notes.outputs):
+            return answer_from(notes.outputs, self.target, self.spec.split, example)
+        if notes.outputs and isinstance(returned, Mapping):
+            return answer_from({**notes.outputs, **returned}, self.target, self.spec.split, example)
+        answer = answer_from(returned, self.target, self.spec.split, example)
+        if notes.outputs:  # added afterwards, so that none is taken for the response in place of what was returned
+            answer.outputs = storable(notes.outputs, "the run's outputs") | answer.outputs
+        return answer
 
     def functions(self) -> list[str]:
         return [self._path]

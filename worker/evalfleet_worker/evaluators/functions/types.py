@@ -4,6 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any, TypedDict
 
 from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records import examples
 from evalfleet_shared.records.answers import Answer, ChildCall
+from evalfleet_shared.records.run_ids import RunAddress
 
 
 @dataclass
@@ -48,6 +50,13 @@ class Run:
     completion_tokens: int | None = None
     total_tokens: int | None = None
     total_cost: float | None = None
+    trace_id: uuid.UUID | None = None  # the id of the item's own run
+    parent_run_id: uuid.UUID | None = None
+    session_id: str | None = None  # the experiment's id
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        return {"metadata": self.metadata}
 
 
 class FailedRun(Run):
@@ -106,13 +115,21 @@ def example_of(example: examples.Example) -> Example:
 
 def run_of(example: examples.Example, repetition: int, answer: Answer, experiment_id: str) -> Run:
     """Returns the answer as a Run, whose id is the same in every process."""
-    run = _base_run(answer, uuid.uuid5(uuid.NAMESPACE_OID, f"{experiment_id}\n{example.id}\n{repetition}"))
+    address = RunAddress.of(experiment_id, example.id, repetition)
+    run = _base_run(answer, address.id_of())
+    run.trace_id, run.session_id = run.id, experiment_id
     run.inputs, run.reference_example_id = to_json_value(example.inputs), example.id
-    run.metadata = {"repetition": repetition, "model": answer.model}
+    run.metadata = {"repetition": repetition, "model": answer.model} | run.metadata
     if answer.error and answer.traceback:
         run.error = f"{answer.error}\n\n{answer.traceback}"
-    for number, call in enumerate(answer.calls):
-        child = _base_run(call, uuid.uuid5(run.id, str(number)))
+    # The calls that evalfleet itself made have no numbers, and take those that follow.
+    spare = count(max((call.number + 1 for call in answer.calls if call.number is not None), default=0))
+    numbered = [(next(spare) if call.number is None else call.number, call) for call in answer.calls]
+    ids = {number: uuid.UUID(call.id) if call.id else address.id_of(number) for number, call in numbered}
+    for number, call in numbered:
+        child = _base_run(call, ids[number])
+        child.trace_id, child.session_id = run.id, experiment_id
+        child.parent_run_id = run.id if call.parent is None else ids.get(call.parent, run.id)
         child.name, child.run_type, child.inputs = call.name, call.kind, to_json_value(call.inputs)
         run.child_runs.append(child)
     return run
@@ -120,6 +137,7 @@ def run_of(example: examples.Example, repetition: int, answer: Answer, experimen
 
 def _base_run(source: Answer | ChildCall, run_id: uuid.UUID) -> Run:
     run = Run(run_id, outputs=to_json_value(source.outputs or {}), error=source.error, latency=source.latency)
+    run.metadata, run.tags = to_json_value(source.metadata), list(source.tags)
     run.prompt_tokens, run.completion_tokens, run.total_cost = source.input_tokens, source.output_tokens, source.cost
     if source.input_tokens is not None:
         run.total_tokens = source.input_tokens + (source.output_tokens or 0)
