@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evalfleet.api.run_file import run_file
     from evalfleet.client import Client
     from evalfleet.evaluators import LangChainStringEvaluator
+    from evalfleet.run_helpers import get_current_run_tree, trace
     from evalfleet.schemas import EvaluationResult, EvaluationResults, Example, Run, RunEvaluator
     from evalfleet.wrappers import traceable
     from evalfleet_shared.errors import EvalfleetError, Refused
@@ -35,7 +36,9 @@ __all__ = [
     "evaluate",
     "evaluate_comparative",
     "evaluators",
+    "get_current_run_tree",
     "run_file",
+    "trace",
     "traceable",
     "wrappers",
 ]
@@ -49,6 +52,7 @@ _HOMES = {
     "run_file": "evalfleet.api.run_file",
     "evaluate_comparative": "evalfleet.api.comparative",
     "traceable": "evalfleet.wrappers",
+    **dict.fromkeys(("get_current_run_tree", "trace"), "evalfleet.run_helpers"),
     **dict.fromkeys(("evaluate", "aevaluate"), "evalfleet.api.evaluate"),
     **dict.fromkeys(("ExperimentResults", "GateNotPassed"), "evalfleet.api.results"),
     **dict.fromkeys(("EvalfleetError", "Refused"), "evalfleet_shared.errors"),
@@ -58,7 +62,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise import_module("evalfleet.langsmith.unsupported").missing_import(__name__, name)
     return getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"{__name__}.{name}")
 
 

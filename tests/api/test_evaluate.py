@@ -33,8 +33,8 @@ def by_key(row):
 def test_the_public_names_are_these_and_importing_the_package_loads_none_of_them():
     assert " ".join(evalfleet.__all__) == (
         "Client EvalfleetError EvaluationResult EvaluationResults Example ExperimentResults GateNotPassed Item"
-        " LangChainStringEvaluator Refused Run RunEvaluator aevaluate evaluate evaluate_comparative evaluators"
-        " traceable wrappers"
+        " LangChainStringEvaluator MatrixResults Refused Run RunEvaluator aevaluate evaluate evaluate_comparative"
+        " evaluators get_current_run_tree run_file trace traceable wrappers"
     )
     assert all(getattr(evalfleet, name) for name in evalfleet.__all__)
     probe = "import sys, evalfleet; print([m for m in sys.modules if m.startswith(('evalfleet', 'pydantic'))])"
