@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from evalfleet_collector.analysis.comparison.compare import Comparison
+from evalfleet_collector.analysis.leaderboard import Leaderboard
 from evalfleet_collector.analysis.status import Entry, FleetStatus, list_entries
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.trends import RUNS, Trends, trends_of
@@ -69,6 +70,14 @@ def list_rows(
 def get_comparison(reader: ReaderDep, base: str, candidate: str) -> Comparison:
     """Returns one of the comparisons that `compare --json` prints."""
     return reader.comparison(reader.experiment(base), reader.experiment(candidate))[0]
+
+
+@router.get("/leaderboard")
+def get_leaderboard(
+    reader: ReaderDep, ids: Annotated[list[str], Query(alias="id", max_length=50)], metric: str | None = None
+) -> Leaderboard:
+    """Returns what `leaderboard --json` prints."""
+    return reader.leaderboard(ids, metric).board
 
 
 @router.get("/trends")

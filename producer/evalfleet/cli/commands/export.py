@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from evalfleet.cli import filters, options
+from evalfleet.cli.commands.comparison import report_matrix
 from evalfleet.cli.common import Commands, Invocation, say
 
 if TYPE_CHECKING:
@@ -127,7 +128,10 @@ def report(
     ] = None,
     output: options.Output = None,
 ) -> None:
-    """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML."""
+    """Write a report: one HTML file that works offline, Markdown for a pull request, or JUnit XML.
+
+    A matrix's report is its leaderboard.
+    """
     from evalfleet_collector.analysis import baselines
     from evalfleet_collector.present.documents.report import build_report
     from evalfleet_shared.errors import Problem, Refused
@@ -137,6 +141,8 @@ def report(
         raise Refused(Problem("Only the HTML report has slices.", "Leave out --by, or use `evalfleet show --by`."))
     if baseline and not chosen.compares:
         raise Refused(Problem("This format has no comparison, unlike HTML and Markdown.", "Leave out --baseline."))
+    if report_matrix(cli, experiment_id, given, output, bool(baseline or by)):
+        return
     with cli.experiment(experiment_id) as (store, experiment):
         base = baselines.chosen(store, experiment, baseline) if baseline else baselines.baseline_of(store, experiment)
         # It is built before the file is opened, so that a refused --by leaves an earlier report as it was.
