@@ -26,12 +26,12 @@ FILTERS = [
 
 class SupportRig(Rig):
     def row(self, name, number):
-        """Three answers in ten are wrong, one in a hundred is absent, and one in a thousand offers a voucher."""
+        """Three answers in ten are wrong, five in all are absent, and one in a thousand offers a voucher."""
         rng = random.Random(number)
         query, reference, wrong = (" ".join(rng.choices(SENTENCE.split(), k=count)) for count in (20, 40, 40))
         said = (wrong if rng.random() < 0.3 else reference) + (" with a voucher" if number % 1000 == 1 else "")
         row = {"id": f"case-{number}", "topic": rng.choice(TOPICS), "level": rng.randint(1, 5), "query": query}
-        return row | {"reference": reference} | ({"said": said} if number % 100 else {})
+        return row | {"reference": reference} | ({"said": said} if number % (ITEMS // 5) else {})
 
 
 def fill(rig):

@@ -12,7 +12,10 @@ from rich.cells import cell_len
 
 from evalfleet_collector.present import console
 from evalfleet_collector.store import experiments
+from evalfleet_collector.store.rows import all_examples
+from evalfleet_collector.store.search import find_examples
 from evalfleet_collector.web.app import create_app
+from evalfleet_shared.records.conditions import Conditions
 from support.processes import wait_until
 
 APP = """
@@ -230,3 +233,19 @@ def test_rescored_and_pairwise_experiments(project, provider, trial):
     for more in ([], ["lost"]):
         words = " ".join(project.cli("rows", judged["id"], *more).stdout.split())
         assert ("base yes candidate no" in words, "Yes is kinder." in words) == (True, True), words
+
+
+def test_the_store_finds_just_the_examples_that_a_run_would_select(project, any_store):
+    cells = [3, 3.0, "3", " 3", "3.0", "03", 30, 5, "5", "5, 3", [5, 3], "[5, 3]", "(5, 3)", -3, 0, -0.0, 1e22, 0.5]
+    cells += [True, "TRUE", None, "", [], "a_b", "axb", "A_B", "100%", "北京", 'say "x"', {"c": 3}, "['a_b']", "\t3"]
+    rows = [{"query": "q", "c": cell, "said": "x"} for cell in cells]
+    rows.append({"inputs": {"query": "q", "first": {"c": 5}}, "metadata": {"c": 3}, "said": "x"})
+    project.run(rows, "--id", "t")
+    values = ["3", "3.0", "03", "5", "0", "-3", "0.5", str(10**22), "true", "", "a_b", "100%", "北京", 'say "x"']
+    with project.store() as db:
+        experiment = project.stored("t")
+        examples = list(all_examples(db, experiment))
+        for texts in [*([f"c={value}"] for value in values), ["c=3", "c=5"], ["c=3", "c=a_b"], ["c.c=3"]]:
+            conditions = Conditions.parse(texts)
+            expected = [position for position, example in enumerate(examples) if conditions.matches(example)]
+            assert find_examples(db, experiment, conditions) == expected, texts

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import Any
 
 from pydantic_core import from_json
 from sqlalchemy import ColumnElement, func, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.search import among, worst_value_first
+from evalfleet_collector.store.search import RowFilter, among, worst_value_first
 from evalfleet_collector.store.tables import items, scores
 
 _TIE_BREAKERS = 3  # each costs a pass over the scores
@@ -17,22 +18,27 @@ _FAILED = scores.c.outcome == "failed"
 
 
 def worst_first(
-    db: Database, experiment: Experiment, numbers: Sequence[int], limit: int, metric: str | None = None
+    db: Database, experiment: Experiment, numbers: Sequence[int], limit: int, chosen_by: RowFilter
 ) -> list[int]:
-    """Returns the worst of these items, by one metric or by all.
+    """Returns the worst of the items that a filter chose, by its metric or else by all.
 
     By all, the errored come first, then those that failed the most metrics, then the unfinished, and then the rest.
     Ties go by the first few metrics that are numbers.
     """
     wanted, limit = set(numbers), min(limit, len(numbers))
-    # Naming the items saves reading the others' scores, and takes longer than that when they are most of them.
-    named = [among(db, scores.c.item, numbers)] if len(numbers) < experiment.total * 0.6 else []
+    all_passed = chosen_by.outcome == "passed"
+    # Naming the items saves reading the others' scores. When they are most of them, that pays only if they come last.
+    named = [among(db, scores.c.item, numbers)] if all_passed or len(numbers) < experiment.total * 0.6 else []
     ahead = limit if named else limit + experiment.total - len(numbers)
     conditions = [scores.c.experiment == experiment.pk, *named]
-    if metric is None:
-        order = _by_all(db, experiment, wanted, conditions, ahead)
+    if chosen_by.metric is not None:
+        order = _by_one(db, experiment, chosen_by.metric, conditions, ahead)
+    elif all_passed:
+        keys = _graded_metrics(db, experiment)
+        query = select(scores.c.item).where(*conditions, scores.c.key.in_(keys)).group_by(scores.c.item)
+        order = db.fetch_column(query.order_by(*_worst_values(db, experiment, keys), scores.c.item).limit(ahead))
     else:
-        order = _by_one(db, experiment, metric, conditions, ahead)
+        order = _by_all(db, experiment, wanted, conditions, ahead)
     return list(islice(_once_each(chain(order, numbers), wanted), limit))
 
 
@@ -63,13 +69,17 @@ def _by_all(
     yield from (number for number, errored in unsettled if errored)
 
     keys, failures = _graded_metrics(db, experiment), func.count().filter(_FAILED)
-    values = [worst_value_first(db, experiment, k, func.min(scores.c.value).filter(scores.c.key == k)) for k in keys]
     scored = select(scores.c.item, failures).where(*conditions, scores.c.key.in_(keys) | _FAILED)
-    ordered = scored.group_by(scores.c.item).order_by(failures.desc(), *values, scores.c.item)
+    ordered = scored.group_by(scores.c.item).order_by(failures.desc(), *_worst_values(db, experiment, keys), scores.c.item)
     ranked = db.fetch(ordered.limit(ahead))
     yield from (number for number, count in ranked if count)
     yield from (number for number, _ in unsettled)
     yield from (number for number, _ in ranked)
+
+
+def _worst_values(db: Database, experiment: Experiment, keys: list[str]) -> list[ColumnElement[Any]]:
+    """Returns the order of scores that are grouped by item."""
+    return [worst_value_first(db, experiment, k, func.min(scores.c.value).filter(scores.c.key == k)) for k in keys]
 
 
 def _graded_metrics(db: Database, experiment: Experiment) -> list[str]:

@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from string import digits
 from typing import Any, Literal
 
-from pydantic_core import SchemaValidator, core_schema, from_json
-from sqlalchemy import ARRAY, ColumnElement, Integer, Select, any_, exists, func, literal, or_, select
+from pydantic_core import SchemaValidator, core_schema, from_json, to_json
+from sqlalchemy import ARRAY, ColumnElement, Integer, Select, Text, any_, cast, exists, func, literal, or_, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -15,7 +16,7 @@ from evalfleet_collector.store.scans import example_documents_at
 from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conditions import PARTS, Conditions, Survey
+from evalfleet_shared.records.conditions import PARTS, Condition, Conditions, Survey
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.packing import REPEATS
 
@@ -23,6 +24,8 @@ RowOutcome = Literal["failed", "errored", "passed"]
 
 _JSON_KEY = re.compile(r'"\w+":')
 _LITERAL = re.compile(r"(?=.*[A-DF-Za-df-z])[\w .-]+", re.ASCII)  # no number, and spelt in JSON as it is typed
+_PLAIN_NAME = re.compile(r"[\w -]+", re.ASCII)
+_WHOLE_NUMBER = re.compile("0|[1-9][0-9]*")
 _SAMPLE = 100  # examples, from which names are suggested
 
 
@@ -49,8 +52,10 @@ def find_items(db: Database, experiment: Experiment, wanted: RowFilter, limit: i
 
 def all_items(db: Database, experiment: Experiment, wanted: RowFilter, positions: Sequence[int] | None) -> list[int]:
     """Returns every matching item's number, in order. The examples' `positions` take the place of `wanted.where`."""
-    with db.reading() as connection, connection.execute(_matching(db, experiment, wanted, positions)) as result:
-        return sorted(number for (number,) in result.cursor.fetchall())  # SQLAlchemy's rows double the time
+    # One text of all the numbers is read in a quarter of the time that a row for each takes.
+    joined = func.aggregate_strings(cast(items.c.item, Text), ",")
+    [numbers] = db.fetch_column(_matching(db, experiment, wanted, positions).with_only_columns(joined))
+    return sorted(from_json(f"[{numbers or ''}]"))
 
 
 def find_example(db: Database, experiment: Experiment, example_id: str) -> int:
@@ -69,12 +74,7 @@ def find_examples(db: Database, experiment: Experiment, conditions: Conditions) 
     survey = Survey(conditions)
     for document in example_documents_at(db, experiment, range(_SAMPLE)):
         survey.note(from_json(document))
-    # A search of the JSON as text rules out most examples at a fraction of the cost of parsing them.
-    hints = [
-        or_(*(_like(db, examples.c.data, value) for value in condition.values))
-        for condition in conditions.each
-        if all(map(_LITERAL.fullmatch, condition.values))
-    ]
+    hints = [hint for condition in conditions.each if (hint := _hint(db, condition)) is not None]
     positions = _surveyed(db, experiment, survey, conditions, hints)
     if hints and (survey.unknown_columns() or survey.unknown_values()):
         _surveyed(db, experiment, survey, conditions, [])
@@ -118,18 +118,32 @@ def _positions(db: Database, experiment: Experiment, wanted: RowFilter) -> list[
     return find_examples(db, experiment, wanted.where) if wanted.where else None
 
 
+def _hint(db: Database, condition: Condition) -> ColumnElement[bool] | None:
+    """A search of the JSON as text rules out most examples at a fraction of the cost of parsing them."""
+    if all(map(_LITERAL.fullmatch, condition.values)):
+        return or_(*(_like(db, examples.c.data, value) for value in condition.values))
+    if not (_PLAIN_NAME.fullmatch(condition.column) and all(map(_WHOLE_NUMBER.fullmatch, condition.values))):
+        return None
+    # A digit is somewhere in nearly every example. But a cell that starts with another one is another number.
+    key, others = f'"{condition.column}":', "".join(sorted(set(digits) - {value[0] for value in condition.values}))
+    patterns = (f'{key}[^"{others}]', f'{key}"[^:{others}]')  # the colon keeps the set from being empty
+    if db.is_sqlite:
+        return or_(*(examples.c.data.bool_op("GLOB")(f"*{pattern}*") for pattern in patterns))
+    return examples.c.data.regexp_match("|".join(patterns))
+
+
 def _surveyed(
     db: Database, experiment: Experiment, survey: Survey, conditions: Conditions, hints: list[ColumnElement[bool]]
 ) -> list[int]:
     """Returns the positions that match. Examples with the same cells are tested once."""
     read_cells = _cell_reader(conditions.columns)
     query = select(examples.c.position, examples.c.data).where(examples.c.experiment == experiment.pk, *hints)
-    positions, verdicts = [], dict[str, bool]()
+    positions, verdicts = [], dict[bytes, bool]()
     with db.reading() as connection:
         for page in connection.execute(query.execution_options(yield_per=500)).partitions():
             for position, document in page:
                 cells = read_cells(document)
-                if (matches := verdicts.get(key := repr(cells))) is None:
+                if (matches := verdicts.get(key := to_json(cells))) is None:
                     matches = survey.note(cells)
                     if len(verdicts) < 1000 and len(key) < 1000:
                         verdicts[key] = matches

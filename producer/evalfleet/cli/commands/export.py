@@ -106,7 +106,7 @@ def _chosen_items(
         say(nothing_matches(wanted), "warning")
         return numbers
     if limit or wanted.metric is not None:
-        numbers = worst_first(store, experiment, numbers, (limit or len(numbers)) * size, wanted.metric)
+        numbers = worst_first(store, experiment, numbers, (limit or len(numbers)) * size, wanted)
     numbers = list(dict.fromkeys(number - number % size for number in numbers))[:limit]
     say(f"Exporting {len(numbers):,} of {counted(experiment.total // size, 'example' if whole_examples else 'item')}.")
     return numbers

@@ -1,5 +1,7 @@
 """The command that lists an experiment's items."""
 
+import atexit
+import gc
 import shlex
 from typing import Annotated
 
@@ -30,6 +32,9 @@ def rows(
     ] = None,
 ) -> None:
     """List items with their reasons, the worst first, or show one example in full."""
+    # Nearly all of this short process's objects come from imports, and collecting them took a third of its time.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     from evalfleet_collector.present.documents.rows import cautions, example_document, list_document
     from evalfleet_collector.present.jsonl import listed
     from evalfleet_collector.store.ranking import worst_first
@@ -42,7 +47,7 @@ def rows(
         total = len(matching)
         if example_id is None:
             limit = limit or (_LISTED_AS_JSON if cli.as_json else _LISTED)
-            numbers = worst_first(store, experiment, matching, limit, metric)
+            numbers = worst_first(store, experiment, matching, limit, wanted)
         else:
             numbers = list(matching[:limit])
         shown = list(each_row(store, experiment, numbers))
