@@ -186,7 +186,7 @@ def test_an_edit_to_code_that_has_no_more_to_do_is_no_mix(project, provider):
 def test_a_worker_declines_until_its_files_are_the_driver_s_and_then_runs_those(project, redis_server):
     write(project, "'old'")
     write(project, "'old'", "deployed")
-    [worker] = project.workers(redis_server, "--code", "deployed")
+    [worker] = project.workers(redis_server, "--code", "deployed", env={"PYTHONSAFEPATH": "1"})  # as the command is
     assert project.run(ROWS, "--redis", redis_server.url, **OWN).code == 0
     write(project, "'new'")
     run = project.start("run", "trial.yaml", "--json", "--redis", redis_server.url)

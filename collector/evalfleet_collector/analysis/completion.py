@@ -7,7 +7,8 @@ from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.gates import verdict
 from evalfleet_collector.analysis.summary.models import SummaryMetric
 from evalfleet_collector.analysis.summary.summarize import compute_summary
-from evalfleet_collector.store import experiments, work
+from evalfleet_collector.formatting import counted
+from evalfleet_collector.store import experiments, rows, work
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 
@@ -19,6 +20,8 @@ def complete_experiment(lease: Lease, summary_metrics: Mapping[str, SummaryMetri
         return experiment
     summary, baseline = compute_summary(db, experiment), baselines.baseline_of(db, experiment)
     summary.status, summary.summary_metrics = "completed", dict(summary_metrics)
+    if summary_metrics and (failed := rows.count_answers(db, experiment)["failed"]):
+        summary.warnings.append(f"The summary evaluators had no answer for {counted(failed, 'item')}, which errored.")
     if rules := experiment.plan.spec.gate:
         # What the rules read of a complete experiment is cached, so that each does not scan the examples again.
         as_complete = replace(experiment, status="completed", summary=summary.model_dump_json())

@@ -51,12 +51,14 @@ def summary_keys(plan: Plan, code: UserCode) -> SummaryKeys:
         name, definition, keys = default_key(code, path), None, list[str | None]()
         with suppress(CodeLoadError):
             definition = definition_of(code, path)
-        for value in _returned(definition) if definition else [ast.Name("unknown")]:
+        for value in (list(_returned(definition)) or [ast.Constant(None)]) if definition else [ast.Name("unknown")]:
             keys += _keys_in(value, name)
         if None in keys:
             is_open = True
             names.append(name)
             keys += map(result_key, ast.walk(definition)) if definition else ()
+        else:
+            names += filter(None, keys)
         for key in dict.fromkeys(filter(None, keys)):
             spelled.append(numbered(key, spelled))
     return SummaryKeys(spelled, names, is_open)

@@ -24,6 +24,7 @@ from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.signatures import literal_keys
 from evalfleet_worker.evaluators.functions.types import example_of, run_of
 from evalfleet_worker.user_code import UserCode, numbered
+from evalfleet_worker.user_code.tracebacks import described
 
 _DIRECTION = "higher_is_better"
 _POLL_SECONDS = 0.1
@@ -46,7 +47,8 @@ def summary_metrics(
         function, name = code.function(path), default_key(code, path)
         plan, control.note = call_plan(function), f"Running the summary evaluator {name}."
         args, kwargs = plan.call_with(patiently(partial(_lists, lease, plan.names), spec.patience, control))
-        found = _unless_stopped(partial(_results, partial(function, *args, **kwargs), name, loop), control)
+        describe = partial(described, folders=code.folders, functions=[path])
+        found = _unless_stopped(partial(_results, partial(function, *args, **kwargs), name, loop, describe), control)
         if found is None:
             return None
         for key, metric in found.items():
@@ -67,7 +69,14 @@ def _lists(lease: Lease, names: list[str]) -> dict[str, list[Any]]:
 def _unless_stopped(work: Callable[[], dict[str, SummaryMetric]], control: Control) -> dict[str, SummaryMetric] | None:
     """One that hangs is left behind in its thread, once the grace of a stop is over."""
     outcome: Future[dict[str, SummaryMetric]] = Future()
-    threading.Thread(target=lambda: outcome.set_result(work()), name="evalfleet-summary", daemon=True).start()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:  # else the driver would wait for ever
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="evalfleet-summary", daemon=True).start()
     stopped_at = None
     while wait([outcome], _POLL_SECONDS).not_done:
         if control.requested and time.monotonic() - (stopped_at := stopped_at or time.monotonic()) >= control.grace:
@@ -75,18 +84,24 @@ def _unless_stopped(work: Callable[[], dict[str, SummaryMetric]], control: Contr
     return outcome.result()
 
 
-def _results(call: partial[Any], name: str, loop: asyncio.AbstractEventLoop | None) -> dict[str, SummaryMetric]:
-    """Raises nothing: a failure is the error of each metric."""
+def _results(
+    call: partial[Any], name: str, loop: asyncio.AbstractEventLoop | None, describe: Callable[[BaseException], str]
+) -> dict[str, SummaryMetric]:
+    """A failure of the function is the error of each of its metrics."""
     try:
         returned = call()
         if inspect.isawaitable(returned):
             pending = _awaited(returned)
             returned = asyncio.run_coroutine_threadsafe(pending, loop).result() if loop else asyncio.run(pending)
-        return {each.key: _metric(each) for each in measurements_in(_direction_as_metadata(returned), name)}
+        try:
+            return {each.key: _metric(each) for each in measurements_in(_direction_as_metadata(returned), name)}
+        except ValueError as error:
+            cause = f"the function {error}"
     except BaseException as error:
-        cause = str(StepError(repr(error)))
-        log.warning("a summary evaluator failed", evaluator=name, error=cause)
-        return dict.fromkeys(literal_keys(call.func) or [name], SummaryMetric(error=cause))
+        cause = describe(error)
+    cause = str(StepError(cause))
+    log.warning("a summary evaluator failed", evaluator=name, error=cause)
+    return dict.fromkeys(literal_keys(call.func) or [name], SummaryMetric(error=cause))
 
 
 async def _awaited(pending: Awaitable[Any]) -> Any:

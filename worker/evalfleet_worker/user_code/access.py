@@ -18,9 +18,8 @@ _ENTRY_METHODS = ("invoke", "ainvoke", "evaluate_run", "aevaluate_run")  # they 
 
 @dataclass(frozen=True)
 class AllowList:
-    """The packages of a process that runs other people's plans. One that runs only its user's own needs no list."""
+    """The installed packages that a worker may call. A process that runs only its user's own plans needs no list."""
 
-    command: str  # that takes --package
     packages: tuple[str, ...] = ()
 
     def check(self) -> None:
@@ -31,11 +30,12 @@ class AllowList:
     def allows(self, module: str) -> bool:
         return not is_standard(module) and any(f"{module}.".startswith(f"{name}.") for name in self.packages)
 
-    def how_to_allow(self, module: str) -> str:
-        return f"Start `evalfleet {self.command}` with --package {package_of(module)}."
+
+def how_to_allow(module: str) -> str:
+    return f"Start `evalfleet worker` with --package {_package_of(module)}."
 
 
-def package_of(module: str) -> str:
+def _package_of(module: str) -> str:
     """Returns the outermost package of the module, leaving out a namespace that several distributions may share."""
     parts = module.split(".")
     names = (".".join(parts[:depth]) for depth in range(1, len(parts) + 1))

@@ -1,11 +1,11 @@
 """Finds the module names that stand for two different files."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evalfleet_worker.user_code.importers import spec_of
-from evalfleet_worker.user_code.libraries import is_library
+from evalfleet_worker.user_code.libraries import is_installed, is_library
 from evalfleet_worker.user_code.locations import Location, locate, top_level
 from evalfleet_worker.user_code.packages import is_standard, locate_installed
 from evalfleet_worker.user_code.snapshot import Snapshot, read
@@ -34,8 +34,19 @@ def also_installed(snapshot: Snapshot) -> Iterator[tuple[str, Path, Path]]:
     """Yields each module of the folders of which another version is installed, with both files."""
     for name, (file, content) in sorted(snapshot.modules.items()):
         installed = locate_installed(name).file
-        if installed and (read(installed) or b"").splitlines() != content.splitlines():
+        if installed is None or installed.resolve() == file.resolve():
+            continue
+        if (read(installed) or b"").splitlines() != content.splitlines():
             yield name, file, installed
+
+
+def installed_from(folders: Sequence[Path], snapshot: Snapshot) -> Iterator[tuple[str, Path, Path]]:
+    """Yields each installed module that the code reaches and whose source, in these other folders, has moved on."""
+    held = {top for top in snapshot.imported if not is_standard(top) and any(locate(folders, top))}
+    reached = [name for name in snapshot.absent if top_level(name) in held and locate_installed(name).file]
+    for name, source, installed in also_installed(Snapshot.take(folders, reached)):
+        if top_level(name) in held and name not in snapshot.modules and is_installed(installed):
+            yield name, source, installed
 
 
 def runs_as_installed(name: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from evalfleet_shared.errors import suggest
 from evalfleet_worker.user_code import duplicates, isolation, upgrades
-from evalfleet_worker.user_code.access import AllowList, foreign_origin
+from evalfleet_worker.user_code.access import AllowList, foreign_origin, how_to_allow
 from evalfleet_worker.user_code.importers import Importer
 from evalfleet_worker.user_code.libraries import is_installed
 from evalfleet_worker.user_code.locations import find_source, locate, root_of, top_level
@@ -42,7 +42,7 @@ class UserCode:
         self.folders = tuple(dict.fromkeys(map(Path.resolve, [folders] if isinstance(folders, Path) else folders)))
         self._live, self._functions = dict(live or {}), list(functions)
         self._allowed, self._drivers_digests = allowed, drivers_digests or {}
-        self._is_worker = bool(allowed and allowed.command == "worker")  # whose folders are its own, not the plan's
+        self._is_worker = allowed is not None  # whose folders are its own, not the plan's
         self._changed_packages: list[str] = []
         self._loaded: dict[str, Callable[..., Any]] = {}
         self._inspected: dict[tuple[Callable[..., Any], str], Any] = {}
@@ -117,24 +117,22 @@ class UserCode:
         if self.file_of(path) is None:
             return self._missing(module)
         if self._allowed and not self._is_in_folders(module) and not self._allowed.allows(module):
-            if is_standard(module):
-                return self._missing(module)
-            return f"{module} is installed, but is not allowed. {self._allowed.how_to_allow(module)}"
+            return f"{module} is installed, but is not allowed. {how_to_allow(module)}"
         return self._ambiguity
 
     def warnings(self) -> list[str]:
-        """Returns a sentence for each package of the folders of which another version is installed."""
-        firsts = {top_level(name): (name, own, other) for name, own, other in reversed(self._also_installed)}
-        return [
-            f"{name} is both in {own} and, in another version, installed as {other}."
-            + (" The installed one is used." if duplicates.runs_as_installed(name) else " The first is used.")
-            for name, own, other in firsts.values()
-        ]
+        """Returns a warning for each of the user's packages whose installed copy differs from its source."""
+        warnings: dict[str, str] = {}
+        for name, own, other in self._also_installed:
+            used = "The installed one is used." if duplicates.runs_as_installed(name) else "The first is used."
+            warnings.setdefault(top_level(name), f"{name} is both {own} and {other}, which differ. {used}")
+        for name, own, _ in duplicates.installed_from(self._nearby_folders(), self.snapshot):
+            fix = f"Install it again, or add {self._code_key(root_of(own, name))}."
+            warnings.setdefault(top_level(name), f"The installed {name} is used, and it differs from {own}. {fix}")
+        return list(warnings.values())
 
     def _is_in_folders(self, module: str) -> bool:
-        """A plan cannot get round the list of packages by naming the folder in which they are installed."""
-        file = find_source(self.folders, module)
-        return file is not None and (self._is_worker or not is_installed(root_of(file, module)))
+        return find_source(self.folders, module) is not None
 
     @cached_property
     def _also_installed(self) -> list[tuple[str, Path, Path]]:
@@ -145,8 +143,9 @@ class UserCode:
         for name, first, second in duplicates.in_two_folders(self.snapshot):
             return f"the module {name} is both {first} and {second}. Rename one, or leave one of the folders out."
         for name, own, other in self._also_installed:
-            if self._is_worker and self._allowed and self._allowed.allows(name):
-                return f"the module {name} is both {own} and {other}, which differ. Give only its --code or --package."
+            if self._allowed and self._allowed.allows(name):
+                fix = "Leave out its --package, or give a --code that does not hold it."
+                return f"the module {name} is both {own} and {other}, which differ. {fix}"
             if duplicates.runs_as_installed(name) and root_of(own, name) in self.folders[1:]:
                 fix = "Install it with `pip install -e`, or uninstall it."
                 return f"this process has imported {name} from {other}, which differs from {own}. {fix}"
@@ -162,18 +161,25 @@ class UserCode:
 
     def _where_is(self, module: str) -> str:
         """Returns how to reach the module, if it is in a folder where a project usually has its code."""
-        near = (above / inner for above in (self.folders[0], *self.folders[0].parents[:2]) for inner in ("src", "."))
-        found = next((each for each in near if any(locate([each], module))), None)
-        if found is None or found in self.folders:
+        found = next((each for each in self._nearby_folders() if any(locate([each], module))), None)
+        if found is None:
             return ""
         if self._is_worker:
             return f"It is in {found}, so start `evalfleet worker` with --code {found} too."
-        return f"It is in {found}, so add `code: [{Path(os.path.relpath(found, self.folders[0])).as_posix()}]`."
+        return f"It is in {found}, so add {self._code_key(found)}."
+
+    def _nearby_folders(self) -> list[Path]:
+        near = (above / inner for above in (self.folders[0], *self.folders[0].parents[:2]) for inner in ("src", "."))
+        return [each for each in near if each not in self.folders]
+
+    def _code_key(self, folder: Path) -> str:
+        return f"`code: [{Path(os.path.relpath(folder, self.folders[0])).as_posix()}]`"
 
     def _read(self, paths: Iterable[str]) -> Snapshot:
         modules = {path.partition(":")[0] for path in paths}
         # Whatever the driver digests is digested here too, wherever this process has it.
-        packages = {top_level(name.removesuffix(RELEASE_SUFFIX)) for name in (*modules, *self._drivers_digests)}
+        named = (*modules, *self._drivers_digests, *(self._allowed.packages if self._allowed else ()))
+        packages = {top_level(name.removesuffix(RELEASE_SUFFIX)) for name in named}
         snapshot = Snapshot.take(self.folders, modules, packages)
         # A driver that has a package as source knows no release of it.
         drivers = self._drivers_digests
@@ -203,7 +209,7 @@ class UserCode:
         if not is_users_own and (origin := foreign_origin(named, attribute, self._may_call)):
             fix = "The standard library is never called: wrap it in a function of your own."
             if self._allowed and not is_standard(origin):
-                fix = f"{self._allowed.how_to_allow(origin)} Or wrap it in a function of your own."
+                fix = f"{how_to_allow(origin)} Or wrap it in a function of your own."
             raise CodeLoadError(f"{name} is defined in {origin}, which is not allowed. {fix}")
         return function
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from evalfleet_worker.user_code.libraries import is_installed
 from evalfleet_worker.user_code.locations import Location, locate_child, root_of, top_level
 
+_OUR_PACKAGES = ("evalfleet", "evalfleet_worker", "evalfleet_collector", "evalfleet_shared")
+
 
 class ProjectFinder:
     """The base of the finders that import experiments' own folders, whose modules are not installed."""
@@ -19,6 +21,11 @@ class ProjectFinder:
 def is_standard(name: str) -> bool:
     """Returns whether the module is of Python's standard library."""
     return top_level(name) in sys.stdlib_module_names or name == "__main__"
+
+
+def is_editable(name: str, file: Path) -> bool:
+    """Returns whether the module runs from a source tree, as after `pip install -e` or through PYTHONPATH."""
+    return not is_installed(file) and top_level(name) not in _OUR_PACKAGES
 
 
 def locate_installed(name: str) -> Location:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 from evalfleet_worker.user_code.libraries import is_installed
 from evalfleet_worker.user_code.locations import Location, locate, module_names, top_level
-from evalfleet_worker.user_code.packages import locate_installed, release_of
+from evalfleet_worker.user_code.packages import is_editable, locate_installed, release_of
 from evalfleet_worker.user_code.parsing import ANY_MODULE, imports_of
 
 RELEASE_SUFFIX = " (release)"  # after a module's name, among the digests: the version of its distribution
@@ -39,7 +39,10 @@ class Snapshot:
 
     @classmethod
     def take(cls, folders: Sequence[Path], names: Iterable[str], packages: Container[str] = ()) -> Self:
-        """Follows the imports of these modules, and of all that they import, through the folders and the packages."""
+        """Follows the imports of these modules, and of all that they import, through the folders and the user's packages.
+
+        Those are the `packages`, and any that is editable.
+        """
         roots, modules, absent, pending = list(folders), dict[str, Source](), set[str](), deque(sorted(names))
         packaged: dict[str, Source] = {}
         while pending:
@@ -48,10 +51,11 @@ class Snapshot:
             parent, _, last = name.rpartition(".")
             pending.append(parent)
             if last == ANY_MODULE:
-                siblings = module_names(_locate(roots, parent, packages)[0].directories)
+                siblings = module_names(_locate(roots, parent)[0].directories)
                 pending += [f"{parent}.{each}" for each in sorted(siblings)]
-            (file, _), is_packaged = _locate(roots, name, packages)
-            content = read(file) if file and (not is_packaged or top_level(name) in packages) else None
+            (file, _), is_packaged = _locate(roots, name)
+            is_own = not is_packaged or top_level(name) in packages or (file and is_editable(name, file))
+            content = read(file) if file and is_own else None
             if is_packaged or content is None:
                 absent.add(name)
             if file is None or content is None:
@@ -96,12 +100,12 @@ def read(file: Path) -> bytes | None:
     return None
 
 
-def _locate(roots: Sequence[Path], name: str, packages: Container[str]) -> tuple[Location, bool]:
+def _locate(roots: Sequence[Path], name: str) -> tuple[Location, bool]:
     """Also returns whether the place is an installed package's. The folders come first, as they do on `sys.path`."""
     location = locate(roots, name)
     if location.file:
         return location, is_installed(location.file)
-    if top_level(name) not in packages or locate(roots, top_level(name)).file:
+    if locate(roots, top_level(name)).file:
         return location, False
     installed = locate_installed(name)
     return Location(installed.file, [*location.directories, *installed.directories]), True

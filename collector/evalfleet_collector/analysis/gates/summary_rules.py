@@ -1,7 +1,7 @@
 """Judges a rule on a summary evaluator's metric, which is one value for the whole experiment and has no interval."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
@@ -80,6 +80,13 @@ def allow_for_errors(result: RuleResult, db: Database, experiment: Experiment) -
         result.verdict = "inconclusive"
         result.message += f" But the target failed on {counted(failed, 'item')}, which could change that."
         result.message += " Run those again with `evalfleet resume --retry-errors`."
+
+
+def unjudged_failures(metrics: Mapping[str, SummaryMetric], rules: Sequence[GateRule]) -> Iterator[str]:
+    """Yields a warning for each errored metric that no rule names, since the verdict does not show it."""
+    for key, metric in metrics.items():
+        if metric.error and all(rule.metric != key for rule in rules):
+            yield f"The summary metric {key} errored, and no rule names it: {shorten(metric.error).rstrip('.')}."
 
 
 def _why_no_number(metric: SummaryMetric) -> str | None:

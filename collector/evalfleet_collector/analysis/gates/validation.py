@@ -16,7 +16,7 @@ class SummaryKeys(NamedTuple):
     """What is known of the keys of an experiment's summary metrics."""
 
     spelled: Sequence[str] = ()
-    functions: Sequence[str] = ()  # the names of those whose keys their source does not show
+    likely: Sequence[str] = ()  # the keys of those whose source shows them all, and the names of the others
     is_open: bool = False
 
 
@@ -27,7 +27,7 @@ def gate_problems(plan: Plan, summary_keys: SummaryKeys | None = None) -> list[P
     """
     rules, open_keys = plan.spec.gate, any(is_open(step) for step in plan.steps)
     if summary_keys is None and plan.spec.summary_evaluators:
-        summary_keys = SummaryKeys(functions=[rule.metric for rule in rules], is_open=True)
+        summary_keys = SummaryKeys(likely=[rule.metric for rule in rules], is_open=True)
     return rule_problems(rules, plan.metrics, open_keys, summary_keys or SummaryKeys())
 
 
@@ -36,7 +36,7 @@ def rule_problems(
 ) -> list[Problem]:
     problems = []
     # A function that computes its keys may give one that is close to another of its own.
-    overall = summary_keys.functions if summary_keys.is_open else summary_keys.spelled
+    overall = summary_keys.likely if summary_keys.is_open else summary_keys.spelled
     known = {key: MetricInfo(key=key, kind="unknown") for key in overall} | dict(metrics)
     for index, rule in enumerate(rules):
         info = metrics.get(rule.metric)

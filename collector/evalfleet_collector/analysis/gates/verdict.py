@@ -59,6 +59,7 @@ def judge(
         warnings.append(passed_over)
     if pairing and any(result.rule == "max_drop" and result.observed is not None for result in results):
         warnings += cautions.about_baseline(pairing, judging.compared)
+    warnings += summary_rules.unjudged_failures(summary.summary_metrics, rules)
     verdict, reason = _overall(summary, results)
     warnings = list(dict.fromkeys(warnings))
     baseline_id = pairing.base.id if pairing else None

@@ -10,11 +10,6 @@ from evalfleet.cli.common import Commands, Invocation
 
 commands = Commands()
 
-Packages = Annotated[
-    list[str] | None,
-    typer.Option("--package", metavar="NAME", help="An installed package whose functions may be called. Repeatable."),
-]
-
 
 @commands.command()
 def worker(
@@ -25,7 +20,10 @@ def worker(
             metavar="DIR", exists=True, file_okay=False, help="Where users' functions are. Repeatable. Default: here."
         ),
     ] = None,
-    packages: Packages = None,
+    packages: Annotated[
+        list[str] | None,
+        typer.Option("--package", metavar="NAME", help="An installed package that may be called. Repeatable."),
+    ] = None,
     grace: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="For the calls in flight, after SIGTERM.")
     ] = 25,
@@ -43,7 +41,7 @@ def worker(
     from evalfleet_worker.runtime.celery_worker import Worker
     from evalfleet_worker.user_code import AllowList
 
-    allowed = AllowList("worker", tuple(packages or ()))
+    allowed = AllowList(tuple(packages or ()))
     allowed.check()
     if not (url := settings.redis_url(redis)):
         raise Refused(
