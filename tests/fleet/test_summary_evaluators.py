@@ -8,10 +8,11 @@ from sqlalchemy import update
 
 from evalfleet import evaluate
 from evalfleet.runs.runner import Runner
-from evalfleet.server.scheduled_file import ScheduledFile
+from evalfleet.server.scheduled_file import ScheduledFile, scheduled_files
 from evalfleet.server.scheduler import Scheduler
 from evalfleet.server.supervisor import Supervisor
 from evalfleet_collector.store import tables
+from evalfleet_shared.errors import Refused
 from support.processes import wait_until
 
 CHECKS = """
@@ -151,6 +152,12 @@ def test_a_schedule_runs_them_from_another_folder(project):
         supervisor.turn()
         wait_until(lambda: supervisor.idle)
     assert (project.stored().verdict, rules_of(project.cli("show", "trial", "--json"))) == ("fail", [("fail", 0.5)])
+
+
+def test_serve_refuses_a_misspelt_metric_when_it_starts(project):
+    write(project, gate=[{"metric": "covrage", "mean": 1}], schedule={"cron": "0 0 1 1 *"})
+    with pytest.raises(Refused, match="Did you mean 'coverage'"):
+        scheduled_files([Path("trial.yaml")], (), embedded=True)
 
 
 def test_a_rescore_runs_its_own_file_s(project):

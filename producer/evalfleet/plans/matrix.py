@@ -11,7 +11,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.spec.experiment import ExperimentSpec
-from evalfleet_worker.user_code import AllowList, LiveFunctions
+from evalfleet_worker.user_code import LiveFunctions
 from evalfleet_worker.workload import model_calls
 
 
@@ -29,12 +29,7 @@ class MatrixRequest:
 
     @contextmanager
     def prepare(
-        self,
-        db: Database,
-        live: LiveFunctions,
-        embedded: bool,
-        detached: bool = False,
-        allowed: AllowList | None = None,
+        self, db: Database, live: LiveFunctions, embedded: bool, detached: bool = False
     ) -> Iterator[list[Prepared]]:
         """Raises Refused, with all that is wrong with any variant."""
         with ExitStack() as stack:
@@ -42,7 +37,7 @@ class MatrixRequest:
             for variant, request in zip(self.variants, self.requests, strict=True):
                 problems: list[Problem] = []
                 try:
-                    prepared.append(stack.enter_context(request.prepare(db, live, embedded, detached, allowed)))
+                    prepared.append(stack.enter_context(request.prepare(db, live, embedded, detached)))
                 except Refused as refusal:
                     problems = relocated(refusal.problems, variant.places)
                 refusals.append((variant.labels, problems))

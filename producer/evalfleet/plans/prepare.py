@@ -18,9 +18,8 @@ from evalfleet.plans.context_checks import function_contexts
 from evalfleet.plans.function_checks import function_problems, function_warnings
 from evalfleet.plans.provenance import provenance_of
 from evalfleet.plans.selection import Selection
-from evalfleet.plans.summary_checks import summary_keys, summary_problems
+from evalfleet.plans.summary_checks import planning_problems
 from evalfleet_collector.analysis.baselines import baseline_problems
-from evalfleet_collector.analysis.gates.validation import gate_problems
 from evalfleet_collector.store import datasets, experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -31,7 +30,7 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.runtime.readiness import code_problems, missing_settings
 from evalfleet_worker.runtime.stamps import answers_use_code
-from evalfleet_worker.user_code import AllowList, LiveFunctions, UserCode
+from evalfleet_worker.user_code import LiveFunctions, UserCode
 from evalfleet_worker.workload import model_calls
 
 
@@ -53,14 +52,7 @@ class Request(ABC):
     live_folder: Path | None = None  # from which the functions that were passed in Python can be imported
 
     @contextmanager
-    def prepare(
-        self,
-        db: Database,
-        live: LiveFunctions,
-        embedded: bool,
-        detached: bool = False,
-        allowed: AllowList | None = None,
-    ) -> Iterator[Prepared]:
+    def prepare(self, db: Database, live: LiveFunctions, embedded: bool, detached: bool = False) -> Iterator[Prepared]:
         """Raises Refused, with all that is wrong. On a fleet, keys and code are the workers' to have.
 
         Summary evaluators are this process's to have, unless the experiment is `detached` for another to drive.
@@ -71,12 +63,12 @@ class Request(ABC):
         folder = self.live_folder if self.live_folder and live.keys() >= set(functions) else self.folder
         folders = builder.build().model_copy(update={"code_dir": str(folder)}).code_folders
         with (
-            UserCode(folders, live, functions, allowed) as code,
-            UserCode(folders, live, self.spec.summary_evaluators, allowed) as summary_code,
+            UserCode(folders, live, functions) as code,
+            UserCode(folders, live, self.spec.summary_evaluators) as summary_code,
             Spool() as spool,
         ):
             problems += _code_and_key_problems(builder, code, embedded)
-            problems += _summary_problems(builder, summary_code, may_import=not detached)
+            problems += planning_problems(builder, summary_code, may_import=not detached)
             try:
                 problems += self._fill(spool, builder, db)
             except Refused as refusal:
@@ -144,14 +136,6 @@ def _import_warnings(code: UserCode) -> list[Problem]:
         what = f"This process imported {', '.join(stale)} before the last edit, and runs the code as it was then."
         warnings.append(Problem(what, "Restart it, or use importlib.reload."))
     return warnings
-
-
-def _summary_problems(builder: PlanBuilder, code: UserCode, may_import: bool) -> list[Problem]:
-    plan = builder.build()
-    problems = list(summary_problems(plan, code, may_import))
-    if problems or builder.problems or not plan.spec.summary_evaluators:
-        return problems
-    return gate_problems(plan, summary_keys(plan, code))
 
 
 def _lost_history_warnings(db: Database, name: str) -> list[Problem]:

@@ -6,21 +6,21 @@ from contextlib import suppress
 from inspect import Signature
 from typing import Any
 
-from evalfleet_collector.analysis.gates.validation import SummaryKeys
+from evalfleet.plans.builder import PlanBuilder
+from evalfleet_collector.analysis.gates.validation import SummaryKeys, gate_problems
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.evaluators.functions.signatures import ArgumentPlan, argument_plan, signature_in
 from evalfleet_worker.evaluators.functions.source import Definition, definition_of, result_key
 from evalfleet_worker.user_code import CodeLoadError, UserCode, name_of, numbered
 
-PARAMETERS = ("runs", "examples", "inputs", "outputs", "reference_outputs")
-
+_PARAMETERS = ("runs", "examples", "inputs", "outputs", "reference_outputs")
 _GIVE_A_NUMBER = ("len", "round", "float", "int", "bool", "all", "any", "abs")
 
 
 def call_plan(function: Callable[..., Any] | Signature) -> ArgumentPlan:
     """Raises ValueError if the function cannot be called."""
-    return argument_plan(function, PARAMETERS, ("runs", "examples"))
+    return argument_plan(function, _PARAMETERS, ("runs", "examples"))
 
 
 def default_key(code: UserCode, path: str) -> str:
@@ -44,7 +44,16 @@ def summary_problems(plan: Plan, code: UserCode, may_import: bool = True) -> Ite
             yield Problem(f"The summary evaluator {default_key(code, path)} {error}", key=key)
 
 
-def summary_keys(plan: Plan, code: UserCode) -> SummaryKeys:
+def planning_problems(builder: PlanBuilder, code: UserCode, may_import: bool) -> list[Problem]:
+    """Also checks the gate against the keys that they give, which the builder cannot know."""
+    plan = builder.build()
+    problems = list(summary_problems(plan, code, may_import))
+    if problems or builder.problems or not plan.spec.summary_evaluators:
+        return problems
+    return gate_problems(plan, _summary_keys(plan, code))
+
+
+def _summary_keys(plan: Plan, code: UserCode) -> SummaryKeys:
     """Returns what their source shows of the keys that they give."""
     names, spelled, is_open = [], list[str](), False
     for path in plan.spec.summary_evaluators:

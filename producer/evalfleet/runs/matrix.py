@@ -95,14 +95,14 @@ class MatrixRunner:
         before_storing: Callable[[], object] = lambda: None,
     ) -> Matrix:
         runner, embedded = self.runner, self.runner.embedded and not detached
-        with request.prepare(runner.db, runner.live, embedded, detached, runner.allowed) as prepared:
+        with request.prepare(runner.db, runner.live, embedded, detached) as prepared:
             before_storing()
             return self._store(request, prepared, matrix_id, lease_owner=None)[0]
 
     def start(self, request: MatrixRequest, matrix_id: str | None = None) -> MatrixLease:
         runner = self.runner
         runner.check_redis()
-        with request.prepare(runner.db, runner.live, runner.embedded, allowed=runner.allowed) as prepared:
+        with request.prepare(runner.db, runner.live, runner.embedded) as prepared:
             matrix, variants = self._store(request, prepared, matrix_id, leases.this_process())
         return MatrixLease(matrix, [Lease(runner.db, variant) for variant in variants], variants)
 

@@ -34,7 +34,7 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.runtime.readiness import obstacles
-from evalfleet_worker.user_code import AllowList, LiveFunctions, UserCode
+from evalfleet_worker.user_code import LiveFunctions, UserCode
 
 
 def new_experiment(prepared: Prepared, experiment_id: str) -> NewExperiment:
@@ -64,7 +64,6 @@ class Runner:
     live: LiveFunctions = field(default_factory=dict)
     loop: asyncio.AbstractEventLoop | None = None  # in another thread, for the user's async functions
     has_notifier: bool = False  # a background loop delivers the outbox, as in `serve`
-    allowed: AllowList | None = None  # the installed packages that plans may call here. Default: any
 
     @property
     def embedded(self) -> bool:
@@ -86,14 +85,14 @@ class Runner:
         before_storing: Callable[[], object] = lambda: None,
     ) -> Experiment:
         """Stores a queued experiment, for `serve`. A detached one may run elsewhere, so needs no key or code here."""
-        with request.prepare(self.db, self.live, self.embedded and not detached, detached, self.allowed) as prepared:
+        with request.prepare(self.db, self.live, self.embedded and not detached, detached) as prepared:
             before_storing()
             return self._store(prepared, experiment_id)
 
     def start(self, request: Request, experiment_id: str | None = None) -> Lease:
         """Stores an experiment whose lease this process holds, for `run`. Raises Refused."""
         self.check_redis()
-        with request.prepare(self.db, self.live, self.embedded, allowed=self.allowed) as prepared:
+        with request.prepare(self.db, self.live, self.embedded) as prepared:
             return self.start_prepared(prepared, experiment_id)
 
     def start_prepared(self, prepared: Prepared, experiment_id: str | None = None) -> Lease:
@@ -202,12 +201,12 @@ class Runner:
 
     def _code(self, experiment: Experiment) -> UserCode:
         plan = experiment.plan
-        return UserCode(plan.code_folders, self.live if self.embedded else None, plan.functions, self.allowed)
+        return UserCode(plan.code_folders, self.live if self.embedded else None, plan.functions)
 
     def _summary_code(self, experiment: Experiment) -> UserCode:
         """It is apart from the items' code, which is all that workers need and all that they digest."""
         plan = experiment.plan
-        return UserCode(plan.code_folders, self.live, plan.spec.summary_evaluators, self.allowed)
+        return UserCode(plan.code_folders, self.live, plan.spec.summary_evaluators)
 
     def _has_errors(self, experiment: Experiment) -> bool:
         overall = summary_of(self.db, experiment).summary_metrics if experiment.plan.spec.summary_evaluators else {}

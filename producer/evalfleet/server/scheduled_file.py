@@ -8,11 +8,13 @@ from evalfleet.config.cron import schedule_problems
 from evalfleet.plans import experiment_file
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.experiment_file import ExperimentFile
+from evalfleet.plans.summary_checks import planning_problems
 from evalfleet.plans.variants import Variant, merged, relocated
 from evalfleet.runs.notifications import notify_problems
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.logs import log
 from evalfleet_worker.runtime.readiness import missing_settings
+from evalfleet_worker.user_code import UserCode
 
 
 class ScheduledFile:
@@ -77,4 +79,7 @@ def scheduled_files(paths: Sequence[Path], overrides: Sequence[str], embedded: b
 
 def _problems(variant: Variant, file: ScheduledFile, embedded: bool) -> list[Problem]:
     builder = PlanBuilder(variant.spec, file.loaded.folder)
-    return relocated([*builder.problems, *(missing_settings(builder.build()) if embedded else ())], variant.places)
+    plan = builder.build()
+    with UserCode(plan.code_folders, functions=plan.spec.summary_evaluators) as code:
+        problems = builder.problems + planning_problems(builder, code, may_import=False)
+    return relocated([*problems, *(missing_settings(plan) if embedded else ())], variant.places)

@@ -39,10 +39,7 @@ class Snapshot:
 
     @classmethod
     def take(cls, folders: Sequence[Path], names: Iterable[str], packages: Container[str] = ()) -> Self:
-        """Follows the imports of these modules, and of all that they import, through the folders and the user's packages.
-
-        Those are the `packages`, and any that is editable.
-        """
+        """Follows the imports of these modules, at any depth, through the folders, `packages` and editable ones."""
         roots, modules, absent, pending = list(folders), dict[str, Source](), set[str](), deque(sorted(names))
         packaged: dict[str, Source] = {}
         while pending:
