@@ -25,7 +25,7 @@ def complete_experiment(lease: Lease, summary_metrics: Mapping[str, SummaryMetri
     if rules := experiment.plan.spec.gate:
         # What the rules read of a complete experiment is cached, so that each does not scan the examples again.
         as_complete = replace(experiment, status="completed", summary=summary.model_dump_json())
-        summary.gate = verdict.judge(db, as_complete, summary, rules, baseline, experiment.plan.spec.baseline)
+        summary.gate = verdict.judge(db, as_complete, summary, rules, baseline, str(experiment.plan.spec.baseline))
     work.drop_receipts(lease)
     stored, outcome = summary.model_dump_json(), summary.gate.verdict if summary.gate else None
     lease.complete(stored, outcome, baseline)

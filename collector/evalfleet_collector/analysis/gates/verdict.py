@@ -55,6 +55,8 @@ def judge(
         if result.verdict == "skipped" and experiment.plan.spec.require_baseline:
             result.verdict, result.message = "inconclusive", f"{result.message} {_BASELINE_REQUIRED}"
     warnings, pairing = judging.warnings, judging.pairing
+    if pairing and pairing.base.imported:
+        _withhold_unless_fit([result for result in results if result.rule == "max_drop"], pairing)
     if judging.drop_rules and (passed_over := baselines.passed_over(db, choice, experiment, baseline)):
         warnings.append(passed_over)
     if pairing and any(result.rule == "max_drop" and result.observed is not None for result in results):
@@ -64,6 +66,19 @@ def judge(
     warnings = list(dict.fromkeys(warnings))
     baseline_id = pairing.base.id if pairing else None
     return GateResult(verdict=verdict, reason=reason, baseline=baseline_id, rules=results, warnings=warnings)
+
+
+def _withhold_unless_fit(drops: Sequence[RuleResult], pairing: Pairing) -> None:
+    """An archive is named on purpose, so one that leaves most of the run unchecked is the wrong file."""
+    if all(result.verdict == "skipped" for result in drops):
+        cause = "It may be an archive of another experiment."
+    elif not baselines.covers_half(count := pairing.base.example_count, examples := pairing.candidate.example_count):
+        cause = f"The archive has only {count:,} examples to this run's {examples:,}."
+    else:
+        return
+    for result in drops:
+        if result.verdict in ("pass", "skipped"):
+            result.verdict, result.message = "inconclusive", f"{result.message} {cause}"
 
 
 class _Judging:
@@ -216,6 +231,8 @@ def _no_baseline(experiment: Experiment) -> str:
         return "There is no baseline yet. `evalfleet pin ID` sets one."
     if choice in ("previous", experiment.name):
         return "There is no baseline yet: no earlier run of this name and these examples is complete and passed."
+    if not isinstance(choice, str):
+        return "There is no baseline yet: the archive does not have this variant."
     return f"There is no baseline: {choice} has been deleted."
 
 
@@ -249,4 +266,4 @@ def rejudge(
             raise Refused(*(replace(problem, where="--rule", key=problem.key[2:]) for problem in problems))
     baseline = baselines.baseline_of(db, experiment) if choice is None else baselines.chosen(db, experiment, choice)
     spec = experiment.plan.spec
-    return judge(db, experiment, summary, rules or spec.gate, baseline, choice or spec.baseline)
+    return judge(db, experiment, summary, rules or spec.gate, baseline, choice or str(spec.baseline))
