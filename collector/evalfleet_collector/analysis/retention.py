@@ -33,16 +33,25 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
     return deleted
 
 
-def delete(db: Database, experiment: Experiment) -> None:
+def delete(db: Database, *chosen: Experiment) -> None:
+    """Raises Refused, before it deletes any, if one of them must stay."""
+    in_use = baselines.baselines_in_use(db)
+    if problems := [problem for each in chosen if (problem := _reason_to_keep(db, each, in_use))]:
+        raise Refused(*problems)
+    for experiment in chosen:
+        experiments.remove(db, experiment)
+    space.reclaim(db)
+
+
+def _reason_to_keep(db: Database, experiment: Experiment, in_use: set[str]) -> Problem | None:
     """A name's latest run may go, though it would be the next `previous`: that is how a bad run is discarded."""
     if experiment.pinned:
         fix = f"Pin another first, or run `evalfleet pin {experiment.id} --clear`."
-        raise Refused(Problem(f"{experiment.id} is the pinned baseline.", fix))
-    if experiment.id in baselines.baselines_in_use(db) and (dependent := _dependent_of(db, experiment)):
+        return Problem(f"{experiment.id} is the pinned baseline.", fix)
+    if experiment.id in in_use and (dependent := _dependent_of(db, experiment)):
         fix = f"Delete {dependent.id} first, or complete a run that takes its place."
-        raise Refused(Problem(f"{experiment.id} is the baseline of {dependent.id}.", fix))
-    experiments.remove(db, experiment)
-    space.reclaim(db)
+        return Problem(f"{experiment.id} is the baseline of {dependent.id}.", fix)
+    return Problem(f"{experiment.id} is running.", "Cancel it first.") if experiment.leased else None
 
 
 def _dependent_of(db: Database, baseline: Experiment) -> Experiment | None:
