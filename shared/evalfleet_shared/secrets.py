@@ -1,5 +1,6 @@
 """Keeps keys and passwords out of text that is logged, stored or shown."""
 
+import json
 import os
 import re
 from functools import cache
@@ -47,3 +48,31 @@ def redact(text: str) -> str:
 def redact_code(text: str) -> str:
     """Also removes what looks like a key that is written into a line of source code, which no variable makes known."""
     return _KEY_LIKE.sub(r"\1***", _SECRET_LITERAL.sub(r"\1***", redact(text)))
+
+
+class Masker:
+    """Hides the known secrets in stored data. A text keeps its length, since records point into it by offsets."""
+
+    def __init__(self) -> None:
+        self._secrets = sorted((each for each in _known_secrets() if not _WORD.fullmatch(each)), key=len, reverse=True)
+        self._in_json = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._secrets]
+        self.count = 0  # of the texts that it has changed
+
+    def in_text(self, text: str) -> str:
+        masked = text
+        for secret in self._secrets:
+            masked = masked.replace(secret, "*" * len(secret))
+        self.count += masked != text
+        return masked
+
+    def in_json(self, document: str) -> str:
+        if not any(secret in document for secret in self._in_json):
+            return document
+        return json.dumps(self._in_value(json.loads(document)), ensure_ascii=False, separators=(",", ":"))
+
+    def _in_value(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {self.in_text(key): self._in_value(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._in_value(inner) for inner in value]
+        return self.in_text(value) if isinstance(value, str) else value

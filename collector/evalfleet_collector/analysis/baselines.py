@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
+from evalfleet_collector.analysis.archives.counterparts import counterpart_in
+from evalfleet_collector.analysis.archives.importing import store_copy
+from evalfleet_collector.analysis.archives.paths import archive_path
 from evalfleet_collector.analysis.comparison.matching import match_examples
 from evalfleet_collector.store import experiments, history
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.experiment import BaselineFile, ExperimentSpec
 
 _MAX_UNRELATED = 20  # runs that are large enough to be looked into, and turn out to have other examples
 
@@ -22,6 +26,8 @@ def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
     """Returns the baseline recorded at completion or, failing that, the one that the `baseline` key names."""
     if recorded := experiments.by_pk(db, experiment.baseline_pk):
         return recorded
+    if experiment.imported:  # its key speaks of another store
+        return None
     choice = experiment.plan.spec.baseline
     baseline = resolve(db, choice, experiment.name, experiment)
     # What the key named existed before the run. A later experiment has only taken over its id or its name.
@@ -29,8 +35,12 @@ def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
     return baseline if baseline and (was_meant or baseline.pk < experiment.pk) else None
 
 
-def resolve(db: Database, choice: str, name: str, experiment: Experiment | None = None) -> Experiment | None:
+def resolve(
+    db: Database, choice: str | BaselineFile, name: str, experiment: Experiment | None = None
+) -> Experiment | None:
     """Returns what `choice` means to this experiment, or to the next of this name. It is never its own baseline."""
+    if isinstance(choice, BaselineFile):  # a stored plan still names a file only if that had no baseline for it
+        return None
     own_pk = experiment.pk if experiment else None
     if choice == "pinned":
         pinned = history.pinned(db, name)
@@ -69,9 +79,12 @@ def _shared_examples(db: Database, run: Experiment, experiment: Experiment) -> i
     return len(match_examples(db, run, experiment).in_base)
 
 
-def passed_over(db: Database, choice: str, experiment: Experiment, baseline: Experiment | None) -> str | None:
+def passed_over(
+    db: Database, choice: str | BaselineFile, experiment: Experiment, baseline: Experiment | None
+) -> str | None:
     """Returns a sentence about the newest run, if it had too few of the experiment's examples to be the baseline."""
-    if choice == "pinned" or (baseline and baseline.id == choice):
+    is_fixed = choice == "pinned" or (baseline and (baseline.id == choice or baseline.imported))
+    if is_fixed or isinstance(choice, BaselineFile):
         return None
     newest, examples = next(_history_of(db, choice, experiment.name, experiment), None), experiment.example_count
     if newest is None or (baseline and newest.pk <= baseline.pk):
@@ -93,7 +106,7 @@ def behind_small_runs(db: Database, name: str) -> set[str]:
 
 def baseline_problems(db: Database, spec: ExperimentSpec) -> list[Problem]:
     """A first run has no `previous` or `pinned`, but a baseline that is named must exist and be usable."""
-    if spec.baseline in ("previous", "pinned", spec.name):
+    if isinstance(spec.baseline, BaselineFile) or spec.baseline in ("previous", "pinned", spec.name):
         return []
     baseline = resolve(db, spec.baseline, spec.name)
     problems = _kind_problems(baseline) if baseline else [_missing(db, spec.baseline)]
@@ -104,7 +117,11 @@ def baseline_problems(db: Database, spec: ExperimentSpec) -> list[Problem]:
 
 
 def _missing(db: Database, choice: str) -> Problem:
-    if experiments.lookup(db, choice):
+    if archive_path(choice):
+        return Problem(f"there is no experiment {choice!r}.", f"For an archive, write {{file: {choice}}}.")
+    if (latest := experiments.lookup(db, choice)) and latest.imported:
+        return Problem(f"{choice!r} names only imported experiments.", f"Give an id, such as {latest.id}.")
+    if latest:
         return Problem(
             f"no experiment named {choice!r} has been completed without --limit.", "Finish one, or give an id."
         )
@@ -113,7 +130,9 @@ def _missing(db: Database, choice: str) -> Problem:
 
 
 def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
-    """Returns the experiment that `--baseline` names. Raises Refused if there is none."""
+    """Returns the experiment that `--baseline` names. That of an archive is stored first. Raises Refused."""
+    if (path := archive_path(choice)) and not experiments.by_id(db, choice):
+        return _archived(db, experiment, path)
     if baseline := resolve(db, choice, experiment.name, experiment):
         if not (problems := _kind_problems(baseline)):
             return baseline
@@ -123,6 +142,14 @@ def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
     else:
         problems = [_missing(db, choice)]
     raise Refused(replace(problems[0], where="--baseline"))
+
+
+def _archived(db: Database, experiment: Experiment, path: Path) -> Experiment:
+    with counterpart_in(path, experiment.plan.variant) as archived:
+        if archived is None:
+            fix = "Name the variants that it has, one at a time."
+            raise Refused(Problem(f"has no variant like {experiment.id}.", fix, str(path)))
+        return store_copy(db, archived)
 
 
 def baselines_in_use(db: Database) -> set[str]:

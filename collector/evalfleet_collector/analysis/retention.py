@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from evalfleet_collector.analysis import baselines
-from evalfleet_collector.store import experiments, history, space
+from evalfleet_collector.analysis.archives.importing import is_copy
+from evalfleet_collector.store import archives, experiments, history, space
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
@@ -11,7 +12,7 @@ from evalfleet_shared.errors import Problem, Refused
 
 def prune(db: Database, experiment: Experiment) -> list[str]:
     """Applies `keep` once an experiment is complete, and returns the ids that it deleted."""
-    experiment, [newest] = experiments.refreshed(db, experiment), experiments.recent(db, experiment.name, limit=1)
+    experiment, [newest] = experiments.refreshed(db, experiment), history.own_runs(db, experiment.name, limit=1)
     spec = newest.plan.spec  # an old run that is resumed must not bring its old `keep` back
     if experiment.status != "completed" or spec.keep is None:
         return []
@@ -22,12 +23,18 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
     is_compared = spec.notify or spec.drop_rules
     if is_compared and (baseline := baselines.baseline_of(db, newest)):
         spared.add(baseline.id)
-    deleted = []
-    for old in experiments.recent(db, experiment.name, offset=spec.keep):
+    deleted, their_baselines = [], set()
+    for old in history.own_runs(db, experiment.name, offset=spec.keep):
         if old.id not in spared and old.status not in ("queued", "running"):
             with suppress(Refused):  # it has just been resumed
                 experiments.remove(db, old)
                 deleted.append(old.id)
+                their_baselines.add(old.baseline_pk)
+    # The copy of an archive goes with the last run that was measured against it.
+    for copy in filter(None, (experiments.by_pk(db, pk) for pk in their_baselines)):
+        if is_copy(copy) and copy.id not in spared and not archives.is_a_baseline(db, copy):
+            experiments.remove(db, copy)
+            deleted.append(copy.id)
     if deleted:
         space.reclaim(db)
     return deleted

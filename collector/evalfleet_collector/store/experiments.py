@@ -1,14 +1,14 @@
 """Experiments as the store records them."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, insert, select, true, update
 from sqlalchemy.exc import IntegrityError
 
 from evalfleet_collector.store import space, tables
@@ -21,6 +21,7 @@ from evalfleet_shared.spec.plan import ExperimentKind, Plan
 
 LEASE_SECONDS = 15
 IS_ACTIVE = table.c.status.in_(("queued", "running"))
+RAN_HERE = table.c.imported.is_(None)
 
 _PARSED = ("plan", "sick_workers")
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
@@ -147,22 +148,24 @@ def recent_names_and_ids(db: Database) -> list[str]:
 
 
 def lookup(db: Database, id_or_name: str) -> Experiment | None:
-    """A name stands for its latest experiment."""
-    return by_id(db, id_or_name) or newest(db, _named(id_or_name))
+    """A name stands for its latest experiment, and for an imported one only if none of that name ran here."""
+    return by_id(db, id_or_name) or newest(db, _named(id_or_name), RAN_HERE) or newest(db, _named(id_or_name))
 
 
 def variant_meant_by(db: Database, id_or_name: str) -> Experiment | None:
     """Returns a variant of the matrix that this stands for. A name does so until a plain experiment has it."""
 
     def of_matrix(condition: ColumnElement[bool]) -> Experiment | None:
-        return newest(db, table.c.matrix_pk.in_(select(tables.matrices.c.pk).where(condition)))
+        is_variant = table.c.matrix_pk.in_(select(tables.matrices.c.pk).where(condition))
+        return newest(db, is_variant, RAN_HERE) or newest(db, is_variant)
 
     if variant := of_matrix(tables.matrices.c.id == id_or_name):
         return variant
     if (variant := of_matrix(tables.matrices.c.name == id_or_name)) is None:
         return None
     plain = lookup(db, id_or_name)
-    return None if plain and (plain.id == id_or_name or plain.pk > variant.pk) else variant
+    is_later = plain and (not plain.imported, plain.pk) > (not variant.imported, variant.pk)
+    return None if plain and (plain.id == id_or_name or is_later) else variant
 
 
 def find(db: Database, id_or_name: str) -> Experiment:
@@ -196,6 +199,9 @@ class NewExperiment:
     dataset_digest: str = ""
     partial: bool = False
     parent: Experiment | None = None
+    # One that is imported brings the values of its columns, and its rows of other tables.
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    chunks: Iterable[tuple[Table, list[dict[str, Any]]]] = ()
 
 
 def create(
@@ -267,7 +273,7 @@ def _store_hidden(db: Database, new: NewExperiment, keys: dict[int, str]) -> int
         "parent_pk": new.parent.pk if new.parent else None,
     }
     with db.writing() as connection:
-        created = insert(table).values(**row, created_at=db.now, lease_until=deadline)
+        created = insert(table).values({**row, "created_at": db.now, "lease_until": deadline, **new.columns})
         pk = connection.execute(created.returning(table.c.pk)).scalar_one()
     keys[pk] = key
     count, remaining = 0, iter(new.examples)
@@ -277,7 +283,11 @@ def _store_hidden(db: Database, new: NewExperiment, keys: dict[int, str]) -> int
         with db.writing() as connection:
             connection.execute(update(table).where(table.c.pk.in_(keys)).values(lease_until=deadline))
             connection.execute(insert(tables.examples), rows)
-    return count * plan.spec.repetitions
+    for part, rows in new.chunks:
+        with db.writing() as connection:
+            connection.execute(update(table).where(table.c.pk.in_(keys)).values(lease_until=deadline))
+            connection.execute(insert(part), [{"experiment": pk, **each} for each in rows])
+    return int(new.columns.get("total", count * plan.spec.repetitions))
 
 
 def id_taken(experiment_id: str) -> Refused:

@@ -1,19 +1,22 @@
-"""Chooses among the experiments of a name, for baselines, retention, trends and monitoring. Lists are newest first."""
+"""Chooses among the experiments of a name, for baselines, retention, trends and monitoring. Lists are newest first.
+
+An imported experiment is in no history, unless a user pins it.
+"""
 
 from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, func, select, true, update
 
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import IS_ACTIVE, Experiment, newest, where
+from evalfleet_collector.store.experiments import IS_ACTIVE, RAN_HERE, Experiment, newest, where
 from evalfleet_collector.store.tables import experiments as table
 
 _PAGE = 50
-_EVALUATION = table.c.kind == "evaluation"
-_FULL = (table.c.status == "completed") & ~table.c.partial  # complete, and not cut by --limit
+_EVALUATION = (table.c.kind == "evaluation") & RAN_HERE
+_FULL = (table.c.status == "completed") & ~table.c.partial & RAN_HERE  # complete, and not cut by --limit
 _FULL_EVALUATION = _FULL & _EVALUATION
 _CAN_BE_PREVIOUS = _FULL_EVALUATION & (table.c.verdict.is_(None) | (table.c.verdict == "pass"))
-_PAUSED = table.c.status == "paused"
+_PAUSED = (table.c.status == "paused") & RAN_HERE
 
 
 def _newest_of_each_name(condition: ColumnElement[bool], max_names: int | None = None) -> ColumnElement[bool]:
@@ -30,6 +33,10 @@ def set_pinned(db: Database, name: str, experiment: Experiment | None) -> None:
     """Makes this experiment, or none, the only pinned one of the name."""
     is_pinned = table.c.pk == experiment.pk if experiment else False
     db.write(update(table).where(table.c.name == name).values(pinned=is_pinned))
+
+
+def own_runs(db: Database, name: str, limit: int | None = None, offset: int = 0) -> list[Experiment]:
+    return where(db, table.c.name == name, RAN_HERE, limit=limit, offset=offset)
 
 
 def passed_evaluations(db: Database, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
@@ -76,4 +83,4 @@ def newest_full_evaluations(db: Database, max_names: int) -> list[Experiment]:
 
 def active_or_newest(db: Database, max_names: int) -> list[Experiment]:
     """Returns the experiments that are queued or running, and the newest of each name."""
-    return where(db, IS_ACTIVE | _newest_of_each_name(true(), max_names))
+    return where(db, IS_ACTIVE | _newest_of_each_name(RAN_HERE, max_names))

@@ -47,6 +47,7 @@ class Lease:
             seen,
             table.c.lease_epoch == seen.lease_epoch,
             table.c.status == seen.status,
+            experiments.RAN_HERE,
             true() if holder_is_dead else experiments.unleased(db),
             lease_epoch=seen.lease_epoch + 1,
             lease_owner=owner,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evalfleet.api.evaluator_entries import entries_of
-from evalfleet.api.launching import RunOptions, id_of, request_fields, selection_of
+from evalfleet.api.launching import RunOptions, baseline_of, id_of, request_fields, selection_of
 from evalfleet.api.live import LiveCode
 from evalfleet.config.text_files import read_texts
 from evalfleet.datasets.readers import is_dataset_file, rows_from
@@ -133,7 +133,7 @@ def parse_arguments(
     if keys.get("concurrency") == 0:  # LangSmith's way to say one at a time
         keys["concurrency"] = 1
     if "baseline" in keys:
-        keys["baseline"] = id_of(keys["baseline"])
+        keys["baseline"] = baseline_of(keys["baseline"])
     metadata = to_json_value(keys.pop("metadata", {}))
     keys = live.named(keys | {"code": code_folders(options)}) | {"metadata": metadata}
     keys["evaluators"] = entries_of(evaluators, live, keys.get("embedder"))

@@ -1,5 +1,6 @@
 """What `evaluate` and `run_file` share: the options of a run, and the way from a stored experiment to its results."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from evalfleet.api.job import Job
 from evalfleet.api.matrix_results import AsyncMatrixResults, MatrixResults
 from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
+from evalfleet.plans.archived_baseline import baseline_value
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.selection import Selection
 from evalfleet.plans.variants import Variant
@@ -63,6 +65,11 @@ class Launched(NamedTuple):
         if blocking:
             await results.wait()
         return results
+
+
+def baseline_of(given: object) -> object:
+    """Returns the value of the `baseline` key for an experiment, an archive's path, or what that key takes."""
+    return baseline_value(given if isinstance(given, Mapping | os.PathLike) else id_of(given))
 
 
 def id_of(experiment: object) -> str:

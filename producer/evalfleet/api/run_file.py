@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from evalfleet.api.job import Job, background_loop
-from evalfleet.api.launching import Launched, RunOptions, check_matches, id_of, request_fields, selection_of
+from evalfleet.api.launching import (
+    Launched,
+    RunOptions,
+    baseline_of,
+    check_matches,
+    id_of,
+    request_fields,
+    selection_of,
+)
 from evalfleet.api.matrix_results import MatrixResults
 from evalfleet.api.results import ExperimentResults
 from evalfleet.plans import experiment_file
@@ -68,7 +76,7 @@ def _overrides(given: object, options: Mapping[str, Any]) -> dict[str, Any]:
         raise Refused('overrides= takes a mapping, such as {"target.model": "small"}.')
     overrides = {str(key): _as_in_a_file(value, key) for key, value in given.items()}
     if (baseline := options.get("baseline")) is not None:
-        overrides["baseline"] = id_of(baseline)
+        overrides["baseline"] = baseline_of(baseline)
     return overrides
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from evalfleet.plans.archived_baseline import check_some_have_a_baseline
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.plans.variants import Variant, described, merged, relocated
 from evalfleet_collector.store.database import Database
@@ -43,6 +44,7 @@ class MatrixRequest:
                 refusals.append((variant.labels, problems))
             if problems := merged(refusals):
                 raise Refused(*problems)
+            check_some_have_a_baseline([each.plan for each in prepared])
             yield list(_with_twins_noted(prepared))
 
 
@@ -73,6 +75,8 @@ def _with_twins_noted(prepared: list[Prepared]) -> Iterator[Prepared]:
 def _effect(prepared: Prepared) -> str:
     plan = prepared.plan
     called = [plan.spec.models[name].model_dump(mode="json") for name in model_calls(plan)]
-    unused: dict[str, Any] = dict.fromkeys(("name", "models", "judge", "embedder", "description", "metadata"), True)
+    unused: dict[str, Any] = dict.fromkeys(
+        ("name", "models", "judge", "embedder", "description", "metadata", "baseline"), True
+    )
     keys = plan.spec.model_dump(mode="json", exclude=unused | {"target": {"model"}})
     return digest(keys, called, prepared.examples.digest)

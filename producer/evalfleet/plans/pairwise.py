@@ -22,8 +22,10 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.pairwise import Pair
 from evalfleet_shared.records.parts import SYSTEM_ROLES
 from evalfleet_shared.spec.experiment import MAX_NAME_LENGTH, ExperimentSpec
-from evalfleet_shared.spec.plan import PairedAnswers, Plan
+from evalfleet_shared.spec.plan import LiveAnswers, PairedAnswers, Plan
 from evalfleet_worker.targets.registry import configured_target
+
+_NO_SETTINGS = Plan(spec=ExperimentSpec(name="imported"), answers=LiveAnswers())
 
 
 def judge_entry(sides: Sequence[Experiment], judge: str, criteria: str | None) -> dict[str, Any]:
@@ -44,7 +46,8 @@ class PairwiseRequest(Request):
                 raise Refused(
                     Problem(f"{side.id} holds pairwise judgements, not answers.", "Name those that it compares.")
                 )
-        base, candidate = sides[0].plan, sides[1].plan
+        # An archive must not choose where a key is sent, or which folder's code is run.
+        base, candidate = (_NO_SETTINGS if side.imported else side.plan for side in sides[:2])
         values = {
             "name": shorten(" vs ".join(side.name for side in sides), MAX_NAME_LENGTH),
             **candidate.spec.model_dump(include={"priority", "retries", "patience", "max_errors"}),

@@ -12,6 +12,7 @@ from evalfleet.config.yaml_traps import respelling_of
 from evalfleet.datasets.readers import columns_without_table, read_rows
 from evalfleet.datasets.rows import COLUMNS_KEY, Row
 from evalfleet.datasets.spool import Spool
+from evalfleet.plans.archived_baseline import with_archived_baseline
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_checks import function_contexts
@@ -50,6 +51,7 @@ class Request(ABC):
     reuse_judgements: bool = True
     reuse_answers: bool = False
     live_folder: Path | None = None  # from which the functions that were passed in Python can be imported
+    stores_baseline: bool = True  # one that is an archive; `check` only reads it
 
     @contextmanager
     def prepare(self, db: Database, live: LiveFunctions, embedded: bool, detached: bool = False) -> Iterator[Prepared]:
@@ -89,7 +91,9 @@ class Request(ABC):
                 "code_dir": str(folder.resolve()),
                 "provenance": provenance_of(code.snapshot),
             }
-            yield _with_parents_warning(self._prepared(plan.model_copy(update=changes), spool, db))
+            prepared = _with_parents_warning(self._prepared(plan.model_copy(update=changes), spool, db))
+            plan = with_archived_baseline(db, prepared.plan, prepared.examples.count, self.folder, self.stores_baseline)
+            yield replace(prepared, plan=plan)
 
     @abstractmethod
     def _builder(self, db: Database) -> PlanBuilder: ...

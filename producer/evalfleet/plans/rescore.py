@@ -14,7 +14,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.records.conversation import SPLITTERS
-from evalfleet_shared.spec.experiment import DatasetSpec
+from evalfleet_shared.spec.experiment import DatasetSpec, ExperimentSpec, ModelSpec
 from evalfleet_shared.spec.plan import Plan, StoredAnswers
 from evalfleet_worker.targets.registry import configured_target
 from evalfleet_worker.workload import model_calls
@@ -71,6 +71,8 @@ class RescoreRequest(Request):
     def _prepared(self, plan: Plan, spool: Spool, db: Database) -> Prepared:
         """The spec describes the parent's target, so that reports and comparisons say whose answers these are."""
         spec, original = plan.spec, self.parent.plan.spec
+        if self.parent.imported:
+            original = _without_endpoints(original)
         target, models = original.target, dict(spec.models)
         if target and (name := target.model):
             if name in model_calls(plan) and models[name] != original.models[name]:  # the name is now a judge's
@@ -83,3 +85,9 @@ class RescoreRequest(Request):
             "query": None if original.query and original.query.is_fetched else original.query,
         }
         return Prepared(plan.model_copy(update={"spec": spec.model_copy(update=changes)}), spool, self.parent)
+
+
+def _without_endpoints(spec: ExperimentSpec) -> ExperimentSpec:
+    """A pairwise judge may be any model of a plan that was made here, so such a plan takes no address from outside."""
+    models = {name: ModelSpec(model=model.model) for name, model in spec.models.items()}
+    return spec.model_copy(update={"models": models})

@@ -135,6 +135,9 @@ class Runner:
 
     def obstacles(self, experiment: Experiment) -> list[Problem]:
         """Why this process cannot run it. On a fleet, keys and the items' code are the workers' to have."""
+        if experiment.imported:
+            what = f"{experiment.id} came from an archive, whose code and endpoints are never used."
+            return [Problem(what, "Run its file again, or score its answers with `evalfleet rescore`.")]
         manifest = Manifest(experiment=experiment.id, plan=versions.upgraded(experiment.plan))
         with self._code(experiment) as code, self._summary_code(experiment) as summary_code:
             problems = obstacles(manifest, code) if self.embedded else []

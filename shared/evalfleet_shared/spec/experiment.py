@@ -17,7 +17,6 @@ from pydantic import (
     model_validator,
 )
 
-from evalfleet_shared import templates
 from evalfleet_shared.errors import Refused, problems_in
 from evalfleet_shared.spec import values as kinds
 from evalfleet_shared.spec.values import FunctionPath as FunctionPath
@@ -99,7 +98,7 @@ class ModelSpec(Limited):
 class HttpSpec(Limited):
     """A request to a service of your own."""
 
-    url: Annotated[HttpUrl, AfterValidator(templates.validate)]
+    url: Annotated[HttpUrl, AfterValidator(kinds.template)]
     """A template."""
     method: Literal["GET", "POST", "PUT", "PATCH"] = "POST"
     """The HTTP method."""
@@ -259,6 +258,16 @@ class GateRule(Section):
         return self
 
 
+class BaselineFile(Section):
+    """A baseline that is read from an archive."""
+
+    file: str
+    """What `evalfleet export --format archive` wrote, relative to this file."""
+
+    def __str__(self) -> str:
+        return self.file
+
+
 class ScheduleSpec(Section):
     """When `evalfleet serve` runs it."""
 
@@ -322,8 +331,8 @@ class ExperimentSpec(Section):
     """The share of items that may error before there is no verdict."""
     gate: list[GateRule] = []
     """The rules that make the verdict."""
-    baseline: str = "previous"
-    """What max_drop compares with: previous, pinned, an id, or another experiment's name."""
+    baseline: Annotated[str | BaselineFile, kinds.TEXT_OR_FILE] = "previous"
+    """What max_drop compares with: previous, pinned, an id, another experiment's name, or {file: an archive}."""
     require_baseline: bool = False
     """Makes a max_drop that has nothing to compare with inconclusive. Otherwise it is skipped."""
     schedule: ScheduleSpec | None = None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from evalfleet_shared import templates
 
@@ -93,12 +93,25 @@ def one_line(text: str) -> str:
     return text
 
 
+def template(source: str, info: ValidationInfo) -> str:
+    """A plan that is read from JSON is not compiled: that evaluates a template's constants, and it may be imported."""
+    return source if info.mode == "json" else templates.validate(source)
+
+
+def _text_or_file(value: object) -> object:
+    file = value.get("file") if isinstance(value, dict) and len(value) == 1 else None
+    if isinstance(value, dict | list | bool) and not (isinstance(file, str) and file and "\0" not in file):
+        raise ValueError("should be previous, pinned, an id, a name, or an archive as {file: main.evalfleet}")
+    return value
+
+
 def short_for(key: str, schema: object) -> BeforeValidator:
     """Lets a bare string stand for a mapping with that one key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value, schema)
 
 
-Template = Annotated[str, AfterValidator(templates.validate)]
+TEXT_OR_FILE = BeforeValidator(_text_or_file)
+Template = Annotated[str, AfterValidator(template)]
 FunctionPath = Annotated[str, AfterValidator(_function_path)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]

@@ -1,6 +1,7 @@
 """The messages that a model target is asked with: the query, under the target's `prompt` and `system`."""
 
 import json
+from functools import cached_property
 from typing import Any
 
 from evalfleet_shared import templates
@@ -22,10 +23,20 @@ class Prompt:
 
     def __init__(self, target: TargetSpec) -> None:
         self._prompt, self._system = target.prompt, target.system
-        named = templates.columns(self._prompt) if self._prompt and templates.is_well_formed(self._prompt) else set()
-        self._takes_row_system = not self._system and named.isdisjoint(SYSTEM_KEYS)
-        # A prompt that uses the query rewords a turn, and the rest stays. Any other replaces the whole query.
-        self.replaces_query = bool(self._prompt) and not (named and "query" in templates.variables(self._prompt or ""))
+
+    @cached_property
+    def _named(self) -> set[str]:
+        """It is found late, since an imported experiment's target is only described, and its prompt never compiled."""
+        return templates.columns(self._prompt) if self._prompt and templates.is_well_formed(self._prompt) else set()
+
+    @cached_property
+    def _takes_row_system(self) -> bool:
+        return not self._system and self._named.isdisjoint(SYSTEM_KEYS)
+
+    @cached_property
+    def replaces_query(self) -> bool:
+        """A prompt that uses the query rewords a turn, and the rest stays. Any other replaces the whole query."""
+        return bool(self._prompt) and not (self._named and "query" in templates.variables(self._prompt or ""))
 
     def turns(self, example: Example) -> list[list[Message]]:
         """Returns what is added to the conversation before each of the model's answers."""

@@ -16,6 +16,7 @@ from evalfleet_collector.stats.bootstrap import CORPUS_SPAN
 
 _MOST = 0.9  # of the examples; datasets gain and lose a few all the time
 _LARGE_DROP = 0.1  # of the scale
+_STALE_DAYS = 30
 
 
 def about_rule(result: RuleResult, metric: Metric, values: MetricValues) -> list[str]:
@@ -69,6 +70,8 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
         yield f"The baseline, {baseline}, has only {shared:,} of these {examples:,} examples."
     if shared < _MOST * pairing.base.example_count and not pairing.candidate.partial:
         yield f"This run has only {shared:,} of the {pairing.base.example_count:,} examples of {baseline}."
+    if pairing.base.imported:
+        yield from _about_archive(pairing)
     yield from pairing.notes
     changes = setup_changes(pairing)
     for step in dict.fromkeys(metric.step for metric in compared):
@@ -76,3 +79,21 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
             yield f"{step} was scored in another way in {baseline}. What differs: {', '.join(settings)}."
     if (edits := edits_of(pairing)).count > edits.retrievals:
         yield f"Since {baseline}, there are changes to {edits}."
+
+
+def _about_archive(pairing: Pairing) -> Iterator[str]:
+    """Nothing chose an archive's run as `previous` is chosen, so it may be one that `previous` would never be."""
+    base, run = pairing.base, pairing.candidate
+    about = f"The baseline, {base.id},"
+    if (base.created_at, base.finished_at) == (run.created_at, run.finished_at):
+        yield f"{about} is an archive of this very run, so no drop could be found."
+    if base.plan.spec.name != run.plan.spec.name:
+        yield f"{about} is a run of {base.plan.spec.name}, and this is one of {run.plan.spec.name}."
+    if (days := int((run.created_at - base.created_at) // 86400)) > _STALE_DAYS:
+        yield f"{about} is {days:,} days older than this run. Any gain since then could hide a drop."
+    if base.verdict == "fail":
+        yield f"{about} failed its own gate."
+    if base.partial and not run.partial:
+        yield f"{about} was cut by {base.plan.selection or '--limit'}."
+    if base.errored > base.plan.spec.max_errors * base.total:
+        yield f"{about} errored on {base.errored:,} of its {base.total:,} items."

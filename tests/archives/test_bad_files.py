@@ -1,0 +1,113 @@
+import gzip
+import random
+import struct
+import zipfile
+from unittest import mock
+
+from archives.archive_files import archive_of, edit, in_document, members, ok, pack, row_counts, rows
+from evalfleet_collector.analysis.archives import format
+
+SCORES = "experiments/0/scores.jsonl"
+
+
+def stating_a_size(path, size):
+    """Changes the unpacked size that the table of contents gives for its first two members."""
+    content = bytearray(path.read_bytes())
+    first = content.index(b"PK\x01\x02")
+    for start in (first, content.index(b"PK\x01\x02", first + 4)):
+        struct.pack_into("<I", content, start + 24, size)
+    path.write_bytes(content)
+
+
+def editing(part, change):
+    return lambda path: edit(path, part, change)
+
+
+def first(part, **fields):
+    return editing(part, lambda records: records[0].update(fields))
+
+
+def document(part, field, change):
+    return editing(part, in_document(field, change))
+
+
+def many_copies(answer):
+    answer.clear()
+    answer.update(response="x" * 2**20, reasoning="x", repeats=[[[1], [0], 1, 2**20, 0]] * 200)
+
+
+def other_tokenizer(plan):
+    plan["steps"][1]["metrics"][0]["corpus"]["options"]["tokenize"] = "unheard-of"
+
+
+SPOILED = [
+    ("No such file", lambda path: path.unlink()),
+    ("is empty", lambda path: path.write_bytes(b"")),
+    ("Git LFS pointer", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")),
+    ("holds JSON", lambda path: path.write_text('{"example_id": "q0"}\n')),
+    ("holds HTML", lambda path: path.write_text("\n<html>Sign in</html>")),
+    ("not an evalfleet archive", lambda path: path.write_text("name: trial\n")),
+    ("with gzip", lambda path: path.write_bytes(gzip.compress(path.read_bytes()))),
+    ("around the archive 'main.evalfleet'", lambda path: pack(path, {path.name: path.read_bytes()})),
+    ("a zip file, but not", lambda path: pack(path, {"manifest.json": "{}"})),
+    ("cut short", lambda path: path.write_bytes(path.read_bytes()[:-200])),
+    ("another method", lambda path: pack(path, members(path), zipfile.ZIP_BZIP2)),
+    ("over the limit of 4 GiB", lambda path: stating_a_size(path, 3 * 2**30)),
+    ("Bad CRC", lambda path: stating_a_size(path, 10)),
+    ("over the limit of 1 MiB", editing("manifest", lambda manifest: manifest.update(written_by=" " * 2**20))),
+    ("version 2, which is newer", editing("manifest", lambda manifest: manifest.update(version=2, experiments=None))),
+    ("'labels', which this release does not know", editing("labels", lambda records: records.append({}))),
+    ("'trace', which this release does not know", first("items", trace="x")),
+    ("'spec.later', which this release", document("experiment", "plan", lambda plan: plan["spec"].update(later=1))),
+    ("is missing", lambda path: pack(path, {name: data for name, data in members(path).items() if name != SCORES})),
+    ("is not listed", lambda path: pack(path, members(path) | {"../extra": "x"})),
+    ("match its digest", lambda path: pack(path, members(path) | {SCORES: members(path)[SCORES].partition(b"\n")[2]})),
+    ("status: Input should be", first("experiment", status="queued")),
+    ("total: Input should be less", first("experiment", total=10**12)),
+    ("marked as complete", first("experiment", done=1)),
+    ("has 39 examples, and states 40", editing("examples", list.pop)),
+    ("has 39 items done", first("items", done=False)),
+    ("repeated or out of order", editing("scores", lambda records: records.append(records[-1]))),
+    ("has no evaluator", first("scores", step="other")),
+    ("disagrees with itself", first("scores", statistics="[1]")),
+    ("Invalid JSON", first("items", answer="{")),
+    ("would unpack to over 128 MiB", document("items", "answer", many_copies)),
+    ("with that 'tokenize'", document("experiment", "plan", other_tokenizer)),
+]
+
+
+def test_each_wrong_file_is_refused_with_its_cause_and_leaves_nothing(project):
+    path = archive_of(project, evaluators=["exact_match", "bleu"])
+    whole = path.read_bytes()
+    for cause, spoil in SPOILED:
+        path.write_bytes(whole)
+        spoil(path)
+        outcome = project.cli("import", path.name)
+        assert (outcome.code, cause in outcome.stderr, path.name in outcome.stderr) == (2, True, True), outcome.stderr
+        assert row_counts(project) == {}, cause
+
+
+def test_a_record_over_the_limit_is_refused(project):
+    path = archive_of(project)
+    with mock.patch.object(format, "MAX_RECORD_BYTES", 1000):
+        assert "a record is over the limit" in project.cli("import", path).stderr
+
+
+def test_a_fault_in_the_last_variant_leaves_none_of_a_matrix(project, any_store):
+    ok(project.run(rows(), "--id", "main", evaluators=["exact_match"], matrix={"target.column": ["said", "query"]}))
+    ok(project.cli("export", "main", "-o", path := project.folder / "main.evalfleet"))
+    before = row_counts(project)
+    pack(path, members(path) | {"experiments/1/scores.jsonl": b"{"})
+    assert "damaged in experiments/1/scores.jsonl" in project.cli("import", path, "--id", "copy").stderr
+    assert row_counts(project) == before
+
+
+def test_a_changed_byte_is_refused_or_changes_nothing(project):
+    path, seeded = archive_of(project, rows(count=3)), random.Random(0)
+    whole, content, refused = path.read_bytes(), members(path), 0
+    for position in [*seeded.sample(range(len(whole)), 40), *seeded.sample(range(len(whole) - 400, len(whole)), 40)]:
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ seeded.randrange(1, 256)]) + whole[position + 1 :])
+        outcome = project.cli("import", path)
+        assert outcome.code == 2 or (outcome.code == 0 and members(path) == content), outcome.stderr
+        refused += outcome.code == 2
+    assert refused > 40
