@@ -64,7 +64,8 @@ def check(
     from evalfleet.runs.check import check_experiment
 
     loaded = experiment_file.load(file, overrides or ())
-    request = loaded.request(selection=Selection(limit, sample, seed, tuple(where or ()), only_failed))
+    selection = Selection(limit, sample, seed, tuple(where or ()), only_failed)
+    request = loaded.request(selection=selection, stores_baseline=False)
     say(f"Checking every row, and then one call to each model{' of each variant' if loaded.variants[1:] else ''}.")
     with cli.store() as store, loaded.locating(), redirect_stdout(sys.stderr):
         result = check_experiment(store, request, cli.redis_url)
@@ -88,14 +89,18 @@ def run(
     overrides: options.Overrides = None,
     no_reuse: options.NoReuse = False,
     reuse_answers: options.ReuseAnswers = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="B", help="For max_drop: previous, pinned, an id, a name or an archive.")
+    ] = None,
 ) -> None:
     """Run an experiment, or every variant of its matrix: in this process, or on the fleet with --redis."""
     from evalfleet.cli import foreground
     from evalfleet.plans import experiment_file
+    from evalfleet.plans.archived_baseline import baseline_overrides
     from evalfleet.plans.selection import Selection
     from evalfleet.runs import launch
 
-    loaded = experiment_file.load(file, overrides or ())
+    loaded = experiment_file.load(file, [*(overrides or ()), *baseline_overrides(baseline)])
     selection = Selection(limit, sample, seed, tuple(where or ()), only_failed)
     request = loaded.request(selection=selection, reuse_judgements=not no_reuse, reuse_answers=reuse_answers)
     if not detach:
