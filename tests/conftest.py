@@ -85,3 +85,10 @@ def start_redis(spawn):
 @pytest.fixture
 def redis_server(start_redis):
     return start_redis()
+
+
+@pytest.fixture
+def echo(provider):
+    """A provider whose models say the prompt's last word, but for the one named `wrong`."""
+    provider.reply = lambda request: "no" if request.body["model"] == "wrong" else request.text.split()[-1]
+    return provider

@@ -12,7 +12,10 @@ from evalfleet.runs import notifications
 from evalfleet.runs.runner import Runner
 from evalfleet.server.scheduled_file import ScheduledFile, scheduled_files
 from evalfleet.server.scheduler import Scheduler
+from evalfleet.server.supervisor import Supervisor
 from evalfleet_collector.store import experiments, schedules, tables
+from evalfleet_shared.errors import Refused
+from support.processes import wait_until
 
 YEAR = 366 * 86400
 
@@ -59,7 +62,7 @@ def test_missed_slots_run_once_among_four_copies_and_a_restart(any_store, projec
 
 
 @pytest.mark.parametrize(
-    "step", [(experiments, "create"), (schedules, "settle")], ids=["before storing", "after storing"]
+    "step", [(experiments, "create_together"), (schedules, "settle")], ids=["before storing", "after storing"]
 )
 def test_a_crash_after_the_claim_neither_loses_nor_repeats_the_slot(any_store, project, db, step):
     write(project)
@@ -138,3 +141,23 @@ def test_serve_refuses_at_once_what_would_fail_at_night(project, provider):
     for part in ("HOOK is not set", "BAD_HOOK should hold", "UNSET_KEY", "that of c.yaml"):
         assert part in outcome.stderr
     assert "secret-path" not in outcome.stderr
+
+
+def test_a_slot_runs_a_whole_matrix_with_the_prompts_as_they_then_are(project, db, echo):
+    project.write("p.txt", "Old {{ query }}")
+    write(project, target={"prompt": {"file": "p.txt"}}, matrix={"target.model": list("abcdefghij")})
+    scheduler, supervisor = started(db), Supervisor(Runner(db))
+    project.write("p.txt", "New {{ query }}")
+    for _ in range(2):  # the second slot waits for the first
+        set_back(db, "taken_until", YEAR)
+        scheduler.turn()
+    assert totals(db) == [1] * 10
+    wait_until(lambda: supervisor.turn() or (supervisor.idle and not experiments.queued_or_running(db)))
+    assert {each.status for each in experiments.where(db)} == {"completed"}
+    assert sorted((each.body["model"], each.text) for each in echo.requests) == [(m, "New q0") for m in "abcdefghij"]
+
+
+def test_a_mistake_in_a_later_variant_is_refused_at_the_start(project):
+    path = write(project, matrix={"evaluators.0": ["exact_match", "exact_mtch"]})
+    with pytest.raises(Refused, match="exact_mtch"):
+        scheduled_files([Path(path)], [], embedded=True)
