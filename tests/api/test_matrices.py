@@ -18,17 +18,26 @@ async def wrong(inputs):
 
 
 def test_evaluate_runs_a_matrix_of_models_and_resumes_it(project, echo):
-    keys = {"data": questions(20), "evaluators": ["exact_match"], "models": MODELS, "matrix": KEYS["matrix"]}
-    paused = evaluate(None, **keys, budget=30 * CALL)
+    keys = {
+        "data": questions(20),
+        "evaluators": ["exact_match"],
+        "models": MODELS,
+        "matrix": {"target.model": ["wrong", "right"]},
+    }
+    paused = evaluate(None, **keys, budget=10 * CALL)
     with pytest.raises(GateNotPassed, match="variants of"):
         paused.raise_for_status()
     with pytest.raises(Refused, match="has other variants than this call"):
         evaluate(None, **keys | {"matrix": {"target.model": ["right"]}}, resume=paused)
     results = evaluate(None, **keys, budget=1, resume=paused)
     assert isinstance(results, MatrixResults)
-    assert (results.id, scores(results.leaderboard.model_dump()), len(echo.requests)) == (paused.id, EXPECTED, 120)
-    assert [each.summary.metrics["exact_match"].mean for each in results.experiments] == [0] * 3 + [1] * 3
-    assert [len(list(each)) for each in results.experiments] == [20] * 6
+    assert (results.id, scores(results.leaderboard.model_dump()), len(echo.requests)) == (
+        paused.id,
+        {("right",): 1, ("wrong",): 0},
+        40,
+    )
+    assert [each.summary.metrics["exact_match"].mean for each in results.experiments] == [0, 1]
+    assert [len(list(each)) for each in results.experiments] == [20, 20]
 
 
 @pytest.mark.parametrize("key", ["target", "target.function"])

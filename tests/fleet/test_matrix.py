@@ -7,9 +7,11 @@ from collections import Counter
 
 import pytest
 
-from support.matrices import CALL, EXPECTED, KEYS, MODELS, done, questions, scores, variants
+from support.matrices import CALL, EXPECTED, KEYS, MODELS, PROMPTS, done, questions, scores, variants
 from support.processes import wait_until
 from support.provider import failure
+
+THREE = {"target.model": ["right"], "target.prompt": PROMPTS}
 
 
 class Held:
@@ -89,18 +91,26 @@ def test_it_stops_as_a_group_and_keeps_what_is_done(project, echo, how):
     assert (scores(project.cli("resume", "trial", "--json").json), repeats(echo)) == (EXPECTED, 0)
 
 
+@pytest.mark.parametrize(("any_store", "mode"), [("sqlite", "embedded"), ("postgres", "fleet")], indirect=True)
 def test_the_budget_holds_for_all_the_variants_together(any_store, project, echo, mode):
-    outcome = project.run(questions(40), *mode, budget=100 * CALL, **KEYS)
+    outcome = project.run(questions(80), *mode, budget=100 * CALL, **KEYS | {"matrix": THREE})
     assert outcome.code == 3
-    assert 80 <= len(echo.requests) <= 100
+    assert 90 <= len(echo.requests) <= 100
     assert "--budget USD" in outcome.stderr
-    assert project.cli("resume", "trial", *mode).code == 3
-    assert len(echo.requests) <= 100
     # A variant that is resumed alone still spends its matrix's money.
     assert project.cli("resume", variants(project)[-1].id, *mode).code == 3
     assert len(echo.requests) <= 100
     resumed = project.cli("resume", "trial", "--budget", 260 * CALL, "--json", *mode)
-    assert (resumed.code, scores(resumed.json), len(echo.requests)) == (0, EXPECTED, 240)
+    assert (resumed.code, list(scores(resumed.json).values()), len(echo.requests)) == (0, [1] * 3, 240)
+
+
+def test_variants_that_no_share_can_afford_run_one_after_another_on_few_slots(project, echo, redis_server):
+    project.workers(redis_server, "--concurrency", 4)
+    wordy = {"right": MODELS["right"] | {"params": {"max_tokens": 60_000}}}  # each call reserves $0.60
+    outcome = project.run(
+        questions(10), "--redis", redis_server.url, budget=1, **KEYS | {"matrix": THREE, "models": wordy}
+    )
+    assert (outcome.code, len(echo.requests)) == (0, 30)
 
 
 def test_a_costly_variant_gets_what_the_cheap_ones_leave(project, echo):

@@ -18,6 +18,8 @@ class Account(NamedTuple):
     share: float  # the most that it may have spent, while it has a turn
     charged: float
     at_risk: float
+    done: int
+    errored: int
 
 
 class Accounts(NamedTuple):
@@ -52,7 +54,8 @@ def _accounts(lease: Lease, connection: Connection) -> Accounts:
     has_turn = is_driven & func.coalesce(variant.turn_epoch == variant.lease_epoch, false())
     charged = select(func.coalesce(func.sum(usage.c.charged), 0.0)).where(usage.c.experiment == variant.pk)
     columns = (variant.pk, is_driven, has_turn, func.coalesce(variant.budget, 0.0), charged.scalar_subquery())
-    query = select(matrices.c.budget, *columns, variant.at_risk).join(matrices, matrices.c.pk == variant.matrix_pk)
+    query = select(matrices.c.budget, *columns, variant.at_risk, variant.done, variant.errored)
+    query = query.join(matrices, matrices.c.pk == variant.matrix_pk)
     rows = connection.execute(query.where(matrices.c.pk == lease.experiment.matrix_pk)).all()
     found = {row[1]: Account(*row[1:]) for row in rows}
     return Accounts(rows[0][0], found.pop(lease.experiment.pk), list(found.values()))

@@ -55,13 +55,13 @@ class BudgetTracker:
     def may_grow(self) -> bool:
         return self._share is not None and not self._share.is_all_that_is_left
 
-    def adjust_share(self, view: FleetView, unaffordable_for: float, set_limit: Callable[[float], float]) -> bool:
+    def adjust_share(self, view: FleetView, set_limit: Callable[[float], float]) -> bool:
         """Returns whether the limit has grown."""
         if self._share is None or self.is_settling:
             return False
         before = self._share.limit
         try:
-            self._share.adjust(view.ledger, unaffordable_for, set_limit)
+            self._share.adjust(view.ledger, set_limit)
         finally:
             self.limit = self._share.limit
         return self.limit > before + NOTHING

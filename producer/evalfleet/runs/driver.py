@@ -10,8 +10,8 @@ from evalfleet.runs.budget import BudgetTracker
 from evalfleet.runs.control import SHORT_GRACE_SECONDS, STARTING, Control, Progress
 from evalfleet.runs.dispatch import Dispatcher
 from evalfleet.runs.state import RunState
-from evalfleet.runs.stop_rules import ErrorRemaining, Pause, stop_rules
-from evalfleet.runs.turns import BudgetShare
+from evalfleet.runs.stop_rules import ErrorRemaining, GiveWay, Pause, stop_rules
+from evalfleet.runs.turns import WAITING, BudgetShare
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
@@ -55,7 +55,7 @@ class Driver:
         self._state = RunState(experiment, budget, embedded, polled_at=self._clock.now())
         self._dispatcher = Dispatcher(lease, backend, manifest, self._state)
         self._rules = stop_rules()
-        self._window = 0
+        self._window, self.gives_way = 0, False
         self._poll_due = self._review_due = self._collected_at = self._warned_at = -math.inf
 
     @property
@@ -96,7 +96,7 @@ class Driver:
         state, now = self._state, self._clock.now()
         if state.stopping_since is not None:
             return now - state.stopping_since > (SHORT_GRACE_SECONDS if self.complete else self._control.grace)
-        if self.complete or self._control.requested:
+        if self.complete or self._control.requested or self.gives_way:
             state.stopping_since, self._poll_due = now, now  # that poll withdraws the permit
         return False
 
@@ -125,6 +125,8 @@ class Driver:
         match next(filter(None, (rule(self._state) for rule in self._rules)), None):
             case Pause(stop, grace):
                 self._control.stop(stop, grace)
+            case GiveWay():
+                self.gives_way = True
             case ErrorRemaining(cause):
                 self._dispatcher.error_remaining(cause, self._clock.now())
 
@@ -150,7 +152,7 @@ class Driver:
             dispatcher.adopt(view, now)
         state.budget.reconcile(view, now, self._backend.correct)
         state.record_view(view, now)
-        if not state.stopping and state.budget.adjust_share(view, state.unaffordable_for, self._backend.set_budget):
+        if not state.stopping and state.budget.adjust_share(view, self._backend.set_budget):
             state.affordable_at = now
         dispatcher.take_back_lost(now)
         dispatcher.record_risk()
@@ -181,6 +183,8 @@ class Driver:
 
     def _note(self, demand: Demand) -> str:
         state = self._state
+        if self.gives_way:
+            return WAITING
         if state.stopping and not self.complete:
             return "Stopping: the calls in flight may finish."
         if outage := state.reporting_outage:

@@ -163,9 +163,7 @@ class Runner:
                     if problems := list(summary_problems(lease.experiment.plan, summary_code)):
                         raise Refused(*problems)
                     lease = versions.take_up(lease, code.snapshot)
-                    has_turn = patiently(partial(turns.wait_for_turn, lease, control), patience, control)
-                    is_filled = has_turn and patiently(partial(prefill, lease, control), patience, control)
-                    is_complete = is_filled and self._run_items(lease, control, code)
+                    is_complete = self._take_turns(lease, control, code)
                     overall = summary_metrics(lease, summary_code, control, self.loop) if is_complete else None
                 if overall is not None:
                     return patiently(partial(complete_experiment, lease, overall), patience, control)
@@ -215,8 +213,19 @@ class Runner:
         overall = summary_of(self.db, experiment).summary_metrics if experiment.plan.spec.summary_evaluators else {}
         return bool(experiment.errored) or any(metric.error for metric in overall.values())
 
-    def _run_items(self, lease: Lease, control: Control, code: UserCode) -> bool:
-        """Returns whether all are done."""
+    def _take_turns(self, lease: Lease, control: Control, code: UserCode) -> bool:
+        """Returns whether all the items are done. Only a variant of a matrix waits, or needs a second turn."""
+        patience, alone = lease.experiment.plan.spec.patience, False
+        while patiently(partial(turns.wait_for_turn, lease, control, alone), patience, control):
+            if not (alone or patiently(partial(prefill, lease, control), patience, control)):
+                break
+            driver = self._run_items(lease, control, code)
+            if driver.complete or not driver.gives_way or control.requested:
+                return driver.complete
+            alone = True
+        return False
+
+    def _run_items(self, lease: Lease, control: Control, code: UserCode) -> Driver:
         experiment = experiments.refreshed(self.db, lease.experiment)
         manifest = Manifest(
             experiment=experiment.id, plan=experiment.plan, code=code.snapshot.digests, budgeted=bool(experiment.budget)
@@ -232,7 +241,7 @@ class Runner:
                 erase = drained or driver.complete
             finally:
                 backend.close(erase)
-        return driver.complete
+        return driver
 
     def _backend(self, experiment: Experiment, code: UserCode) -> AbstractContextManager[DriverBackend]:
         if not self.redis_url:

@@ -26,7 +26,12 @@ class ErrorRemaining:
     cause: str
 
 
-StopRule = Callable[[RunState], Pause | ErrorRemaining | None]
+@dataclass(frozen=True)
+class GiveWay:
+    """Hand the items back, and run again when no other variant of the matrix holds any of its budget."""
+
+
+StopRule = Callable[[RunState], Pause | ErrorRemaining | GiveWay | None]
 
 
 def worker_halted(state: RunState) -> Pause | None:
@@ -58,11 +63,11 @@ def only_sick_workers(state: RunState) -> Pause | None:
     return None
 
 
-def budget_exhausted(state: RunState) -> Pause | None:
-    """No call can be afforded, and no other variant of its matrix can give any of the budget back."""
-    if state.unaffordable_for > BUDGET_SECONDS and not state.budget.may_grow:
-        return Pause(state.budget.stop(state.view.ledger.spent))
-    return None
+def budget_exhausted(state: RunState) -> Pause | GiveWay | None:
+    """No call can be afforded. Items that waited for other variants' money would keep those from the workers."""
+    if state.unaffordable_for <= BUDGET_SECONDS:
+        return None
+    return GiveWay() if state.budget.may_grow else Pause(state.budget.stop(state.view.ledger.spent))
 
 
 def provider_outage(state: RunState) -> Pause | ErrorRemaining | None:

@@ -18,8 +18,7 @@ from evalfleet_worker.targets.registry import target_of
 MAX_AT_ONCE = 8
 WAITING = "It waits for its turn among the variants of its matrix."
 
-_POLL_SECONDS = 0.1  # for the next in line, and longer for those behind it
-_STALL_SECONDS = 1
+_POLL_SECONDS, _MAX_POLL_SECONDS = 0.1, 2  # for the next in line, and for those far behind it
 _TOLERANCE = 0.1  # of what a share has unspent; a smaller change is not worth a commit
 
 
@@ -29,67 +28,65 @@ def variants_at_once(plan: Plan) -> int:
     return 1 if plan.spec.concurrency or (target.functions() and not target.model) else MAX_AT_ONCE
 
 
-def wait_for_turn(lease: Lease, control: Control) -> bool:
-    """Returns False if the run was stopped first. An experiment that is no variant does not wait."""
+def wait_for_turn(lease: Lease, control: Control, alone: bool = False) -> bool:
+    """Returns False if the run was stopped first. An experiment that is no variant does not wait.
+
+    `alone` is for a variant that could not afford a call with its share. It waits until it can have all the rest.
+    """
     experiment = lease.experiment
     if experiment.matrix_pk is None:
         return True
     at_once = variants_at_once(experiment.plan)
 
+    def place_in(accounts: Accounts) -> int:
+        return sum(other.has_turn for other in accounts.others) if alone else _place_in_line(accounts, at_once)
+
     def rule(accounts: Accounts) -> Decision:
-        if _place_in_line(accounts, at_once) > 0:
+        if place_in(accounts) > 0:
             return Decision(False, accounts.budget)
-        peers = min(at_once, 1 + sum(other.is_driven for other in accounts.others))
+        peers = 1 if alone else min(at_once, 1 + sum(other.is_driven for other in accounts.others))
         return Decision(True, _fair_share(accounts, _spent(accounts.own), peers))
 
+    if alone:
+        turns.decide(lease, lambda accounts: Decision(False, accounts.budget))
     while not control.requested:
-        place = _place_in_line(turns.accounts(lease), at_once)
+        accounts = turns.accounts(lease)
+        place, own = place_in(accounts), accounts.own
         if place <= 0 and turns.decide(lease, rule).has_turn:
             return True
         control.note = WAITING
-        control.on_progress(Progress(experiment.total, experiment.done, experiment.errored, 0, 0, WAITING))
-        time.sleep(min(1, _POLL_SECONDS * max(1, place)))
+        control.on_progress(Progress(experiment.total, own.done, own.errored, 0, 0, WAITING))
+        time.sleep(min(_MAX_POLL_SECONDS, _POLL_SECONDS * max(1, place)))
     return False
 
 
 class BudgetShare:
-    """Keeps a running variant's limit at an even share of what the matrix has left.
-
-    A variant that cannot afford one call with that gives up its turn, and waits until it can have all the rest.
-    """
+    """Keeps a running variant's limit at an even share of what the matrix has left."""
 
     def __init__(self, lease: Lease, limit: float) -> None:
-        self._lease, self.limit, self._has_turn = lease, limit, True
+        self._lease, self.limit = lease, limit
         self.budget: float | None = None  # the matrix's
         self.is_all_that_is_left = False
         self.others_spent = 0.0
 
-    def adjust(self, ledger: LedgerState, stalled_for: float, set_limit: Callable[[float], float]) -> None:
+    def adjust(self, ledger: LedgerState, set_limit: Callable[[float], float]) -> None:
         """`set_limit` changes the ledger's, but never to less than it has spent and held, and returns what it set."""
         accounts, settled = turns.accounts(self._lease), ledger.spent - ledger.held
-        peers = 1 + sum(other.has_turn for other in accounts.others)
         self.budget, self.others_spent = accounts.budget, sum(map(_spent, accounts.others))
-        wanted = _fair_share(accounts, settled, peers) or self.limit
-        is_exact = peers == 1 or self.limit > _unheld(accounts)
-        is_worth_it = abs(wanted - self.limit) > NOTHING + (0 if is_exact else _TOLERANCE * (self.limit - settled))
 
-        def grown(accounts: Accounts) -> Decision:
-            peers = 1 + sum(other.has_turn for other in accounts.others)
-            if peers > 1 and not self._has_turn:
-                return Decision(False, self.limit)
-            return Decision(True, max(self.limit, _fair_share(accounts, settled, peers) or 0))
+        def fair_share(accounts: Accounts) -> float:
+            return _fair_share(accounts, settled, 1 + sum(other.has_turn for other in accounts.others)) or self.limit
 
+        is_alone, wanted = not any(other.has_turn for other in accounts.others), fair_share(accounts)
+        tolerance = 0 if is_alone or self.limit > _unheld(accounts) else _TOLERANCE * (self.limit - settled)
         # The ledger gives first and takes last, so that no failure in between lets two variants spend the same money.
-        if self._has_turn and peers > 1 and stalled_for > _STALL_SECONDS:
-            self.limit = set_limit(NOTHING)
-            self._has_turn = turns.decide(self._lease, lambda _: Decision(False, self.limit)).has_turn
-        elif self._has_turn and is_worth_it and wanted < self.limit:
+        if wanted < self.limit - tolerance - NOTHING:
             self.limit = set_limit(wanted)
             turns.decide(self._lease, lambda _: Decision(True, self.limit))
-        elif (self._has_turn and is_worth_it) or (not self._has_turn and peers == 1):
-            self._has_turn, share = turns.decide(self._lease, grown)
-            self.limit = set_limit(share or self.limit)
-        self.is_all_that_is_left = self._has_turn and peers == 1
+        elif wanted > self.limit + tolerance + NOTHING:
+            grown = turns.decide(self._lease, lambda latest: Decision(True, max(self.limit, fair_share(latest))))
+            self.limit = set_limit(grown.share or self.limit)
+        self.is_all_that_is_left = is_alone
 
 
 def _place_in_line(accounts: Accounts, at_once: int) -> int:
