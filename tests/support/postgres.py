@@ -36,7 +36,9 @@ def postgres_server():
         )
 
     run("initdb", "--no-sync", "-U", "evalfleet", "-A", "trust", "-E", "UTF8", "--locale=C")
-    run("pg_ctl", "-w", "-l", folder / "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder} -F", "start")
+    # Autovacuum would at times hold the locks and snapshots that keep a test's own VACUUM from freeing space.
+    settings = f"-p {port} -h 127.0.0.1 -k {folder} -F -c autovacuum=off"
+    run("pg_ctl", "-w", "-l", folder / "log", "-o", settings, "start")
     yield f"postgresql://evalfleet@127.0.0.1:{port}"
     run("pg_ctl", "-m", "immediate", "stop")
     shutil.rmtree(folder)
