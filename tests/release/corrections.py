@@ -33,6 +33,10 @@ CORRECTIONS = {
     "0.1.0/python_objects.json": {
         ("summary", "metrics", "length", "ci95"): [4.1085627, 19.8914373],
         ("summary", "metrics", "words", "ci95"): [1.0271407, 4.9728593],
+        # The tags of `traceable` were dropped, and `create_example` left out what `list_examples` gave.
+        ("evaluator's run", "child_runs", 0, "tags"): ["ignored"],
+        ("added alone", "created_at"): "<any text>",
+        ("added alone", "dataset_id"): "<any text>",
     },
 }
 

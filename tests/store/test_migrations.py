@@ -157,7 +157,8 @@ def test_a_stored_dataset_keeps_its_rows_and_its_history_begins_with_the_upgrade
         dataset = datasets.find(db, "capitals")
         [first] = datasets.versions_of(db, dataset)
         assert list(datasets.rows_of(db, dataset)) == before
-        assert next(datasets.examples_of(db, dataset)).created_at.timestamp() == pytest.approx(created_at, abs=1e-3)
+        example = next(datasets.examples_of(db, dataset))
+        assert (example.created_at.timestamp(), example.modified_at) == (pytest.approx(created_at, abs=1e-3), None)
         datasets.revise(db, dataset, {f"{awkward}449": None})
         dataset = datasets.find(db, "capitals")
         assert list(datasets.rows_of(db, dataset)) == before[:-1]

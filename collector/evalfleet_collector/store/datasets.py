@@ -50,7 +50,7 @@ class DatasetVersion:
 class StoredExample:
     values: Values
     created_at: datetime
-    modified_at: datetime
+    modified_at: datetime | None  # None until it is updated
 
 
 def _time(version: int) -> datetime:
@@ -176,12 +176,15 @@ def examples_of(
     query = select(*examples.c["position", "created", "since", "data"]).where(*then).order_by(examples.c.position)
     if ids is not None and len(ids) <= _PAGE:  # more would not fit in a statement
         query = query.where(examples.c.id.in_(ids))
+    # An example from before the history began was created earlier than its first version.
+    [first] = db.fetch_column(select(func.min(versions.c.version)).where(versions.c.dataset == dataset.id))
     after = -1
     while page := db.fetch(query.where(examples.c.position > after).limit(_PAGE)):
         for row in page:
             values = json.loads(row.data)
             if ids is None or values["id"] in ids:
-                yield StoredExample(values, _time(row.created), _time(row.since))
+                is_updated = row.since > max(row.created, first or 0)
+                yield StoredExample(values, _time(row.created), _time(row.since) if is_updated else None)
         after = page[-1].position
     if not db.fetch_column(select(datasets.c.id).where(datasets.c.id == dataset.id)):
         raise Refused(f"The dataset {dataset.name!r} was deleted while it was being read.")

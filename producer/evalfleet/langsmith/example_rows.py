@@ -62,7 +62,7 @@ def fields_of(row: Row, also: tuple[str, ...] = ()) -> Values:
 def changed(example: Values, fields: Values) -> Values:
     """Each field that is given replaces the old one whole, except that new metadata keeps the example's splits."""
     old = example["metadata"]
-    metadata: Values = {SPLIT: old.get(SPLIT, ["base"])} | fields.get("metadata", old)
+    metadata = {SPLIT: old.get(SPLIT, ["base"]), **(example | fields)["metadata"]}
     if fields.get("split"):
         metadata[SPLIT] = as_list(fields["split"])
     new = {name: fields.get(name, example[name]) for name in ("inputs", "outputs")}
