@@ -1,5 +1,6 @@
 """The errors that end a step, and the kinds of failure that decide whether a call is retried."""
 
+import re
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
@@ -8,6 +9,17 @@ from evalfleet_shared.json_values import encodable, shorten
 from evalfleet_shared.prices import Usage
 from evalfleet_shared.records.frames import Frame
 from evalfleet_shared.secrets import redact
+
+# The first group of each is kept. A short literal, as in a parser's "unexpected token: '<'", is no secret.
+_KEY_PATTERNS = (
+    re.compile(
+        r"""((?:api[-_]?key|access[-_]?key|token|secret(?:_key)?|passw(?:or)?d|authorization)\\?["']?\]? ?[=:] ?"""
+        r"""[bfr]?\\?["'])[^"'\n]{4,500}""",
+        re.IGNORECASE,
+    ),
+    re.compile(r"\b(sk-|xai-|gsk_|hf_|gh[pos]_|AIza|AKIA|Bearer )(?=[-\w.~+/=]{0,200}[\dA-Z])[-\w.~+/=]{12,}"),
+    re.compile(r"""([?&](?:api[-_]?key|key|(?:access_)?token|(?:client_)?secret|sig)=)[^&\s'"]{8,}""", re.IGNORECASE),
+)
 
 
 class ErrorKind(Enum):
@@ -44,9 +56,18 @@ class StepError(Exception):
         return self.kind in (ErrorKind.ITEM, ErrorKind.REJECTED, ErrorKind.SETUP, ErrorKind.REFUSED)
 
 
+def redact_code(text: str) -> str:
+    """Also removes what looks like a key, since one that is written into the user's code is in no variable."""
+    text = redact(text)
+    for pattern in _KEY_PATTERNS:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
 def _described(error: BaseException) -> str:
     """The repr of an OSError leaves out its file."""
-    return f"{error!r}: {error.filename}" if isinstance(error, OSError) and error.filename else repr(error)
+    file = f": {error.filename}" if isinstance(error, OSError) and error.filename else ""
+    return redact_code(f"{error!r}{file}")
 
 
 class Trace(NamedTuple):

@@ -18,7 +18,8 @@ from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.present import console, terminal
 from evalfleet_collector.present.documents.leaderboard import leaderboard_document
-from evalfleet_collector.present.documents.verdict import gate_headline
+from evalfleet_collector.present.documents.verdict import gate_headline, scope_of
+from evalfleet_collector.present.text import plain
 from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_worker.execution.timing import Executor, new_event_loop
 
@@ -138,6 +139,8 @@ def _report_ending(summary: Summary) -> None:
         return
     items, verdict = summary.items, f" {gate_headline(summary.gate)[0]}." if summary.gate else ""
     console.say(f"Finished {summary.id}: {counted(items.done, 'item')}, {items.errored:,} errored.{verdict}")
+    for sentence in scope_of(summary):
+        console.say(plain(sentence))
     for error in summary.errors[:3]:
         console.say(f"  {error.count:,} in {error.step}: {error.cause}")
         for lead in error.leads:

@@ -9,10 +9,13 @@ import typer
 
 from evalfleet.cli.commands import analysis, archive, comparison, export, fleet, rows, run
 from evalfleet.cli.common import say
+from evalfleet.cli.suggestions import SuggestingGroup
 
 app = typer.Typer(
     help="LLM evaluations that use the whole quota, lose nothing and end in an honest verdict.",
     epilog="Exit codes: 0 finished and passed; 1 the gate failed; 2 refused before any paid call; 3 no verdict.",
+    cls=SuggestingGroup,
+    suggest_commands=False,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

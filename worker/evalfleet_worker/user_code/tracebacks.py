@@ -11,8 +11,7 @@ from traceback import FrameSummary
 
 from evalfleet_shared.json_values import encodable, shorten
 from evalfleet_shared.records.frames import Frame
-from evalfleet_shared.secrets import redact_code
-from evalfleet_worker.errors import Trace, error_message
+from evalfleet_worker.errors import Trace, error_message, redact_code
 from evalfleet_worker.user_code.hints import hint_for
 from evalfleet_worker.user_code.libraries import is_installed
 

@@ -13,20 +13,23 @@ _PHRASE = "|".join(re.escape(status.phrase) for status in _STATUSES)
 _GAP = r"""[\s:=\[("'<]{1,4}"""
 # The numbers that say what went wrong. A bare 404 may be a row's own, so the words around it decide.
 _CODE = re.compile(
-    rf"(?:status|(?<![a-z])code|returncode|errno|signal|sqlstate){_GAP}(-?\d{{1,5}})(?!\.?\w)"
-    rf"|(?:http(?:/[\d.]+)?|(?<!key)(?<!index)error|exception|response|returned|answered|responded|received"
-    rf"|(?<!, )(?<!but )got|with){_GAP}({_STATUS})(?!\.?\w)"
+    rf"(?:status(?:code)?|(?<![a-z])code|returncode|exit|errno|signal|sqlstate|http(?:/[\d.]+)?){_GAP}(-?\d{{1,5}})"
+    r"(?!\.?\w)"
+    r"|(?<!key)(?<!index)(?<!value)error\((-?\d{1,5}), "  # as a system's, a process's or a database's is written
+    rf"|(?:(?<!key)(?<!index)error|exception|response|returned|answered|responded|received|failed|gave"
+    rf"|(?<!, )(?<!but )got|with){_GAP}({_STATUS})(?!\.?\w| (?!as\b|status)[a-z]+s\b)"  # but not "got 500 rows"
     rf"|(?<![\w.])({_STATUS})[\s:,'\"-]{{1,12}}(?:{_PHRASE}|client error|server error|message=|[A-Z]+_[A-Z]+)",
     re.IGNORECASE,
 )
 _ID = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
     r"|\b(?:req|chatcmpl|resp|msg|call|toolu)[-_](?=[-\w]{0,60}(?-i:[\dA-Z]))[-\w]{6,}"
-    r"|\btmp\w{8}\b",
+    r"|\btmp\w{8}\b"
+    r"|(?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}\b",  # an IPv6 address
     re.IGNORECASE,
 )
 _WORD = re.compile(r"(?<![A-Za-z0-9])(?:[A-Za-z]*+\d[A-Za-z0-9]*+|[A-Za-z]{6,}+)")
-_HEX = re.compile(r"(?:0x)?[0-9a-f]{6,}|0x[0-9a-f]+", re.IGNORECASE)
+_HEX = re.compile(r"(?=.*\d)[0-9a-f]{6,}|[a-f]{8,}|0x[0-9a-f]+", re.IGNORECASE)  # "decade" is a word
 _UNITS = re.compile(r"\d+(?:[nmu]?s|[mhde]|[KMG]i?B|st|nd|rd|th)?")
 _DIGITS = re.compile(r"\d+")
 _NAME = re.compile(r"[A-Za-z][a-z]*+\d{1,3}(?:[A-Z][a-z]{2,}+)*+")  # as `float32` and `Boto3Error` are

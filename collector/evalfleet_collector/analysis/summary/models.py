@@ -197,6 +197,9 @@ class Summary(BaseModel):
     status: Status
     reason: str | None = None
     items: ItemCounts
+    variant: dict[str, str] = {}  # in a matrix, the label of its value for each key that is varied
+    partial: bool = False  # only some of the dataset's examples were run
+    selection: str | None = None  # the options that chose them, where they were recorded
     repetitions: int = 1
     max_errors: float
     answers: AnswerCounts = AnswerCounts()

@@ -34,6 +34,7 @@ def summary_of(db: Database, experiment: Experiment) -> Summary:
     stored = experiment.summary
     summary = Summary.model_validate_json(stored) if stored else compute_summary(db, experiment)
     summary.status, summary.reason = experiment.shown_status
+    summary.partial = experiment.partial  # release 0.1.0 did not store it
     if stored and "judges" not in summary.model_fields_set:  # release 0.1.0 did not store them
         summary.judges = judges_of(db, experiment)
     if summary.gate and summary.gate.baseline and _id_was_taken_over(db, experiment, summary.gate.baseline):
@@ -88,6 +89,9 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         name=experiment.name,
         status=experiment.status,
         items=models.ItemCounts(total=experiment.total, done=experiment.done, errored=experiment.errored),
+        variant=experiment.plan.variant,
+        partial=experiment.partial,
+        selection=experiment.plan.selection,
         repetitions=experiment.repetitions,
         max_errors=experiment.plan.spec.max_errors,
         answers=models.AnswerCounts(**rows.count_answers(db, experiment)),

@@ -1,5 +1,6 @@
 """What is said about one experiment: its totals, metrics, slices, errors and usage."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from evalfleet_collector.analysis.summary.models import ErrorCount, MetricSummar
 from evalfleet_collector.formatting import counted, figure, interval, money, percent, score, seconds
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.pairwise import pairwise_section
-from evalfleet_collector.present.documents.verdict import verdict_of
+from evalfleet_collector.present.documents.verdict import variant_name, verdict_of
 from evalfleet_collector.present.model import (
     Badge,
     Cell,
@@ -62,11 +63,10 @@ def header_of(experiment: Experiment) -> Document:
     if experiment.partial:
         badges.append(Badge("part of the dataset", "unsure"))
     if experiment.errored and experiment.errored == experiment.done:
-        badges.append(Badge("every item errored", "bad"))
+        badges[0].tone = "" if badges[0].tone == "good" else badges[0].tone
+        badges.append(Badge(f"every item {'' if experiment.done == experiment.total else 'so far '}errored", "bad"))
     if variant := experiment.plan.variant:
-        details.append(("Variant: ", Quoted(", ".join(f"{key}={label}" for key, label in variant.items()))))
-    if selection := experiment.plan.selection:
-        details.append(("Selected by ", Quoted(selection)))
+        details.append(("Variant: ", variant_name(variant)))
     if spec.target_model:
         details.append(("Target: ", Quoted(spec.target_model.model)))
     if spec.description:
@@ -226,7 +226,14 @@ def _errors(summary: Summary) -> Section:
         if error.hint:
             steps.setdefault(error.hint, {})[Quoted(error.step)] = None
     hints = [Note(("For ", join(names), ": ", hint), "unsure") for hint, names in steps.items()]
-    return Section("errors", "Commonest errors" if len(rows) > 1 else "Errors", [Table(rows, brief=5), *hints, note])
+    notes = [*hints, *_traceback_pointer(summary), note]
+    return Section("errors", "Commonest errors" if len(rows) > 1 else "Errors", [Table(rows, brief=5), *notes])
+
+
+def _traceback_pointer(summary: Summary) -> list[Note]:
+    if not any(error.frame for error in summary.errors):
+        return []
+    return [Note(("For a whole traceback: ", Quoted(f"evalfleet rows {shlex.quote(summary.id)} EXAMPLE")), "soft")]
 
 
 def _cause(error: ErrorCount) -> Text:

@@ -1,25 +1,51 @@
 """What is said about an experiment's verdict."""
 
+from collections.abc import Iterator, Mapping
+
 from evalfleet_collector.analysis.summary.models import ErrorCount, GateResult, RuleResult, Summary
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present.model import TONES, Document, Progress, Rule, Tone, Verdict
-from evalfleet_collector.present.text import Quoted, Text
+from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
 
 _NOTHING_CHECKED = "Every rule was skipped, so nothing was checked. It exits 0, unless `require_baseline` is true."
 
 
 def gate_document(experiment: Experiment, summary: Summary, gate: GateResult) -> Document:
-    return Document(Quoted(experiment.id), verdict=_with_warnings(_gate_verdict(gate), summary))
+    return Document(Quoted(experiment.id), verdict=_qualified(_gate_verdict(gate), summary))
 
 
 def verdict_of(experiment: Experiment, summary: Summary) -> Verdict:
-    return _with_warnings(_verdict(experiment, summary), summary)
+    return _qualified(_verdict(experiment, summary), summary)
 
 
-def _with_warnings(verdict: Verdict, summary: Summary) -> Verdict:
+def _qualified(verdict: Verdict, summary: Summary) -> Verdict:
+    """Adds what the verdict covers, and the reasons to doubt it."""
+    items = summary.items
+    if summary.status == "completed" and 0 < items.errored == items.total:
+        verdict.tone = "unsure" if verdict.tone == "good" else "bad"
+        if not summary.too_many_errors:
+            verdict.warnings.append("Every item has an error, which only `max_errors` of 100% allows.")
+    if summary.partial and verdict.rules:
+        verdict.headline += ", on part of the dataset"
+        verdict.tone = "unsure" if verdict.tone == "good" else verdict.tone
+    verdict.note = join([sentence for sentence in (*scope_of(summary), verdict.note) if sentence], " ")
     verdict.warnings += summary.warnings
     return verdict
+
+
+def scope_of(summary: Summary) -> Iterator[Text]:
+    """Yields a sentence each for a variant of a matrix, and for a run of only some examples."""
+    if summary.variant:
+        yield "This is the variant ", variant_name(summary.variant), "."
+    if summary.partial:
+        examples = counted(summary.items.total // summary.repetitions, "example")
+        chosen = (", chosen by ", Quoted(summary.selection)) if summary.selection else ""
+        yield f"It covers only {examples} of the dataset", chosen, "."
+
+
+def variant_name(variant: Mapping[str, str]) -> Quoted:
+    return Quoted(", ".join(f"{key}={label}" for key, label in variant.items()))
 
 
 def _verdict(experiment: Experiment, summary: Summary) -> Verdict:
@@ -29,21 +55,16 @@ def _verdict(experiment: Experiment, summary: Summary) -> Verdict:
         if items.done != experiment.done:
             verdict.note = f"The figures cover {counted(items.done, 'item')}."
         return verdict
-    all_errored = 0 < items.errored == items.total
     if summary.gate:
         verdict = _gate_verdict(summary.gate)
     elif summary.too_many_errors:
         verdict = Verdict("No verdict: too many errors", "unsure")
-    elif all_errored:
+    elif 0 < items.errored == items.total:
         verdict = Verdict("Completed, but every item errored")
     else:
         verdict = Verdict(
             "Completed, with no gate", note="" if summary.pairwise else "There are scores, but no verdict."
         )
-    if all_errored:
-        verdict.tone = "unsure" if summary.gate and summary.gate.verdict == "pass" else "bad"
-        if not summary.too_many_errors:
-            verdict.warnings.append("Every item has an error, which only `max_errors` of 100% allows.")
     if summary.too_many_errors:
         verdict.problems = [too_many_errors(summary)]
         verdict.causes = list(map(_cause, summary.errors))
@@ -52,7 +73,8 @@ def _verdict(experiment: Experiment, summary: Summary) -> Verdict:
 
 def _cause(error: ErrorCount) -> Text:
     place = (", at ", Quoted(str(error.frame))) if error.frame else ""
-    return f"{counted(error.count, 'error')} in {error.step}: ", Quoted(error.cause), place
+    hint = f". {error.hint}" if error.hint else ""
+    return f"{counted(error.count, 'error')} in {error.step}: ", Quoted(error.cause), place, hint
 
 
 def unfinished_verdict(experiment: Experiment, status: str, reason: str | None) -> Verdict:
