@@ -94,9 +94,7 @@ def _check(
     turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
     summary, spend, latency = _probe(plan, sample, redis_url, loop)
     problems = [summary.reason] if summary.reason else []
-    problems += [
-        " ".join([f"{error.step}, on example {sample.id}: {error.cause}", *error.leads]) for error in summary.errors
-    ]
+    problems += [f"{error.step}, on example {sample.id}: {error}" for error in summary.errors]
     models = {name: plan.spec.models[name] for name in model_calls(plan)}
     names = [Quota.of(model).name for model in models.values()]
     quotas = _fleet(redis_url).quotas if redis_url else local_quotas().describe(names)

@@ -137,6 +137,10 @@ class ErrorCount(BaseModel):
         """What is known of where the error was raised, and of what to do about it."""
         return [lead for lead in (self.frame and f"at {self.frame}", self.hint) if lead]
 
+    def __str__(self) -> str:
+        located = f"{self.cause}, at {self.frame}" if self.frame else self.cause
+        return f"{located.removesuffix('.')}. {self.hint}" if self.hint else located
+
 
 class Offender(BaseModel):
     """An item that counts against a rule."""
