@@ -121,6 +121,8 @@ def test_each_cause_is_counted_once_and_shown_at_the_users_own_line(project, mod
     for shown in (terminal, markdown, html.unescape(page)):
         assert "app.py:4 in parse: return json.loads(text)" in shown
         assert 'app.py:16 in check: return outputs["missing"]' in shown
+    for example, frame in (("q0", "line 8, in answer"), ("q9", "line 16, in check")):
+        assert frame in project.cli("rows", "trial", example).stdout
     assert "<b><object" not in page
     assert "@team" not in re.sub("`[^`]*`", "", markdown)
 

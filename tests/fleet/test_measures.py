@@ -38,7 +38,10 @@ def questions(count):
 def scores(project, experiment="trial"):
     """Each example's value for each metric, or its error."""
     return {
-        row["example_id"]: {key: metric.get("error") or metric["value"] for key, metric in row["metrics"].items()}
+        row["example_id"]: {
+            key: metric["reason"] if metric["outcome"] == "errored" else metric["value"]
+            for key, metric in row["metrics"].items()
+        }
         for row in project.export(experiment)
     }
 
