@@ -47,7 +47,7 @@ def summary_of(db: Database, experiment: Experiment) -> Summary:
 
 def _id_was_taken_over(db: Database, experiment: Experiment, baseline_id: str) -> bool:
     holder = experiments.by_id(db, baseline_id)
-    return holder is not None and holder.pk != experiment.baseline_pk
+    return holder is not None and not experiment.imported and holder.pk != experiment.baseline_pk
 
 
 def _usage(spend: list[Spend]) -> models.Usage:
