@@ -16,6 +16,9 @@ CHECKS = """
     def shape(outputs):
         return [{"key": "Zero", "score": -0.0}, {"key": "é", "value": "a\\x00b"}, {"key": "_small", "score": 1e-300}]
 
+    def odd(inputs):
+        return {"plain": float("inf"), "fails": 2**70}.get(inputs["query"], 1)
+
     def overall(outputs):
         return {"key": "count", "score": len(outputs)}
 """
@@ -28,11 +31,11 @@ def test_export_import_and_export_give_the_same_bytes_between_sqlite_and_postgre
     provider.reply = lambda call: failure(400, "No.") if call.text == "fails" else call.text
     given = [{"id": f"{n}\x01", "query": text, "reference": text} for n, text in enumerate(texts * 21)]
     keys = {
-        "evaluators": ["exact_match", "bleu", {"function": "checks:shape"}],
+        "evaluators": ["exact_match", "bleu", {"function": "checks:shape"}, {"function": "checks:odd"}],
         "summary_evaluators": ["checks:overall"],
     }
     ran = project.run(given, "--id", "main", target={"model": "gpt-4o-mini"}, repetitions=2, max_errors=0.5, **keys)
-    assert ran.json["items"] == {"total": 210, "done": 210, "errored": 42}
+    assert ran.json["items"] == {"total": 210, "done": 210, "errored": 84}
     notes = [
         feedback.FeedbackRecord(id=str(uuid.uuid4()), item=item, key="useful", score=1, created_at=n, modified_at=n)
         for n, item in enumerate([None, *range(210)])

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from evalfleet_collector.analysis.archives.format import VERSION
-from release.matching import PROSE, differences, masked
+from release import stores
+from release.matching import PROSE, differences, masked, releases_with
 
 SAMPLES = sorted((Path(__file__).parent / "archives").iterdir())
 
@@ -28,3 +29,16 @@ def test_a_sample_is_imported_shown_exported_and_gated_against(project, any_stor
     rows = [{"id": f"q{n}", "query": f"Say {n}", "reference": f"It is {n}", "said": "No"} for n in range(8)]
     keys = {"evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}]}
     assert project.run(rows, "--baseline", sample / "single.evalfleet", **keys).code == 1
+
+
+@pytest.mark.parametrize("release", releases_with("sqlite.sql"), ids=lambda folder: folder.name)
+def test_every_experiment_of_a_released_store_travels(project, monkeypatch, release):
+    monkeypatch.setenv("EVALFLEET_DB", url := f"sqlite:///{project.folder}/released.db")
+    stores.load(project, url, release)
+    listed, other = project.cli("list", "--json").json, ("--db", "sqlite:///other.db")
+    assert {"completed", "paused", "cancelled"} <= {each["status"] for each in listed}
+    for id in (each["id"] for each in listed):
+        for command in (("export", id, "-o", "one.evalfleet"), ("import", "one.evalfleet", *other)):
+            outcome = project.cli(*command)
+            assert outcome.code == 0, outcome.stderr
+        assert project.cli("export", id, *other).stdout == project.cli("export", id).stdout

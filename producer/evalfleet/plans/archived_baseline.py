@@ -66,6 +66,8 @@ def with_archived_baseline(db: Database, plan: Plan, examples: int, folder: Path
                 archived.verify()
                 spec = spec.model_copy(update={"baseline": archived.record.id})
     except Refused as refusal:
+        if Path(spec.baseline.file).is_absolute():  # as that of an option is, which has no line in the file
+            raise
         problems = (
             Problem(f"{each.where} {each.what}".strip(), each.fix, key=("baseline",)) for each in refusal.problems
         )
