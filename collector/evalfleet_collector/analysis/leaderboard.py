@@ -40,7 +40,7 @@ class LeaderboardEntry(BaseModel):
     ci95: Interval | None = None  # of the score
     p_value: float | None = None  # of its difference from the best, corrected
     cost_per_answer: float | None  # the target's alone, with a reused answer at the cost of its call
-    pareto: bool | None = None  # no entry beats it on both rank and cost per answer
+    pareto: bool | None = None  # no entry beats it on both rank and cost per answer; None if that is not known
     status: Status
     items: ItemCounts
     too_many_errors: bool
@@ -81,7 +81,7 @@ def leaderboard_of(
     entries = {each.id: _entry(db, each, summary) for each, summary in zip(experiments, summaries, strict=True)}
     for experiment_id, note in (lineup.left_out | lineup.unlike).items():
         entries[experiment_id].note = note
-    warnings = [*_deleted_variants(db, experiments), *lineup.warnings, *_own_warnings(summaries)]
+    warnings = [*_deleted_variants(db, experiments), *lineup.warnings, *_own_warnings(experiments, summaries)]
     board = Leaderboard(id=matrix and matrix.id, metric=key, entries=[], warnings=list(dict.fromkeys(warnings)))
     if lineup.sides:
         _rank(db, board, lineup, entries)
@@ -157,7 +157,7 @@ def _rank(db: Database, board: Leaderboard, lineup: Lineup, entries: dict[str, L
     front = pareto_front([place.rank for place in places], [entry.cost_per_answer for entry in ranked])
     for entry, place, is_on_front in zip(ranked, places, front, strict=True):
         entry.rank, entry.tied_with_best, entry.p_value = place.rank, place.tied_with_best, place.p_value
-        entry.pareto = is_on_front
+        entry.pareto = None if lineup.unlike else is_on_front
 
 
 def _figures(db: Database, side: Side) -> MetricSummary:
@@ -170,11 +170,20 @@ def _deleted_variants(db: Database, experiments: Sequence[Experiment]) -> Iterat
             yield f"Deleted, and so not ranked: {gone:,} of the {counted(matrix.size, 'variant')} of {matrix.id}."
 
 
-def _own_warnings(summaries: Sequence[Summary]) -> Iterator[str]:
+def _cautions(experiment: Experiment, summary: Summary) -> Iterator[str]:
+    if experiment.partial:
+        yield f"Only some of the dataset was run ({experiment.plan.selection or '--limit'})."
+    if summary.reused_answers:
+        yield "Answers were reused, so their latency and their cost are those of the earlier calls."
+    yield from summary.warnings
+    yield from summary.gate.warnings if summary.gate else ()
+
+
+def _own_warnings(experiments: Sequence[Experiment], summaries: Sequence[Summary]) -> Iterator[str]:
     """Yields each of the entries' warnings once, with whose it is unless it is everyone's."""
     owners: dict[str, list[str]] = {}
-    for summary in summaries:
-        for warning in dict.fromkeys([*summary.warnings, *(summary.gate.warnings if summary.gate else ())]):
+    for experiment, summary in zip(experiments, summaries, strict=True):
+        for warning in dict.fromkeys(_cautions(experiment, summary)):
             owners.setdefault(warning, []).append(summary.id)
     for warning, ids in owners.items():
         others = f" and {counted(len(ids) - 1, 'other')}" if len(ids) > 1 else ""

@@ -8,6 +8,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.matrices import Matrix
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_collector.store.tables import matrices as groups
+from evalfleet_shared.errors import Problem, Refused
 
 
 def members_of(db: Database, id_or_name: str) -> tuple[list[Experiment], Matrix | None]:
@@ -15,6 +16,15 @@ def members_of(db: Database, id_or_name: str) -> tuple[list[Experiment], Matrix 
     if matrix := matrices.lookup(db, id_or_name):
         return matrices.variants_of(db, matrix), matrix
     return [experiments.find(db, id_or_name)], None
+
+
+def counterpart(db: Database, matrix: Matrix, experiment: Experiment) -> Experiment:
+    """Returns the matrix's variant that has this experiment's labels. Raises Refused if there is none."""
+    variants = matrices.variants_of(db, matrix)
+    if found := next((each for each in variants if each.plan.variant == experiment.plan.variant), None):
+        return found
+    what = f"{matrix.id} is a matrix, and has no variant with the labels of {experiment.id}."
+    raise Refused(Problem(what, f"Name one of its variants, such as {variants[0].id}."))
 
 
 def runs_of(db: Database, name: str | None, limit: int | None, offset: int) -> list[Experiment]:

@@ -104,6 +104,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
         ],
     )
     comparison.notes += pairing.notes
+    comparison.notes += _selection_notes(base, candidate)
     _add_cost_and_latency(db, comparison, base, candidate)
     if base.pk == candidate.pk:
         comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
@@ -130,6 +131,16 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
         )
     _correct_p_values(list(comparison.metrics.values()))
     return comparison
+
+
+def _selection_notes(base: Experiment, candidate: Experiment) -> list[str]:
+    """How the examples were chosen can decide the result, as when only an earlier run's failures were tried again."""
+    return [
+        note
+        for side in {base.pk: base, candidate.pk: candidate}.values()
+        if side.partial and side.plan.selection
+        for note in (f"{side.id} ran only some of its dataset ({side.plan.selection}).", *side.plan.warnings)
+    ]
 
 
 def _add_cost_and_latency(db: Database, comparison: Comparison, base: Experiment, candidate: Experiment) -> None:

@@ -144,6 +144,11 @@ class Lineup:
                 if differences := list(_scoring_differences(pairing, first, each)):
                     what = f"It was not scored as {first.experiment.id} was. What differs: {', '.join(differences)}."
                     self.unlike[each.experiment.id] = what
+        if self.unlike:
+            self.warnings.append(
+                f"The entries were not all scored alike on {self._key}, so a rank may be due to the scoring."
+                " To rank their answers, `evalfleet rescore` them with the same evaluators."
+            )
         digests = {code.code_digest for each in self.contenders if (code := each.experiment.plan.provenance)}
         if first.metric.info.kind == "unknown" and len(digests - {None}) > 1:
             self.warnings.append(f"The entries ran different code, and the function that gives {self._key} may differ.")

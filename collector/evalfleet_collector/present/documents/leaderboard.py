@@ -9,6 +9,7 @@ from evalfleet_collector.present.documents.status import verdict_badge
 from evalfleet_collector.present.model import Badge, Cell, Document, Note, Number, Section, Table, Tone, Verdict
 from evalfleet_collector.present.text import Quoted, Text, join
 
+_SEPARATOR = " / "
 _MAX_OTHER_METRICS = 6
 _MAX_NAMED = 3
 _MAX_WARNINGS = 12
@@ -17,6 +18,8 @@ _MAX_WARNINGS = 12
 def leaderboard_document(board: Leaderboard) -> Document:
     names = names_of(board)
     details: list[Text] = [f"{len(board.entries):,} {'entry' if len(board.entries) == 1 else 'entries'}"]
+    if board.entries and names[board.entries[0].id] != board.entries[0].id:
+        details.append(("by ", Quoted(_SEPARATOR.join(board.entries[0].variant))))
     if board.ranked:
         details += [("ranked by ", score_name(board)), counted(board.examples, "example")]
     sections = [_ranking(board, names), _other_metrics(board, names), _runs(board)]
@@ -26,7 +29,7 @@ def leaderboard_document(board: Leaderboard) -> Document:
 
 def names_of(board: Leaderboard) -> dict[str, str]:
     """Returns each entry's name by its id: its labels, if those tell all the entries apart."""
-    labels = {entry.id: ", ".join(entry.variant.values()) for entry in board.entries}
+    labels = {entry.id: _SEPARATOR.join(entry.variant.values()) for entry in board.entries}
     are_distinct = all(labels.values()) and len(set(labels.values())) == len(labels)
     return (
         labels
@@ -50,6 +53,8 @@ def standing(board: Leaderboard, entry: LeaderboardEntry) -> Badge:
         return Badge("not ranked", "unsure")
     if len(board.ranked) == 1:
         return Badge("alone")
+    if any(each.note for each in board.ranked):
+        return Badge("not comparable", "unsure")
     return Badge("best" if entry.rank == 1 else "tied", "good") if entry.tied_with_best else Badge("worse")
 
 
@@ -76,7 +81,7 @@ def _ranking(board: Leaderboard, names: dict[str, str]) -> Section:
 
 
 def _legend(board: Leaderboard) -> Iterator[str]:
-    if (ranked := len(board.ranked)) > 1:
+    if (ranked := len(board.ranked)) > 1 and not any(entry.note for entry in board.ranked):
         yield f"Tied: not significantly worse than the best, in a paired test that is corrected for {ranked:,} entries."
     if any(entry.pareto for entry in board.entries):
         yield "Pareto: no entry beats it on both score and cost, of those whose cost is known."
@@ -163,7 +168,7 @@ def _finding(board: Leaderboard, names: dict[str, str]) -> tuple[str, Tone, Text
         return "No ranking", "unsure", "It takes two entries that can be compared."
     leaders = _listed([entry for entry in ranked if entry.rank == 1], names)
     if any(entry.note for entry in ranked):
-        return "No winner", "unsure", "The entries were not all scored alike, so the order may not be their answers'."
+        return "No winner", "unsure", "Scores that were given differently cannot say whose answers are better."
     if any(entry.status != "completed" for entry in ranked):
         return "No winner yet", "unsure", ("Ahead so far: ", leaders, ".")
     tied = [entry for entry in ranked if entry.tied_with_best]

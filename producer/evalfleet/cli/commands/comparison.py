@@ -37,7 +37,9 @@ def compare(
     base_id: Annotated[
         str,
         typer.Argument(
-            metavar="BASE", help="An id, a name for its latest, or each candidate's own `previous` or `pinned`."
+            metavar="BASE",
+            help="An id, a name for its latest, or each candidate's own `previous` or `pinned`."
+            " A matrix stands for its variant with the candidate's labels.",
         ),
     ],
     candidate_ids: Annotated[
@@ -100,25 +102,44 @@ def compare(
 
 
 def _pairs(store: "Database", base_id: str, candidate_ids: list[str]) -> list[tuple["Experiment", "Experiment"]]:
-    """Returns each candidate after its base. An experiment that is really called `previous` keeps its name."""
-    from evalfleet_collector.analysis import baselines
-    from evalfleet_collector.store import experiments
+    """Returns each candidate after its base. Raises Refused, with every candidate that has none."""
     from evalfleet_collector.store.listing import members_of
+    from evalfleet_shared.errors import Refused
+
+    pairs, problems = [], []
+    for name in candidate_ids:
+        members, matrix = members_of(store, name)
+        for candidate in members:
+            try:
+                base = _base_of(store, base_id, candidate)
+            except Refused as refusal:
+                problems += refusal.problems
+                continue
+            if not (matrix and base.pk == candidate.pk):  # one variant is being compared with its siblings
+                pairs.append((base, candidate))
+    if problems:
+        raise Refused(*dict.fromkeys(problems))
+    if not pairs:
+        raise Refused("Both sides are the same run. To compare with an earlier one, give `previous` or its id as BASE.")
+    return pairs
+
+
+def _base_of(store: "Database", base_id: str, candidate: "Experiment") -> "Experiment":
+    """An experiment that is really called `previous` keeps its name."""
+    from evalfleet_collector.analysis import baselines
+    from evalfleet_collector.store import experiments, matrices
+    from evalfleet_collector.store.listing import counterpart
     from evalfleet_shared.errors import Problem, Refused
 
-    is_relative = base_id in _MISSING_BASES and not experiments.lookup(store, base_id)
-    fixed = None if is_relative else experiments.find(store, base_id)
-    pairs, problems = [], []
-    for candidate in (each for name in candidate_ids for each in members_of(store, name)[0]):
-        if base := fixed or baselines.resolve(store, base_id, candidate.name, candidate):
-            pairs.append((base, candidate))
-        else:
-            fix = "Pin one with `evalfleet pin ID`, or give" if base_id == "pinned" else "Give"
-            what = f"{candidate.id} {_MISSING_BASES[base_id].format(name=candidate.name)}"
-            problems.append(Problem(what, f"{fix} an id from `evalfleet list` as BASE."))
-    if problems:
-        raise Refused(*problems)
-    return pairs
+    if matrix := matrices.lookup(store, base_id):
+        return counterpart(store, matrix, candidate)
+    if base_id not in _MISSING_BASES or experiments.lookup(store, base_id):
+        return experiments.find(store, base_id)
+    if base := baselines.resolve(store, base_id, candidate.name, candidate):
+        return base
+    fix = "Pin one with `evalfleet pin ID`, or give" if base_id == "pinned" else "Give"
+    what = f"{candidate.id} {_MISSING_BASES[base_id].format(name=candidate.name)}"
+    raise Refused(Problem(what, f"{fix} an id from `evalfleet list` as BASE."))
 
 
 @commands.add()
