@@ -1,7 +1,11 @@
 """Ranking experiments."""
 
+import json
+import math
+
 import pytest
 
+from decisions.ranking_simulation import BLEU, false_alarms, power
 from decisions.recorded import matches, run_matches, run_scores
 
 
@@ -112,3 +116,106 @@ def test_an_entry_that_ran_other_examples_is_not_ranked(project):
     assert places(board(project, "other", "one")) == [("other", None, False), ("one", None, False)]
     found = board(project, "two", "cut")
     assert (found["examples"], places(found)) == (3, [("two", 1, True), ("cut", 1, True)])
+
+
+def answering(provider, right):
+    """Each model gets the first so many of twenty questions right."""
+    provider.reply = lambda request: "yes" if int(request.text[1:]) < right[request.body["model"]] else "no"
+    return [{"id": n, "query": f"q{n}", "reference": "yes"} for n in range(20)]
+
+
+def priced(**prices):
+    return {
+        name: {"model": name} | ({"price": {"input": price, "output": price}} if price else {})
+        for name, price in prices.items()
+    }
+
+
+def test_cost_is_that_of_the_answers_whether_or_not_they_were_reused_and_unknown_cost_beats_nothing(project, provider):
+    rows = answering(provider, {"large": 19, "secret": 18, "small": 17, "dear": 16, "tiny": 2})
+    models = priced(large=100, secret=None, small=10, dear=50, tiny=1)
+    keys = {"models": models, "target": {"model": "large"}, "evaluators": ["exact_match"]}
+    first = project.run(rows, "--id", "m", matrix={"target.model": list(models)}, **keys).json
+    assert first == board(project, "m") == project.cli("show", "trial", "--json").json
+    entries = first["entries"]
+    assert [(entry["variant"]["target.model"], entry["cost_per_answer"], entry["pareto"]) for entry in entries] == [
+        ("large", 0.0015, True),
+        ("secret", None, None),
+        ("small", 0.00015, True),
+        ("dear", 0.00075, False),
+        ("tiny", 0.000015, True),
+    ]
+    assert [entry["cost"] for entry in entries[:2]] == [pytest.approx(0.03), None]
+    assert all(entry["latency_p50"] > 0 for entry in entries)
+    assert "cheapest" not in shown(project, "m")
+    assert "The cheapest of those is small." in shown(project, "m-large", "m-small", "m-dear")
+
+    again = project.run(rows, "--id", "again", "--reuse-answers", name="again", **keys).json
+    assert (again["reused_answers"], again["usage"]["cost"]) == (20, 0)
+    found = board(project, "again", "m-large", "m-small")
+    assert [(entry["cost_per_answer"], entry["pareto"]) for entry in found["entries"]] == [
+        (0.0015, True),
+        (0.0015, True),
+        (0.00015, True),
+    ]
+    assert [warning[:27] for warning in found["warnings"]] == ["again: Answers were reused,"]
+    [compared] = project.cli("compare", "m-small", "again", "--json").json["comparisons"]
+    assert compared["cost"] == {"base": pytest.approx(0.003), "candidate": 0}
+    assert compared["cost_per_answer"] == {"base": 0.00015, "candidate": 0.0015}
+    assert compared["latency_p50"]["base"] == entries[2]["latency_p50"]
+    said = " ".join(project.cli("compare", "m-small", "again", "m-secret").stdout.split())
+    assert "cost per 1,000 answers $0.15 $1.50 +900% median latency" in said
+    assert "cost per 1,000 answers $0.15 unknown - median latency" in said
+
+
+def test_a_lenient_judge_does_not_make_a_winner(project, provider):
+    provider.reply = lambda request: json.dumps({"reason": "So.", "score": 5 if request.body["model"] == "kind" else 2})
+    keys = {"models": priced(kind=1, harsh=1), "judge": "kind", "evaluators": ["fluency"]}
+    found = project.run(matches("+" * 12), "--id", "m", matrix={"judge": ["harsh", "kind"]}, **keys).json
+    assert "What differs: fluency.judge.model" in found["entries"][0]["note"]
+    assert "not all scored alike on fluency" in found["warnings"][0]
+    said = shown(project, "m")
+    assert ("No winner" in said, said.count("not comparable"), "worse" in said) == (True, 2, False)
+
+
+def test_an_unfinished_entry_is_not_ranked_beside_complete_ones_and_wins_nothing_among_its_like(project, provider):
+    rows = answering(provider, {"good": 20, "poor": 0})
+    keys = {"models": priced(good=100, poor=100), "evaluators": ["exact_match"], "concurrency": 1}
+    for id, model in (("whole", "poor"), ("whole2", "good")):
+        project.run(rows, "--id", id, target={"model": model}, **keys)
+    for id, model in (("half", "good"), ("half2", "poor")):
+        project.run(rows, "--id", id, target={"model": model, "params": {"max_tokens": 5}}, budget=0.018, **keys)
+        assert 6 < project.done(id) < 20
+    project.run(rows, "--id", "waiting", "--detach", target={"model": "good"}, **keys)
+    found = board(project, "half", "waiting", "whole", "whole2")
+    assert (found["examples"], [entry["rank"] for entry in found["entries"]]) == (20, [1, 2, None, None])
+    assert [entry["note"][:12] for entry in found["entries"][2:]] == ["It is paused", "It is queued"]
+    assert "No winner yet Ahead so far: half." in shown(project, "half2", "half")
+
+
+def test_a_second_try_at_the_failures_alone_is_not_taken_for_a_gain(project):
+    run_matches(project, "++--------", "--id", "first")
+    run_matches(project, "--++++++++", "--id", "retried", "--only-failed", "first")
+    for command in ("leaderboard", "compare"):
+        said = " ".join(project.cli(command, "first", "retried").stdout.split())
+        assert "(--only-failed first)" in said
+        assert "Some examples pass by chance" in said
+
+
+@pytest.mark.parametrize(("kind", "examples"), [("pass or fail", 200), ("continuous", 50)])
+def test_of_six_equal_variants_one_is_called_worse_in_at_most_5_percent_of_trials(kind, examples):
+    assert 0.01 < false_alarms(kind, examples, 0.5, 1, trials=2000) <= 0.05
+    assert power(kind, examples, 0.8, 1, trials=100, loss=0.2) > 0.9
+
+
+def test_the_same_holds_for_a_corpus_score():
+    """BLEU is written out here, since sacrebleu would take minutes over so many resamples."""
+    sample = [90, 100, 70, 50, 30, 20, 90, 85, 80, 75, 5]
+    assert quick_bleu(sample) == pytest.approx(BLEU(sample))
+    assert 0.01 < false_alarms("corpus BLEU", 100, 0.8, 1, trials=300, scorer=quick_bleu) <= 0.05
+    assert power("corpus BLEU", 100, 0.8, 1, trials=20, loss=0.1, scorer=quick_bleu) > 0.9
+
+
+def quick_bleu(sums):
+    given, wanted, m1, m2, m3, m4, t1, t2, t3, t4, _ = sums
+    return 100 * math.exp(min(0, 1 - wanted / given)) * (m1 * m2 * m3 * m4 / (t1 * t2 * t3 * t4)) ** 0.25

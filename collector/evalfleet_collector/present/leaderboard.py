@@ -54,5 +54,6 @@ def write_html(report: LeaderboardReport, out: TextIO) -> None:
 
 def write_markdown(board: Leaderboard, out: TextIO) -> None:
     ids = [board.id] if board.id else [entry.id for entry in board.entries]
-    command = shlex.join(["evalfleet", "leaderboard", *ids, "-o", "leaderboard.html"])
+    metric = ["--metric", board.metric] if board.metric else []
+    command = shlex.join(["evalfleet", "leaderboard", *ids, *metric, "-o", "leaderboard.html"])
     markdown.write_document(leaderboard_document(board), f"To read the answers: {markdown.code(command, 2000)}", out)

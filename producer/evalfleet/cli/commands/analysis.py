@@ -57,16 +57,23 @@ def show(
 
 @commands.add()
 def delete(cli: Invocation, experiment_id: options.Id) -> None:
-    """Delete an experiment for good, unless it is running or is a baseline in use."""
+    """Delete an experiment, or all of a matrix's variants, for good: unless one is running or is a baseline in use."""
     from evalfleet_collector.analysis import retention
+    from evalfleet_collector.store.listing import members_of
 
-    with cli.experiment(experiment_id) as (store, experiment):
-        retention.delete(store, experiment)
+    with cli.store() as store:
+        members, matrix = members_of(store, experiment_id)
+        retention.delete(store, *members)
     if url := cli.redis_url:
         from evalfleet.runs.cleanup import free_redis
 
-        free_redis(url, experiment)
-    cli.print({"deleted": experiment.id}, f"Deleted {experiment.id}.")
+        for experiment in members:
+            free_redis(url, experiment)
+    ids = [experiment.id for experiment in members]
+    if matrix:
+        cli.print({"deleted": matrix.id, "variants": ids}, f"Deleted {matrix.id}: {', '.join(ids)}.")
+    else:
+        cli.print({"deleted": ids[0]}, f"Deleted {ids[0]}.")
 
 
 @commands.add()

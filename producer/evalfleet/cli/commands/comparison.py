@@ -103,11 +103,14 @@ def compare(
 
 def _pairs(store: "Database", base_id: str, candidate_ids: list[str]) -> list[tuple["Experiment", "Experiment"]]:
     """Returns each candidate after its base. Raises Refused, with every candidate that has none."""
+    from evalfleet_collector.store import experiments
     from evalfleet_collector.store.listing import members_of
-    from evalfleet_shared.errors import Refused
+    from evalfleet_shared.errors import Problem, Refused
 
-    pairs, problems = [], []
+    pairs, problems = [], list[Problem]()
     for name in candidate_ids:
+        if name in _MISSING_BASES and not experiments.lookup(store, name):
+            raise Refused(Problem(f"`{name}` is a base.", f"Give it first, as BASE: `evalfleet compare {name} ID`."))
         members, matrix = members_of(store, name)
         for candidate in members:
             try:
