@@ -1,12 +1,13 @@
 """Ranking experiments."""
 
 import json
-import math
 
 import pytest
 
-from decisions.ranking_simulation import BLEU, false_alarms, power
+from decisions.ranking_simulation import bleu, false_alarms, power
 from decisions.recorded import matches, run_matches, run_scores
+from evalfleet_shared.corpus import score_corpus
+from evalfleet_shared.records.metrics import CorpusSpec
 
 
 def board(project, *arguments):
@@ -184,7 +185,8 @@ def test_an_unfinished_entry_is_not_ranked_beside_complete_ones_and_wins_nothing
     for id, model in (("whole", "poor"), ("whole2", "good")):
         project.run(rows, "--id", id, target={"model": model}, **keys)
     for id, model in (("half", "good"), ("half2", "poor")):
-        project.run(rows, "--id", id, target={"model": model, "params": {"max_tokens": 5}}, budget=0.018, **keys)
+        cap = f"models.{model}.params.max_tokens=5"
+        project.run(rows, "--id", id, "--set", cap, target={"model": model}, budget=0.022, **keys)
         assert 6 < project.done(id) < 20
     project.run(rows, "--id", "waiting", "--detach", target={"model": "good"}, **keys)
     found = board(project, "half", "waiting", "whole", "whole2")
@@ -209,13 +211,7 @@ def test_of_six_equal_variants_one_is_called_worse_in_at_most_5_percent_of_trial
 
 
 def test_the_same_holds_for_a_corpus_score():
-    """BLEU is written out here, since sacrebleu would take minutes over so many resamples."""
     sample = [90, 100, 70, 50, 30, 20, 90, 85, 80, 75, 5]
-    assert quick_bleu(sample) == pytest.approx(BLEU(sample))
-    assert 0.01 < false_alarms("corpus BLEU", 100, 0.8, 1, trials=300, scorer=quick_bleu) <= 0.05
-    assert power("corpus BLEU", 100, 0.8, 1, trials=20, loss=0.1, scorer=quick_bleu) > 0.9
-
-
-def quick_bleu(sums):
-    given, wanted, m1, m2, m3, m4, t1, t2, t3, t4, _ = sums
-    return 100 * math.exp(min(0, 1 - wanted / given)) * (m1 * m2 * m3 * m4 / (t1 * t2 * t3 * t4)) ** 0.25
+    assert bleu(sample) == pytest.approx(score_corpus(CorpusSpec(metric="bleu"), sample))
+    assert 0.01 < false_alarms("corpus BLEU", 100, 0.8, 1, trials=500) <= 0.05
+    assert power("corpus BLEU", 100, 0.8, 1, trials=20, loss=0.1) > 0.9

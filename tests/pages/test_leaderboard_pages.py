@@ -13,12 +13,12 @@ from support.provider import failure
 
 @pytest.fixture
 def contest(project, provider, hostile):
-    """`large` gets all but q0 right, `small` only those from q9 on, and `down` none of its calls."""
+    """`large` gets all but q0 right, `small` only those from q9 on, and `down` errors too often to be ranked."""
 
     def reply(request):
         model, number = request.body["model"], int(request.text.split()[1])
         if model == "down":
-            return failure(400, f"no {hostile}")
+            return failure(400, f"no {hostile}") if number == 5 else "yes"
         return "yes" if number >= {"large": 1, "small": 9}[model] else f"{model} {hostile}"
 
     provider.reply = reply
@@ -45,7 +45,7 @@ def test_the_file_works_offline_and_shows_the_chart_and_the_answers_as_text(proj
     assert (large["x"] > small["x"], large["y"] < small["y"]) == (True, True)
 
     shown = page.locator("#answers .row:visible")
-    expect(shown.locator("summary code")).to_have_text([f"q{n}" for n in (*range(1, 9), 0, 9, 10, 11)])
+    expect(shown.locator("summary code")).to_have_text([f"q{n}" for n in (5, 1, 2, 3, 4, 6, 7, 8, 0, 9, 10, 11)])
     page.get_by_label("Search").fill("问题 5")
     shown.locator("summary").first.click()
     answers = shown.locator(".answers .assistant .text")
@@ -66,7 +66,7 @@ def test_the_comment_and_the_served_page_say_the_same_as_text(project, contest, 
     assert {part.type for part in parts if "alert" in part.content} == {"code_inline"}
     assert "--metric chrf" in project.cli("leaderboard", "m", "--metric", "chrf", "--format", "markdown").stdout
     for flags in (["-o", "m.xml"], ["--by", "id"], ["--baseline", "previous"]):
-        assert "name one of its variants, such as m-small" in project.cli("report", "m", *flags).stderr
+        assert "name one of its variants, such as m-1" in project.cli("report", "m", *flags).stderr
     assert project.cli("leaderboard", "m", "-o", "m.csv").code == 2
 
     client = client_for()
@@ -75,7 +75,7 @@ def test_the_comment_and_the_served_page_say_the_same_as_text(project, contest, 
     assert "&lt;script&gt;alert(1)" in page.text
     assert (page.text.count("<script"), page.text.count("<img")) == (1, 0)
     assert "corpus " in client.get("/leaderboard?id=m&metric=chrf").text
-    assert 'href="/leaderboard?id=m"' in client.get("/experiments/m-small").text
+    assert all('href="/leaderboard?id=m"' in client.get(path).text for path in ("/", "/experiments/m-1"))
     assert client.get("/api/leaderboard?id=m").json() == project.cli("leaderboard", "m", "--json").json
     ticked = [entry["id"] for entry in project.cli("list", "--json").json]
     assert client.get("/compare", params={"id": ticked}).url.path == "/leaderboard"
@@ -107,4 +107,4 @@ def test_the_list_gives_the_headline_score_and_a_run_that_errored_does_not_look_
     listed = project.cli("list", "--json").json
     assert [entry["too_many_errors"] for entry in listed] == [False, False, True, True]
     assert listed[1]["score"] == {"metric": "exact_match", "measure": "mean", "value": 0.5, "higher_is_better": True}
-    assert len(re.findall(r'class="badge bad">errored<', client_for().get("/").text)) == 2
+    assert len(re.findall(r'class="chip bad">\S* errored<', client_for().get("/").text)) == 2

@@ -62,6 +62,10 @@ class Leaderboard(BaseModel):
     def ranked(self) -> list[LeaderboardEntry]:
         return [entry for entry in self.entries if entry.rank]
 
+    @property
+    def scored_alike(self) -> bool:
+        return not any(entry.note for entry in self.ranked)
+
 
 def contenders_of(db: Database, ids_or_names: Sequence[str]) -> tuple[list[Experiment], Matrix | None]:
     """Returns the experiments that these stand for, and their matrix if they are just one's. Raises Refused."""

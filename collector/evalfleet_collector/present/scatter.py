@@ -59,7 +59,7 @@ class Scatter:
 
 
 def scatter_of(board: Leaderboard) -> Scatter | None:
-    if not (ranked := board.ranked):
+    if not ((ranked := board.ranked) and board.scored_alike):
         return None
     scores = Axis.around([end for entry in ranked for end in (entry.score or 0, *(entry.ci95 or ()))])
     known = [(entry, 1000 * entry.cost_per_answer) for entry in ranked if entry.cost_per_answer is not None]

@@ -32,6 +32,7 @@ def listing(reader: ReaderDep, name: str = "", page: Page = 1) -> Response:
     entries = list_entries(reader.db, name or None, PAGE_SIZE + 1, (page - 1) * PAGE_SIZE)
     shown = entries[:PAGE_SIZE]
     listed = {"table": experiments_table(shown), "ids": [entry.id for entry in shown], "no_experiments": NO_EXPERIMENTS}
+    listed["matrices"] = list(dict.fromkeys(entry.matrix for entry in shown if entry.matrix))
     return render("listing", more=len(entries) > PAGE_SIZE, name=name, page=page, **listed)
 
 

@@ -19,7 +19,7 @@ def leaderboard_document(board: Leaderboard) -> Document:
     names = names_of(board)
     details: list[Text] = [f"{len(board.entries):,} {'entry' if len(board.entries) == 1 else 'entries'}"]
     if board.entries and names[board.entries[0].id] != board.entries[0].id:
-        details.append(("by ", Quoted(_SEPARATOR.join(board.entries[0].variant))))
+        details.append(("varying ", Quoted(_SEPARATOR.join(board.entries[0].variant))))
     if board.ranked:
         details += [("ranked by ", score_name(board)), counted(board.examples, "example")]
     sections = [_ranking(board, names), _other_metrics(board, names), _runs(board)]
@@ -40,7 +40,7 @@ def names_of(board: Leaderboard) -> dict[str, str]:
 
 def score_name(board: Leaderboard) -> Text:
     measure = {"mean": "mean ", "corpus": "corpus ", "pass_rate": "the pass rate of "}[board.measure]
-    return measure, Quoted(board.metric or ""), "" if board.higher_is_better else ", the lowest first"
+    return measure, Quoted(board.metric or ""), "" if board.higher_is_better else " (lower is better)"
 
 
 def _name(entry: LeaderboardEntry, names: dict[str, str]) -> dict[str, Cell]:
@@ -53,7 +53,7 @@ def standing(board: Leaderboard, entry: LeaderboardEntry) -> Badge:
         return Badge("not ranked", "unsure")
     if len(board.ranked) == 1:
         return Badge("alone")
-    if any(each.note for each in board.ranked):
+    if not board.scored_alike:
         return Badge("not comparable", "unsure")
     return Badge("best" if entry.rank == 1 else "tied", "good") if entry.tied_with_best else Badge("worse")
 
@@ -81,7 +81,7 @@ def _ranking(board: Leaderboard, names: dict[str, str]) -> Section:
 
 
 def _legend(board: Leaderboard) -> Iterator[str]:
-    if (ranked := len(board.ranked)) > 1 and not any(entry.note for entry in board.ranked):
+    if (ranked := len(board.ranked)) > 1 and board.scored_alike:
         yield f"Tied: not significantly worse than the best, in a paired test that is corrected for {ranked:,} entries."
     if any(entry.pareto for entry in board.entries):
         yield "Pareto: no entry beats it on both score and cost, of those whose cost is known."
@@ -167,7 +167,7 @@ def _finding(board: Leaderboard, names: dict[str, str]) -> tuple[str, Tone, Text
     if len(ranked) < 2:
         return "No ranking", "unsure", "It takes two entries that can be compared."
     leaders = _listed([entry for entry in ranked if entry.rank == 1], names)
-    if any(entry.note for entry in ranked):
+    if not board.scored_alike:
         return "No winner", "unsure", "Scores that were given differently cannot say whose answers are better."
     if any(entry.status != "completed" for entry in ranked):
         return "No winner yet", "unsure", ("Ahead so far: ", leaders, ".")
