@@ -130,3 +130,22 @@ def test_a_changed_example_is_asked_and_judged_again_and_the_past_stands(project
     assert (first.summary, list(first)) == (summary, rows)
     assert (summary.metrics["exact_match"].mean, second.summary.metrics["exact_match"].mean) == (1 / 3, 0)
     assert "2 examples (Australia, Peru)" in " ".join(project.cli("compare", "first", "second").stdout.split())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"outputs": {"city": "Paris", "river": "Loire"}},
+        {"outputs": {"city": "Paris"}},
+        {"inputs": {"query": "France", "language": "de"}},
+    ],
+)
+def test_a_comparison_tells_of_a_change_to_a_field_that_only_code_reads(project, change):
+    client = Client()
+    dataset = client.create_dataset("places")
+    inputs, outputs = {"query": "France", "language": "en"}, {"city": "Paris", "river": "Seine"}
+    client.create_example(inputs, dataset.id, outputs=outputs, example_id="France")
+    for id in ("first", "second"):
+        client.evaluate(str, "places", [lambda reference_outputs: "Seine" in reference_outputs.values()], id=id)
+        client.update_example("France", **change)
+    assert "1 example (France)" in " ".join(project.cli("compare", "first", "second").stdout.split())

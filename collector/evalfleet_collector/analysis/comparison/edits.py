@@ -1,4 +1,4 @@
-"""Finds the examples that have the same id in two experiments, but another query or other contexts."""
+"""Finds the examples that have the same id in two experiments, but not the same content."""
 
 import json
 from dataclasses import dataclass, field
@@ -20,11 +20,13 @@ class Edits:
     count: int = 0
     replaced: int = 0  # of those, the ones that are plainly other examples, as when ids are row numbers
     retrievals: int = 0  # and the ones that differ only in what was retrieved for a recorded answer
+    other_fields: int = 0  # and the ones that differ only in inputs or outputs that code or a prompt may read
     first_ids: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         ids = ", ".join([*self.first_ids, "..."] if self.count > _FIRST_IDS else self.first_ids)
-        return f"the query or contexts of {counted(self.count, 'example')} ({ids})"
+        what = "the inputs, outputs or contexts" if self.other_fields else "the query or contexts"
+        return f"{what} of {counted(self.count, 'example')} ({ids})"
 
 
 @dataclass
@@ -32,6 +34,12 @@ class _Question:
     query: Any = None
     contexts: Any = None
     own_contexts: Any = None
+    outputs: Any = None
+
+
+@dataclass
+class _LiveQuestion(_Question):
+    inputs: Any = None
 
 
 def edits_of(pairing: Pairing) -> Edits:
@@ -43,8 +51,13 @@ def edits_of(pairing: Pairing) -> Edits:
 
 def _read(pairing: Pairing) -> Edits:
     """Recorded answers are meant to differ, and a query alone may be reworded on purpose."""
-    parse_question = TypeAdapter(_Question).validator.validate_json  # quicker than reading a whole example
     target = pairing.candidate.plan.spec.target
+    # Where answers are recorded, they and their figures may be among the inputs.
+    are_live = all(
+        side.plan.spec.target and not side.plan.spec.target.column for side in (pairing.base, pairing.candidate)
+    )
+    question = TypeAdapter[_Question](_LiveQuestion if are_live else _Question)
+    parse_question = question.validator.validate_json  # quicker than reading a whole example
     outputs = set(RETRIEVED if target is None or target.column else ())
     edits, former_queries, reworded = Edits(), set(), []
     for start in range(0, len(pairing.in_base), DOCUMENTS_PAGE):
@@ -58,7 +71,7 @@ def _read(pairing: Pairing) -> Edits:
                 continue
             old, new = json.loads(old_json), json.loads(new_json)
             has_other_query, other_contexts = old.get("query") != new.get("query"), _other_contexts(old, new)
-            if not (has_other_query or other_contexts):
+            if not (has_other_query or other_contexts or _has_other_fields(old, new, are_live)):
                 continue
             edits.count += 1
             if len(edits.first_ids) < _FIRST_IDS:
@@ -66,10 +79,21 @@ def _read(pairing: Pairing) -> Edits:
             if has_other_query:
                 former_queries.add(hash(repr(old.get("query"))))
                 reworded.append((hash(repr(new.get("query"))), bool(other_contexts - outputs)))
+            elif not other_contexts:
+                edits.other_fields += 1
             elif other_contexts <= outputs:
                 edits.retrievals += 1
     edits.replaced = sum(has_other_contexts or query in former_queries for query, has_other_contexts in reworded)
     return edits
+
+
+def _has_other_fields(old: dict[str, Any], new: dict[str, Any], with_inputs: bool) -> bool:
+    """A column that only one side has, such as a first reference, is no edit."""
+    before, after = old.get("outputs"), new.get("outputs")
+    if before and after and before != after:
+        return True
+    before, after = old.get("inputs", {}), new.get("inputs", {})
+    return with_inputs and any(before[name] != after[name] for name in before.keys() & after.keys())
 
 
 def _other_contexts(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
