@@ -58,6 +58,9 @@ def test_a_stored_run_is_gated_and_reported_against_an_archive(project):
     for choice in (path.name, f"{{file: {path.name}}}", shutil.copy(path, "renamed.bin")):
         assert project.cli("gate", "trial", "--baseline", choice).code == 1
     assert "-0.500" in ok(project.cli("report", "trial", "--format", "markdown", "--baseline", path)).stdout
+    [compared] = ok(project.cli("compare", path, "trial", "--json")).json["comparisons"]
+    assert compared["metrics"]["exact_match"]["delta"] == -0.5
+    assert [each["imported"] for each in project.cli("list", "--json").json] == [True, False]
     assert row_counts(project)["experiments"] == 2
     ok(project.cli("export", "trial", "-o", path))
     assert "this very run" in project.cli("gate", "trial", "--baseline", path).stdout

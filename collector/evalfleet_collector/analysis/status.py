@@ -81,6 +81,7 @@ class Entry(BaseModel):
     verdict: str | None
     gate_skipped: bool  # its verdict is a pass only because every rule was skipped
     pinned: bool
+    imported: bool  # it came from an archive
     sick_workers: list[SickWorker]
     score: Headline | None
     too_many_errors: bool  # more than `max_errors` allows, or on every item
@@ -105,6 +106,7 @@ class Entry(BaseModel):
             verdict=experiment.verdict,
             gate_skipped=gate_was_skipped(experiment),
             pinned=experiment.pinned,
+            imported=experiment.imported is not None,
             sick_workers=experiment.sick_workers,
             score=_headline(experiment),
             too_many_errors=errored > plan.spec.max_errors * experiment.total + 1e-9 or 0 < errored == experiment.total,

@@ -71,9 +71,10 @@ def verdict_badge(verdict: str | None, gate_skipped: bool, too_many_errors: bool
 def _experiment(entry: Entry) -> dict[str, Cell]:
     items, note = entry.items, entry.limited_by or entry.reason or ""
     progress = None if entry.status == "completed" else Progress(items.done, items.total)
+    mark = " (pinned)" if entry.pinned else " (imported)" if entry.imported else ""
     errors_tone: Tone = "bad" if entry.too_many_errors else "unsure" if items.errored else ""
     return {
-        "id": Cell((Quoted(entry.id), " (pinned)" if entry.pinned else ""), note=note, link=links.experiment(entry.id)),
+        "id": Cell((Quoted(entry.id), mark), note=note, link=links.experiment(entry.id)),
         "created": Cell(entry.created_at, "soft"),
         "status": Badge.of(entry.status),
         "done": Number(f"{items.done:,}/{items.total:,}", chart=progress),

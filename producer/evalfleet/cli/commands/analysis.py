@@ -89,7 +89,7 @@ def gate(
         ),
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="ID", help="For max_drop: previous, pinned, an id or a name.")
+        str | None, typer.Option(metavar="B", help="For max_drop: previous, pinned, an id, a name or an archive.")
     ] = None,
 ) -> None:
     """Judge a stored experiment, or a matrix's variants. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""

@@ -38,7 +38,7 @@ def compare(
         str,
         typer.Argument(
             metavar="BASE",
-            help="An id, a name for its latest, or each candidate's own `previous` or `pinned`."
+            help="An id, a name for its latest, an archive, or each candidate's own `previous` or `pinned`."
             " A matrix stands for its variant with the candidate's labels.",
         ),
     ],
@@ -130,12 +130,15 @@ def _pairs(store: "Database", base_id: str, candidate_ids: list[str]) -> list[tu
 def _base_of(store: "Database", base_id: str, candidate: "Experiment") -> "Experiment":
     """An experiment that is really called `previous` keeps its name."""
     from evalfleet_collector.analysis import baselines
+    from evalfleet_collector.analysis.archives.paths import archive_path
     from evalfleet_collector.store import experiments, matrices
     from evalfleet_collector.store.listing import counterpart
     from evalfleet_shared.errors import Problem, Refused
 
     if matrix := matrices.lookup(store, base_id):
         return counterpart(store, matrix, candidate)
+    if archive_path(base_id) and not experiments.lookup(store, base_id):
+        return baselines.chosen(store, candidate, base_id)
     if base_id not in _MISSING_BASES or experiments.lookup(store, base_id):
         return experiments.find(store, base_id)
     if base := baselines.resolve(store, base_id, candidate.name, candidate):
