@@ -212,3 +212,16 @@ def test_max_drop_takes_the_plain_difference_over_the_same_examples(project):
     assert rules("yes yes no no") == [("fail", 0.5), ("fail", 2)]
     assert rules("yes yes") == [("inconclusive", None)] * 2
     assert rules("yes yes yes no") == [("pass", 0.25), ("pass", 1)]
+
+
+def test_compare_shows_both_values_and_tests_neither(project):
+    run(project, "--id", "old", summary_evaluators=["checks:coverage", "checks:fragile"])
+    project.write("mended", "")
+    run(project, "--id", "new", queries="yes no no no", summary_evaluators=["checks:coverage", "checks:fragile"])
+    [comparison] = project.cli("compare", "old", "new", "--json").json["comparisons"]
+    assert {key: sides["delta"] for key, sides in comparison["summary_metrics"].items()} == {
+        "coverage": -0.5,
+        "fragile": None,
+    }
+    shown = " ".join(project.cli("compare", "old", "new").stdout.split())
+    assert "coverage 0.750 0.250 -0.500 fragile errored 1" in shown

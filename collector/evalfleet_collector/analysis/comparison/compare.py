@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from evalfleet_collector.analysis.comparison.changes import Regression, worst_regressions
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
 from evalfleet_collector.analysis.comparison.costs import cost_per_answer
+from evalfleet_collector.analysis.comparison.overall import OverallComparison, overall_comparisons
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
 from evalfleet_collector.analysis.summary.models import PairwiseSummary
 from evalfleet_collector.analysis.summary.summarize import summary_of
@@ -67,6 +68,7 @@ class Comparison(BaseModel):
     candidate: str
     examples: int = 0  # in both
     metrics: dict[str, MetricComparison] = {}
+    summary_metrics: dict[str, OverallComparison] = {}
     cost: BothSides = BothSides()  # what each run spent, as in its summary
     cost_per_answer: BothSides = BothSides()  # the target's alone, with a reused answer at the cost of its call
     latency_p50: BothSides = BothSides()
@@ -105,7 +107,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
     )
     comparison.notes += pairing.notes
     comparison.notes += _selection_notes(base, candidate)
-    _add_cost_and_latency(db, comparison, base, candidate)
+    _add_totals(db, comparison, base, candidate)
     if base.pk == candidate.pk:
         comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
     if not comparison.examples:
@@ -143,8 +145,9 @@ def _selection_notes(base: Experiment, candidate: Experiment) -> list[str]:
     ]
 
 
-def _add_cost_and_latency(db: Database, comparison: Comparison, base: Experiment, candidate: Experiment) -> None:
+def _add_totals(db: Database, comparison: Comparison, base: Experiment, candidate: Experiment) -> None:
     before, after = summary_of(db, base), summary_of(db, candidate)
+    comparison.summary_metrics = overall_comparisons(before, after)
     old, new = before.latency, after.latency
     comparison.cost = BothSides(base=before.usage.cost, candidate=after.usage.cost)
     comparison.cost_per_answer = BothSides(base=cost_per_answer(db, base), candidate=cost_per_answer(db, candidate))

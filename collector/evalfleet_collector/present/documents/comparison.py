@@ -12,7 +12,7 @@ from evalfleet_collector.analysis.comparison.changes import (
 )
 from evalfleet_collector.analysis.comparison.compare import BothSides, Comparison, Difference, MetricComparison
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange
-from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.analysis.summary.models import Summary, SummaryMetric
 from evalfleet_collector.formatting import (
     MISSING,
     counted,
@@ -22,6 +22,7 @@ from evalfleet_collector.formatting import (
     p_value,
     per_thousand,
     percent,
+    score,
     seconds,
     signed,
 )
@@ -68,10 +69,13 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
         if tested := sum(metric.p_value is not None for _, metric in metrics):
             legend += f" A change is unclear unless p, corrected for {counted(tested, 'metric')}, is under 0.05."
         section.blocks += [Table(rows, split_at="improved"), Note(legend, "soft")]
-    else:
+    elif not comparison.summary_metrics:
         section.blocks.append(Note("The two experiments share no metric.", title="Nothing to compare"))
     section.blocks += [Note(caution, "unsure") for caution in _unshared(comparison)]
     sections = [section]
+    if overall := list(_overall_rows(comparison)):
+        legend = "Each is one value over all of a run's items, errored or not, so no difference is tested."
+        sections.append(Section("overall", "Summary metrics", [Table(overall), Note(legend, "soft")]))
     if costs := list(_costs(comparison)):
         legend = "These are of each whole run, and are not tested."
         if any(cost is not None for _, cost in comparison.cost_per_answer):
@@ -80,6 +84,23 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     if settings := [_setting(change) for change in comparison.differences]:
         sections.append(Section("setup", "What else differs", [Table(settings, brief=12)]))
     return sections
+
+
+def _overall_rows(comparison: Comparison) -> Iterator[dict[str, Cell]]:
+    for key, sides in comparison.summary_metrics.items():
+        known = [side for side in (sides.candidate, sides.base) if side and not side.error]
+        yield {
+            "metric": metric_name(key, not known or known[0].higher_is_better),
+            "base": _overall_value(sides.base),
+            "candidate": _overall_value(sides.candidate),
+            "delta": Number(signed(sides.delta)),
+        }
+
+
+def _overall_value(metric: SummaryMetric | None) -> Cell:
+    if metric and metric.error:
+        return Number("errored", "unsure")
+    return Number(Quoted(score(metric.value)) if metric else MISSING)
 
 
 def _costs(comparison: Comparison) -> Iterator[dict[str, Cell]]:
