@@ -62,7 +62,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
-        raise import_module("evalfleet.langsmith.unsupported").missing_import(__name__, name)
+        raise import_module("evalfleet.runs.unsupported").missing_import(__name__, name)
     return getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"{__name__}.{name}")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 from evalfleet.api.comparative import evaluate_comparative
 from evalfleet.api.evaluate import aevaluate, evaluate
 from evalfleet.evaluators import LangChainStringEvaluator
-from evalfleet.langsmith.unsupported import missing_import
+from evalfleet.runs.unsupported import missing_import
 from evalfleet.schemas import EvaluationResult, EvaluationResults, RunEvaluator
 
 __all__ = [

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from evalfleet.langsmith.run_tree import get_current_run_tree
 from evalfleet.langsmith.tracing import trace, traceable
-from evalfleet.langsmith.unsupported import missing_import
+from evalfleet.runs.unsupported import missing_import
 
 __all__ = ["get_current_run_tree", "trace", "traceable"]
 

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from evalfleet.langsmith.tracing import traceable
-from evalfleet.langsmith.unsupported import missing_import
 from evalfleet.langsmith.wrap_openai import wrap_openai
+from evalfleet.runs.unsupported import missing_import
 
 __all__ = ["traceable", "wrap_openai"]
 

@@ -88,6 +88,7 @@ def test_a_dataset_takes_all_of_a_batch_or_none_and_keeps_its_ids_when_rebuilt(p
         ({"examples": [*rows, {"id": ids[0], "inputs": {}}]}, "is already in"),
         ({"examples": [rows[0], {"question": "flat"}]}, "row 2: this example has no dict of inputs"),
         ({"examples": [{"inputs": {}, "output": {}}]}, "Did you mean 'outputs'"),
+        ({"examples": [{"id": "x" * 501, "inputs": {}}]}, "longer than 500"),
         ({"inputs": [{}, {}], "outputs": [{}]}, "2 inputs, 1 outputs"),
     ]:
         with pytest.raises(Refused, match=message):

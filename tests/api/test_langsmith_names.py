@@ -121,6 +121,7 @@ def test_an_import_that_is_not_supported_says_what_to_use():
     for module, name in [("", "AsyncClient"), (".wrappers", "wrap_anthropic"), (".run_helpers", "tracing_context")]:
         with pytest.raises(Refused, match=f"{name} is not supported"):
             getattr(import_module(f"evalfleet{module}"), name)
+    assert "Give a dict" in refusal(getattr, import_module("evalfleet.schemas"), "ExampleCreate")
     assert not hasattr(evalfleet, "anything_else")
 
 
@@ -130,5 +131,7 @@ def test_upload_runs_decides_whether_the_experiment_is_stored(project):
 
     assert len(run(id="kept", upload_runs=True)) == len(run(id="local", upload_runs=False)) == 1
     assert [project.cli("show", name).code for name in ("kept", "local")] == [0, 2]
+    with pytest.raises(Refused, match=r"ExperimentResults\.url is not supported"):
+        _ = run().url
     assert "A function as upload_runs" in refusal(run, upload_runs=lambda example: False)
     assert "the same thing" in refusal(run, upload_runs=True, upload_results=False)

@@ -1,6 +1,7 @@
 """`trace`, `traceable`, `get_current_run_tree` and `langsmith_extra`, in an evaluation and outside one."""
 
 import asyncio
+import sys
 import uuid
 from contextlib import contextmanager
 
@@ -183,3 +184,25 @@ def test_what_a_script_hides_is_not_recorded_and_what_cannot_be_hidden_is_warned
     assert run.outputs == {"output": "oneNone"}
     assert [child.inputs for child in run.child_runs[1:]] == [{"omitted": "int raised TypeError"}]
     assert "private is the target" in capsys.readouterr().err
+
+
+def test_a_worker_gives_a_target_the_same_run(project, redis_server):
+    project.write(
+        "traced_app.py",
+        """
+        from evalfleet import get_current_run_tree, trace, traceable
+
+        @traceable(tags=["fleet"])
+        def answer(inputs):
+            with trace("step", metadata={"q": inputs["q"]}) as step:
+                return {"answer": str(step.id), "root": str(step.trace_id)}
+        """,
+    )
+    project.workers(redis_server)
+    sys.path.insert(0, str(project.folder))
+    import traced_app
+
+    for run, q in zip(runs_of(evaluate(traced_app.answer, ROWS, redis_url=redis_server.url)), "ab", strict=True):
+        step = run.child_runs[-1]
+        assert (run.outputs, run.tags) == ({"answer": str(step.id), "root": str(run.id)}, ["fleet"])
+        assert step.metadata == {"q": q}

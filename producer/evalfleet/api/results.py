@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from evalfleet.api.failures import failure_reasons
 from evalfleet.api.job import Job
+from evalfleet.runs.unsupported import missing_attribute
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.store import experiments, rows
@@ -85,6 +86,13 @@ class _Results:
 
     def __repr__(self) -> str:
         return f"<ExperimentResults {self.experiment_name}>"
+
+    if not TYPE_CHECKING:  # a type checker should still report a misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("url", "comparison_url", "get_comparison_url", "get_dataset_id"):
+                raise missing_attribute("ExperimentResults", name, ())
+            return object.__getattribute__(self, name)
 
     def to_pandas(self, start: int = 0, end: int | None = None) -> "pandas.DataFrame":
         """Returns a row for each item that is done, from `start` up to `end`."""

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from evalfleet.langsmith.unsupported import missing_attribute
 from evalfleet.runs.connections import Connections
+from evalfleet.runs.unsupported import missing_attribute
 from evalfleet_shared.errors import Refused
 
 

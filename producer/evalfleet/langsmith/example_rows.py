@@ -5,7 +5,8 @@ from typing import Any
 
 from evalfleet.datasets.readers import rows_from
 from evalfleet.datasets.rows import Row, row_of
-from evalfleet.langsmith.unsupported import NO_ATTACHMENTS
+from evalfleet.plans.row_binder import MAX_ID_LENGTH
+from evalfleet.runs.unsupported import NO_ATTACHMENTS
 from evalfleet_collector.store.datasets import Values
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_list
@@ -39,6 +40,8 @@ def new_example(row: Row) -> Values:
     if not isinstance(row.values.get("inputs"), dict):
         fix = 'Write it as {"inputs": {...}, "outputs": {...}}.'
         raise Refused(Problem("this example has no dict of inputs.", fix, row.where))
+    if len(str(row.values.get("id"))) > MAX_ID_LENGTH:
+        raise Refused(Problem(f"this example's id is longer than {MAX_ID_LENGTH} characters.", where=row.where))
     return changed({"id": None, "inputs": {}, "outputs": {}, "metadata": {SPLIT: ["base"]}}, fields_of(row))
 
 

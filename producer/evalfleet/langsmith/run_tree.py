@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from evalfleet.langsmith.unsupported import missing_attribute
 from evalfleet.runs.keywords import checked
+from evalfleet.runs.unsupported import missing_attribute
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_list, to_json_value
 from evalfleet_shared.records.answers import ChildCall

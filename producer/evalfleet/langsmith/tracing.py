@@ -8,8 +8,8 @@ from functools import cache, partial, wraps
 from typing import Any, TypeVar, overload
 
 from evalfleet.langsmith.run_tree import RunTree, as_outputs, get_current_run_tree
-from evalfleet.langsmith.unsupported import NO_ATTACHMENTS
 from evalfleet.runs.keywords import checked
+from evalfleet.runs.unsupported import NO_ATTACHMENTS
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_list
 from evalfleet_shared.logs import log
