@@ -210,6 +210,9 @@ def test_a_run_warns_that_the_installed_copy_is_behind_the_source(project, envir
     [warning] = run.json["warnings"]
     assert "The installed shop.words is used" in warning
     assert "add `code: [../src]`" in warning
+    run = start("run", experiment(project, **THROUGH_A_MODULE, code=["../src"]), "--json")
+    assert (run.wait(), said(project)) == (0, ["red"])
+    assert "which differ. The first is used." in run.json["warnings"][0]
 
 
 def test_python_passes_an_installed_function_to_a_fleet(project, environment, start, spawn, redis_server):

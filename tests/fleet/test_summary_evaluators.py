@@ -200,6 +200,17 @@ def test_a_key_that_only_a_run_can_show_to_be_missing_is_inconclusive(project):
     assert (outcome.code, "There are: computed" in outcome.json["gate"]["rules"][0]["message"]) == (3, True)
 
 
+def test_max_drop_doubts_a_baseline_that_was_measured_otherwise_and_cannot_use_one_that_failed(project):
+    keys = {"summary_evaluators": ["checks:fragile"], "gate": [{"metric": "fragile", "max_drop": 0}]}
+    run(project, "--id", "broken", **keys | {"gate": []})
+    project.write("mended", "")
+    assert rules_of(run(project, **keys, baseline="broken")) == [("inconclusive", None)]
+    run(project, "--id", "sound", **keys | {"gate": []})
+    project.write("checks.py", CHECKS + "# an edit\n")
+    edited = run(project, **keys, baseline="sound")
+    assert (edited.code, "code has changed since sound" in " ".join(edited.json["gate"]["warnings"])) == (0, True)
+
+
 def test_max_drop_takes_the_plain_difference_over_the_same_examples(project):
     gate = [{"metric": "coverage", "max_drop": 0.25}, {"metric": "refused", "max_drop": 1}]
     keys = {"summary_evaluators": ["checks:coverage", "checks:refusals"], "gate": gate, "target": {"column": "said"}}
