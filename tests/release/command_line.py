@@ -38,6 +38,8 @@ def flags(project, endpoint):
 
 def _parameter(parameter):
     default = parameter.default
+    if parameter.multiple and default and len(default) == 1:  # as it was before the option could be repeated
+        [default] = default
     return {
         "default": str(default) if isinstance(default, Path) else default,
         "takes": "nothing" if getattr(parameter, "is_flag", False) else parameter.nargs,

@@ -55,6 +55,8 @@ def differences(now, then, path=""):
 
 
 def _same(now, then, path):
+    if path.endswith("/repeatable") and now is True:  # an option may come to be repeatable
+        return True
     is_fraction = isinstance(then, float) or (type(then) is int and path.endswith("cost"))
     if is_fraction and type(now) in (int, float):
         return math.isclose(now, then, rel_tol=1e-6, abs_tol=1e-12)

@@ -15,11 +15,9 @@ commands = Commands()
 def worker(
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="Items in flight.")] = 100,
     code: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="DIR", exists=True, file_okay=False, help="Where users' functions are. Repeatable. Default: here."
-        ),
-    ] = None,
+        list[Path],
+        typer.Option(metavar="DIR", exists=True, file_okay=False, help="Where users' functions are. Repeatable."),
+    ] = [Path()],  # noqa: B006 (it is only read)
     packages: Annotated[
         list[str] | None,
         typer.Option("--package", metavar="NAME", help="An installed package that may be called. Repeatable."),
@@ -50,7 +48,7 @@ def worker(
     connect(url).close()
     logs.set_default_level("info")
     logs.adopt_library_logs()
-    process = Worker(url, concurrency, code or [Path()], allowed, grace)
+    process = Worker(url, concurrency, code, allowed, grace)
     with health_check(process.health_problem, health_port):
         raise typer.Exit(process.run())
 
