@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import shlex
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -17,6 +19,7 @@ from evalfleet_collector.store.search import find_examples
 from evalfleet_collector.web.app import create_app
 from evalfleet_shared.records.conditions import Conditions
 from support.processes import wait_until
+from support.provider import completion
 
 APP = """
 def look_up(text):
@@ -249,3 +252,22 @@ def test_the_store_finds_just_the_examples_that_a_run_would_select(project, any_
             conditions = Conditions.parse(texts)
             expected = [position for position, example in enumerate(examples) if conditions.matches(example)]
             assert find_examples(db, experiment, conditions) == expected, texts
+
+
+def test_a_tools_call_and_traceback_are_shown(project, provider):
+    project.write("shop.py", 'def stock(item: str):\n    """Counts it."""\n    return {}[item]\n')
+    call = {"id": "1", "type": "function", "function": {"name": "stock", "arguments": '{"item": "pen"}'}}
+    provider.reply = lambda request: "Sorry." if len(provider.requests) > 1 else completion(tool_calls=[call])
+    project.run([{"id": "a", "query": "Pens?"}], target={"model": "m", "tools": ["shop:stock"]})
+    assert 'stock({"item": "pen"})' in project.cli("rows", "trial").stdout
+    whole = project.cli("rows", "trial", "a").stdout
+    for part in ("shop.py:3 in stock", "KeyError: 'pen'", "Sorry.", "tokens in"):
+        assert part in whole
+
+
+def test_rows_imports_none_of_what_only_a_run_needs(project, trial):
+    trial()
+    command = [sys.executable, "-X", "importtime", "-m", "evalfleet", "rows", "t", "--where", "level=1"]
+    listed = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in listed.stderr.splitlines()}
+    assert imported & {"sqlalchemy", "numpy", "scipy", "openai", "aiohttp", "redis", "celery"} == {"sqlalchemy"}

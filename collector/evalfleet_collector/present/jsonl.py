@@ -20,7 +20,7 @@ _METRIC_FIELDS = (
     "context",
     "metadata",
 )
-_OUTSIDE_TARGET = {"response", "outputs", "error"}
+_OUTSIDE_TARGET = {"response", "outputs", "error", "figures_scored", "unpriced"}  # the last two are internal
 
 
 def exported(row: ItemRow) -> dict[str, Any]:

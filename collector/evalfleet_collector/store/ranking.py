@@ -70,8 +70,8 @@ def _by_all(
 
     keys, failures = _graded_metrics(db, experiment), func.count().filter(_FAILED)
     scored = select(scores.c.item, failures).where(*conditions, scores.c.key.in_(keys) | _FAILED)
-    ordered = scored.group_by(scores.c.item).order_by(failures.desc(), *_worst_values(db, experiment, keys), scores.c.item)
-    ranked = db.fetch(ordered.limit(ahead))
+    order = (failures.desc(), *_worst_values(db, experiment, keys), scores.c.item)
+    ranked = db.fetch(scored.group_by(scores.c.item).order_by(*order).limit(ahead))
     yield from (number for number, count in ranked if count)
     yield from (number for number, _ in unsettled)
     yield from (number for number, _ in ranked)
