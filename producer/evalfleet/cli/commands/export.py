@@ -121,7 +121,7 @@ def report(
     ] = None,
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Compare with previous, pinned, an id or a name. Default: the run's own."),
+        typer.Option(metavar="B", help="Compare with previous, pinned, an id, a name or an archive. Default: its own."),
     ] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Slice the HTML report by this column. Repeatable.")
