@@ -45,6 +45,10 @@ def differences(now, then, path=""):
             elif key == IN_ORDER:
                 if [entry for entry in now[key] if entry in value] != value:
                     yield f"{path} was {value}, and is {now[key]}"
+            elif key == "required":
+                # Less may be required. A key of the file that took no mapping may gain one, with keys of its own.
+                if "object" in then.get("types", ["object"]) and not set(now[key]) <= set(value):
+                    yield f"{path} required {value}, and requires {now[key]}"
             else:
                 yield from differences(now[key], value, f"{path}/{key}")
     elif isinstance(then, list) and isinstance(now, list) and len(now) == len(then):

@@ -62,7 +62,7 @@ def test_missed_slots_run_once_among_four_copies_and_a_restart(any_store, projec
 
 
 @pytest.mark.parametrize(
-    "step", [(experiments, "create_together"), (schedules, "settle")], ids=["before storing", "after storing"]
+    "step", [(experiments, "create"), (schedules, "settle")], ids=["before storing", "after storing"]
 )
 def test_a_crash_after_the_claim_neither_loses_nor_repeats_the_slot(any_store, project, db, step):
     write(project)

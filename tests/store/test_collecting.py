@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from evalfleet_collector.store import experiments, leases, rows, work
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import NewExperiment
 from evalfleet_collector.store.leases import Lease, LeaseLost
 from evalfleet_collector.store.results import collect
 from evalfleet_shared.errors import Refused
@@ -37,7 +38,7 @@ def db(any_store):
 
 def leased(db, ids=("x", "y")):
     examples = [(id, Example(id=id).model_dump_json()) for id in ids]
-    return Lease.take(db, experiments.create(db, f"trial-{next(numbers)}", PLAN, examples), "test")
+    return Lease.take(db, experiments.create(db, NewExperiment(f"trial-{next(numbers)}", PLAN, examples)), "test")
 
 
 def batch(item=0, **fields):
@@ -159,7 +160,7 @@ def test_an_experiment_is_removed_whole_but_not_while_it_runs(db):
     lease.stop(Stop(StopReason.INTERRUPTED))
     experiments.remove(db, lease.experiment)
     assert experiments.where(db) == []
-    assert experiments.create(db, lease.experiment.id, PLAN, []).id == lease.experiment.id
+    assert experiments.create(db, NewExperiment(lease.experiment.id, PLAN, [])).id == lease.experiment.id
 
 
 def test_an_experiment_whose_dataset_was_not_stored_whole_does_not_exist(db):
@@ -168,5 +169,5 @@ def test_an_experiment_whose_dataset_was_not_stored_whole_does_not_exist(db):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        experiments.create(db, "cut", PLAN, examples())
+        experiments.create(db, NewExperiment("cut", PLAN, examples()))
     assert experiments.lookup(db, "cut") is None

@@ -4,7 +4,7 @@ import random
 import resource
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -108,14 +108,17 @@ def test_rows_go_in_steps_and_an_interrupted_deletion_is_finished_by_the_next(pr
 
 def test_an_experiment_whose_publication_was_not_acknowledged_is_never_seen_half_erased(project, db):
     project.run(SMALL, name="first")
-    plan, write = project.stored("first").plan, db.write
+    plan, writing = project.stored("first").plan, db.writing
 
-    def lose_the_acknowledgement(statement):
-        write(statement)
-        raise StoreUnavailable
+    @contextmanager
+    def lose_the_acknowledgement():
+        with writing() as connection:
+            yield connection
+        if experiments.by_id(db, "second"):
+            raise StoreUnavailable
 
-    with mock.patch.object(db, "write", lose_the_acknowledgement), pytest.raises(StoreUnavailable):
-        experiments.create(db, "second", plan, [("1", "{}")])
+    with mock.patch.object(db, "writing", lose_the_acknowledgement), pytest.raises(StoreUnavailable):
+        experiments.create(db, experiments.NewExperiment("second", plan, [("1", "{}")]))
     assert experiments.by_id(db, "second") is None
 
 

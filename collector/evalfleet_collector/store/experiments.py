@@ -204,19 +204,8 @@ class NewExperiment:
     chunks: Iterable[tuple[Table, list[dict[str, Any]]]] = ()
 
 
-def create(
-    db: Database,
-    experiment_id: str,
-    plan: Plan,
-    examples: Iterable[tuple[str, str]],
-    *,
-    dataset_digest: str = "",
-    partial: bool = False,
-    parent: Experiment | None = None,
-    lease_owner: str | None = None,
-) -> Experiment:
-    new = NewExperiment(experiment_id, plan, examples, dataset_digest, partial, parent)
-    return create_together(db, [new], lease_owner, experiment_id)[0]
+def create(db: Database, new: NewExperiment, lease_owner: str | None = None) -> Experiment:
+    return create_together(db, [new], lease_owner, new.id)[0]
 
 
 def create_together(

@@ -198,7 +198,7 @@ class Runner:
         new = new_experiment(prepared, ids.new_id(self.db, prepared.plan.spec.name, experiment_id))
         for warning in prepared.plan.warnings:
             log.warning(warning)
-        return experiments.create_together(self.db, [new], lease_owner, new.id)[0]
+        return experiments.create(self.db, new, lease_owner)
 
     def _code(self, experiment: Experiment) -> UserCode:
         plan = experiment.plan
