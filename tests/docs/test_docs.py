@@ -22,6 +22,7 @@ COMMAND = re.compile(r"(?<![-\w])(?<! -\w )(?<!from )(?<!import )evalfleet ([a-z
 FOLDERS = [
     ROOT / name for name in ("producer", "worker", "collector", "shared", "tests", "benchmarks", "deploy", "examples")
 ]
+READERS_FOLDERS = ("src/", "evals/")
 SOURCES = [f"/{path.relative_to(ROOT).as_posix()}" for folder in FOLDERS for path in (folder, *folder.rglob("*"))]
 
 
@@ -52,9 +53,13 @@ def test_the_python_examples_run(page, project, provider):
 @pages_with("yaml")
 def test_the_experiment_files_are_valid(page, project):
     for _, _, text in blocks(page, "yaml"):
-        defaults = {key: value for key, value in EVERY_FILE_NEEDS.items() if key not in yaml.safe_load(text)}
+        keys = yaml.safe_load(text)
+        given = {key.partition(".")[0] for key in (*keys, *keys.get("matrix", ()))}
+        defaults = {key: value for key, value in EVERY_FILE_NEEDS.items() if key not in given}
+        for name in re.findall(r"\{file: ([\w/.]+)\}", text):
+            project.write(name, "Some text.")
         file = load(project.write("example.yaml", text + yaml.safe_dump(defaults)))
-        assert [str(p) for p in PlanBuilder(file.spec, file.folder).problems if "cannot read" not in p.what] == []
+        assert [str(p) for each in file.variants for p in PlanBuilder(each.spec, file.folder).problems] == []
 
 
 def code_in(text):
@@ -85,7 +90,7 @@ def unknown_sources(text):
     unknown = []
     for name in re.findall(r"`([\w./]+)`", text):
         if re.fullmatch(r"\w[\w/]*/(\w+\.(py|lua))?", name):
-            if not any(path.endswith(f"/{name.rstrip('/')}") for path in SOURCES):
+            if name not in READERS_FOLDERS and not any(path.endswith(f"/{name.rstrip('/')}") for path in SOURCES):
                 unknown.append(name)
         elif re.fullmatch(r"evalfleet(_worker|_collector|_shared)?(\.\w+)+", name) and not name.endswith(".db"):
             try:
