@@ -13,7 +13,6 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 
 from evalfleet_collector.store.tables import metadata
 from evalfleet_shared.errors import EvalfleetError, Problem, Refused
-from evalfleet_shared.logs import log
 from evalfleet_shared.secrets import redact, register_secret
 
 if TYPE_CHECKING:
@@ -184,6 +183,8 @@ class Database(AbstractContextManager["Database"]):
                 raise Refused(Problem(f"The store's schema ({stored}) is newer than this release's ({REVISION}).", fix))
             elif stored != REVISION:
                 from alembic import command
+
+                from evalfleet_shared.logs import log
 
                 command.upgrade(alembic_config(connection), "head")
                 log.warning(f"upgraded the store to schema {REVISION}; earlier releases can no longer open it")

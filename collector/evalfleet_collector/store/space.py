@@ -12,7 +12,6 @@ from sqlalchemy import Connection, Table, delete, select
 
 from evalfleet_collector.store import tables
 from evalfleet_collector.store.database import Database, StoreUnavailable
-from evalfleet_shared.logs import log
 
 SMALL_BYTES = 100 * 10**6  # a store with no more data than this is rewritten in a second or two
 
@@ -62,7 +61,7 @@ def reclaim(db: Database) -> None:
                 names = ", ".join(table.name for table in (*tables.EXPERIMENT_PARTS, tables.dataset_examples))
                 connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {names}")
     except StoreUnavailable as error:
-        log.warning("could not give the disk space back; the next deletion tries again", cause=str(error))
+        _warn("could not give the disk space back; the next deletion tries again", cause=str(error))
 
 
 def _pragma(connection: Connection, name: str) -> int:
@@ -94,13 +93,13 @@ def _rewrite(db: Database, connection: Connection) -> None:
     if unused < _NOTICEABLE_BYTES:
         return
     if obstacle := _obstacle_to_rewriting(db, kept):
-        log.warning(
+        _warn(
             f"{unused / 1e6:,.0f} MB stay in the store's file, for later runs to use. To shrink, it must be"
             f" rewritten once, {obstacle}. The next deletion tries again."
         )
         return
     if kept > SMALL_BYTES:
-        log.warning(f"rewriting the store's {kept / 1e6:,.0f} MB once, so that it can shrink; other writers wait")
+        _warn(f"rewriting the store's {kept / 1e6:,.0f} MB once, so that it can shrink; other writers wait")
     connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
     connection.exec_driver_sql("VACUUM")
 
@@ -122,4 +121,10 @@ def _empty_log(db: Database) -> None:
             if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0:
                 return
             time.sleep(_CHECKPOINT_SECONDS)
-    log.warning("the store is in use, so some of its disk space comes back only once its readers have finished")
+    _warn("the store is in use, so some of its disk space comes back only once its readers have finished")
+
+
+def _warn(message: str, **fields: object) -> None:
+    from evalfleet_shared.logs import log  # structlog would be a tenth of the start of a command that only reads
+
+    log.warning(message, **fields)
