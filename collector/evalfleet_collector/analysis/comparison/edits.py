@@ -88,9 +88,9 @@ def _read(pairing: Pairing) -> Edits:
 
 
 def _has_other_fields(old: dict[str, Any], new: dict[str, Any], with_inputs: bool) -> bool:
-    """A column that only one side has, such as a first reference, is no edit."""
+    """A column that only one side has, such as a first reference, is no edit. Nor is renaming the only output."""
     before, after = old.get("outputs"), new.get("outputs")
-    if before and after and before != after:
+    if before and after and before != after and (len(before) > 1 or [*before.values()] != [*after.values()]):
         return True
     before, after = old.get("inputs", {}), new.get("inputs", {})
     return with_inputs and any(before[name] != after[name] for name in before.keys() & after.keys())
