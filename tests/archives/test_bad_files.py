@@ -31,9 +31,9 @@ def document(part, field, change):
     return editing(part, in_document(field, change))
 
 
-def many_copies(answer):
+def many_copies(answer, count=200):
     answer.clear()
-    answer.update(response="x" * 2**20, reasoning="x", repeats=[[[1], [0], 1, 2**20, 0]] * 200)
+    answer.update(response="x" * 2**20, reasoning="x", repeats=[[[1], [0], 1, 2**20, 0]] * count)
 
 
 def other_tokenizer(plan):
@@ -87,10 +87,13 @@ def test_each_wrong_file_is_refused_with_its_cause_and_leaves_nothing(project):
         assert row_counts(project) == {}, cause
 
 
-def test_a_record_over_the_limit_is_refused(project):
+def test_a_record_or_repeated_texts_over_the_limit_are_refused(project):
     path = archive_of(project)
     with mock.patch.object(format, "MAX_RECORD_BYTES", 1000):
         assert "a record is over the limit" in project.cli("import", path).stderr
+    edit(path, "items", in_document("answer", lambda answer: many_copies(answer, 20)))
+    with mock.patch.object(format, "MAX_UNPACKED_BYTES", 10 * 2**20):
+        assert "repeated texts are over the limit of 10 MiB" in project.cli("import", path).stderr
 
 
 def test_a_fault_in_the_last_variant_leaves_none_of_a_matrix(project, any_store):

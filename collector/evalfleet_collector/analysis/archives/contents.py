@@ -119,8 +119,13 @@ class _Checks:
             if self._counts[what] != count:
                 raise Damaged(f"it has {self._counts[what]:,} {what}, and states {count:,}")
 
+    def _count_repeats(self, document: str) -> None:
+        self._counts["repeated"] += _restored_size(document) - len(document)
+        if self._counts["repeated"] > format.MAX_UNPACKED_BYTES:
+            raise Damaged(f"its repeated texts are over the limit of {format.size_text(format.MAX_UNPACKED_BYTES)}")
+
     def _example(self, record: dict[str, Any]) -> None:
-        _check_expansion(record["data"])
+        self._count_repeats(record["data"])
         if (
             record["position"] != self._counts["examples"]
             or Example.model_validate_json(record["data"]).id != record["id"]
@@ -131,7 +136,7 @@ class _Checks:
     def _item(self, record: dict[str, Any]) -> None:
         if record["item"] >= len(self._answered):
             raise Damaged("an answer has no example")
-        _check_expansion(record["answer"])
+        self._count_repeats(record["answer"])
         Answer.model_validate_json(record["answer"])
         self._answered[record["item"]] = True
         self._counts["items done"] += record["done"]
@@ -155,15 +160,16 @@ class _Checks:
             raise Damaged("feedback is about a run that the experiment lacks")
 
 
-def _check_expansion(document: str) -> None:
+def _restored_size(document: str) -> int:
     """A small record could otherwise list so many copies of a text that reading it fills the memory."""
     if REPEATS not in document and "\\u00" not in document:  # an escape could spell the key
-        return
+        return len(document)
     fields = json.loads(document)
     size = _size_with_repeats(fields, len(document))
     for answers in (unpack(fields).get("pair") or {}).get("answers", ()):
         for answer in answers:
             size = _size_with_repeats(answer, size)
+    return size
 
 
 def _size_with_repeats(fields: dict[str, Any], size: int) -> int:
