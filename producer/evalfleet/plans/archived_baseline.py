@@ -53,7 +53,8 @@ def with_archived_baseline(db: Database, plan: Plan, examples: int, folder: Path
     spec, warnings = plan.spec, list(plan.warnings)
     if not isinstance(spec.baseline, BaselineFile):
         return plan
-    path = folder / expanded(spec.baseline.file)
+    given = expanded(spec.baseline.file)
+    path = folder / given
     try:
         with counterpart_in(path, plan.variant) as archived:
             if archived is None:
@@ -66,7 +67,7 @@ def with_archived_baseline(db: Database, plan: Plan, examples: int, folder: Path
                 archived.verify()
                 spec = spec.model_copy(update={"baseline": archived.record.id})
     except Refused as refusal:
-        if Path(spec.baseline.file).is_absolute():  # as that of an option is, which has no line in the file
+        if given.is_absolute():  # as that of an option is, which has no line in the file
             raise
         problems = (
             Problem(f"{each.where} {each.what}".strip(), each.fix, key=("baseline",)) for each in refusal.problems
