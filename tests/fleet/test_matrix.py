@@ -141,6 +141,19 @@ def test_each_variant_has_its_own_history_and_one_failure_fails_the_run(project,
     assert baselines == {each.id for each in variants(project, "first")}
 
 
+def test_a_matrix_as_the_baseline_gives_each_variant_the_one_with_its_labels(project):
+    rows = [{"query": "q", "reference": "x", "a": "x", "b": "y", "c": "z"}]
+    keys = {"target": {}, "evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}]}
+    project.run(rows, "--id", "old", name="main", matrix={"target.column": ["a", "b"]}, **keys)
+    for choice in ("old", "main"):
+        project.run(rows, "--baseline", choice, matrix={"target.column": ["b", "a"]}, **keys)
+        baselines = [project.cli("show", each.id, "--json").json["gate"]["baseline"] for each in variants(project)]
+        assert baselines == ["old-b", "old-a"]
+    unmatched = project.run(rows, "--baseline", "old", matrix={"target.column": ["a", "c"]}, **keys)
+    assert (unmatched.code, "target.column=c: old has no variant" in unmatched.stderr) == (2, True)
+    assert "old is a matrix" in project.run(rows, "--baseline", "old", **keys | {"target": {"column": "a"}}).stderr
+
+
 def test_the_variants_share_one_event_loop(project, echo):
     project.write(
         "checks.py",

@@ -119,11 +119,13 @@ def baseline_problems(db: Database, spec: ExperimentSpec) -> list[Problem]:
 def _missing(db: Database, choice: str) -> Problem:
     if archive_path(choice):
         return Problem(f"there is no experiment {choice!r}.", f"For an archive, write {{file: {choice}}}.")
+    if variant := experiments.variant_meant_by(db, choice):
+        return Problem(f"{choice} is a matrix.", f"Name one of its variants, such as {variant.id}.")
     if (latest := experiments.lookup(db, choice)) and latest.imported:
         return Problem(f"{choice!r} names only imported experiments.", f"Give an id, such as {latest.id}.")
     if latest:
         return Problem(
-            f"no experiment named {choice!r} has been completed without --limit.", "Finish one, or give an id."
+            f"no experiment named {choice!r} has been completed on its whole dataset.", "Finish one, or give an id."
         )
     known = dict.fromkeys(["previous", "pinned", *experiments.recent_names_and_ids(db)])
     return Problem(f"there is no experiment {choice!r}.", suggest(choice, known))

@@ -8,6 +8,7 @@ from typing import Any
 from evalfleet.plans.archived_baseline import check_some_have_a_baseline
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.plans.variants import Variant, described, merged, relocated
+from evalfleet_collector.store import matrices
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import digest
@@ -38,7 +39,8 @@ class MatrixRequest:
             for variant, request in zip(self.variants, self.requests, strict=True):
                 problems: list[Problem] = []
                 try:
-                    prepared.append(stack.enter_context(request.prepare(db, live, embedded, detached)))
+                    own = _with_own_baseline(db, request, self.spec.name)
+                    prepared.append(stack.enter_context(own.prepare(db, live, embedded, detached)))
                 except Refused as refusal:
                     problems = relocated(refusal.problems, variant.places)
                 refusals.append((variant.labels, problems))
@@ -56,6 +58,20 @@ def request_for(variants: Sequence[Variant], **fields: Any) -> EvaluationRequest
         fields["rows"] = list(fields["rows"])
     requests = [EvaluationRequest(spec=each.own_spec, variant=each.labels, **fields) for each in variants]
     return MatrixRequest(variants, requests)
+
+
+def _with_own_baseline(db: Database, request: EvaluationRequest, matrix_name: str) -> EvaluationRequest:
+    """A baseline that is a matrix means its variant with the same labels, and a matrix's name that one's history."""
+    choice = request.spec.baseline
+    if choice == matrix_name:
+        choice = "previous"
+    elif isinstance(choice, str) and choice not in ("previous", "pinned") and (other := matrices.lookup(db, choice)):
+        variants = matrices.variants_of(db, other)
+        if (same := next((each for each in variants if each.plan.variant == request.variant), None)) is None:
+            fix = f"To compare every variant with one, name that, such as {variants[0].id}."
+            raise Refused(Problem(f"{other.id} has no variant with the same labels.", fix, key=("baseline",)))
+        choice = same.id if choice == other.id else same.name
+    return replace(request, spec=request.spec.model_copy(update={"baseline": choice}))
 
 
 def _with_twins_noted(prepared: list[Prepared]) -> Iterator[Prepared]:
