@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from evalfleet import GateNotPassed, evaluate
 from evalfleet_collector.analysis.summary.causes import form_of
 from evalfleet_worker.errors import redact_code
+from support.provider import failure
 
 APP = """\
 import json
@@ -137,6 +138,13 @@ def test_python_prints_and_raises_with_the_line(project, capsys):
     assert results.summary.errors[0].frame.file == __file__
     with pytest.raises(GateNotPassed, match=re.escape(line)):
         results.raise_for_status()
+
+
+def test_a_failed_call_has_no_frame_and_is_grouped_by_its_status(project, provider):
+    provider.reply = lambda request: failure(400 if request.body["n"] in "12" else 422, f"row {request.body['n']}")
+    target = {"http": {"url": provider.url, "body": {"n": "{{ n }}"}}}
+    errors = project.run(numbered(3), target=target, evaluators=["latency"]).json["errors"]
+    assert [(each["count"], each["example_id"], each["frame"]) for each in errors] == [(2, "q1", None), (1, "q0", None)]
 
 
 def test_an_import_that_fails_names_the_line(project):

@@ -88,9 +88,11 @@ class FunctionError(StepError):
 
 def trace_behind(error: BaseException | None) -> Trace:
     """Returns the trace of the user's function whose failure led to this error, or an empty one."""
-    while isinstance(error, StepError):
+    seen = set()  # a failed call's error may be its own cause
+    while isinstance(error, StepError) and id(error) not in seen:
         if isinstance(error, FunctionError):
             return error.trace
+        seen.add(id(error))
         error = error.__cause__
     return Trace()
 
