@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from evalfleet_collector.analysis.summary.slices import NO_CELL, cells_of
+from evalfleet_collector.analysis.summary.slices import cells_of
 from evalfleet_collector.analysis.summary.values import ERRORED, FAILED, PASSED, metrics_of, values_of
 from evalfleet_collector.stats.intervals import Floats, Integers
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.records.conditions import NO_CELL
 from evalfleet_shared.records.metrics import MetricInfo
 from evalfleet_shared.records.pairwise import LOSS, TIE, WIN, WINNERS
 

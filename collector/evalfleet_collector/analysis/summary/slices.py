@@ -16,10 +16,10 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import examples_at
 from evalfleet_collector.store.scans import example_documents, example_documents_at
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.json_values import as_text, get_path, shorten
+from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.conditions import NO_CELL, cell_in, values_in
 from evalfleet_shared.records.examples import Example
 
-NO_CELL = object()
 _SAMPLE = 300
 _FEW_VALUES, _SHORT_VALUE = 40, 60
 
@@ -49,7 +49,7 @@ def columns_to_slice(db: Database, experiment: Experiment) -> list[str]:
     seen: dict[str, set[str | None]] = defaultdict(set)
     for example in sample:
         for column, cell in example.columns.items():
-            seen[column].update(_values_in(cell))
+            seen[column].update(values_in(cell))
     bound = experiment.plan.bound_columns()
     return [
         column
@@ -75,21 +75,14 @@ def cells_of(db: Database, experiment: Experiment, column: str) -> Iterator[Any]
 
 def _cell_in(document: str, column: str) -> Any:
     """Returns a stored example's value in a column or at a dotted path, or NO_CELL."""
-    stored = from_json(document, cache_strings="keys")
-    for part in ("inputs", "outputs", "metadata"):
-        if column in stored.get(part, ()):
-            return stored[part][column]
-    try:
-        return get_path({"id": stored["id"], **Example.model_validate(stored).row_values()}, column)
-    except LookupError:
-        return NO_CELL
+    return cell_in(from_json(document, cache_strings="keys"), column)
 
 
 def _largest_groups(db: Database, experiment: Experiment, column: str, limit: int) -> dict[str | None, Positions]:
     """Values are grouped by their hashes, so that a column of long, distinct texts costs no memory."""
     positions, hashes = array("q"), array("q")
     for position, cell in enumerate(cells_of(db, experiment, column)):
-        for value in _values_in(cell):
+        for value in values_in(cell):
             positions.append(position)
             hashes.append(hash(value))
     members, member_hashes = np.asarray(positions), np.asarray(hashes)
@@ -97,19 +90,9 @@ def _largest_groups(db: Database, experiment: Experiment, column: str, limit: in
     groups = {}
     for index in np.lexsort((firsts, -sizes))[:limit]:
         [document] = example_documents_at(db, experiment, [int(members[firsts[index]])])
-        value = next(value for value in _values_in(_cell_in(document, column)) if hash(value) == distinct[index])
+        value = next(value for value in values_in(_cell_in(document, column)) if hash(value) == distinct[index])
         groups[value] = members[member_hashes == distinct[index]]
     return groups
-
-
-def _values_in(cell: Any) -> list[str | None]:
-    if isinstance(cell, str):
-        return [cell.strip() or None]
-    if cell is NO_CELL or cell == []:
-        return [None]
-    entries = cell if isinstance(cell, list) else [cell]
-    normalized = (int(entry) if isinstance(entry, float) and entry.is_integer() else entry for entry in entries)
-    return list(dict.fromkeys(as_text(entry).strip() or None for entry in normalized))
 
 
 def _sample(db: Database, experiment: Experiment) -> list[Example]:
