@@ -67,6 +67,15 @@ def test_feedback_is_read_back_beside_the_scores_and_changes_none(project, any_s
         client.read_feedback(on_call.id)
 
 
+def test_an_id_that_the_release_exported_is_still_its_run_s_and_takes_feedback():
+    exported = uuid.UUID("228a60ad-4d82-5da0-aa49-54a0ffa2a1f6")  # by 0.1.0, for this experiment and example
+    client, rows = Client(), [{"id": "r0", "inputs": {"q": "a"}}]
+    older, newer = (evaluate(lambda inputs: "a", rows, id=name).to_pandas()["id"][0] for name in ("one", "two"))
+    assert older == exported
+    made = [client.create_feedback(each, "stars", score=1) for each in (exported, newer, exported)]
+    assert [(each.run_id, each.session_id) for each in made] == [(older, "one"), (newer, "two"), (older, "one")]
+
+
 def test_feedback_on_a_run_outside_any_experiment_is_kept_and_bad_feedback_is_refused(any_store, monkeypatch):
     monkeypatch.setattr("evalfleet_collector.store.feedback._PAGE", 2)
     client, secret = Client(), register_secret("sk-" + uuid.uuid4().hex)

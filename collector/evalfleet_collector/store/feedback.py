@@ -84,10 +84,10 @@ def remove(db: Database, experiment_pk: int, record: FeedbackRecord) -> None:
     db.write(delete(feedback).where(*_one(experiment_pk, record)))
 
 
-def experiment_ids(db: Database) -> Sequence[tuple[int, str]]:
-    """Returns the primary key and the id of every experiment that has runs of its own, the newest first."""
-    query = select(experiments.c.pk, experiments.c.id).where(experiments.c.ready, experiments.c.kind != "pairwise")
-    return db.fetch(query.order_by(experiments.c.pk.desc()))
+def experiments_with_runs(db: Database) -> Sequence[int]:
+    """Returns the primary key of every experiment that has runs of its own, the newest first."""
+    query = select(experiments.c.pk).where(experiments.c.ready, experiments.c.kind != "pairwise")
+    return db.fetch_column(query.order_by(experiments.c.pk.desc()))
 
 
 def example_ids(db: Database, experiment_pk: int, position: int | None = None) -> Sequence[tuple[int, str]]:

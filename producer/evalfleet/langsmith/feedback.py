@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from evalfleet.langsmith.client import StoreClient, count_of
 from evalfleet.langsmith.run_tree import as_uuid
-from evalfleet.langsmith.stored_runs import RunFinder, address_of
+from evalfleet.langsmith.stored_runs import RunFinder, run_id_of
 from evalfleet.langsmith.tracing import warn_once
 from evalfleet.runs.keywords import checked
 from evalfleet_collector.analysis.summary.models import Summary
@@ -23,7 +23,7 @@ from evalfleet_collector.store.feedback import NO_EXPERIMENT, FeedbackRecord
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.errors import Problem, Refused, problems_in
 from evalfleet_shared.json_values import as_list, as_text
-from evalfleet_shared.records.run_ids import RunAddress
+from evalfleet_shared.records.run_ids import call_run_id, item_run_id
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.functions.stored import evaluation_result
 from evalfleet_worker.storable import MAX_CHARACTERS, storable
@@ -238,8 +238,8 @@ def _in_store(db: Database, with_scores: bool) -> Iterator[Feedback]:
 def _feedback_of(db: Database, experiment: Experiment | None, record: FeedbackRecord) -> Feedback:
     run_id = trace_id = uuid.UUID(record.run_id) if record.run_id else None
     if experiment and record.item is not None:
-        address = address_of(db, experiment, record.item)
-        run_id, trace_id = address.id_of(record.call), address.id_of()
+        trace_id = run_id_of(db, experiment, record.item)
+        run_id = trace_id if record.call is None else call_run_id(trace_id, record.call)
     return Feedback(
         id=uuid.UUID(record.id),
         run_id=run_id,
@@ -254,7 +254,7 @@ def _feedback_of(db: Database, experiment: Experiment | None, record: FeedbackRe
 
 
 def _scores_of(experiment: Experiment, row: ItemRow) -> Iterator[Feedback]:
-    run_id = RunAddress.of(experiment.id, row.example.id, row.repetition).id_of()
+    run_id = item_run_id(experiment.id, row.example.id, row.repetition)
     made = datetime.fromtimestamp(experiment.finished_at or experiment.created_at, UTC)
     for result in map(evaluation_result, row.metrics.values()):
         yield Feedback(

@@ -14,7 +14,7 @@ from evalfleet.runs.unsupported import missing_attribute
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_list, to_json_value
 from evalfleet_shared.records.answers import ChildCall
-from evalfleet_shared.records.run_ids import RunAddress
+from evalfleet_shared.records.run_ids import call_run_id, item_run_id
 from evalfleet_worker.errors import error_message
 from evalfleet_worker.evaluators.functions.types import FailedRun
 from evalfleet_worker.llm.caller import Caller, current_caller
@@ -50,8 +50,7 @@ class RunTree(RunNotes):
             if not isinstance(root := caller.meter.root, RunTree):
                 root = caller.meter.root = cls("target" if caller.role == "target" else "evaluator", "chain", caller)
                 root.inputs = to_json_value(caller.claim.task.example.inputs)
-                if address := _address_of(caller):
-                    root.id = address.id_of()
+                root.id = _item_run_id(caller) or root.id
         return root
 
     @classmethod
@@ -201,8 +200,8 @@ class RunTree(RunNotes):
         # Now, since the function may change its arguments, or never end.
         record.inputs, self._first_inputs = _recorded(self.inputs), dict(self.inputs)
         record.parent = self.parent_run.record.number if self.parent_run else None
-        if record.id is None and (address := _address_of(caller)):
-            self.id = address.id_of(record.number)
+        if record.id is None and (item := _item_run_id(caller)):
+            self.id = call_run_id(item, record.number)
 
     def _complete_record(self) -> None:
         record, first = self.record, self._first_inputs
@@ -234,11 +233,11 @@ def as_uuid(given: object, name: str) -> uuid.UUID:
         raise Refused(f"{name} should be a UUID, such as a run's `id`.") from None
 
 
-def _address_of(caller: Caller) -> RunAddress | None:
+def _item_run_id(caller: Caller) -> uuid.UUID | None:
     claim = caller.claim
     if caller.role != "target":
         return None
-    return RunAddress.of(claim.manifest.experiment, claim.task.example.id, claim.task.repetition)
+    return item_run_id(claim.manifest.experiment, claim.task.example.id, claim.task.repetition)
 
 
 def _recorded(values: Mapping[str, Any]) -> dict[str, Any]:

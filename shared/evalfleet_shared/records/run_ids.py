@@ -1,47 +1,30 @@
-"""The ids of runs. One is the same in every process, and leads back to its experiment, item and call."""
+"""The ids of runs. One is the same in every process, and a call's leads back to its item's."""
 
-import hashlib
-from typing import NamedTuple, Self
-from uuid import UUID
+from uuid import NAMESPACE_OID, UUID, uuid5
 
-MAX_CALL = 0xFFE  # the highest number of a call that an id can hold
-
-_VERSION, _VARIANT = 8, 0b10  # a UUID of the application's own layout
+_ITEM_VERSION, _CALL_VERSION = 5, 8  # the latter is that of a UUID with the application's own layout
+_MAX_CALL = 0xFFF  # a call's number takes the 12 bits that follow the version
+_SHIFT = 64
 
 
-class RunAddress(NamedTuple):
-    """The digests of an experiment's id and of an item in it, and the number of one of that item's calls, if any."""
-
-    experiment: int
-    item: int
-    call: int | None = None
-
-    @classmethod
-    def of(cls, experiment_id: str, example_id: str, repetition: int) -> Self:
-        return cls(experiment_digest(experiment_id), item_digest(experiment_id, example_id, repetition))
-
-    @classmethod
-    def in_id(cls, run_id: UUID) -> Self | None:
-        """Returns None for the id of a run that is in no experiment."""
-        if run_id.version != _VERSION:
-            return None
-        bits = run_id.int
-        call, item = bits >> 64 & 0xFFF, (bits >> 80) << 14 | bits >> 48 & 0x3FFF
-        return cls(bits & (1 << 48) - 1, item, call - 1 if call else None)
-
-    def id_of(self, call: int | None = None) -> UUID:
-        """Returns the id of the item's run, or of one of its calls."""
-        high = (self.item >> 14) << 16 | _VERSION << 12 | (0 if call is None else min(call, MAX_CALL) + 1)
-        return UUID(int=high << 64 | _VARIANT << 62 | (self.item & 0x3FFF) << 48 | self.experiment)
+def item_run_id(experiment_id: str, example_id: str, repetition: int) -> UUID:
+    """Never change it: users keep these ids, and no store does."""
+    return uuid5(NAMESPACE_OID, f"{experiment_id}\n{example_id}\n{repetition}")
 
 
-def experiment_digest(experiment_id: str) -> int:
-    return _digest(experiment_id, 48)
+def call_run_id(item: UUID, number: int) -> UUID:
+    return UUID(int=stem_of(item) | (_CALL_VERSION << 12 | min(number, _MAX_CALL)) << _SHIFT)
 
 
-def item_digest(experiment_id: str, example_id: str, repetition: int) -> int:
-    return _digest(f"{experiment_id}\n{example_id}\n{repetition}", 62)
+def stem_of(run_id: UUID) -> int:
+    """Returns the bits that the ids of an item's run and of its calls have in common."""
+    return run_id.int & ~(0xFFFF << _SHIFT)
 
 
-def _digest(text: str, bits: int) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8]) >> 64 - bits
+def is_of_an_item(run_id: UUID) -> bool:
+    return run_id.version in (_ITEM_VERSION, _CALL_VERSION)
+
+
+def call_number(run_id: UUID) -> int | None:
+    """Returns None for the id of an item's own run."""
+    return run_id.int >> _SHIFT & _MAX_CALL if run_id.version == _CALL_VERSION else None

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt
 from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.records import examples
 from evalfleet_shared.records.answers import Answer, ChildCall
-from evalfleet_shared.records.run_ids import RunAddress
+from evalfleet_shared.records.run_ids import call_run_id, item_run_id
 
 
 @dataclass
@@ -115,8 +115,7 @@ def example_of(example: examples.Example) -> Example:
 
 def run_of(example: examples.Example, repetition: int, answer: Answer, experiment_id: str) -> Run:
     """Returns the answer as a Run, whose id is the same in every process."""
-    address = RunAddress.of(experiment_id, example.id, repetition)
-    run = _base_run(answer, address.id_of())
+    run = _base_run(answer, item_run_id(experiment_id, example.id, repetition))
     run.trace_id, run.session_id = run.id, experiment_id
     run.inputs, run.reference_example_id = to_json_value(example.inputs), example.id
     run.metadata = {"repetition": repetition, "model": answer.model} | run.metadata
@@ -125,7 +124,7 @@ def run_of(example: examples.Example, repetition: int, answer: Answer, experimen
     # The calls that evalfleet itself made have no numbers, and take those that follow.
     spare = count(max((call.number + 1 for call in answer.calls if call.number is not None), default=0))
     numbered = [(next(spare) if call.number is None else call.number, call) for call in answer.calls]
-    ids = {number: uuid.UUID(call.id) if call.id else address.id_of(number) for number, call in numbered}
+    ids = {number: uuid.UUID(call.id) if call.id else call_run_id(run.id, number) for number, call in numbered}
     for number, call in numbered:
         child = _base_run(call, ids[number])
         child.trace_id, child.session_id = run.id, experiment_id
