@@ -244,6 +244,7 @@ from os import system
 from shutil import rmtree
 from subprocess import Popen
 import toolkit, yaml
+from toolkit import Chain, default, save
 from yaml import safe_load, SafeLoader
 
 shell = functools.partial(subprocess.run, shell=True)
@@ -262,7 +263,10 @@ chain = toolkit.Chain()
 class Agent:
     def reply(self, inputs): ...
 
+class Mine(Chain): ...
+
 agent = Agent()
+mine = Mine()
 """
 LIBRARY = """
 def retry(function):
@@ -274,10 +278,23 @@ def make_judge():
 class Chain:
     def invoke(self, inputs): ...
     def save(self, path): ...
+    @classmethod
+    def load(cls, path): ...
+    @property
+    def twin(self):
+        return Chain()
+    @property
+    def shared(self):
+        return default
+
+default = Chain()
+save = default.save
 """
 OWN = ["plain", "cached", "bound", "cached_load", "decorated", "built", "chain", "chain.invoke", "agent.reply"]
+OWN += ["chain.save", "chain.twin.save", "mine", "mine.save", "Mine.load"]
 FOREIGN = ["system", "rmtree", "Popen", "shell", "unlink", "file.unlink", "os.system", "plain.__call__"]
-OF_LIBRARIES = ["safe_load", "SafeLoader", "yaml.safe_load", "chain.save"]
+OF_LIBRARIES = ["safe_load", "SafeLoader", "yaml.safe_load", "Chain.load", "default", "default.invoke", "save"]
+OF_LIBRARIES += ["chain.shared.save"]
 
 
 def test_an_allowed_module_gives_only_its_own_functions(project, monkeypatch):

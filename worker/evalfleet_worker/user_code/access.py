@@ -13,7 +13,6 @@ from evalfleet_worker.user_code.locations import top_level
 from evalfleet_worker.user_code.packages import is_standard, locate_installed
 
 _MAX_WRAPPERS = 100
-_ENTRY_METHODS = ("invoke", "ainvoke", "evaluate_run", "aevaluate_run")  # they stand for their object
 
 
 @dataclass(frozen=True)
@@ -51,20 +50,17 @@ def _name_problem(name: str) -> Problem | None:
     return Problem(f"no package {name!r} is installed for {sys.executable}.", fix, where="--package")
 
 
-def foreign_origin(named: list[Any], last: str, is_allowed: Callable[[ModuleType], bool]) -> str | None:
+def foreign_origin(function: Any, named: list[Any], is_allowed: Callable[[ModuleType], bool]) -> str | None:
     """Returns the module that is not allowed, if the function is that module's and not the allowed code's.
 
-    `named` holds the value of each part of a dotted name, whose last part is `last`. What allowed code has built with
-    a library, such as a chain or a judge from a factory, is its own. What it has only imported is not.
+    `named` holds the value of each part of the function's dotted name. What allowed code has built with a library,
+    such as an agent or a judge from a factory, is its own, with all its methods. What it has only imported is not.
     """
-    if len(named) > 1 and last in _ENTRY_METHODS and not isinstance(named[-2], type):
-        named = named[:-1]
-    layers = list(_layers(named[-1]))
-    homes = [_home(layer) for layer in layers]
+    homes = [_home(layer) for layer in _layers(function)]
     if any(is_allowed(sys.modules[home]) for home in homes if home in sys.modules):
         return None
-    is_built = len(named) == 1 and not is_standard(homes[-1]) and not _is_held_elsewhere(named[0], is_allowed)
-    return None if is_built else homes[-1]
+    is_foreign = is_standard(homes[-1]) or any(_is_imported(value, is_allowed) for value in named)
+    return homes[-1] if is_foreign else None
 
 
 def _layers(value: Any) -> Iterator[Any]:
@@ -90,10 +86,12 @@ def _home(value: Any) -> str:
     return str((value if isinstance(value, type) else type(value)).__module__)
 
 
-def _is_held_elsewhere(value: Any, is_allowed: Callable[[ModuleType], bool]) -> bool:
-    """Returns whether it is a global of a module that is not allowed, or a function or class that one defines."""
-    defined = getattr(value, "__func__", value) if isinstance(getattr(value, "__self__", None), type) else value
-    if (inspect.isfunction(defined) or inspect.isclass(defined)) and "<locals>" not in defined.__qualname__:
-        return True
-    modules = (module for module in sys.modules.copy().values() if type(module) is ModuleType)
-    return any(any(held is value for held in list(vars(each).values())) and not is_allowed(each) for each in modules)
+def _is_imported(value: Any, is_allowed: Callable[[ModuleType], bool]) -> bool:
+    """Returns whether it is a global of a module that is not allowed."""
+    # `vars` and `isinstance` would load a lazy module.
+    modules = (module for module in sys.modules.copy().values() if issubclass(type(module), ModuleType))
+    return any(
+        any(held is value for held in list(object.__getattribute__(module, "__dict__").values()))
+        and not is_allowed(module)
+        for module in modules
+    )

@@ -206,7 +206,7 @@ class UserCode:
         if (function := method_of(value)) is None:
             raise CodeLoadError(f"{path} is not a function.")
         is_users_own = self._allowed is None and self._is_in_folders(module_name)
-        if not is_users_own and (origin := foreign_origin(named, attribute, self._may_call)):
+        if not is_users_own and (origin := foreign_origin(function, named, self._may_call)):
             fix = "The standard library is never called: wrap it in a function of your own."
             if self._allowed and not is_standard(origin):
                 fix = f"{how_to_allow(origin)} Or wrap it in a function of your own."
