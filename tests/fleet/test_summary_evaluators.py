@@ -176,6 +176,16 @@ def test_python_gates_a_lambda_and_the_command_does_not_finish_without_it(projec
     assert (refused.code, "Repeat that call" in refused.stderr) == (2, True)
 
 
+def test_a_key_that_an_evaluator_gives_too_is_judged_on_the_items_alone_with_a_warning():
+    def size(outputs):
+        return 3
+
+    overall, gate = lambda outputs: {"key": "size", "score": 0}, [{"metric": "size", "mean": 2}]
+    judged = evaluate({"function": "checks:answer"}, [{"query": "yes"}], [size], [overall], gate=gate).summary.gate
+    assert (judged.verdict, [rule.observed for rule in judged.rules]) == ("pass", [3])
+    assert "judges only the evaluator's scores" in " ".join(judged.warnings)
+
+
 @pytest.mark.parametrize("flags", [[], ["--detach"]])
 @pytest.mark.parametrize(
     ("keys", "message"),

@@ -18,11 +18,11 @@ _MOST = 0.9  # of each side's examples must be shared, since the value cannot be
 _AFRESH = "To start afresh, run once without this rule, or choose another baseline."
 
 
-def pending_results(rule: GateRule, metric: SummaryMetric, is_also_per_item: bool) -> Iterator[RuleResult]:
-    """Yields an inconclusive result for each threshold of the rule that can apply to it."""
+def pending_results(rule: GateRule, metric: SummaryMetric) -> Iterator[RuleResult]:
+    """Yields an inconclusive result for each threshold that the rule sets."""
     side = "at least" if metric.higher_is_better else "at most"
     for kind in ("mean", "pass_rate", "min", "max_drop"):
-        if (bar := getattr(rule, kind)) is None or (is_also_per_item and (rule.corpus or kind in ("pass_rate", "min"))):
+        if (bar := getattr(rule, kind)) is None:
             continue
         titles = {
             "pass_rate": f"pass rate at least {bar * 100:.10g}%",

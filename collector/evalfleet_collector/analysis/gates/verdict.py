@@ -102,20 +102,21 @@ class _Judging:
         self.compared: list[Metric] = []
 
     def results_of(self, rule: GateRule) -> Iterator[RuleResult]:
-        """A key that both an evaluator and a summary evaluator give must meet the rule in both."""
+        """A key that both an evaluator and a summary evaluator give is the evaluator's."""
         metric, overall = self._metrics.get(rule.metric), self._summary.summary_metrics.get(rule.metric)
-        if metric:
-            yield from self._over_items(rule, metric)
-        if overall:
-            yield from self._overall(rule, overall, is_also_per_item=metric is not None)
         if metric and overall:
             self.warnings.append(
-                f"{rule.metric} is the key of both an evaluator and a summary evaluator, so `mean` and `max_drop`"
-                " apply to both. Give each a key of its own."
+                f"{rule.metric} is the key of both an evaluator and a summary evaluator, and the rule judges only the"
+                " evaluator's scores. To gate the summary metric, give it a key of its own."
             )
-        for result in () if metric or overall else _pending_results(rule, higher_is_better=True):
-            result.message = self._no_such_metric(rule.metric)
-            yield result
+        if metric:
+            yield from self._over_items(rule, metric)
+        elif overall:
+            yield from self._overall(rule, overall)
+        else:
+            for result in _pending_results(rule, higher_is_better=True):
+                result.message = self._no_such_metric(rule.metric)
+                yield result
 
     def _is_only_overall(self, rule: GateRule) -> bool:
         return rule.metric in self._summary.summary_metrics and rule.metric not in self._metrics
@@ -140,14 +141,14 @@ class _Judging:
             self.warnings += cautions.about_rule(result, metric, values)
             yield result
 
-    def _overall(self, rule: GateRule, metric: SummaryMetric, is_also_per_item: bool) -> Iterator[RuleResult]:
+    def _overall(self, rule: GateRule, metric: SummaryMetric) -> Iterator[RuleResult]:
         twin = self._summary.summary_metrics.get(f"{rule.metric}_2")
         if twin and twin.evaluator != metric.evaluator:
             self.warnings.append(
                 f"The rule on {rule.metric} is about the result of {metric.evaluator}. That of {twin.evaluator}"
                 f" is {rule.metric}_2."
             )
-        for result in summary_rules.pending_results(rule, metric, is_also_per_item):
+        for result in summary_rules.pending_results(rule, metric):
             if summary_rules.has_a_number(result, metric):
                 if result.rule != "max_drop":
                     summary_rules.judge_value(result, metric)
