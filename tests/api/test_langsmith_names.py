@@ -100,7 +100,7 @@ def test_each_other_member_says_that_it_is_not_supported(owner):
                 getattr(instance, name)
 
 
-def test_each_key_of_langsmith_extra_is_taken_and_any_other_is_refused():
+def test_each_key_of_langsmith_extra_is_taken_and_any_other_is_named(capsys):
     function, ended = traceable(lambda: 1), []
     with trace("outer") as outer:
         values = dict.fromkeys(NAMES["langsmith_extra"].split(), "given") | {"parent": outer, "run_tree": outer}
@@ -112,7 +112,8 @@ def test_each_key_of_langsmith_extra_is_taken_and_any_other_is_refused():
     assert "'metdata' is not supported in langsmith_extra. Did you" in refusal(function, langsmith_extra={"metdata": 1})
     assert "parent of type str is not supported" in refusal(function, langsmith_extra={"parent": "a.dotted.order"})
     with openai.OpenAI(api_key="none") as client:
-        assert "'on_end' is not supported in tracing_extra" in refusal(wrap_openai, client, tracing_extra={"on_end": 1})
+        assert wrap_openai(client, tracing_extra={"on_end": 1}) is client  # as in the release
+    assert "'on_end' is not supported in tracing_extra" in capsys.readouterr().err
 
 
 def test_an_import_that_is_not_supported_says_what_to_use():

@@ -34,7 +34,7 @@ def warn_of_unknown(function: str, keywords: Iterable[str]) -> None:
         warn_once(f"{function}({keyword}=) is not supported, and has no effect.")
 
 
-def options_in(extra: object, label: str, allowed: Collection[str]) -> dict[str, Any]:
+def options_in(extra: object, label: str, allowed: Collection[str], only_warn: bool = False) -> dict[str, Any]:
     """Returns the options of a run that a `langsmith_extra` or its like gives. Raises Refused."""
     if not isinstance(extra, Mapping | None):
         raise Refused(f"{label} should be a dict.")
@@ -43,8 +43,12 @@ def options_in(extra: object, label: str, allowed: Collection[str]) -> dict[str,
         given["parent"] = given.pop("run_tree")
     if "metadata" in given.get("run_extra", ()) and len(given["run_extra"]) == 1:
         given["metadata"] = {**given.pop("run_extra")["metadata"], **given.get("metadata", {})}
-    if unknown := [key for key in given if key not in allowed]:
-        raise Refused(Problem(f"{unknown[0]!r} is not supported in {label}.", suggest(str(unknown[0]), allowed)))
+    for key in [key for key in given if key not in allowed]:
+        problem = Problem(f"{key!r} is not supported in {label}.", suggest(str(key), allowed))
+        if not only_warn:
+            raise Refused(problem)
+        warn_once(str(problem))
+        del given[key]
     return given
 
 

@@ -204,7 +204,7 @@ def wrap_openai(
         raise Refused(f"wrap_openai takes a client of the openai package, not a {type(client).__name__}.")
     warn_of_unknown("wrap_openai", unknown)
     names = {"/chat/completions": chat_name, "/responses": chat_name, "/completions": completions_name}
-    options = options_in(tracing_extra, "tracing_extra", ("metadata", "tags"))
+    options = options_in(tracing_extra, "tracing_extra", ("metadata", "tags"), only_warn=True)
     if "request" not in vars(sdk):
         _wrap(sdk, _Recording(names | {"/embeddings": "OpenAIEmbeddings"}, options))
     return client
