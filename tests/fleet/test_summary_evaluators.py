@@ -89,6 +89,7 @@ def test_the_stored_verdict_includes_them(project, mode):
     assert (passed.code, rules_of(passed)) == (0, [("pass", 0.75), ("pass", 1)])
     assert (failed.code, rules_of(failed)) == (1, [("fail", 0.5), ("fail", 2)])
     assert (project.stored().verdict, project.cli("gate", "trial").code) == ("fail", 1)
+    assert "Only summary evaluators gave results" in project.cli("show", "trial").stdout
     assert project.cli("gate", "trial", "--rule", "{metric: coverage, mean: 0.5}").code == 0
     assert "Did you mean 'coverage'" in project.cli("gate", "trial", "--rule", "{metric: covrage, mean: 0}").stderr
 

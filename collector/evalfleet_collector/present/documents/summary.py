@@ -143,7 +143,9 @@ def metric_name(key: str, higher_is_better: bool) -> Cell:
 
 def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section:
     if not summary.metrics:
-        return Section("metrics", "Metrics", [Note("Nothing has been scored.", title="No metrics")])
+        what = "Only summary evaluators gave results." if summary.summary_metrics else "Nothing has been scored."
+        title = "No metrics for each item" if summary.summary_metrics else "No metrics"
+        return Section("metrics", "Metrics", [Note(what, title=title)])
     rows, repetitions = [], summary.repetitions
     for key, metric in summary.metrics.items():
         row = {
