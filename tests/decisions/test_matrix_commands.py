@@ -59,6 +59,14 @@ def test_each_variant_is_compared_and_gated_against_the_one_with_its_labels(proj
     assert "no variant with the labels of plain" in refusal(project, "compare", "old", "plain")
 
 
+def test_a_piped_list_keeps_every_column_in_its_place_however_wide(project):
+    id, name = "i" * 60, "n" * 90
+    run_matches(project, "+-", "--id", id, name=name, gate=[{"metric": "exact_match", "mean": 0.5}])
+    headings, _, row = (line.split() for line in project.cli("list").stdout.splitlines())
+    assert headings == ["id", "created", "status", "done", "errored", "verdict", "name", "score", "metric"]
+    assert row[:1] + row[3:] == [id, "completed", "2/2", "0", "pass", name, "0.500", "exact_match"]
+
+
 def test_a_matrix_is_listed_pinned_and_deleted_whole(project):
     def listed(*name):
         return [(entry["id"], entry["matrix"], entry["pinned"]) for entry in project.cli("list", *name, "--json").json]

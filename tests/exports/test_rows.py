@@ -12,6 +12,7 @@ import pytest
 from fastapi.testclient import TestClient
 from rich.cells import cell_len
 
+from decisions.recorded import run_scores
 from evalfleet_collector.present import console
 from evalfleet_collector.store import experiments
 from evalfleet_collector.store.rows import all_examples
@@ -184,6 +185,18 @@ def test_answers_stay_text_and_fit_80_columns(project, monkeypatch):
     assert "user first assistant reply user second" in words
     assert "query (the conversation below)" in words
     assert "1. chunk one 2. chunk two" in words
+
+
+def test_a_very_long_answer_is_printed_whole_as_text_and_not_wrapped(project):
+    said = "word " * 3000
+    project.run([{"id": "a", "query": "q", "said": f"{said}\x1b[2J"}])
+    assert f"\n{said}\\x1b[2J\n" in project.cli("rows", "trial", "a").stdout
+
+
+def test_a_value_has_the_decimals_of_a_summary_unless_that_hides_why_it_failed(project):
+    run_scores(project, [{"low": 0.0438596, "near": 0.49996}], options={"threshold": 0.5})
+    listed = project.cli("rows", "trial").stdout
+    assert ("low is 0.044 (" in listed, "near is 0.49996 (" in listed) == (True, True), listed
 
 
 def test_repetitions_are_listed_apart_and_shown_together(project, trial):

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import groupby
 
 from rich import box
+from rich.segment import Segment, Segments
 from rich.table import Table as Grid
 from rich.text import Text as StyledText
 
@@ -13,12 +15,13 @@ from evalfleet_collector.present.model import Lines, Table, Tone
 from evalfleet_collector.present.text import Quoted, Span, Text, join, spans
 from evalfleet_shared.json_values import shorten
 
-Part = StyledText | Grid | str
+Part = StyledText | Grid | Segments | str
 
 _STYLES = {"": "", "good": "green", "bad": "red", "unsure": "yellow", "busy": "cyan", "soft": "dim", "strong": "bold"}
 _MAX_QUOTE_LENGTH = 200
 _MAX_TABLE_WIDTH = 100  # a wider row is hard to follow
 _MAX_OFFENDERS = 3
+_MAX_WRAPPED = 10_000  # characters; Rich takes seconds to wrap a megabyte
 
 
 def print_document(document: model.Document, stderr: bool = False) -> None:
@@ -34,7 +37,7 @@ def print_document(document: model.Document, stderr: bool = False) -> None:
         is_titled = isinstance(first, Lines) or (index and isinstance(first, Table))
         groups.append(_section(section.title if is_titled else "", section.blocks))
     if document.totals:
-        groups.append([_lines(document.totals)])
+        groups.append(_lines(document.totals))
     if document.verdict:
         groups.append(_verdict(document.verdict))
     for index, group in enumerate(groups):
@@ -45,10 +48,11 @@ def _print(parts: Iterable[Part], stderr: bool = False) -> None:
     """Drops the spaces that Rich pads lines with. In a pipe a sentence stays on one line, for grep."""
     out = console.console(stderr=stderr)
     for part in parts:
-        if isinstance(part, StyledText) and not out.is_terminal:
+        if isinstance(part, Segments) or (isinstance(part, StyledText) and not out.is_terminal):
             out.print(part, soft_wrap=True)
             continue
-        for segments in out.render_lines(part, pad=False):
+        width = part.width if isinstance(part, Grid) else None
+        for segments in out.render_lines(part, out.options.update_width(width or out.width), pad=False):
             line = StyledText.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             out.print(line, soft_wrap=True)
@@ -64,9 +68,9 @@ def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
             case model.Note():
                 yield _text((f"{block.title}. " if block.title else "", block.text), block.tone)
             case Lines(title=""):
-                yield _lines(block.lines)
+                yield from _lines(block.lines)
             case Lines():
-                yield from (_text(block.title, "busy"), _lines(block.lines, indent="  "))
+                yield from (_text(block.title, "busy"), *_lines(block.lines, indent="  "))
             case Table():
                 yield from _table(block)
             case model.Matrix():
@@ -77,28 +81,30 @@ def _table(table: Table) -> Iterator[Part]:
     headings = list(table.columns())
     widths = {name: max(len(name), *(_text(row[name].text).cell_len for row in table.rows)) for name in headings}
 
-    def exceeds(limit: int) -> bool:
-        return sum(widths[heading] + 2 for heading in headings) - 2 > limit
+    def width() -> int:
+        return sum(widths[heading] + 2 for heading in headings) - 2
 
     if table.title:
         yield _text(table.title, "strong")
-    room = console.console().width
+    out = console.console()
+    # A script reads a piped list by position, so its columns are neither dropped nor folded.
+    room = max(out.width, width()) if table.optional and not out.is_terminal else out.width
     for heading in table.optional:
-        if heading in headings and exceeds(room):
+        if heading in headings and width() > room:
             headings.remove(heading)
-    if table.split_at in headings[1:] and exceeds(min(room, _MAX_TABLE_WIDTH)):
+    if table.split_at in headings[1:] and width() > min(room, _MAX_TABLE_WIDTH):
         split = headings.index(table.split_at)
         yield from (_grid(table, headings[:split]), "")
         headings[1:split] = []
-    yield _grid(table, headings)
+    yield _grid(table, headings, room if room > out.width else None)
     if table.brief and len(table.rows) > table.brief:
         yield _text(f"and {len(table.rows) - table.brief:,} more (see --json)", "soft")
     yield from (_text(footnote, "soft") for footnote in table.footnotes())
 
 
-def _grid(table: Table, headings: list[str]) -> Grid:
+def _grid(table: Table, headings: list[str], width: int | None = None) -> Grid:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
-    columns = table.columns()
+    grid.width, columns = width, table.columns()
     for heading in headings:
         label, numeric = _text(shorten(heading, 24)), columns[heading]
         grid.add_column(label, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
@@ -118,14 +124,20 @@ def _labelled(rows: Iterable[tuple[Part, Part]]) -> Grid:
     return grid
 
 
-def _lines(lines: Iterable[model.Line], indent: str = "") -> Grid:
-    return _labelled(
+def _lines(lines: Iterable[model.Line], indent: str = "") -> Iterator[Part]:
+    """A very long text goes under its label as it is, for the terminal to wrap."""
+    rows = (
         (
             _text((indent, line.label), "soft"),
             _text(line.text, line.tone) + _text((" (", line.detail, ")") if line.detail else "", "soft"),
         )
         for line in lines
     )
+    for is_long, group in groupby(rows, lambda row: len(row[1]) > _MAX_WRAPPED):
+        if is_long:
+            yield from (part for label, text in group for part in (label, Segments([Segment(f"{text.plain}\n")])))
+        else:
+            yield _labelled(group)
 
 
 def _verdict(verdict: model.Verdict) -> Iterator[Part]:

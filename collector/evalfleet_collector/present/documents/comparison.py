@@ -113,9 +113,15 @@ def _costs(comparison: Comparison) -> Iterator[dict[str, Cell]]:
         ("p95 latency", comparison.latency_p95, _latency),
     ):
         if sides.base or sides.candidate:
-            ratio = sides.candidate / sides.base if sides.base and sides.candidate is not None else None
-            change = MISSING if ratio is None else f"{ratio - 1:+z,.0%}"
-            yield _both_sides(name, sides, written) | {"change": Number(change)}
+            yield _both_sides(name, sides, written) | {"change": Number(_change(sides, written))}
+
+
+def _change(sides: BothSides, written: Callable[[float | None], str]) -> str:
+    """Figures that are written alike, or as zero, differ by less than can be read, so their ratio would mislead."""
+    if not sides.base or sides.candidate is None:
+        return MISSING
+    is_readable = len({written(sides.base), written(sides.candidate), written(0)}) == 3
+    return f"{sides.candidate / sides.base - 1:+z,.0%}" if is_readable else ""
 
 
 def _both_sides(name: str, sides: BothSides, written: Callable[[float | None], str]) -> dict[str, Cell]:

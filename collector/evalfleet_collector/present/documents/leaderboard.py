@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from evalfleet_collector.analysis.leaderboard import Leaderboard, LeaderboardEntry
-from evalfleet_collector.formatting import MISSING, counted, figure, interval, money, per_thousand, percent, seconds
+from evalfleet_collector.analysis.status import Headline
+from evalfleet_collector.formatting import MISSING, counted, figure, interval, money, per_thousand, seconds
 from evalfleet_collector.present import links
-from evalfleet_collector.present.documents.status import verdict_badge
+from evalfleet_collector.present.documents.status import headline_figure, verdict_badge
 from evalfleet_collector.present.model import Badge, Cell, Document, Note, Number, Section, Table, Tone, Verdict
 from evalfleet_collector.present.text import Quoted, Text, join
 
@@ -112,9 +113,7 @@ def _own_score(entry: LeaderboardEntry, key: str) -> str:
     metric = entry.metrics.get(key)
     if metric is None or not metric.scored:
         return MISSING
-    if metric.kind == "label":
-        return percent(metric.pass_rate)
-    return figure(metric.corpus.score if metric.corpus else metric.mean)
+    return headline_figure(Headline.of(key, metric))
 
 
 def _runs(board: Leaderboard) -> Section:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalfleet_collector.formatting import count, counted, money, score, seconds
+from evalfleet_collector.formatting import beside, count, counted, money, score, seconds
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.model import TONES, Badge, Block, Document, Line, Lines, Note, Section, Tone
 from evalfleet_collector.present.text import Quoted, Text, join
@@ -165,9 +165,11 @@ def _flags(answer: Answer) -> Iterator[str]:
 def _finding(metric: MetricResult) -> str:
     if metric.outcome == "errored":
         return f"{metric.key}: {metric.error}"
-    value = f"{metric.value:.6g}" if isinstance(metric.value, float) else as_text(metric.value)
+    value = score(metric.value)
     if metric.threshold is None or isinstance(metric.value, bool):
         return f"{metric.key} is {value}"
+    if isinstance(metric.value, float) and not metric.value.is_integer():
+        value = beside(metric.value, metric.threshold)
     return f"{metric.key} is {value} (passes at {'≥' if metric.higher_is_better else '≤'} {metric.threshold:g})"
 
 

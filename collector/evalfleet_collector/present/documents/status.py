@@ -1,6 +1,6 @@
 """What is said about the list of experiments, and about the fleet."""
 
-from evalfleet_collector.analysis.status import Entry, FleetStatus, QuotaStatus, WorkerStatus
+from evalfleet_collector.analysis.status import Entry, FleetStatus, Headline, QuotaStatus, WorkerStatus
 from evalfleet_collector.formatting import count, counted, figure, percent
 from evalfleet_collector.present import links
 from evalfleet_collector.present.model import Badge, Block, Cell, Document, Note, Number, Progress, Section, Table, Tone
@@ -30,10 +30,14 @@ def experiments_table(entries: list[Entry]) -> Table:
     return Table(rows, optional=["name", "metric", "created"], keep_empty=True)
 
 
+def headline_figure(score: Headline) -> str:
+    return percent(score.value) if score.measure == "pass_rate" else figure(score.value)
+
+
 def _score(entry: Entry) -> dict[str, Cell]:
     if (score := entry.score) is None:
         return {"score": Number(), "metric": Cell()}
-    shown = percent(score.value) if score.measure == "pass_rate" else figure(score.value)
+    shown = headline_figure(score)
     name = Quoted(score.metric), " corpus" if score.measure == "corpus" else "", "" if score.higher_is_better else " ↓"
     return {"score": Number(shown, "bad" if entry.too_many_errors else "strong"), "metric": Cell(name, "soft")}
 
