@@ -6,6 +6,8 @@ import pytest
 
 from decisions.ranking_simulation import bleu, false_alarms, power
 from decisions.recorded import matches, run_matches, run_scores
+from evalfleet_collector.analysis.comparison.compare import BothSides, Comparison
+from evalfleet_collector.present.documents.comparison import comparison_sections
 from evalfleet_shared.corpus import score_corpus
 from evalfleet_shared.records.metrics import CorpusSpec
 
@@ -177,6 +179,64 @@ def test_a_lenient_judge_does_not_make_a_winner(project, provider):
     assert "not all scored alike on fluency" in found["warnings"][0]
     said = shown(project, "m")
     assert ("No winner" in said, said.count("not comparable"), "worse" in said) == (True, 2, False)
+
+
+APP = """
+def yes(query): return "yes"
+def no(query): return "no"
+def all_yes(query): return {"reference": "yes"}
+def all_no(query): return {"reference": "no"}
+def read(inputs): return inputs["query"]
+def same(outputs, contexts): return outputs["output"] in contexts["reference"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "sources", "evaluator"),
+    [
+        ("reference", [{"value": "yes"}, {"value": "no"}], "exact_match"),
+        ("reference", [{"function": "app:yes"}, {"function": "app:no"}], {"function": "app:same"}),
+        ("*", [{"function": "app:all_yes"}, {"function": "app:all_no"}], "exact_match"),
+    ],
+)
+def test_another_source_of_references_does_not_make_a_winner(project, name, sources, evaluator):
+    project.write("app.py", APP)
+    rows = [{"id": n, "query": f"q{n}", "said": "yes"} for n in range(12)]
+    for id, source in zip(("kind", "harsh"), sources, strict=True):
+        outcome = project.run(rows, "--id", id, contexts={name: source}, evaluators=[evaluator])
+        assert outcome.code == 0, outcome.stderr
+    found = board(project, "kind", "harsh")
+    assert [entry["score"] for entry in found["entries"]] == [1, 0]
+    assert f"What differs: contexts.{name}." in found["entries"][1]["note"]
+    gated = project.cli("gate", "kind", "--baseline", "harsh", "--rule", f"metric: {found['metric']}, max_drop: 0.1")
+    assert "was scored in another way in harsh" in gated.stdout
+
+
+def test_retrievers_can_be_ranked(project):
+    project.write("app.py", APP)
+    rows = [{"id": n, "query": "yes", "reference": "yes", "sparse": ["a"], "dense": ["b"]} for n in range(3)]
+    keys = {"target": {"function": "app:read"}, "evaluators": ["exact_match"]}
+    found = project.run(rows, matrix={"contexts.chunks": ["sparse", "dense"]}, **keys).json
+    assert [(entry["rank"], entry["note"]) for entry in found["entries"]] == [(1, None), (1, None)]
+    assert "different chunks" in found["warnings"][0]
+
+
+def test_the_order_of_two_equal_leaders_does_not_decide_who_is_worse(project):
+    patterns = {"like": "+" * 20 + "-" * 10, "unlike": "-" * 10 + "+" * 20, "weak": "+" * 10 + "-" * 20}
+    for id, pattern in patterns.items():
+        run_matches(project, pattern, "--id", id)
+    for leaders in (("like", "unlike"), ("unlike", "like")):
+        assert places(board(project, *leaders, "weak"))[-1] == ("weak", 3, False)
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "change"),
+    [(0.0001, 0.0004, ""), (0.0001, 0.003, ""), (0.0016, 0.0024, ""), (0.01, 0.015, "+50%"), (None, 0.01, "-")],
+)
+def test_no_change_is_given_between_figures_that_read_the_same_or_as_zero(base, candidate, change):
+    latency = BothSides(base=base, candidate=candidate)
+    table = comparison_sections(Comparison(base="a", candidate="b", latency_p50=latency))[-1].blocks[0]
+    assert table.rows[-1]["change"].text == change
 
 
 def test_an_unfinished_entry_is_not_ranked_beside_complete_ones_and_wins_nothing_among_its_like(project, provider):

@@ -12,7 +12,7 @@ from evalfleet_collector.stats.paired import Estimate
 class Place:
     rank: int  # equal scores share one, and the next rank is skipped
     tied_with_best: bool
-    p_value: float | None = None  # corrected; None for the best itself
+    p_value: float | None = None  # corrected; None for the best
 
 
 def exceeds(one: float, other: float) -> bool:
@@ -24,18 +24,19 @@ def places_of(scores: Sequence[float], sign: int, difference: Callable[[int, int
     """`sign` turns a score into a merit. `difference` is given the indexes of a base and of a candidate.
 
     The best is picked from the data, so any two systems could have been the pair that is tested. The correction is
-    therefore Bonferroni's over all pairs: one for the comparisons with the best alone is too weak.
+    therefore Bonferroni's over all pairs: one for the comparisons with the best alone is too weak. It also
+    covers testing against each of several that share the best score, without which their order would decide.
     """
     merits, pairs = [sign * score for score in scores], math.comb(len(scores), 2)
     ranks = [1 + sum(exceeds(other, merit) for other in merits) for merit in merits]
-    places = []
+    leaders, places = [index for index, rank in enumerate(ranks) if rank == 1], []
     for index, rank in enumerate(ranks):
-        if index == (best := ranks.index(1)):
+        if rank == 1:
             places.append(Place(rank, True))
             continue
-        estimate = difference(best, index)
+        estimate = min((difference(best, index) for best in leaders), key=lambda each: each.p_value)
         p_value = min(1.0, estimate.p_value * pairs)
-        is_worse = rank > 1 and sign * estimate.delta < 0 and p_value < ALPHA
+        is_worse = sign * estimate.delta < 0 and p_value < ALPHA
         places.append(Place(rank, not is_worse, p_value))
     return places
 

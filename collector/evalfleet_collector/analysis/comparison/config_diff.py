@@ -9,11 +9,13 @@ from pydantic import BaseModel, Field
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.summary.judges import judges_of
+from evalfleet_collector.analysis.summary.values import is_open
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.rows import commonest_models
+from evalfleet_collector.store.rows import commonest_models, examples_at, samples_of_step
 from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.records.contexts import ANY_CONTEXT, HIDDEN_FROM_TARGET
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan, Provenance
 
@@ -45,11 +47,34 @@ class SetupChange(BaseModel):
 
 def setup_changes(pairing: Pairing) -> list[SetupChange]:
     base, candidate = pairing.base, pairing.candidate
-    changes = setting_changes(pairing.db, base, candidate)
+    changes = _setting_changes(pairing.db, base, candidate)
     return [*_dataset_changes(pairing), *changes, *_code_changes(base.plan, candidate.plan)]
 
 
-def setting_changes(db: Database, base: Experiment, candidate: Experiment) -> list[SetupChange]:
+def scoring_changes(pairing: Pairing, step: str) -> list[str]:
+    """Names the settings that differ in how an evaluator scored. `edits_of` finds what differs in the rows."""
+    db, sides = pairing.db, (pairing.base, pairing.candidate)
+    changes = _setting_changes(db, *sides)
+    found = [change.what for change in changes if change.step == step]
+    if of_contexts := [change.what for change in changes if change.part == "contexts"]:
+        prefixes = tuple(f"contexts.{name}." for side in sides for name in _answer_keys(db, side, step))
+        found += [what for what in of_contexts if what.startswith(prefixes)]
+    return found
+
+
+def _answer_keys(db: Database, experiment: Experiment, step: str) -> Iterator[str]:
+    """Yields the sources, by name, that told the evaluator what is right and whose values are not in the rows."""
+    plan, samples = experiment.plan, samples_of_step(db, experiment, step).values()
+    is_function = any(each.key == step and is_open(each) for each in plan.steps)  # which does not say what it read
+    in_rows = {name for example in examples_at(db, experiment, [0]) for name in example.contexts}
+    for name in HIDDEN_FROM_TARGET:
+        if name not in in_rows and any(sample and name in sample.context for sample in samples):
+            yield name if name in plan.spec.contexts else ANY_CONTEXT
+        elif is_function and name in plan.spec.contexts and not plan.spec.contexts[name].from_row:
+            yield name
+
+
+def _setting_changes(db: Database, base: Experiment, candidate: Experiment) -> list[SetupChange]:
     """Returns the changes to all but the dataset and the code."""
     shared = {step.key for step in base.plan.steps} & {step.key for step in candidate.plan.steps}
     before, after = (_settings(side.plan, shared) | _answering_models(db, side) for side in (base, candidate))

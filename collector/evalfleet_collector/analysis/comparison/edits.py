@@ -20,6 +20,7 @@ class Edits:
     count: int = 0
     replaced: int = 0  # of those, the ones that are plainly other examples, as when ids are row numbers
     retrievals: int = 0  # and the ones that differ only in what was retrieved for a recorded answer
+    passages: int = 0  # or only in the retrieved contexts that the rows hold for a live target
     other_fields: int = 0  # and the ones that differ only in inputs or outputs that code or a prompt may read
     first_ids: list[str] = field(default_factory=list)
 
@@ -83,6 +84,8 @@ def _read(pairing: Pairing) -> Edits:
                 edits.other_fields += 1
             elif other_contexts <= outputs:
                 edits.retrievals += 1
+            elif other_contexts.issubset(RETRIEVED):
+                edits.passages += 1
     edits.replaced = sum(has_other_contexts or query in former_queries for query, has_other_contexts in reworded)
     return edits
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.comparison.config_diff import setting_changes
+from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing, Side
 from evalfleet_collector.analysis.summary.values import ERRORED, Metric, MetricValues, Positions, metrics_of, values_of
@@ -141,13 +141,15 @@ class Lineup:
             if each is not first:
                 pairing = Pairing(self._db, first.experiment, each.experiment)
                 self.warnings += pairing.notes
+                if edits_of(pairing).passages:
+                    self.warnings.append("The entries had different chunks or grounding, which may explain a rank.")
                 if differences := list(_scoring_differences(pairing, first, each)):
                     what = f"It was not scored as {first.experiment.id} was. What differs: {', '.join(differences)}."
                     self.unlike[each.experiment.id] = what
         if self.unlike:
             self.warnings.append(
                 f"The entries were not all scored alike on {self._key}, so a rank may be due to the scoring."
-                " To rank their answers, `evalfleet rescore` them with the same evaluators."
+                " To rank their answers, `evalfleet rescore` them with the same evaluators and references."
             )
         digests = {code.code_digest for each in self.contenders if (code := each.experiment.plan.provenance)}
         if first.metric.info.kind == "unknown" and len(digests - {None}) > 1:
@@ -185,9 +187,7 @@ def _scoring_differences(pairing: Pairing, first: Contender, other: Contender) -
     step = first.metric.step
     if step != other.metric.step:
         yield "the evaluator"
-    for change in setting_changes(pairing.db, pairing.base, pairing.candidate):
-        # A threshold decides what passes, and changes no number.
-        if change.step == step and (first.is_label or change.what != f"{step}.threshold"):
-            yield change.what
-    if (edits := edits_of(pairing)).count > edits.retrievals:
+    # A threshold decides what passes, and changes no number.
+    yield from (what for what in scoring_changes(pairing, step) if first.is_label or what != f"{step}.threshold")
+    if (edits := edits_of(pairing)).count > edits.retrievals + edits.passages:
         yield str(edits)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evalfleet_collector.analysis.baselines import covers_half
-from evalfleet_collector.analysis.comparison.config_diff import setup_changes
+from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.gates.rules import errored_items
@@ -73,9 +73,8 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
     if pairing.base.imported:
         yield from _about_archive(pairing)
     yield from pairing.notes
-    changes = setup_changes(pairing)
     for step in dict.fromkeys(metric.step for metric in compared):
-        if settings := [change.what for change in changes if change.step == step]:
+        if settings := scoring_changes(pairing, step):
             yield f"{step} was scored in another way in {baseline}. What differs: {', '.join(settings)}."
     if (edits := edits_of(pairing)).count > edits.retrievals:
         yield f"Since {baseline}, there are changes to {edits}."
