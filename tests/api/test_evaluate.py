@@ -367,3 +367,9 @@ def test_a_file_names_functions_and_their_metrics(project):
     for flags in ([], ["--detach"]):
         refused = project.run(rows, *flags, evaluators=[{"function": "checks:wrong"}])
         assert (refused.code, "'answer' that nothing fills" in refused.stderr) == (2, True)
+
+
+def test_a_pass_that_checked_nothing_is_a_python_warning(project):
+    rows, gate = [{"query": "q", "said": "a", "reference": "b"}], [{"metric": "exact_match", "max_drop": 0}]
+    with pytest.warns(UserWarning, match="skipped|[Nn]othing"):
+        evaluate({"column": "said"}, rows, ["exact_match"], gate=gate).raise_for_status()

@@ -120,3 +120,23 @@ def test_a_new_metric_skips_max_drop_but_a_baseline_with_nothing_to_pair_gives_n
     rules = [{"metric": "x", "max_drop": 0}, {"metric": "y", "max_drop": 0}]
     gate = run_scores(project, ["error", {"x": 1, "y": 1}], gate=rules, max_errors=1).json["gate"]
     assert [rule["verdict"] for rule in gate["rules"]] == ["inconclusive", "skipped"]
+
+
+def test_a_trial_with_no_gate_does_not_hide_a_drop_in_silence(project):
+    run_matches(project, "+" * 30, "--id", "good", gate=NO_DROP)
+    run_matches(project, "-" * 30, "--id", "side")
+    hidden = run_matches(project, "-" * 30, gate=NO_DROP).json["gate"]
+    assert (hidden["verdict"], ["--baseline good" in each for each in hidden["warnings"]]) == ("pass", [True])
+    assert run_matches(project, "-" * 30, gate=NO_DROP).json["gate"]["warnings"] == []
+
+
+def test_a_metric_that_sounds_better_when_lower_is_not_gated_backwards_in_silence(project):
+    scores = {"error_rate": 0.3, "p95_latency_ms": 9, "no_errors": 0.3, "error_handling": 0.3, "has_error": True}
+    gate = [{"metric": key, "mean": 0.05} for key in scores]
+    warnings = run_scores(project, [scores] * 2, gate=gate).json["gate"]["warnings"]
+    assert [each.split()[5] for each in warnings] == ["error_rate", "p95_latency_ms"]
+    lower = run_scores(project, [scores] * 2, gate=gate, options={"higher_is_better": False}).json["gate"]
+    assert (lower["verdict"], lower["warnings"]) == ("fail", [])
+    project.write("overall.py", "def error_rate(outputs):\n    return 0.3")
+    overall = run_matches(project, "++", summary_evaluators=["overall:error_rate"], gate=gate[:1]).json["gate"]
+    assert overall["warnings"] == warnings[:1]

@@ -207,3 +207,26 @@ def test_a_driver_with_no_code_learns_the_versions_from_the_workers(project, red
     fixed = project.cli("resume", "trial", "--retry-errors", "--json", "--redis", redis_server.url).json
     assert (first["items"]["errored"], fixed["items"]["errored"]) == (3, 0)
     assert f"2 versions of your code ({first['provenance']['code_digest']}, " in fixed["warnings"][0]
+
+
+def test_a_file_that_is_read_at_import_is_read_again_after_an_edit_and_only_then(project, mode):
+    project.write("prompts/reply.txt", "a")
+    project.write("app.py", APP)
+    project.write(
+        "helpers.py",
+        """
+        from pathlib import Path
+        with open("imports.log", "a") as log:
+            log.write("+")
+        REPLY = Path("prompts/reply.txt").read_text()
+        def say(query):
+            return REPLY
+        """,
+    )
+
+    def score():
+        return project.run(ROWS, *mode, **OWN).json["metrics"]["exact_match"]["mean"]
+
+    assert [score(), score()] == [1, 1]
+    project.write("prompts/reply.txt", "b")
+    assert (score(), (project.folder / "imports.log").read_text()) == (0, "++")

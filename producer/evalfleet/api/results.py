@@ -1,6 +1,7 @@
 """What `evaluate` returns: a view of the stored experiment, which holds no rows itself."""
 
 import asyncio
+import warnings
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -9,6 +10,7 @@ from evalfleet.api.job import Job
 from evalfleet.runs.unsupported import missing_attribute
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.present import console
 from evalfleet_collector.store import experiments, rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -107,13 +109,20 @@ class _Results:
         return frame[sorted(frame.columns, key=lambda column: order.index(column.partition(".")[0]))]
 
     def raise_for_status(self) -> None:
-        """Raises GateNotPassed unless `evalfleet run` would exit with 0. Without a gate, no item may fail either."""
+        """Raises GateNotPassed unless `evalfleet run` would exit with 0. Without a gate, no item may fail either.
+
+        The gate's doubts about a pass become Python warnings, since pytest hides what a passing test prints.
+        """
         __tracebackhide__ = True  # pytest then points at the caller's line
         summary = self.summary
         with self._db as db:
             reasons = failure_reasons(db, self._experiment, summary)
         if reasons:
             raise GateNotPassed("\n".join([f"{summary.id} did not pass.", *reasons]), summary)
+        if gate := summary.gate:
+            skipped = [f"{rule.title} was skipped. {rule.message}" for rule in gate.rules if rule.verdict == "skipped"]
+            for doubt in [*skipped, *gate.warnings]:
+                warnings.warn(console.text(f"{summary.id}: {doubt}").plain, stacklevel=2)
 
     def _await_end(self) -> None:
         if self._job is not None:

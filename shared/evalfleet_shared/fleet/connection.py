@@ -1,6 +1,7 @@
 """Connects to Redis, for us and for Celery, and reads the state of the fleet."""
 
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from celery import Celery
 
 CLIENT_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 5, "socket_connect_timeout": 3}
+
+_importing_celery = threading.Lock()
 
 
 @contextmanager
@@ -62,7 +65,8 @@ def _warn_of_eviction(address: str, policy: str) -> None:
 
 
 def celery_app(url: str) -> "Celery[Any]":
-    from celery import Celery
+    with _importing_celery:  # it swaps its own module while it loads, which breaks another thread's import
+        from celery import Celery
 
     parts = urlsplit(url)
     broker = parts._replace(query="").geturl()

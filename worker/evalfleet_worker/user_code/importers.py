@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from evalfleet_worker.user_code.data_files import DataFiles
 from evalfleet_worker.user_code.libraries import is_installed, is_library, places_of
 from evalfleet_worker.user_code.loading import SourceLoader
 from evalfleet_worker.user_code.locations import module_names
@@ -43,6 +44,7 @@ class Importer(ProjectFinder, ABC):
         self.imported: set[str] = set()  # the top-level names that its code imports
         self.has_run_edits = False  # it has imported a file that had changed since its snapshot
         self._contents: dict[Path, bytes] = {}  # as last imported, or else as in the snapshot
+        self._data = DataFiles()
         self._files: dict[str, Path] = {}  # by module
         self._declared: list[Path] = []  # the roots that are known before its code runs
         self._absent: set[str] = set()
@@ -74,7 +76,8 @@ class Importer(ProjectFinder, ABC):
         return self.folders == snapshot.folders and agrees and same_modules and not self.is_outdated()
 
     def is_outdated(self) -> bool:
-        return self.has_run_edits or any(read(file) != content for file, content in list(self._contents.items()))
+        edits = (read(file) != content for file, content in list(self._contents.items()))
+        return self.has_run_edits or self._data.have_changed() or any(edits)
 
     def has_loaded(self, name: str) -> bool:
         return name in self._specs and spec_of(name) is self._specs[name]
@@ -98,7 +101,7 @@ class Importer(ProjectFinder, ABC):
         if (spec := self._find(name, path)) is None:
             return None
         if isinstance(spec.loader, SourceFileLoader):
-            spec.loader = SourceLoader(name, spec.loader.path, self._note_source, self._preset)
+            spec.loader = SourceLoader(name, spec.loader.path, self._note_source, self._preset, self._data)
         self._specs[name] = spec
         return spec
 

@@ -10,16 +10,20 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from evalfleet_worker.user_code.data_files import DataFiles
+
 _HEADER_BYTES = 16  # of a .pyc file (PEP 552)
 
 
 class SourceLoader(SourceFileLoader):
     """It reports the source that it runs, and gives the module some globals to start with."""
 
-    def __init__(self, name: str, path: str, report: Callable[[Path, bytes], None], preset: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, path: str, report: Callable[[Path, bytes], None], preset: dict[str, Any], data: DataFiles
+    ) -> None:
         super().__init__(name, path)
         self.content: bytes | None = None
-        self._report, self._preset = report, preset
+        self._report, self._preset, self._data = report, preset, data
 
     def get_data(self, path: str) -> bytes:
         if str(path).endswith(".pyc") and _is_older(path, self.path):
@@ -33,7 +37,8 @@ class SourceLoader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(self._preset)
-        super().exec_module(module)
+        with self._data.noting():
+            super().exec_module(module)
 
 
 def outdated_bytecode(spec: ModuleSpec, content: bytes) -> bytes | None:

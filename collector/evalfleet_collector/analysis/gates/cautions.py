@@ -1,5 +1,6 @@
 """Finds the reasons to doubt a verdict that do not change it."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,14 +14,23 @@ from evalfleet_collector.analysis.summary.models import RuleResult
 from evalfleet_collector.analysis.summary.values import ABSENT, Metric, MetricValues
 from evalfleet_collector.formatting import counted, figure
 from evalfleet_collector.stats.bootstrap import CORPUS_SPAN
+from evalfleet_collector.store import history
 
 _MOST = 0.9  # of the examples; datasets gain and lose a few all the time
 _LARGE_DROP = 0.1  # of the scale
 _STALE_DAYS = 30
+_LOWER_IS_BETTER = re.compile(
+    r"(?!(no|non|not|low|has_no|without)_)(\w+_)?"
+    r"(errors?|failures?|loss|cost|latency|distance|toxicity|hallucinations?|perplexity|wer|cer|mae|r?mse)"
+    r"(_(rate|count|score|ms|seconds))?",
+    re.IGNORECASE,
+)
 
 
 def about_rule(result: RuleResult, metric: Metric, values: MetricValues) -> list[str]:
-    return [*_about_bar(result, metric, values), *_about_power(result, values), *_about_unscored(result, values)]
+    warnings = [*_about_bar(result, metric, values), *_about_power(result, values), *_about_unscored(result, values)]
+    is_users_number = metric.info.kind == "unknown" and values.kind == "number"
+    return warnings + (about_direction(metric.key, metric.info.higher_is_better) if is_users_number else [])
 
 
 def _about_bar(result: RuleResult, metric: Metric, values: MetricValues) -> Iterator[str]:
@@ -61,6 +71,24 @@ def _about_unscored(result: RuleResult, values: MetricValues) -> Iterator[str]:
     if values.kind == "number" and values.info.worst is None and (errored := len(errored_items(values))):
         items = counted(errored, "errored item")
         yield f"{result.metric} has no known scale, so the gate takes its {items} to be no worse than the worst score."
+
+
+def about_direction(key: str, higher_is_better: bool) -> list[str]:
+    """For a metric of a user's function, which is taken to be better when higher unless it says otherwise."""
+    if not (higher_is_better and _LOWER_IS_BETTER.fullmatch(key)):
+        return []
+    return [f"The gate takes a higher {key} to be better. If it is worse, give it `higher_is_better` as false."]
+
+
+def about_ungated_baseline(pairing: Pairing) -> Iterator[str]:
+    """A trial that was run with no gate becomes `previous`, and whatever it lost is then never seen as a drop."""
+    base = pairing.base
+    earlier = None if base.plan.spec.gate else next(history.passed_evaluations(pairing.db, base.name, base), None)
+    if earlier and earlier.plan.spec.gate:
+        yield (
+            f"The baseline, {base.id}, was run with no gate, so any drop that it had from {earlier.id} goes unchecked."
+            f" If it was only a trial, delete it, or use --baseline {earlier.id}."
+        )
 
 
 def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str]:

@@ -61,6 +61,7 @@ def judge(
         warnings.append(passed_over)
     if pairing and any(result.rule == "max_drop" and result.observed is not None for result in results):
         warnings += cautions.about_baseline(pairing, judging.compared)
+        warnings += cautions.about_ungated_baseline(pairing) if choice in ("previous", experiment.name) else ()
     warnings += summary_rules.unjudged_failures(summary.summary_metrics, rules)
     verdict, reason = _overall(summary, results)
     warnings = list(dict.fromkeys(warnings))
@@ -148,6 +149,8 @@ class _Judging:
                 f"The rule on {rule.metric} is about the result of {metric.evaluator}. That of {twin.evaluator}"
                 f" is {rule.metric}_2."
             )
+        if not isinstance(metric.value, bool):
+            self.warnings += cautions.about_direction(rule.metric, metric.higher_is_better)
         for result in summary_rules.pending_results(rule, metric):
             if summary_rules.has_a_number(result, metric):
                 if result.rule != "max_drop":

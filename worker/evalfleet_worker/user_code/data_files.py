@@ -1,0 +1,56 @@
+"""Notes the files that a module reads while it is imported, such as prompts, so that an edit to one reloads it."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from evalfleet_worker.user_code.libraries import is_installed
+
+Stamp = tuple[int, int, int]
+
+_noting: ContextVar["DataFiles | None"] = ContextVar("noting", default=None)
+
+
+class DataFiles:
+    def __init__(self) -> None:
+        self._stamps: dict[Path, Stamp] = {}
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        _listen()
+        token = _noting.set(self)
+        try:
+            yield
+        finally:
+            _noting.reset(token)
+
+    def note(self, file: Path) -> None:
+        if file.suffix not in (".py", ".pyc") and (stamp := _stamp(file)) and not is_installed(file):
+            self._stamps.setdefault(file, stamp)
+
+    def have_changed(self) -> bool:
+        return any(_stamp(file) != stamp for file, stamp in list(self._stamps.items()))
+
+
+def _stamp(file: Path) -> Stamp | None:
+    """The content is not read, since it may be a model's weights. Devices and the files of /proc have no size."""
+    with suppress(OSError, ValueError):
+        if (status := file.stat()).st_size:
+            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+@cache
+def _listen() -> None:
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (files := _noting.get()):
+            path, mode, flags = arguments
+            if mode and not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
+                files.note(Path(os.fsdecode(path)).absolute())
+
+    sys.addaudithook(on_event)
