@@ -43,6 +43,16 @@ def test_the_options_combine(project):
     assert [int(each[1:]) % 3 for each in sampled] == [0] * 5
 
 
+def test_a_value_that_is_spelt_in_another_way_is_not_left_out_in_silence(project):
+    rows = [{"query": "q", "said": "x", "topic": topic} for topic in ("tax", "Tax", "Tax", "tax.", "taxi")]
+    summary = project.run(rows, "--where", "topic=tax").json
+    assert summary["items"]["total"] == 1
+    assert [each for each in summary["warnings"] if "--where" in each] == [
+        "--where leaves out 2 examples whose topic is spelt 'Tax'.",
+        "--where leaves out 1 example whose topic is spelt 'tax.'.",
+    ]
+
+
 def test_only_failed_takes_what_failed_or_errored_from_the_dataset_as_it_now_is(project):
     project.run([*ROWS, {"id": "lost", "query": "q", "reference": "x"}], "--id", "first", evaluators=["exact_match"])
     fixed = [row | {"said": "x"} for row in [*ROWS[1:], {"id": "lost", "query": "q", "reference": "x"}]]

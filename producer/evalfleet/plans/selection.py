@@ -2,6 +2,8 @@
 
 import heapq
 import shlex
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -11,7 +13,7 @@ from evalfleet_collector.store import experiments, failures, matrices
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import digest
-from evalfleet_shared.records.conditions import Conditions
+from evalfleet_shared.records.conditions import Condition, Conditions, cell_in, values_in
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,31 @@ class Selection:
         if self.only_failed is not None:
             kept, warnings = _failed_before(db, self.only_failed, kept)
         if self.where:
-            meeting = Conditions.parse(self.where).select(enumerate(spool.examples()), itemgetter(1))
+            conditions = Conditions.parse(self.where)
+            meeting = conditions.select(enumerate(spool.examples()), itemgetter(1))
             kept = {position: kept[position] for position, _ in meeting if position in kept}
             if not kept:
                 raise Refused(Problem(f"No example is left by {self}.", "Leave out one of the conditions."))
+            warnings += [each for condition in conditions.each for each in _near_misses(condition, spool)]
         positions = list(kept)
         if self.sample:  # by id, so that adding or moving rows changes little of it
             positions = sorted(heapq.nsmallest(self.sample, kept, key=lambda at: digest(self.seed or 0, kept[at])))
         spool.keep(positions[: self.limit])
         return warnings if spool.partial else []
+
+
+def _near_misses(condition: Condition, spool: Spool) -> list[str]:
+    """A column that people fill in has `Billing` beside `billing`, and those rows would be left out unseen."""
+
+    def loosely(value: str) -> str:
+        return unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+
+    wanted, cells = set(map(loosely, condition.values)), (cell_in(vars(e), condition.column) for e in spool.examples())
+    unmet = (value for cell in cells if not condition.met_by(cell) for value in values_in(cell))
+    return [
+        f"--where leaves out {counted(count, 'example')} whose {condition.column} is spelt {value!r}."
+        for value, count in Counter(value for value in unmet if value and loosely(value) in wanted).most_common(3)
+    ]
 
 
 def _failed_before(db: Database, choice: str, ids: dict[int, str]) -> tuple[dict[int, str], list[str]]:
