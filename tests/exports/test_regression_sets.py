@@ -1,11 +1,13 @@
 """`export --format dataset` saves examples that run again as they ran before."""
 
 import json
+from unittest import mock
 
 import pytest
 import yaml
 
 from evalfleet_collector.store.rows import all_examples
+from evalfleet_shared import templates
 
 APP = """
 import json
@@ -190,3 +192,15 @@ def test_rescored_and_pairwise_experiments_give_the_examples_that_were_run(proje
     outcome = project.cli("export", judged["id"], "--format", "dataset", "-o", "saved.jsonl")
     assert (outcome.code, "come from new, which is not in this store" in outcome.stderr) == (2, True)
     assert (project.folder / "saved.jsonl").read_text() == before
+
+
+def test_an_archives_templates_are_not_evaluated(project, provider):
+    keys = {"split": "per_turn", "contexts": {"reference": {"template": "{{ 6 * 7 }} {{ query | length }}"}}}
+    write_experiment(project, [{"query": CHAT}], keys)
+    first = run(project, provider, "first")
+    project.cli("export", "first", "-o", "first.evalfleet")
+    project.cli("delete", "first")
+    project.cli("import", "first.evalfleet")
+    with mock.patch.object(templates, "environment", None):
+        save(project, "first", "-o", "saved.jsonl")
+    assert run(project, provider, "second", "--set", "dataset.path=saved.jsonl") == first

@@ -88,7 +88,7 @@ def write_dataset(db: Database, experiment: Experiment, numbers: Sequence[int], 
             page = examples_named(db, source, [example.id for example in page])
         if len(page) < len(wanted):
             raise Refused(f"{source.id} has been deleted.")
-        out.writelines(json_line(saved_row(example, source.plan, source.id), as_ascii) for example in page)
+        out.writelines(json_line(_saved_row(example, source), as_ascii) for example in page)
 
 
 def _source_of(db: Database, experiment: Experiment) -> Experiment:
@@ -102,12 +102,17 @@ def _source_of(db: Database, experiment: Experiment) -> Experiment:
     return candidate
 
 
-def saved_row(example: Example, plan: Plan, experiment_id: str) -> dict[str, Any]:
-    saved = Saved(experiment=experiment_id, turn=_turn_of(example), columns=dict(_automatic_columns(example, plan)))
+def _saved_row(example: Example, experiment: Experiment) -> dict[str, Any]:
+    plan = experiment.plan
+    saved = Saved(experiment=experiment.id, turn=_turn_of(example), columns=dict(_automatic_columns(example, plan)))
     values, bindings = example.row_values(), list(_bindings(example, plan, saved.columns))
     saved.table = any(_is_read_as_table(values, *binding) for binding in bindings)
     for name, source, bound in bindings:
-        if _reads_a_cut_column(example, source, saved) and _gives(name, source, values, saved) != bound:
+        if experiment.imported and source.template is not None:  # an archive's templates are never evaluated
+            is_lost = bool(saved.turn or _withheld(example))
+        else:
+            is_lost = _reads_a_cut_column(example, source, saved) and _gives(name, source, values, saved) != bound
+        if is_lost:
             saved.sources[source.column or source.template or ""] = to_chat_format(bound) if name == "query" else bound
         elif saved.turn and name == "reference" and source.column and _is_list_as_text(values.get(source.column)):
             saved.sources[source.column] = bound  # a turn's one answer, which only looks like several
@@ -182,9 +187,14 @@ def _is_list_as_text(cell: Any) -> bool:
     return isinstance(cell, str) and isinstance(parse_cell(cell), list)
 
 
+def _withheld(example: Example) -> list[str]:
+    """Returns the paths that were taken out of its inputs."""
+    return [name.removeprefix("inputs.") for name in example.outputs if "." in name]
+
+
 def _reads_a_cut_column(example: Example, source: SourceSpec, saved: Saved) -> bool:
     """An input loses its later turns to `per_turn`, and its reference to a live target."""
-    withheld = [name.removeprefix("inputs.") for name in example.outputs if "." in name]
+    withheld = _withheld(example)
     for path in paths_in(source) if saved.turn or withheld else ():
         place = locate(example, path)
         if place and place.part != "inputs":
