@@ -92,7 +92,7 @@ def test_a_matrix_is_listed_pinned_and_deleted_whole(project):
     project.cli("pin", "done-short", "--clear")
     assert project.cli("delete", "waiting", "--json").json["variants"] == ["waiting-short", "waiting-long"]
     assert "done-long is the pinned baseline" in refusal(project, "delete", "done")
-    assert len(listed()) == 2
+    assert len(listed()) == len(listed("--limit", 10**20)) == 2
     project.cli("delete", "done-short")
     assert "Deleted, and so not ranked: 1 of the 2 variants" in project.cli("show", "done").stdout
     assert "Deleted, and so not judged" in project.cli("gate", "done", "--rule", "metric: exact_match, mean: 0").stdout

@@ -29,6 +29,7 @@ def counterpart(db: Database, matrix: Matrix, experiment: Experiment) -> Experim
 
 def runs_of(db: Database, name: str | None, limit: int | None, offset: int) -> list[Experiment]:
     """Returns the newest first. A matrix's name, or its id, stands for its variants."""
+    limit = limit and min(limit, 2**63 - 1)  # the largest that SQL takes
     if name is None:
         return experiments.recent(db, None, limit, offset)
     named = select(groups.c.pk).where((groups.c.name == name) | (groups.c.id == name))
