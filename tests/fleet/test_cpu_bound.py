@@ -61,6 +61,11 @@ def waits_and_burns(inputs):
     spin(0.15)
     return "done"
 
+async def waits_behind_other_work(inputs):
+    asyncio.get_running_loop().call_soon(time.sleep, 0.1)  # as another variant's engine would hold the loop
+    await asyncio.sleep(0.01)
+    return "done"
+
 async def blocking_evaluator(outputs):
     time.sleep(0.1)
     return True
@@ -124,6 +129,15 @@ def test_a_model_call_behind_a_blocked_loop_gets_a_warning(project, provider):
     rows, keys = [{"query": str(n)} for n in range(30)], {"target": {"model": "m"}, "concurrency": 4}
     assert warns_of_latency(project.run(rows, evaluators=[{"function": "app:blocking_evaluator"}], **keys).json)
     assert not warns_of_latency(project.run(rows, evaluators=["non_empty"], **keys).json)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"evaluators": ["latency"]}, {"evaluators": ["non_empty"], "matrix": {"retries": [1]}}]
+)
+def test_so_does_a_call_behind_any_work_where_latency_is_scored_or_compared(project, keys):
+    project.write("app.py", APP)
+    rows, target = [{"query": str(n)} for n in range(10)], {"function": "app:waits_behind_other_work"}
+    assert warns_of_latency(project.run(rows, target=target, concurrency=1, **keys).json)
 
 
 @pytest.mark.parametrize(

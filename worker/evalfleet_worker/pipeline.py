@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,9 @@ class Pipeline:
         self._plan, self._resources, self._code = plan, resources, code
         self._target = target_of(plan.spec, plan.answers)
         self._evaluators = {step.key: evaluator_of(step) for step in plan.steps}
-        self._scores_figures = any(evaluator.reads_figure for evaluator in self._evaluators.values())
+        figures = {evaluator.reads_figure for evaluator in self._evaluators.values()}
+        self._scores_figures = any(figures)
+        self._judges_latency = "latency" in figures or bool(plan.variant)  # a leaderboard compares latencies
         self._source_functions = {plan.spec.split, *(source.function or "" for source in plan.sources())}
 
     async def run(self, claim: ClaimedItem, report: Callable[..., None]) -> None:
@@ -89,7 +92,8 @@ class Pipeline:
         except StepError as error:
             answer = failed_answer(error)
         else:
-            answer = await self._target.answer(example, self._target_clients(claim))
+            with self._resources.admission.watching() if self._judges_latency else nullcontext():
+                answer = await self._target.answer(example, self._target_clients(claim))
             answer.query = answer.query or query
             answer.figures_scored = self._scores_figures
         if answer.error:

@@ -10,7 +10,7 @@ from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.base import BuiltIn
 from evalfleet_worker.llm.client import ModelClient
 
-_INFLATED = "It is probably too high: the answer waited while users' functions held the CPU or the event loop."
+_INFLATED = "It is probably too high: the answer waited while other work held the CPU or the event loop."
 _REUSED = "The answer was reused, so this is the figure of the earlier call, at the price of that time."
 _PRICE_HINT = "Give the model a `price` under `models`, and run again."
 

@@ -8,7 +8,8 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median_low
 
@@ -74,8 +75,7 @@ class CpuAdmission:
         turn = Turn(profile := self._profiles.get(function) or self._profiles.setdefault(function, _Profile()))
         if profile.is_light:
             return turn
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._admit_all())
+        self._keep_sampling()
         if not (self._running or self._waiting):
             self._start(turn)
             return turn
@@ -105,6 +105,16 @@ class CpuAdmission:
         elif not self._running and timing and timing.thread_cpu > timing.loop_cpu + timing.blocked:
             self._admit_next()  # after one that held the loop, the loop first gets a sample's time to catch up
 
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Samples the event loop throughout the block, since other engines and our own work can delay it too."""
+        self.contention.watchers += 1
+        self._keep_sampling()
+        try:
+            yield
+        finally:
+            self.contention.watchers -= 1
+
     def state(self) -> CpuState:
         """Returns the use of the CPU over about the last second."""
         now = time.monotonic(), time.process_time(), waited_for_a_core()
@@ -121,8 +131,12 @@ class CpuAdmission:
         if self._task and self._task.cancel():
             await asyncio.wait([self._task])
 
+    def _keep_sampling(self) -> None:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._admit_all())
+
     async def _admit_all(self) -> None:
-        while self._waiting or self._running:
+        while self._waiting or self._running or self.contention.watchers:
             began, was_waiting = time.monotonic(), bool(self._waiting)
             await self.contention.sample(_SAMPLE_SECONDS if was_waiting else _SLOW_SAMPLE_SECONDS)
             if was_waiting and (not self.contention.idle_for or any(profile.is_heavy for profile in self._waiting)):

@@ -27,6 +27,7 @@ class Contention:
     def __init__(self) -> None:
         self.idle_for = 0.0  # how long the threads other than the loop's have left the CPU alone
         self.heavy_at = 0.0  # when a call of a function that is known to be heavy last ended
+        self.watchers = 0  # the calls that want to know of any delay, and not only of one behind a heavy function
         self._lag_area = self._crowded = 0.0
         self._prompt_wakes = 0
         self._due: float | None = None
@@ -61,8 +62,8 @@ class Contention:
         return Mark(now, cpu, lag_area, crowded)
 
     def delay_since(self, start: Mark, own: Timing | None = None) -> float:
-        """Estimates how long a call waited behind heavy functions. It is good enough to warn by, and no more."""
-        if self.heavy_at < start.at:
+        """Estimates how long a call waited behind other work. It is good enough to warn by, and no more."""
+        if self.heavy_at < start.at and not self.watchers:
             return 0
         end, turn = self.mark(), sys.getswitchinterval()
         elapsed = end.at - start.at
