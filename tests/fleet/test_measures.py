@@ -176,3 +176,16 @@ def test_a_figure_that_the_target_can_never_give_is_refused(project, provider):
     served = project.run(rows, target=service, evaluators=MEASURES)
     assert (served.code, served.stderr.count("can never be measured"), provider.requests) == (2, 2, [])
     assert "evaluators.0" not in served.stderr
+
+
+def test_a_missing_price_and_a_bar_in_milliseconds_are_warned_of_before_any_call(project, provider):
+    def warned(threshold, mean, **keys):
+        keys |= {"evaluators": ["cost", {"latency": {"threshold": threshold}}]}
+        outcome = project.run(questions(1), "--detach", gate=[{"metric": "latency", "mean": mean}], **keys)
+        return [word for word in ("no known price", "is in seconds") if word in " ".join(outcome.json["warnings"])]
+
+    assert warned(2, 1, **LIVE) == []
+    assert warned(2000, 1, target={"model": "small"}) == ["no known price", "is in seconds"]
+    assert warned(2, 500, **LIVE) == ["is in seconds"]
+    assert warned(2, 800, target={"model": "small", "timeout": 900}, models=PRICED) == []
+    assert provider.requests == []

@@ -16,6 +16,7 @@ from evalfleet.plans.archived_baseline import with_archived_baseline
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_checks import function_contexts
+from evalfleet.plans.figure_checks import figure_warnings
 from evalfleet.plans.function_checks import function_problems, function_warnings
 from evalfleet.plans.provenance import provenance_of
 from evalfleet.plans.selection import Selection
@@ -82,6 +83,7 @@ class Request(ABC):
             builder.warnings += function_warnings(builder, code, spool.examples)
             builder.warnings += _import_warnings(code) if embedded else []
             builder.warnings += [] if detached else _import_warnings(summary_code)
+            builder.warnings += figure_warnings(builder.evaluators, builder.spec, builder.target, embedded)
             builder.warnings += _lost_history_warnings(db, self.spec.name)
             builder.warnings += check_budget(builder.build()) if self.spec.budget else []
             plan = builder.build()
