@@ -39,6 +39,7 @@ def test_a_shared_suffix_does_not_make_files_alike(tmp_path, given, is_close):
         (["remove"], "No such command 'remove'."),
         (["run", "a.yaml", "--limt"], "No such option: --limt (Possible options: --limit)"),
         (["run", "a.yaml", "--bar"], "No such option: --bar"),
+        (["run", "--id", "--odd", "--json", "--samp=1"], "No such option: --samp (Possible options: --sample)"),
     ],
 )
 def test_so_is_a_command_or_a_flag(project, arguments, ending):
