@@ -42,6 +42,7 @@ def test_the_key_is_relative_to_the_file_and_a_bad_archive_costs_nothing(project
     for value, words in [("main.evalfleet", "write {file: main.evalfleet}"), ("{path: a}", "or an archive as")]:
         assert words in project.cli("run", "trial.yaml", "--set", f"baseline={value}").stderr
     assert "is empty" in project.cli("run", "trial.yaml", "--baseline", "").stderr
+    assert "--baseline: there is no experiment 'x'" in project.cli("run", "trial.yaml", "--baseline", "x").stderr
     whole = path.read_bytes()
     edit(path, "scores", lambda records: records[-1].update(step="other"))
     assert [project.cli(command, "evals/trial.yaml").code for command in ("run", "check")] == [2, 2]
@@ -64,6 +65,15 @@ def test_a_stored_run_is_gated_and_reported_against_an_archive(project):
     assert row_counts(project)["experiments"] == 2
     ok(project.cli("export", "trial", "-o", path))
     assert "this very run" in project.cli("gate", "trial", "--baseline", path).stdout
+
+
+def test_on_a_fleet(project, provider, redis_server):
+    provider.reply = lambda call: "no"
+    path = archive_of(project)
+    project.workers(redis_server)
+    outcome = project.run(rows(), "--baseline", path, "--redis", redis_server.url, target={"model": "small"}, **GATED)
+    assert (outcome.code, outcome.json["gate"]["rules"][0]["observed"]) == (1, 1)
+    assert outcome.json["gate"]["baseline"].startswith("main@")
 
 
 def test_from_python(project):

@@ -161,3 +161,23 @@ def test_a_mistake_in_a_later_variant_is_refused_at_the_start(project):
     path = write(project, matrix={"evaluators.0": ["exact_match", "exact_mtch"]})
     with pytest.raises(Refused, match="exact_mtch"):
         scheduled_files([Path(path)], [], embedded=True)
+
+
+def test_each_slot_is_gated_against_the_archive_as_it_then_is(project, db):
+    def archive(said):
+        cases = [{"query": f"q{n}", "said": said, "reference": "a"} for n in range(20)]
+        elsewhere = ("--db", f"sqlite:///{said}.db")
+        project.cli("run", project.experiment(cases, "main", evaluators=["exact_match"]), *elsewhere)
+        assert project.cli("export", "main", "-o", "main.evalfleet", *elsewhere).code == 0
+
+    gate = [{"metric": "exact_match", "max_drop": 0.05}]
+    write(project, rows=20, target={"column": "query"}, baseline={"file": "main.evalfleet"}, gate=gate)
+    scheduler, supervisor, verdicts = started(db), Supervisor(Runner(db)), []
+    for said in ("a", "b"):
+        archive(said)
+        set_back(db, "taken_until", YEAR)
+        scheduler.turn()
+        wait_until(lambda: supervisor.turn() or (supervisor.idle and not experiments.queued_or_running(db)))
+        verdicts.append(project.stored("trial").verdict)
+        assert project.cli("delete", "trial").code == 0  # the slot comes again, with the same id
+    assert verdicts == ["fail", "pass"]

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from evalfleet.config.flags import Flag
 from evalfleet_collector.analysis.archives.contents import Archived
 from evalfleet_collector.analysis.archives.counterparts import counterpart_in
 from evalfleet_collector.analysis.archives.importing import store_copy
@@ -34,11 +35,11 @@ def baseline_value(choice: object) -> object:
     return {"file": str(path.absolute())} if path else choice
 
 
-def baseline_overrides(choice: str | None) -> list[str]:
-    """Returns `--baseline` in the form of `--set`."""
+def baseline_overrides(choice: str | None) -> list[Flag]:
+    """Returns `--baseline` as an override. The shell has had its turn, so no variable in it is filled in."""
     if choice is None:
         return []
-    return ["baseline=" + json.dumps(baseline_value(choice), ensure_ascii=False).replace("${", "$${")]
+    return [Flag("baseline", json.loads(json.dumps(baseline_value(choice)).replace("${", "$${")))]
 
 
 def check_some_have_a_baseline(variants: Sequence[Plan]) -> None:

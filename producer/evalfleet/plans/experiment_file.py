@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from evalfleet.config.flags import Flag
 from evalfleet.config.overrides import apply_overrides
 from evalfleet.config.text_files import read_texts
 from evalfleet.config.variables import expand_variables
@@ -36,6 +37,7 @@ class KeyLocations:
     path: Path
     root: yaml.Node
     overridden: tuple[KeyPath, ...]
+    flags: tuple[str, ...] = ()  # the keys that a Flag has set
 
     def of(self, key: KeyPath) -> str:
         if any(is_within(key, other) for other in self.overridden):
@@ -56,8 +58,14 @@ class KeyLocations:
         try:
             yield
         except Refused as refusal:
-            located = (p if p.where or not p.key else replace(p, where=self.of(p.key)) for p in refusal.problems)
-            raise Refused(*located) from None
+            raise Refused(*map(self._located, refusal.problems)) from None
+
+    def _located(self, problem: Problem) -> Problem:
+        if problem.where or not problem.key:
+            return problem
+        if problem.key[0] in self.flags:
+            return replace(problem, where=f"--{problem.key[0]}", key=())
+        return replace(problem, where=self.of(problem.key))
 
 
 @dataclass(frozen=True)
@@ -83,14 +91,18 @@ class ExperimentFile:
         return self.locations.locating()
 
 
-def load(path: Path, overrides: Sequence[str] | Mapping[str, Any] = (), scoring_only: bool = False) -> ExperimentFile:
+def load(
+    path: Path, overrides: Sequence[str | Flag] | Mapping[str, Any] = (), scoring_only: bool = False
+) -> ExperimentFile:
     """Raises Refused, with every problem that the file and its texts alone show.
 
     With `scoring_only`, its target and where its dataset is are ignored, and may be left out.
     """
     root, values = _read(path)
-    applied = apply_overrides(values, overrides)
-    locations = KeyLocations(path, root, tuple(override.key for override in applied))
+    flags = dict(each for each in overrides if isinstance(each, Flag))
+    others = overrides if isinstance(overrides, Mapping) else [each for each in overrides if isinstance(each, str)]
+    applied = apply_overrides(values, others) + apply_overrides(values, flags)
+    locations = KeyLocations(path, root, tuple(override.key for override in applied), tuple(flags))
     with locations.locating():
         if scoring_only:
             _keep_scoring_keys(values)
