@@ -2,9 +2,10 @@
 
 import itertools
 import os
+import shlex
 import shutil
 import subprocess
-import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -26,15 +27,22 @@ case "$1 $2" in
   *) exit 1 ;;
 esac
 """
+# Asks the test to run the command in its own process, which spares the seconds that each start takes.
+EVALFLEET = """#!/bin/bash
+echo "evalfleet $(printf '%q ' "$@")"
+read -r code
+exit "$code"
+"""
 
 
 class Hub:
     """A repository, and what GitHub keeps for it."""
 
-    def __init__(self, folder):
+    def __init__(self, project):
+        self._project, folder = project, project.folder
         self.folder, self.repository, self._numbers = folder, folder / "repository", itertools.count()
         (folder / "bin").mkdir()
-        scripts = {"gh": GH, "pip": "#!/bin/sh\n", "evalfleet": f'#!/bin/sh\nexec "{sys.executable}" -m evalfleet "$@"'}
+        scripts = {"gh": GH, "pip": "#!/bin/sh\n", "evalfleet": EVALFLEET}
         for name, script in scripts.items():
             (folder / "bin" / name).write_text(script)
             (folder / "bin" / name).chmod(0o755)
@@ -77,14 +85,24 @@ class Hub:
             if not conditions[step.get("if")]:
                 continue
             if "run" in step:
-                ended = subprocess.run(["bash", "-ec", step["run"]], cwd=temp / "work", env=env, check=False)
-                code = code or ended.returncode
+                ending = self._run_script(step["run"], temp / "work", env)
+                code = code or ending
             elif "upload-artifact" in step["uses"]:
                 path = Path(step["with"]["path"].replace("${{ runner.temp }}", str(temp)))
                 if path.exists():
                     (artifact := self.folder / commit / step["with"]["name"]).mkdir(parents=True, exist_ok=True)
                     shutil.copy(path, artifact)
         return code
+
+    def _run_script(self, script, folder, env):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with chdir(folder), subprocess.Popen(["bash", "-ec", script], env=env, **pipes) as shell:
+            for line in shell.stdout:
+                if line.startswith("evalfleet "):
+                    outcome = self._project.cli(*shlex.split(line)[1:])
+                    print(line, outcome.stderr)
+                    print(outcome.code or 0, file=shell.stdin, flush=True)
+        return shell.returncode
 
     @property
     def comment(self):
@@ -94,9 +112,9 @@ class Hub:
 
 
 @pytest.fixture
-def hub(tmp_path, provider):
+def hub(project, provider):
     provider.reply = lambda call: "Long ago..." if "history" in call.text else CAPITALS[call.text.splitlines()[-1]]
-    return Hub(tmp_path)
+    return Hub(project)
 
 
 def test_a_pull_request_is_gated_against_the_archive_of_main(hub, provider):
