@@ -140,6 +140,20 @@ def test_python_prints_and_raises_with_the_line(project, capsys):
         results.raise_for_status()
 
 
+def test_an_exception_that_cannot_describe_itself_errors_only_its_item(project):
+    class Faulty(Exception):
+        def __repr__(self):
+            return self.missing
+
+        __str__ = __repr__
+
+    def target(inputs):
+        raise Faulty
+
+    [error] = evaluate(target, data=[{"query": "Hi"}], evaluators=["non_empty"]).summary.errors
+    assert (error.cause, error.frame.source) == ("Faulty", "raise Faulty")
+
+
 def test_a_failed_call_has_no_frame_and_is_grouped_by_its_status(project, provider):
     provider.reply = lambda request: failure(400 if request.body["n"] in "12" else 422, f"row {request.body['n']}")
     target = {"http": {"url": provider.url, "body": {"n": "{{ n }}"}}}

@@ -64,10 +64,17 @@ def redact_code(text: str) -> str:
     return text
 
 
+def repr_of(error: BaseException) -> str:
+    try:
+        return repr(error)
+    except Exception:  # the user's own class has a faulty `__repr__`
+        return type(error).__name__
+
+
 def _described(error: BaseException) -> str:
     """The repr of an OSError leaves out its file."""
     file = f": {error.filename}" if isinstance(error, OSError) and error.filename else ""
-    return redact_code(f"{error!r}{file}")
+    return redact_code(repr_of(error) + file)
 
 
 class Trace(NamedTuple):

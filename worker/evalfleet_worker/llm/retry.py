@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from evalfleet_worker.errors import ErrorKind, StepError
+from evalfleet_worker.errors import ErrorKind, StepError, repr_of
 from evalfleet_worker.llm.providers import http_error
 
 MAX_BACKOFF = 30
@@ -87,8 +87,8 @@ def classify(error: BaseException, is_model: bool = True) -> StepError:
         body = getattr(error, "body", None) or str(error)
         return http_error(status, body, getattr(response, "headers", {}), is_model, _request_body(response))
     if any(base.__name__ in _NETWORK_ERRORS for base in type(error).__mro__):
-        return StepError(repr(error), ErrorKind.TRANSIENT, maybe_billed=True)
-    return StepError(repr(error))
+        return StepError(repr_of(error), ErrorKind.TRANSIENT, maybe_billed=True)
+    return StepError(repr_of(error))
 
 
 def _request_body(response: Any) -> bytes:
