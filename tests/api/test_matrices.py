@@ -29,6 +29,8 @@ def test_evaluate_runs_a_matrix_of_models_and_resumes_it(project, echo):
         paused.raise_for_status()
     with pytest.raises(Refused, match="has other variants than this call"):
         evaluate(None, **keys | {"matrix": {"target.model": ["right"]}}, resume=paused)
+    with pytest.raises(Refused, match="has fewer variants than this call"):
+        evaluate(None, **keys | {"matrix": {"target.model": ["wrong", "right", "new"]}}, resume=paused)
     results = evaluate(None, **keys, budget=1, resume=paused)
     assert isinstance(results, MatrixResults)
     assert (results.id, scores(results.leaderboard.model_dump()), len(echo.requests)) == (
@@ -56,6 +58,26 @@ def test_lambdas_need_labels_and_are_then_kept_apart(project):
     matrix = {"target": dict(zip("ab", lambdas, strict=True))}
     board = evaluate(None, questions(1), ["exact_match"], matrix=matrix, reuse_answers=True).leaderboard
     assert scores(board.model_dump()) == {("a",): 1, ("b",): 0}
+
+
+def test_a_value_beside_functions_is_not_labelled_by_its_type(project):
+    with pytest.raises(Refused, match="cannot be its own label"):
+        evaluate(None, questions(1), ["exact_match"], matrix={"target": [right, {"column": "query"}]})
+
+
+def test_a_limit_leaves_the_rest_of_the_rows_unread(project):
+    rows = iter(questions(10))
+    results = evaluate(right, rows, ["exact_match"], matrix={"repetitions": [1, 2]}, limit=2)
+    assert ([len(each) for each in results.experiments], len(list(rows))) == ([2, 4], 7)
+    assert "(--limit 2)" in results.leaderboard.warnings[0]
+
+
+def test_a_matrix_that_varies_the_dataset_takes_the_place_of_data(project):
+    paths = [project.write(f"{n}.jsonl", f'{{"query": "say 0", "reference": "{n}"}}') for n in range(2)]
+    with pytest.raises(Refused, match="would get the same rows"):
+        evaluate(right, questions(1), ["exact_match"], matrix={"dataset": paths})
+    results = evaluate(right, None, ["exact_match"], matrix={"dataset": paths})
+    assert [each.summary.metrics["exact_match"].mean for each in results.experiments] == [1, 0]
 
 
 def test_aevaluate_runs_a_matrix(project):

@@ -7,6 +7,8 @@ from collections import Counter
 
 import pytest
 
+from evalfleet.runs import leases
+from evalfleet.runs.control import Control
 from support.matrices import CALL, EXPECTED, KEYS, MODELS, PROMPTS, done, questions, scores, variants
 from support.processes import wait_until
 from support.provider import failure
@@ -152,6 +154,27 @@ def test_a_matrix_as_the_baseline_gives_each_variant_the_one_with_its_labels(pro
     unmatched = project.run(rows, "--baseline", "old", matrix={"target.column": ["a", "c"]}, **keys)
     assert (unmatched.code, "target.column=c: old has no variant" in unmatched.stderr) == (2, True)
     assert "old is a matrix" in project.run(rows, "--baseline", "old", **keys | {"target": {"column": "a"}}).stderr
+
+
+def test_a_rescored_variant_is_gated_in_its_own_history(project):
+    keys = {"target": {}, "evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}]}
+    for id, said in (("old", "x"), ("new", "y")):
+        rows = [row | {"reference": "x", "a": "y", "b": said} for row in questions(12)]
+        project.run(rows, "--id", id, matrix={"target.column": ["a", "b"]}, **keys)
+    for flags in ([], ["--set", "baseline=old"]):
+        rescored = project.cli("rescore", "new-b", "trial.yaml", "--json", *flags)
+        assert (rescored.code, rescored.json["gate"]["baseline"]) == (1, "old-b")
+    assert project.cli("leaderboard", "trial", "--json").json["id"] == "new"
+
+
+def test_a_resume_that_is_refused_for_a_running_variant_changes_no_other(project):
+    rows = [{"query": "q", "reference": "x", "a": "x", "b": "x"}, {"query": "r", "reference": "x", "b": "x"}]
+    project.run(rows, "--detach", target={}, matrix={"target.column": ["a", "b"]}, evaluators=["exact_match"])
+    first, second = variants(project)
+    project.cli("resume", first.id)
+    with project.store() as db, leases.renewing(leases.try_lease(db, second), Control()):
+        assert "is already being run" in project.cli("resume", "trial", "--retry-errors").stderr
+    assert (variants(project)[0].status, variants(project)[0].errored) == ("completed", 1)
 
 
 def test_the_variants_share_one_event_loop(project, echo):

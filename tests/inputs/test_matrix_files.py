@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from evalfleet import Refused
 from evalfleet.plans import experiment_file
 from support.matrices import KEYS, questions, variants
 
@@ -23,8 +24,9 @@ def labels(path, *overrides):
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
-        ("target.modle: [small, large]", "trial.yaml:6: matrix.target.modle.small: unknown key. Did you mean 'model'?"),
-        ("target.model: [small, lrage]", "matrix.target.model.lrage: there is no model 'lrage'"),
+        ("target.modle: [small, large]", "trial.yaml:6: matrix.target.modle.0: unknown key. Did you mean 'model'?"),
+        ("target.model: [small, lrage]", "matrix.target.model.1: there is no model 'lrage'"),
+        ("target.system: ['${FIRST}', '${SECOND}']", "matrix.target.system.1: SECOND is not set"),
         ("target.model: small", "should be a list of values"),
         ("target.model: []", "should be a list of values"),
         ("target.model: [small, small]", "has 'small' twice"),
@@ -43,6 +45,21 @@ def test_a_mistake_in_any_variant_refuses_all_before_a_call(project, provider, w
     outcome = project.cli("run", write(matrix))
     assert (outcome.code, provider.requests, project.cli("list", "--json").json) == (2, [], [])
     assert message in outcome.stderr
+
+
+@pytest.mark.parametrize("key", ["api_key", "api_key_env"])
+def test_a_secret_that_is_refused_is_not_shown_as_its_own_label(project, write, key):
+    outcome = project.cli("run", write(f"models.small.{key}: [sk-{'x' * 24}]"))
+    assert (outcome.code, "xxx" in outcome.stderr) == (2, False)
+
+
+def test_variants_whose_rows_would_get_other_ids_are_refused_before_a_call(project, echo):
+    keys = KEYS | {"target": {"model": "right"}, "matrix": {"query": ["english", "french"]}}
+    rows = [{"english": f"say {n}", "french": f"dis {n}", "reference": str(n)} for n in range(9)]
+    refused = project.run(rows, "--sample", 3, **keys)
+    assert (refused.code, "an `id` column" in refused.stderr, echo.requests) == (2, True, [])
+    board = project.run([row | {"id": row["reference"]} for row in rows], "--sample", 3, **keys).json
+    assert (board["examples"], [entry["rank"] for entry in board["entries"]]) == (3, [1, 1])
 
 
 def test_a_mistake_that_all_variants_have_is_named_once(project, provider):
@@ -67,6 +84,9 @@ def test_set_picks_a_label_replaces_the_values_or_removes_the_matrix(project, wr
     assert labels(path, "matrix=") == [[]]
     refused = project.cli("run", path, "--set", "target.model=other")
     assert (refused.code, "the matrix varies this key" in refused.stderr) == (2, True)
+    assert labels(path, "target={system: Hi}") == [["small"], ["large"]]
+    with pytest.raises(Refused, match=r"--set dataset: the matrix varies dataset\.path"):
+        labels(write("dataset.path: [a.csv, b.csv]"), "dataset=c.csv")
 
 
 def test_set_holds_inside_a_section_that_the_matrix_replaces(write):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from evalfleet.api.evaluator_entries import entries_of
 from evalfleet.api.launching import RunOptions, baseline_of, id_of, request_fields, selection_of
 from evalfleet.api.live import LiveCode
+from evalfleet.config.matrix import label_of
 from evalfleet.config.text_files import read_texts
 from evalfleet.datasets.readers import is_dataset_file, rows_from
 from evalfleet.datasets.rows import Row
@@ -161,7 +162,8 @@ def parse_arguments(
     )
     if not isinstance(section := keys.get("dataset", {}), dict):
         raise Refused(Problem("dataset= takes options, such as {'id': 'ticket'}.", "Give the rows as data=."))
-    origin, rows = _origin(db, data)
+    varies_data = isinstance(matrix, Mapping) and matrix.keys() & {"dataset", "dataset.path", "dataset.name"}
+    origin, rows = ({}, None) if data is None and varies_data else _origin(db, data)
     keys["dataset"] = section | origin
     varied = {} if matrix is None else {"matrix": matrix}
     return Arguments(variants_of(keys | varied, partial(_parse, EvaluationSpec)), rows)
@@ -187,7 +189,11 @@ def _choices(key: object, given: object, convert: Callable[[Any], Any]) -> objec
         return given  # it is refused as in a file
     if not any(map(callable, values := list(given))):
         return to_json_value([convert(value) for value in values])
-    if len(labelled := {name_of(value).strip("<>"): convert(value) for value in values}) < len(values):
+    try:
+        labels = [name_of(value).strip("<>") if callable(value) else label_of(str(key), value) for value in values]
+    except ValueError as error:
+        raise Refused(Problem(str(error), key=("matrix", str(key)))) from None
+    if len(labelled := dict(zip(labels, map(convert, values), strict=True))) < len(values):
         fix = 'Give each a label, as in {"short": ..., "long": ...}.'
         raise Refused(Problem("has functions of the same name.", fix, key=("matrix", str(key))))
     return labelled

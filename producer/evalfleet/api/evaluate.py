@@ -169,7 +169,7 @@ def _launch(
         runner = Runner(db, connections.redis_url, live.functions, loop)
         if options.get("resume"):
             stored, spec = launch.find(db, id_of(options["resume"])), arguments.spec
-            check_matches(arguments.variants, launch.members_of(db, stored), stored.id, Path.cwd(), arguments.parent)
+            check_matches(db, stored, arguments.variants, Path.cwd(), arguments.parent)
             held = launch.resume(
                 runner, stored, bool(options.get("retry_errors")), spec.budget, spec.summary_evaluators
             )

@@ -12,7 +12,7 @@ from evalfleet.plans.archived_baseline import baseline_value
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.selection import Selection
 from evalfleet.plans.variants import Variant
-from evalfleet.runs.launch import Stored
+from evalfleet.runs.launch import Stored, members_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.matrices import Matrix
@@ -103,14 +103,16 @@ def _alternatives(column: object, given: object) -> list[str]:
 
 
 def check_matches(
-    variants: Sequence[Variant], begun: Sequence[Experiment], begun_id: str, folder: Path, parent: str | None = None
+    db: Database, begun: Stored, variants: Sequence[Variant], folder: Path, parent: str | None = None
 ) -> None:
     """A resume runs the stored plan on the stored rows, so a call that asks for something else is a mistake."""
-    for experiment in begun:
+    fix = "Repeat the call that began it, or leave out resume= to start a new one."
+    if isinstance(begun, Matrix) and len(variants) > begun.size:
+        raise Refused(Problem(f"{begun.id} has fewer variants than this call.", fix))
+    for experiment in members_of(db, begun):
         variant = next((each for each in variants if each.labels == experiment.plan.variant), None)
         if difference := _difference(variant, experiment, folder, parent) if variant else "other variants":
-            fix = "Repeat the call that began it, or leave out resume= to start a new one."
-            raise Refused(Problem(f"{begun_id} has {difference} than this call.", fix))
+            raise Refused(Problem(f"{begun.id} has {difference} than this call.", fix))
 
 
 def _difference(variant: Variant, experiment: Experiment, folder: Path, parent: str | None) -> str | None:

@@ -51,7 +51,7 @@ def run_file(
         runner, held = Runner(db, connections.redis_url, loop=background_loop()), None
         if options.get("resume"):
             stored = launch.find(db, id_of(options["resume"]))
-            check_matches(loaded.variants, launch.members_of(db, stored), stored.id, loaded.folder)
+            check_matches(db, stored, loaded.variants, loaded.folder)
             held = launch.resume(runner, stored, bool(options.get("retry_errors")), loaded.spec.budget)
         elif options.get("detach"):
             runner.check_redis()

@@ -22,10 +22,7 @@ class Choice(NamedTuple):
     key: str  # dotted, as for --set
     label: str
     value: Any
-
-    @property
-    def place(self) -> KeyPath:
-        return ("matrix", self.key, self.label)
+    place: KeyPath  # in a list it is a number, since a value that is refused may be a secret
 
 
 def choices_in(matrix: object) -> dict[str, list[Choice]]:
@@ -60,10 +57,10 @@ def _choices(key: str, given: object) -> list[Choice]:
     if not isinstance(given, list | dict) or not given:
         raise ValueError("should be a list of values, or a mapping of labels to values.")
     if isinstance(given, list):
-        choices = [Choice(key, _label_of(key, value), value) for value in given]
+        choices = [Choice(key, label_of(key, value), value, ("matrix", key, at)) for at, value in enumerate(given)]
     else:
         _check_labels(key, given)
-        choices = [Choice(key, label, value) for label, value in given.items()]
+        choices = [Choice(key, label, value, ("matrix", key, label)) for label, value in given.items()]
     [(label, count)] = Counter(choice.label for choice in choices).most_common(1)
     if count > 1:
         raise ValueError(f"has {label!r} twice. Remove one, or give each a label, as in {{first: ..., second: ...}}.")
@@ -79,10 +76,12 @@ def _check_labels(key: str, given: dict[str, Any]) -> None:
         raise ValueError("has a blank label.")
 
 
-def _label_of(key: str, value: object) -> str:
+def label_of(key: str, value: object) -> str:
+    """Raises ValueError."""
     if (file := file_named_by(value)) is not None:
         return PurePath(file).stem
     if isinstance(value, list | dict):
         raise ValueError("has a value that cannot be its own label. Give each one, as in {first: ..., second: ...}.")
-    filled = expand_variables(value, [], tuple(key.split(".")))  # what is unset is reported with the value itself
-    return as_text(filled) or "none"
+    problems: list[Problem] = []  # they are reported with the value itself
+    filled = expand_variables(value, problems, tuple(key.split(".")))
+    return as_text(value if problems else filled) or "none"

@@ -28,6 +28,19 @@ def apply_overrides(values: dict[str, Any], overrides: Sequence[str] | Mapping[s
 
 def set_value(values: dict[str, Any], dotted: str, value: Any, origin: str) -> KeyPath:
     """Changes the values in place, and returns the key that it set. `origin` is for messages. Raises Refused."""
+    container, key = _container_of(values, dotted, origin)
+    container[key[-1]] = value
+    return key
+
+
+def has_value(values: dict[str, Any], dotted: str, origin: str) -> bool:
+    """Returns whether `set_value` would replace a value. Raises Refused."""
+    container, key = _container_of(deepcopy(values), dotted, origin)
+    return isinstance(container, list) or container.get(key[-1]) is not None
+
+
+def _container_of(values: dict[str, Any], dotted: str, origin: str) -> tuple[Any, KeyPath]:
+    """Makes any sections that are missing on the way."""
     parts = dotted.split(".")
     container: Any = values
     key: list[str | int] = []
@@ -38,8 +51,7 @@ def set_value(values: dict[str, Any], dotted: str, value: Any, origin: str) -> K
             step = _pop_key(container, parts, is_matrix=key == ["matrix"])
         key.append(step)
         if not parts:
-            container[step] = value
-            return tuple(key)
+            return container, tuple(key)
         inner = container[step] if isinstance(container, list) else container.get(step)
         if not isinstance(inner, dict | list):
             container[step] = _long_form(key, inner)

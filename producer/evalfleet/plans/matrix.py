@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from evalfleet.plans.archived_baseline import check_some_have_a_baseline
@@ -10,6 +11,7 @@ from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.plans.variants import Variant, described, merged, relocated
 from evalfleet_collector.store import matrices
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.spec.experiment import ExperimentSpec
@@ -39,13 +41,14 @@ class MatrixRequest:
             for variant, request in zip(self.variants, self.requests, strict=True):
                 problems: list[Problem] = []
                 try:
-                    own = _with_own_baseline(db, request, self.spec.name)
+                    own = replace(request, spec=_with_own_baseline(db, request.spec, variant.labels, self.spec.name))
                     prepared.append(stack.enter_context(own.prepare(db, live, embedded, detached)))
                 except Refused as refusal:
                     problems = relocated(refusal.problems, variant.places)
                 refusals.append((variant.labels, problems))
             if problems := merged(refusals):
                 raise Refused(*problems)
+            _check_same_examples(prepared)
             check_some_have_a_baseline([each.plan for each in prepared])
             yield list(_with_twins_noted(prepared))
 
@@ -54,24 +57,54 @@ def request_for(variants: Sequence[Variant], **fields: Any) -> EvaluationRequest
     """`fields` are those of an EvaluationRequest."""
     if not variants[0].labels:
         return EvaluationRequest(spec=variants[0].spec, **fields)
-    if fields.get("rows") is not None:  # each variant reads them
-        fields["rows"] = list(fields["rows"])
+    if fields.get("rows") is not None:
+        if len({(each.spec.dataset.path, each.spec.dataset.name) for each in variants}) > 1:
+            fix = "Leave out data= and upload_results=False."
+            raise Refused(
+                Problem("varies the dataset, but all the variants would get the same rows.", fix, key=("matrix",))
+            )
+        # Each variant reads them, and one more than its limit tells it whether that leaves any out.
+        limit = fields["selection"].rows_to_read
+        fields["rows"] = list(islice(fields["rows"], limit and limit + 1))
     requests = [EvaluationRequest(spec=each.own_spec, variant=each.labels, **fields) for each in variants]
     return MatrixRequest(variants, requests)
 
 
-def _with_own_baseline(db: Database, request: EvaluationRequest, matrix_name: str) -> EvaluationRequest:
+def spec_to_rescore(db: Database, spec: ExperimentSpec, parent: Experiment) -> ExperimentSpec:
+    """A variant that is rescored by its matrix's file stays in its own history, and keeps its own baseline."""
+    matrix = matrices.of(db, parent)
+    if matrix is None or matrix.name != spec.name:
+        return spec
+    return _with_own_baseline(db, spec.model_copy(update={"name": parent.name}), parent.plan.variant, matrix.name)
+
+
+def _with_own_baseline(db: Database, spec: ExperimentSpec, labels: dict[str, str], matrix_name: str) -> ExperimentSpec:
     """A baseline that is a matrix means its variant with the same labels, and a matrix's name that one's history."""
-    choice = request.spec.baseline
+    choice = spec.baseline
     if choice == matrix_name:
         choice = "previous"
     elif isinstance(choice, str) and choice not in ("previous", "pinned") and (other := matrices.lookup(db, choice)):
         variants = matrices.variants_of(db, other)
-        if (same := next((each for each in variants if each.plan.variant == request.variant), None)) is None:
+        if (same := next((each for each in variants if each.plan.variant == labels), None)) is None:
             fix = f"To compare every variant with one, name that, such as {variants[0].id}."
             raise Refused(Problem(f"{other.id} has no variant with the same labels.", fix, key=("baseline",)))
         choice = same.id if choice == other.id else same.name
-    return replace(request, spec=request.spec.model_copy(update={"baseline": choice}))
+    return spec.model_copy(update={"baseline": choice})
+
+
+def _check_same_examples(prepared: Sequence[Prepared]) -> None:
+    """Examples are sampled and paired by their ids, so variants that disagree on those could not be ranked."""
+    first_of: dict[str, Prepared] = {}
+    for each in prepared:
+        source = each.plan.spec.model_dump_json(include={"dataset", "split"}, exclude={"dataset": {"inputs"}})
+        first = first_of.setdefault(source, each)
+        if first is not each and list(first.examples.ids()) != list(each.examples.ids()):
+            what = (
+                f"the same rows get other ids with {described(each.plan.variant)} than with"
+                f" {described(first.plan.variant)}, so the two could not be compared."
+            )
+            fix = "A row's id is made from its query or its inputs, unless it has an `id` column. Add one."
+            raise Refused(Problem(what, fix, key=("matrix",)))
 
 
 def _with_twins_noted(prepared: list[Prepared]) -> Iterator[Prepared]:

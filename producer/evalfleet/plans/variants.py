@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 from evalfleet.config.matrix import Choice, choices_in, combinations
-from evalfleet.config.overrides import Override, set_value
+from evalfleet.config.overrides import Override, has_value, set_value
 from evalfleet_shared.errors import KeyPath, Problem, Refused, is_within
 from evalfleet_shared.json_values import as_text, digest
 from evalfleet_shared.spec.experiment import MAX_NAME_LENGTH, ExperimentSpec
@@ -43,6 +44,7 @@ def variants_of(
     if values.get("matrix") is None:
         return [Variant(parse(values))]
     choices = _narrowed(choices_in(values["matrix"]), overrides)
+    _check_sections(values, choices, overrides)
     inner = [each for each in overrides if any(each.dotted.startswith(f"{key}.") for key in choices)]
     variants = []
     refusals: list[tuple[dict[str, str], list[Problem]]] = []
@@ -104,6 +106,14 @@ def _narrowed(choices: dict[str, list[Choice]], overrides: Sequence[Override]) -
             raise Refused(Problem("the matrix varies this key.", fix, f"--set {key}"))
         choices = choices | {key: kept}
     return choices
+
+
+def _check_sections(values: dict[str, Any], varied: Iterable[str], overrides: Sequence[Override]) -> None:
+    """A section that is set whole may hold a key that varies, as `dataset=a.csv` holds `dataset.path`."""
+    for key, override in product(varied, overrides):
+        if key.startswith(f"{override.dotted}.") and has_value(values, key, "matrix"):
+            fix = f"Pick a label with --set {key}=LABEL, or give it new values with --set 'matrix.{key}=[...]'."
+            raise Refused(Problem(f"the matrix varies {key}.", fix, f"--set {override.dotted}"))
 
 
 def _fitted(text: str, limit: int) -> str:

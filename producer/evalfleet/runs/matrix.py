@@ -117,7 +117,8 @@ class MatrixRunner:
         taken = MatrixLease(matrix, [], variants)
         with ExitStack() as waiting:  # one wait for a dead driver's lease may outlast the leases already taken
             try:
-                for variant in left:
+                # One that is still being run refuses the resume, so it is tried before any other is changed.
+                for variant in sorted(left, key=lambda variant: not variant.leased):
                     if lease := runner.resume(variant, retry_errors, budget):
                         taken.leases.append(lease)
                         waiting.enter_context(leases.renewing(lease, Control()))
