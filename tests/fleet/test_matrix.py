@@ -115,6 +115,15 @@ def test_variants_that_no_share_can_afford_run_one_after_another_on_few_slots(pr
     assert (outcome.code, len(echo.requests)) == (0, 30)
 
 
+def test_the_end_of_the_budget_pauses_the_variants_that_wait(project, echo):
+    keys = KEYS | {"matrix": THREE, "concurrency": 1}
+    assert project.run(questions(20), budget=10 * CALL, **keys).code == 3
+    assert [(each.stop_reason, each.turn_epoch) for each in variants(project)] == [
+        ("budget", 1),
+        *[("budget", None)] * 2,
+    ]
+
+
 def test_a_costly_variant_gets_what_the_cheap_ones_leave(project, echo):
     costly = MODELS["right"] | {"price": {"input": 100, "output": 1000}}
     keys = KEYS | {"models": MODELS | {"right": costly}, "matrix": {"target.model": ["right", "wrong"]}}

@@ -140,6 +140,8 @@ class BudgetTracker:
         if self._share is None:
             return Stop(StopReason.BUDGET, budget=self.limit, spent=self._describe(ledger))
         spent = f"${ledger + self._share.others_spent:.4g} counts as spent by the variants of its matrix"
+        if (aside := self._unrecorded + self._share.others_at_risk) > NOTHING:
+            spent += f", of which ${aside:.4g} is set aside for calls whose cost is unknown"
         return Stop(StopReason.BUDGET, budget=self._share.budget, spent=spent)
 
     def _describe(self, ledger: float) -> str:

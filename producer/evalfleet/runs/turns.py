@@ -67,12 +67,13 @@ class BudgetShare:
         self._lease, self.limit = lease, limit
         self.budget: float | None = None  # the matrix's
         self.is_all_that_is_left = False
-        self.others_spent = 0.0
+        self.others_spent = self.others_at_risk = 0.0  # the first includes the second
 
     def adjust(self, ledger: LedgerState, set_limit: Callable[[float], float]) -> None:
         """`set_limit` changes the ledger's, but never to less than it has spent and held, and returns what it set."""
         accounts, settled = turns.accounts(self._lease), ledger.spent - ledger.held
         self.budget, self.others_spent = accounts.budget, sum(map(_spent, accounts.others))
+        self.others_at_risk = sum(other.at_risk for other in accounts.others)
 
         def fair_share(accounts: Accounts) -> float:
             return _fair_share(accounts, settled, 1 + sum(other.has_turn for other in accounts.others)) or self.limit
