@@ -9,6 +9,7 @@ import pytest
 
 from evalfleet.runs import leases
 from evalfleet.runs.control import Control
+from evalfleet_worker.targets.base import Target
 from support.matrices import CALL, EXPECTED, KEYS, MODELS, PROMPTS, done, questions, scores, variants
 from support.processes import wait_until
 from support.provider import failure
@@ -59,6 +60,20 @@ def test_every_combination_runs_once_under_one_quota(project, echo, mode):
     assert board["entries"][0]["variant"] == {"target.model": "right", "target.prompt": "plain"}
     assert board["entries"][0]["id"] == "m-right-plain"
     assert (len(echo.requests), repeats(echo), flying["peak"]) == (120, 0, 3)
+
+
+def test_variants_in_one_process_divide_its_slots(project, echo, monkeypatch):
+    monkeypatch.setattr(Target, "default_concurrency", 6)
+    held, in_flight = Held(echo, first=0), []
+
+    def count_and_release():
+        wait_until(lambda: len(echo.requests) >= 6)
+        time.sleep(0.5)  # for any more to arrive
+        in_flight.append(len(echo.requests))
+        held.release.set()
+
+    threading.Thread(target=count_and_release).start()
+    assert (project.run(questions(6), **KEYS | {"matrix": THREE}).code, in_flight) == (0, [6])
 
 
 def test_killed_halfway_and_resumed_it_repeats_only_the_calls_in_flight(project, echo, mode):

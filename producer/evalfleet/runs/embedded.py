@@ -44,7 +44,7 @@ def own_loop() -> Iterator[asyncio.AbstractEventLoop]:
 
 @contextmanager
 def embedded_backend(
-    plan: Plan, code: UserCode, loop: asyncio.AbstractEventLoop | None = None
+    slots: int, code: UserCode, loop: asyncio.AbstractEventLoop | None = None
 ) -> Iterator[LocalBackend]:
     """`loop` runs in another thread, and is for users' async clients, which are bound to the loop that made them."""
     with ExitStack() as stack:
@@ -53,7 +53,7 @@ def embedded_backend(
         fleet = LocalBackend(
             lambda envelope: running.call_soon_threadsafe(envelopes.put_nowait, envelope), local_quotas()
         )
-        engine = Engine(fleet, slots_for(plan), lambda _: code, REPORT_LINGER, on_fleet=False)
+        engine = Engine(fleet, slots, lambda _: code, REPORT_LINGER, on_fleet=False)
         fleet.suspend_calls = engine.resources.slots.suspend
 
         async def consume() -> None:

@@ -15,7 +15,7 @@ from evalfleet.runs import ids, leases, notifications, turns, versions
 from evalfleet.runs.budget import mean_outputs
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver
-from evalfleet.runs.embedded import embedded_backend
+from evalfleet.runs.embedded import embedded_backend, slots_for
 from evalfleet.runs.patience import patiently
 from evalfleet.runs.reuse import prefill
 from evalfleet.runs.summary_evaluators import summary_metrics
@@ -231,7 +231,7 @@ class Runner:
             experiment=experiment.id, plan=experiment.plan, code=code.snapshot.digests, budgeted=bool(experiment.budget)
         )
         manifest.mean_outputs = mean_outputs(rows.spend_of(self.db, experiment))
-        with self._backend(experiment, code) as backend:
+        with self._backend(lease, code) as backend:
             erase = False
             try:
                 driver = Driver(lease, backend, manifest, control, self.embedded)
@@ -243,9 +243,10 @@ class Runner:
                 backend.close(erase)
         return driver
 
-    def _backend(self, experiment: Experiment, code: UserCode) -> AbstractContextManager[DriverBackend]:
-        if not self.redis_url:
-            return embedded_backend(experiment.plan, code, self.loop)
+    def _backend(self, lease: Lease, code: UserCode) -> AbstractContextManager[DriverBackend]:
+        experiment = lease.experiment
+        if not self.redis_url:  # a matrix has no more in flight than one experiment has
+            return embedded_backend(slots_for(experiment.plan) // turns.running_together(lease), code, self.loop)
         from evalfleet_shared.fleet.connection import client_for
         from evalfleet_shared.fleet.redis_driver import RedisDriverBackend
 

@@ -28,6 +28,13 @@ def variants_at_once(plan: Plan) -> int:
     return 1 if plan.spec.concurrency or (target.functions() and not target.model) else MAX_AT_ONCE
 
 
+def running_together(lease: Lease) -> int:
+    """Returns how many variants, with this one, may be running. It is 1 for an experiment that is no variant."""
+    if lease.experiment.matrix_pk is None:
+        return 1
+    return _peers(turns.accounts(lease), variants_at_once(lease.experiment.plan))
+
+
 def wait_for_turn(lease: Lease, control: Control, alone: bool = False) -> bool:
     """Returns False if the run was stopped first. An experiment that is no variant does not wait.
 
@@ -44,7 +51,7 @@ def wait_for_turn(lease: Lease, control: Control, alone: bool = False) -> bool:
     def rule(accounts: Accounts) -> Decision:
         if place_in(accounts) > 0:
             return Decision(False, accounts.budget)
-        peers = 1 if alone else min(at_once, 1 + sum(other.is_driven for other in accounts.others))
+        peers = 1 if alone else _peers(accounts, at_once)
         return Decision(True, _fair_share(accounts, _spent(accounts.own), peers))
 
     if alone:
@@ -88,6 +95,10 @@ class BudgetShare:
             grown = turns.decide(self._lease, lambda latest: Decision(True, max(self.limit, fair_share(latest))))
             self.limit = set_limit(grown.share or self.limit)
         self.is_all_that_is_left = is_alone
+
+
+def _peers(accounts: Accounts, at_once: int) -> int:
+    return min(at_once, 1 + sum(other.is_driven for other in accounts.others))
 
 
 def _place_in_line(accounts: Accounts, at_once: int) -> int:
