@@ -72,6 +72,9 @@ class Fleet:
     def correct(self, correction):
         return LedgerState()
 
+    def set_budget(self, budget):
+        return budget
+
     def settle(self, items):
         self._reach()
         self.batches = []
