@@ -118,7 +118,8 @@ def test_run_file_runs_a_matrix_on_a_fleet(project, echo, redis_server):
         ({"smaple": 1}, "Did you mean 'sample'"),
         ({"overrides": ["budget=1"]}, "takes a mapping"),
         ({"overrides": {"target.function": right}}, "holds a function"),
-        ({"overrides": {"repetition": 2}}, "Did you mean 'repetitions'"),
+        ({"overrides": {"repetition": 2}}, "overrides: repetition: .*Did you mean 'repetitions'"),
+        ({"id": 3}, "3 cannot be an id"),
         ({"resume": "begun", "overrides": {"target.column": "query"}}, "has another target"),
     ],
 )

@@ -92,3 +92,13 @@ def test_it_joins_no_history_and_has_no_part_in_keep(project):
     assert [each["id"] for each in project.cli("list", "--json").json] == ["d", "c", "main"]
     ok(project.cli("pin", "main"))
     assert project.cli("gate", "d", "--baseline", "pinned").code == 1
+
+
+def test_a_rescore_does_not_inherit_the_template_of_its_query(project):
+    project.run([{"a": "1", "said": "x"}], "--id", "theirs", query={"template": "Say {{ a }}"})
+    project.cli("export", "theirs", "-o", "theirs.evalfleet")
+    project.cli("delete", "theirs")
+    project.cli("import", "theirs.evalfleet")
+    project.write("again.yaml", "evaluators: [non_empty]")
+    assert project.cli("rescore", "theirs", "again.yaml", "--id", "ours").code == 0
+    assert (project.stored("ours").plan.spec.query, project.export("ours")[0]["query"]) == (None, "Say 1")

@@ -22,6 +22,7 @@ from evalfleet.runs import launch
 from evalfleet.runs.connections import Connections
 from evalfleet.runs.runner import Runner
 from evalfleet_shared.errors import Problem, Refused, suggest
+from evalfleet_shared.json_values import to_json_value
 from evalfleet_shared.spec.experiment import ExperimentSpec
 
 
@@ -90,4 +91,4 @@ def _as_in_a_file(value: Any, key: object) -> Any:
         raise Refused(
             Problem(f"The override {key!r} holds a function.", 'Name it as "module:name", or use evaluate().')
         )
-    return str(Path(value).absolute()) if isinstance(value, os.PathLike) else value
+    return str(Path(value).absolute()) if isinstance(value, os.PathLike) else to_json_value(value)

@@ -23,7 +23,9 @@ def apply_overrides(values: dict[str, Any], overrides: Sequence[str] | Mapping[s
     """Changes the values in place. A text is KEY=YAML, and a mapping holds the values themselves. Raises Refused."""
     if not isinstance(overrides, Mapping):
         return [_apply_text(values, override) for override in overrides]
-    return [Override(key, value, set_value(values, key, deepcopy(value), "--set")) for key, value in overrides.items()]
+    return [
+        Override(key, value, set_value(values, key, deepcopy(value), "overrides")) for key, value in overrides.items()
+    ]
 
 
 def set_value(values: dict[str, Any], dotted: str, value: Any, origin: str) -> KeyPath:

@@ -37,11 +37,12 @@ class KeyLocations:
     path: Path
     root: yaml.Node
     overridden: tuple[KeyPath, ...]
+    origin: str  # what the user calls the overrides
     flags: tuple[str, ...] = ()  # the keys that a Flag has set
 
     def of(self, key: KeyPath) -> str:
         if any(is_within(key, other) for other in self.overridden):
-            return "--set"
+            return self.origin
         node, line = self.root, self.root.start_mark.line
         for part in key:
             if isinstance(node, yaml.MappingNode):
@@ -102,7 +103,8 @@ def load(
     flags = dict(each for each in overrides if isinstance(each, Flag))
     others = overrides if isinstance(overrides, Mapping) else [each for each in overrides if isinstance(each, str)]
     applied = apply_overrides(values, others) + apply_overrides(values, flags)
-    locations = KeyLocations(path, root, tuple(override.key for override in applied), tuple(flags))
+    origin = "overrides" if isinstance(overrides, Mapping) else "--set"
+    locations = KeyLocations(path, root, tuple(override.key for override in applied), origin, tuple(flags))
     with locations.locating():
         if scoring_only:
             _keep_scoring_keys(values)

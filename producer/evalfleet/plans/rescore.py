@@ -88,6 +88,11 @@ class RescoreRequest(Request):
 
 
 def _without_endpoints(spec: ExperimentSpec) -> ExperimentSpec:
-    """A pairwise judge may be any model of a plan that was made here, so such a plan takes no address from outside."""
+    """A pairwise judge may be any model of a plan that was made here, so such a plan takes no address from outside.
+
+    Nor does it take the query's template, which an export of its examples would render.
+    """
     models = {name: ModelSpec(model=model.model) for name, model in spec.models.items()}
-    return spec.model_copy(update={"models": models})
+    return spec.model_copy(
+        update={"models": models, "query": None if spec.query and spec.query.template else spec.query}
+    )

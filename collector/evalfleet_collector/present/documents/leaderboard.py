@@ -172,7 +172,8 @@ def _finding(board: Leaderboard, names: dict[str, str]) -> tuple[str, Tone, Text
         return "No winner yet", "unsure", ("Ahead so far: ", leaders, ".")
     tied = [entry for entry in ranked if entry.tied_with_best]
     if len(tied) == 1:
-        return "A clear winner", "good", (leaders, " is significantly better than every other ranked entry.")
+        better = " is significantly better than every other ranked entry, on "
+        return "A clear winner", "good", (leaders, better, Quoted(board.metric or ""), ".")
     finding: Text = ("First: ", leaders, f". Of the {len(ranked):,} ranked entries, {len(tied):,} could be the best.")
     costs = [entry.cost_per_answer for entry in tied if entry.cost_per_answer is not None]
     if len(costs) == len(tied) and min(costs) < costs[0]:

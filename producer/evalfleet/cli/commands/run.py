@@ -134,6 +134,8 @@ def resume(
     with cli.runner() as runner:
         stored = launch.find(runner.db, experiment_id)
         held = launch.resume(runner, stored, retry_errors, budget)
+        if held:
+            say("It goes on with the keys and prompts that it began with. To use edits to those, start a new run.")
         outcome = foreground.run(runner, held) if held else launch.outcome_of(runner.db, stored)
     foreground.exit_with(outcome, cli)
 
