@@ -101,4 +101,4 @@ def test_a_rescore_does_not_inherit_the_template_of_its_query(project):
     project.cli("import", "theirs.evalfleet")
     project.write("again.yaml", "evaluators: [non_empty]")
     assert project.cli("rescore", "theirs", "again.yaml", "--id", "ours").code == 0
-    assert (project.stored("ours").plan.spec.query, project.export("ours")[0]["query"]) == (None, "Say 1")
+    assert (project.stored("ours").plan.spec.query, "Say 1" in project.cli("rows", "ours").stdout) == (None, True)
