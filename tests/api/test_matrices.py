@@ -69,7 +69,7 @@ def test_a_limit_leaves_the_rest_of_the_rows_unread(project):
     rows = iter(questions(10))
     results = evaluate(right, rows, ["exact_match"], matrix={"repetitions": [1, 2]}, limit=2)
     assert ([len(each) for each in results.experiments], len(list(rows))) == ([2, 4], 7)
-    assert "(--limit 2)" in results.leaderboard.warnings[0]
+    assert "(--limit 2)" in " ".join(results.leaderboard.warnings)
 
 
 def test_a_matrix_that_varies_the_dataset_takes_the_place_of_data(project):

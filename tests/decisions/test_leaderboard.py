@@ -161,7 +161,7 @@ def test_cost_is_that_of_the_answers_whether_or_not_they_were_reused_and_unknown
         (0.0015, True),
         (0.00015, True),
     ]
-    assert [warning[:27] for warning in found["warnings"]] == ["again: Answers were reused,"]
+    assert sum(warning.startswith("again: Answers were reused,") for warning in found["warnings"]) == 1
     [compared] = project.cli("compare", "m-small", "again", "--json").json["comparisons"]
     assert compared["cost"] == {"base": pytest.approx(0.003), "candidate": 0}
     assert compared["cost_per_answer"] == {"base": 0.00015, "candidate": 0.0015}
@@ -218,7 +218,7 @@ def test_retrievers_can_be_ranked(project):
     keys = {"target": {"function": "app:read"}, "evaluators": ["exact_match"]}
     found = project.run(rows, matrix={"contexts.chunks": ["sparse", "dense"]}, **keys).json
     assert [(entry["rank"], entry["note"]) for entry in found["entries"]] == [(1, None), (1, None)]
-    assert "different chunks" in found["warnings"][0]
+    assert "different chunks" in " ".join(found["warnings"])
 
 
 def test_the_order_of_two_equal_leaders_does_not_decide_who_is_worse(project):

@@ -300,7 +300,7 @@ OF_LIBRARIES += ["chain.shared.save"]
 def test_an_allowed_module_gives_only_its_own_functions(project, monkeypatch):
     project.write("lib/site-packages/toolkit.py", LIBRARY)
     monkeypatch.syspath_prepend(project.folder / "lib/site-packages")
-    project.write("code/exports.py", EXPORTS)
+    project.write("code/offers.py", EXPORTS)
 
     def refusal(path, *packages):
         with UserCode(project.folder / "code", None, [path], AllowList(packages)) as code:
@@ -310,7 +310,7 @@ def test_an_allowed_module_gives_only_its_own_functions(project, monkeypatch):
                 return str(error)
         return None
 
-    assert [name for name in (*OWN, *FOREIGN, *OF_LIBRARIES) if not refusal(f"exports:{name}")] == OWN
-    assert "with --package yaml" in refusal("exports:safe_load")
+    assert [name for name in (*OWN, *FOREIGN, *OF_LIBRARIES) if not refusal(f"offers:{name}")] == OWN
+    assert "with --package yaml" in refusal("offers:safe_load")
     assert "with --package yaml" in refusal("yaml:safe_load", "yam", "yaml.tokens")
-    assert (refusal("exports:safe_load", "yaml"), refusal("yaml:safe_load", "yaml")) == (None, None)
+    assert (refusal("offers:safe_load", "yaml"), refusal("yaml:safe_load", "yaml")) == (None, None)

@@ -35,7 +35,7 @@ def test_what_init_writes_runs_with_no_key_and_suits_its_schema(project):
     assert "evalfleet run 'my evals/experiment.yaml'" in said
     outcome = project.cli("run", "my evals/experiment.yaml", "--json")
     assert (outcome.code, outcome.json["metrics"]["exact_match"]["mean"]) == (0, 0.75)
-    assert project.cli(*re.search("evalfleet (report .*)", said)[1].split()).code == 0
+    assert project.cli(*re.search("evalfleet (rows .*)", said)[1].split()).code == 0
     text = Path("my evals/experiment.yaml").read_text()
     schema = json.loads(Path("my evals", re.search(r"\$schema=(.*)", text)[1]).read_text())
     Draft202012Validator(schema).validate(yaml.safe_load(text))
