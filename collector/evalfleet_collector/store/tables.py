@@ -141,6 +141,9 @@ for _table in (items, scores):
     _reusable = _table.c.reuse_key.is_not(None)
     Index(f"{_table.name}_by_reuse_key", _table.c.reuse_key, sqlite_where=_reusable, postgresql_where=_reusable)
 
+_failed = scores.c.outcome == "failed"
+Index("failed_scores", scores.c.experiment, scores.c.item, sqlite_where=_failed, postgresql_where=_failed)
+
 usage = Table(
     "usage",
     metadata,

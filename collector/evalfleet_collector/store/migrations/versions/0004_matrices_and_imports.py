@@ -1,4 +1,4 @@
-"""Groups the variants of a matrix, and marks the experiments that came from an archive."""
+"""Groups the variants of a matrix, marks the experiments that came from an archive, and indexes failed scores."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,3 +20,5 @@ def upgrade() -> None:
     op.add_column("experiments", sa.Column("matrix_pk", sa.Integer(), nullable=True))
     op.add_column("experiments", sa.Column("turn_epoch", sa.Integer(), nullable=True))
     op.add_column("experiments", sa.Column("imported", sa.Text(), nullable=True))
+    failed = sa.text("outcome = 'failed'")
+    op.create_index("failed_scores", "scores", ["experiment", "item"], sqlite_where=failed, postgresql_where=failed)
