@@ -6,7 +6,7 @@ import statistics
 
 from benchmarks.rig import Rig
 
-ITEMS, ROUNDS = 100_000, 5
+ITEMS, ROUNDS = 100_000, 9
 TOPICS = ("billing", "delivery", "returns", "accounts", "warranty")
 SENTENCE = "the order will be sent again within two days and you can follow it on our page or ask for a refund"
 FILTERS = [
@@ -43,13 +43,14 @@ def fill(rig):
 def rows():
     with SupportRig() as rig:
         fill(rig)
-        for flags in FILTERS:
-            runs = [rig.evalfleet("rows", "bench", *flags.split()).wait() for _ in range(ROUNDS)]
+        # Each round has every filter, so that a slow minute of the machine's falls on all alike.
+        rounds = [[rig.evalfleet("rows", "bench", *f.split()).wait().seconds for f in FILTERS] for _ in range(ROUNDS)]
+        for flags, seconds in zip(FILTERS, zip(*rounds, strict=True), strict=True):
             yield {
                 "`rows ID`, with": f"`{flags}`" if flags else "no filter",
                 "items that match": f"{matching(rig, flags):,}",
-                "seconds": f"{statistics.median(run.seconds for run in runs):.2f}",
-                "CPU seconds": f"{statistics.median(run.cpu_seconds for run in runs):.2f}",
+                "seconds": f"{statistics.median(seconds):.2f}",
+                "range": f"{min(seconds):.2f}-{max(seconds):.2f}",
             }
 
 
