@@ -46,7 +46,6 @@ class Process:
             if pid:
                 self.code = self.popen.returncode = os.waitstatus_to_exitcode(status)
                 self.seconds = time.monotonic() - self.began
-                self.cpu_seconds = usage.ru_utime + usage.ru_stime
                 self.megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
         return self.code is None
 

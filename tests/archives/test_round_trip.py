@@ -40,8 +40,10 @@ def test_export_import_and_export_give_the_same_bytes_between_sqlite_and_postgre
         feedback.FeedbackRecord(id=str(uuid.uuid4()), item=item, key="useful", score=1, created_at=n, modified_at=n)
         for n, item in enumerate([None, *range(210)])
     ]
-    with project.store() as db, db.writing() as connection:
-        feedback.add_all(connection, project.stored("main").pk, notes)
+    pk = project.stored("main").pk
+    with project.store() as db:
+        for note in notes:
+            feedback.add(db, pk, note)
     items, first = project.export("main"), project.folder / "first.evalfleet"
     ok(project.cli("export", "main", "-o", first))
     source = first

@@ -8,12 +8,11 @@ from sqlalchemy import ColumnElement, Connection, Table, insert, select
 
 from evalfleet_collector.store import experiments, tables
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment, NewExperiment
+from evalfleet_collector.store.experiments import CHUNK_BYTES, CHUNK_ROWS, Experiment, NewExperiment
 from evalfleet_collector.store.matrices import Matrix
 from evalfleet_shared.spec.plan import Plan
 
 _PAGE = 200  # examples or items
-_CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
 
 Row = dict[str, Any]
 
@@ -83,7 +82,7 @@ def _chunks(rows: Iterable[tuple[str, Row]]) -> Iterator[tuple[Table, list[Row]]
     chunk: list[Row] = []
     current, size = "", 0
     for name, row in rows:
-        if chunk and (name != current or len(chunk) == _CHUNK_ROWS or size > _CHUNK_BYTES):
+        if chunk and (name != current or len(chunk) == CHUNK_ROWS or size > CHUNK_BYTES):
             yield tables.metadata.tables[current], chunk
             chunk, size = [], 0
         current = name

@@ -1,5 +1,6 @@
 """Experiments as the store records them."""
 
+import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -20,11 +21,11 @@ from evalfleet_shared.records.workers import SICK_WORKERS, SickWorker
 from evalfleet_shared.spec.plan import ExperimentKind, Plan
 
 LEASE_SECONDS = 15
+CHUNK_ROWS, CHUNK_BYTES = 2000, 8 * 2**20
 IS_ACTIVE = table.c.status.in_(("queued", "running"))
 RAN_HERE = table.c.imported.is_(None)
 
 _PARSED = ("plan", "sick_workers")
-_CHUNK_ROWS, _CHUNK_BYTES = 2000, 8 * 2**20
 _STALE_SECONDS = 60
 _IDS_SHOWN = 12
 
@@ -279,6 +280,10 @@ def _store_hidden(db: Database, new: NewExperiment, keys: dict[int, str]) -> int
     return int(new.columns.get("total", count * plan.spec.repetitions))
 
 
+def is_valid_id(given: object) -> bool:
+    return isinstance(given, str) and bool(re.fullmatch(r"\w[-.:@+\w]{0,249}", given))
+
+
 def id_taken(experiment_id: str) -> Refused:
     return Refused(Problem(f"The id {experiment_id!r} is taken.", "Resume that experiment, or choose another id."))
 
@@ -306,9 +311,9 @@ def _hidden(key: str) -> dict[str, Any]:
 
 def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     chunk, size = [], 0
-    for example in islice(examples, _CHUNK_ROWS):
+    for example in islice(examples, CHUNK_ROWS):
         chunk.append(example)
-        if (size := size + len(example[1])) > _CHUNK_BYTES:
+        if (size := size + len(example[1])) > CHUNK_BYTES:
             break
     return chunk
 

@@ -1,11 +1,10 @@
 """Feedback on runs and experiments. Nothing that makes a summary or a verdict reads it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, delete, select, tuple_, update
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.tables import examples, experiments, feedback
@@ -50,13 +49,6 @@ def add(db: Database, experiment_pk: int, record: FeedbackRecord) -> None:
         new = db.insert_if_absent(feedback).values(_row(experiment_pk, record)).returning(feedback.c.id)
         if is_taken or connection.scalar(new) is None:
             raise Refused(f"The feedback {record.id} exists. Change it with update_feedback.")
-
-
-def add_all(connection: Connection, experiment_pk: int, records: Iterable[FeedbackRecord]) -> None:
-    """Stores the feedback of an experiment that is being copied."""
-    rows = (_row(experiment_pk, record) for record in records)
-    while page := list(islice(rows, _PAGE)):
-        connection.execute(insert(feedback), page)
 
 
 def of_experiment(db: Database, experiment_pk: int) -> Iterator[FeedbackRecord]:

@@ -132,16 +132,9 @@ def count_inflated_latencies(db: Database, experiment: Experiment) -> int:
 
 def commonest_models(db: Database, experiment: Experiment, limit: int = 20) -> dict[str, int]:
     """Counts the successful answers by the model that gave them."""
-    return _commonest(db, items.c.model, limit, items.c.experiment == experiment.pk, items.c.error.is_(None))
-
-
-def commonest_answer_errors(db: Database, experiment: Experiment, limit: int) -> dict[str, int]:
-    return _commonest(db, items.c.error, limit, items.c.experiment == experiment.pk)
-
-
-def _commonest(db: Database, column: ColumnElement[str], limit: int, *where: ColumnElement[bool]) -> dict[str, int]:
-    query = select(column, func.count()).where(column.is_not(None), *where).group_by(column)
-    return dict(db.fetch(query.order_by(func.count().desc(), column).limit(limit)))
+    answered = (items.c.experiment == experiment.pk, items.c.error.is_(None), items.c.model.is_not(None))
+    query = select(items.c.model, func.count()).where(*answered).group_by(items.c.model)
+    return dict(db.fetch(query.order_by(func.count().desc(), items.c.model).limit(limit)))
 
 
 def spend_of(db: Database, experiment: Experiment) -> list[Spend]:
@@ -176,15 +169,6 @@ def samples_of_step(db: Database, experiment: Experiment, step: str) -> dict[str
             data = None if item is None else connection.scalar(query)
             samples[key] = MetricResult.model_validate_json(data) if data else None
     return samples
-
-
-def commonest_step_errors(db: Database, experiment: Experiment, limit: int) -> list[tuple[str, str, int]]:
-    """Returns each error's step, cause and number of items. Items whose answer failed are left out."""
-    failed_answers = select(items.c.item).where(items.c.experiment == experiment.pk, items.c.error.is_not(None))
-    errored = (scores.c.experiment == experiment.pk, scores.c.error.is_not(None), scores.c.item.not_in(failed_answers))
-    count = func.count(scores.c.item.distinct())
-    query = select(scores.c.step, scores.c.error, count).where(*errored).group_by(scores.c.step, scores.c.error)
-    return list(db.fetch(query.order_by(count.desc()).limit(limit)))
 
 
 def standard_deviation(db: Database, experiment: Experiment, key: str, mean: float) -> float | None:

@@ -64,7 +64,7 @@ def _apply_text(values: dict[str, Any], override: str) -> Override:
     dotted, equals, text = override.partition("=")
     if not equals or not all((dotted := dotted.strip()).split(".")):
         raise Refused(Problem("--set needs a key and a value.", "Write it as --set models.small.rpm=100."))
-    key = set_value(deepcopy(values), dotted, None, "--set")  # how the text is read depends on its key
+    _, key = _container_of(deepcopy(values), dotted, "--set")  # how the text is read depends on its key
     value = yaml_value(text, f"--set {dotted}", key)
     return Override(dotted, value, set_value(values, dotted, deepcopy(value), "--set"))
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from evalfleet.datasets.spool import Spool
 from evalfleet_collector.formatting import counted
-from evalfleet_collector.store import experiments, failures, matrices
+from evalfleet_collector.store import failures, listing
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import digest
@@ -84,8 +84,7 @@ def _near_misses(condition: Condition, spool: Spool) -> list[str]:
 
 def _failed_before(db: Database, choice: str, ids: dict[int, str]) -> tuple[dict[int, str], list[str]]:
     """Of a matrix, it takes what failed in any variant, so that all of them get the same examples."""
-    matrix = matrices.lookup(db, choice)
-    sources = matrices.variants_of(db, matrix) if matrix else [experiments.find(db, choice)]
+    sources, matrix = listing.members_of(db, choice)
     source = (matrix or sources[0]).id
     if not (failed := {example_id for each in sources for example_id in failures.example_ids(db, each)}):
         fix = "An item fails only by a metric that is true or false, or has a threshold."

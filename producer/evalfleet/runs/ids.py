@@ -23,7 +23,7 @@ def new_id(db: Database, name: str, given: str | None) -> str:
     """Raises Refused if one is given that cannot be used."""
     if given is None:
         return f"{id_stem(name) or 'experiment'}-{secrets.token_hex(4)}"
-    if not (isinstance(given, str) and re.fullmatch(r"\w[-.:@+\w]{0,249}", given)):
+    if not experiments.is_valid_id(given):
         raise Refused(Problem(f"{given!r} cannot be an id.", "Use a text of letters, digits, dots and hyphens."))
     if is_taken(db, given):
         raise experiments.id_taken(given)

@@ -112,10 +112,10 @@ class RunState:
         if outage := self.reporting_outage:
             self.record_outage(outage, now)
         self.throughput.mark(self.done, now)
-        if view.running(self.experiment.key) or view.waiting(self.experiment.key):
+        running, waiting = view.running(self.experiment.key), view.waiting(self.experiment.key)
+        if running or waiting:
             self.declines = None
-        key = self.experiment.key
-        if view.running(key) or set(view.waiting(key)) != {BUDGET} or self.budget.is_settling:
+        if running or set(waiting) != {BUDGET} or self.budget.is_settling:
             self.affordable_at = now
 
     def record_results(self, collected: Collected, now: float) -> None:

@@ -1,7 +1,6 @@
 """Stores an archive's experiments. They are marked as imported, which keeps them out of every run and history."""
 
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ class Imported(BaseModel):
 
 def import_archive(db: Database, path: Path, new_id: str | None = None) -> Imported:
     """Stores all that the store lacks, or nothing. Raises Refused."""
-    if new_id is not None and not re.fullmatch(r"\w[-.:@+\w]{0,249}", new_id):
+    if new_id is not None and not experiments.is_valid_id(new_id):
         raise Refused(Problem(f"{new_id!r} cannot be an id.", "Use letters, digits, dots and hyphens."))
     with open_archive(path) as archive:
         members, matrix = experiments_in(archive), archive.manifest.matrix
