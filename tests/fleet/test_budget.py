@@ -121,9 +121,18 @@ def test_a_generous_budget_runs_as_many_short_calls_at_once_as_there_are_slots(p
     assert not together.broken
 
 
-def test_the_cap_stays_high_while_few_calls_run_at_once(project, provider):
+def test_the_cap_is_lower_only_while_the_first_calls_hold_their_large_reservations(project, provider):
+    def reply(request):
+        arrival = next(arrivals)
+        caps[arrival] = output_cap(request.body)
+        if 2 <= arrival <= 4 or 40 <= arrival <= 60:  # three are slow, and then all four slots go in step
+            together.wait()
+        return "fine"
+
+    arrivals, together, caps, provider.reply = itertools.count(1), threading.Barrier(4, timeout=60), {}, reply
     assert project.run(questions(200), budget=25, concurrency=4, **ALONE).code == 0
-    assert min(output_cap(request.body) or 128_000 for request in provider.requests) == 32_768
+    assert {caps[arrival] for arrival in range(30, 41)} == {16_384}
+    assert {caps[arrival] for arrival in range(61, 201)} == {32_768}
 
 
 def test_answers_are_reused_across_runs_with_and_without_a_budget(project, provider):
