@@ -98,8 +98,8 @@ def fleet():
 def drive(project, fleet):
     """Returns the stop that was requested, if any."""
 
-    def run(control=None, embedded=False, **keys):
-        assert project.run([{"said": "yes"}] * ITEMS, "--detach", **keys).code == 0
+    def run(control=None, embedded=False, items=ITEMS, **keys):
+        assert project.run([{"said": "yes"}] * items, "--detach", **keys).code == 0
         control = control or Control()
         with project.store() as db:
             lease = leases.try_lease(db, project.stored())
@@ -179,6 +179,13 @@ def test_the_last_few_items_are_errored_if_max_errors_covers_them(project, fleet
     assert drive(patience=30, max_errors=1 / ITEMS) is None
     assert (project.stored().done, project.stored().errored) == (ITEMS, 1)
     assert project.export()[7]["error"] == "m has failed for 30 s: HTTP 503"
+
+
+def test_max_errors_covers_exactly_its_share_whatever_the_rounding(project, fleet, drive):
+    stuck(fleet, range(21, 50))
+    fleet.failing_since = 0
+    assert drive(items=50, patience=30, max_errors=0.58) is None
+    assert (project.stored().done, project.stored().errored) == (50, 29)
 
 
 def test_an_outage_of_redis_within_patience_is_waited_out(project, fleet, drive):

@@ -12,7 +12,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.records.stops import Status
 from evalfleet_shared.records.workers import SickWorker
-from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_shared.spec.experiment import ExperimentSpec, exceeds_max_errors
 
 MAX_PAUSED = 10
 
@@ -92,7 +92,8 @@ class Entry(BaseModel):
 
     @classmethod
     def of(cls, experiment: Experiment, matrix_id: str | None = None) -> "Entry":
-        plan, errored = _StoredPlan.model_validate_json(experiment.plan_json), experiment.errored
+        plan = _StoredPlan.model_validate_json(experiment.plan_json)
+        errored, total = experiment.errored, experiment.total
         status, reason = experiment.shown_status
         notes = {"running": experiment.note, "queued": "It waits for `evalfleet serve`, or `evalfleet resume`."}
         return cls(
@@ -102,14 +103,14 @@ class Entry(BaseModel):
             reason=reason,
             limited_by=notes.get(status),
             created_at=datetime.fromtimestamp(experiment.created_at, UTC),
-            items=ItemCounts(total=experiment.total, done=experiment.done, errored=experiment.errored),
+            items=ItemCounts(total=total, done=experiment.done, errored=errored),
             verdict=experiment.verdict,
             gate_skipped=gate_was_skipped(experiment),
             pinned=experiment.pinned,
             imported=experiment.imported is not None,
             sick_workers=experiment.sick_workers,
             score=_headline(experiment),
-            too_many_errors=errored > plan.spec.max_errors * experiment.total + 1e-9 or 0 < errored == experiment.total,
+            too_many_errors=exceeds_max_errors(errored, total, plan.spec.max_errors) or 0 < errored == total,
             partial=experiment.partial,
             selection=plan.selection,
             matrix=matrix_id,

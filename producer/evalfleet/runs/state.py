@@ -10,6 +10,7 @@ from evalfleet_collector.store.work import Counts
 from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.messages import BUDGET
 from evalfleet_shared.records.stops import Stop, StopReason
+from evalfleet_shared.spec.experiment import exceeds_max_errors
 
 _RATE_SECONDS, _RATE_ITEMS = 5, 10
 _OUTAGE_GAP_SECONDS = 30  # failures that are further apart belong to different outages
@@ -69,7 +70,8 @@ class RunState:
     @property
     def can_error_the_rest(self) -> bool:
         """The run would stay within `max_errors` even if every item that is left ended in an error."""
-        return self.left + self.errored <= self.experiment.plan.spec.max_errors * self.experiment.total
+        experiment = self.experiment
+        return not exceeds_max_errors(self.left + self.errored, experiment.total, experiment.plan.spec.max_errors)
 
     @property
     def complete(self) -> bool:

@@ -26,6 +26,11 @@ DEFAULT_TIMEOUT = 600.0
 MAX_NAME_LENGTH = 200
 
 
+def exceeds_max_errors(errored: int, total: int, max_errors: float) -> bool:
+    """Exactly that share is allowed, though 0.29 * 100 is a little under 29 in floating point."""
+    return errored > max_errors * total + 1e-9
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True

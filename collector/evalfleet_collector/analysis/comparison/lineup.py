@@ -13,6 +13,7 @@ from evalfleet_collector.analysis.summary.values import ERRORED, Metric, MetricV
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.spec.experiment import exceeds_max_errors
 
 
 @dataclass(eq=False)
@@ -178,7 +179,7 @@ def _too_many_errors(each: Contender, answerable: NDArray[np.bool_]) -> str | No
     """An example that no entry could score is the dataset's fault, and counts against none."""
     outcomes = each.values.outcomes[each.positions[answerable & (each.positions >= 0)]]
     errored, allowed = int((outcomes == ERRORED).sum()), each.experiment.plan.spec.max_errors
-    if errored <= allowed * outcomes.size + 1e-9:
+    if not exceeds_max_errors(errored, outcomes.size, allowed):
         return None
     return f"It errored on {errored:,}/{outcomes.size:,} items, which is above max_errors ({percent(allowed)})."
 

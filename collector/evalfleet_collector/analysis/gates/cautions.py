@@ -15,6 +15,7 @@ from evalfleet_collector.analysis.summary.values import ABSENT, Metric, MetricVa
 from evalfleet_collector.formatting import counted, figure
 from evalfleet_collector.stats.bootstrap import CORPUS_SPAN
 from evalfleet_collector.store import history
+from evalfleet_shared.spec.experiment import exceeds_max_errors
 
 _MOST = 0.9  # of the examples; datasets gain and lose a few all the time
 _LARGE_DROP = 0.1  # of the scale
@@ -122,5 +123,5 @@ def _about_archive(pairing: Pairing) -> Iterator[str]:
         yield f"{about} failed its own gate."
     if base.partial and not run.partial:
         yield f"{about} was cut by {base.plan.selection or '--limit'}."
-    if base.errored > base.plan.spec.max_errors * base.total:
+    if exceeds_max_errors(base.errored, base.total, base.plan.spec.max_errors):
         yield f"{about} errored on {base.errored:,} of its {base.total:,} items."

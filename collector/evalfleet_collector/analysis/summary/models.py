@@ -9,6 +9,7 @@ from evalfleet_collector.stats import Interval
 from evalfleet_shared.records.frames import Frame
 from evalfleet_shared.records.stops import Status
 from evalfleet_shared.records.workers import SickWorker
+from evalfleet_shared.spec.experiment import exceeds_max_errors
 from evalfleet_shared.spec.plan import Provenance
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -223,7 +224,7 @@ class Summary(BaseModel):
 
     @property
     def too_many_errors(self) -> bool:
-        return self.items.errored > self.max_errors * self.items.total + 1e-9
+        return exceeds_max_errors(self.items.errored, self.items.total, self.max_errors)
 
     @property
     def exit_code(self) -> int:
