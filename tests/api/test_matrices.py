@@ -105,6 +105,17 @@ def test_run_file_takes_overrides_and_the_options_of_run(project, monkeypatch):
     assert run_file(path, resume=queued).summary.status == "completed"
 
 
+def test_results_that_are_taken_for_a_verdict_warn_where_a_gate_has_not_passed(project, echo):
+    keys = {"data": questions(4), "evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "pass_rate": 0.5}]}
+    both = evaluate(None, **keys, models=MODELS, matrix={"target.model": ["wrong", "right"]})
+    failed, passed = both.experiments
+    assert passed and evaluate(wrong, **keys | {"gate": []})
+    for results in (both, failed):
+        with pytest.warns(UserWarning, match="has not passed its gate.*raise_for_status") as caught:
+            assert results
+        assert caught[0].filename == __file__
+
+
 def test_run_file_runs_a_matrix_on_a_fleet(project, echo, redis_server):
     project.workers(redis_server)
     results = run_file(project.experiment(questions(20), **KEYS), redis_url=redis_server.url)

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
 from evalfleet.api.job import Job, background_loop
-from evalfleet.api.launching import id_of
+from evalfleet.api.launching import id_of, resumed_id
 from evalfleet.api.live import LiveCode
 from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 from evalfleet.runs.connections import Connections
@@ -114,8 +114,8 @@ def evaluate_comparative(
         sides = [stored.find(db, id_of(experiment)) for experiment in experiments]
         keys = _keys(sides, evaluators or (), options, live)
         runner = Runner(db, connections.redis_url, live.functions, background_loop())
-        if options.get("resume"):
-            begun = stored.find(db, id_of(options["resume"]))
+        if resumed := resumed_id(options):
+            begun = stored.find(db, resumed)
             _check_matches(begun, sides, keys)
             lease = runner.resume(begun, bool(options.get("retry_errors")), keys["budget"])
         else:
@@ -138,9 +138,10 @@ def _check(experiments: object, evaluators: object, options: Mapping[str, Any]) 
         raise Refused(Problem("There is nothing to judge with.", "Give evaluators=, or a model as judge=."))
     if options.get("judge") and len(experiments) > 2:
         raise Refused(Problem("A model judges two experiments at a time.", "Make a call for each candidate."))
-    for keyword, needed in (("criteria", "judge"), ("retry_errors", "resume")):
-        if options.get(keyword) and not options.get(needed):
-            raise Refused(f"{keyword}= needs {needed}=.")
+    if options.get("criteria") and not options.get("judge"):
+        raise Refused("criteria= needs judge=.")
+    if options.get("retry_errors") and not resumed_id(options):
+        raise Refused("retry_errors= needs resume=.")
 
 
 def _keys(sides: list[Experiment], evaluators: Sequence[object], options: Options, live: LiveCode) -> dict[str, Any]:

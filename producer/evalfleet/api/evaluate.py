@@ -14,10 +14,11 @@ from typing import Any, Unpack, cast, overload
 from evalfleet.api.arguments import Options, check_keywords, code_folders, parse_arguments
 from evalfleet.api.comparative import evaluate_comparative
 from evalfleet.api.job import Job, background_loop
-from evalfleet.api.launching import Launched, check_matches, id_of
+from evalfleet.api.launching import Launched, resumed_id
 from evalfleet.api.live import LiveCode
 from evalfleet.api.matrix_results import AsyncMatrixResults, MatrixResults
 from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
+from evalfleet.api.resuming import resume
 from evalfleet.plans.prepare import dataset_rows
 from evalfleet.runs import launch
 from evalfleet.runs.connections import Connections
@@ -158,7 +159,8 @@ def _launch(
     connections = Connections.of(options.get("client"), options.get("db_url"), options.get("redis_url"))
     with ExitStack() as stack:
         db = stack.enter_context(connections.store())
-        live = LiveCode(bool(connections.redis_url), code_folders(options), _begun_with(db, options.get("resume")))
+        resumed = resumed_id(options)
+        live = LiveCode(bool(connections.redis_url), code_folders(options), _begun_with(db, resumed))
         arguments = parse_arguments(db, target, data, evaluators, summary_evaluators, options, live)
         if not options.get("upload_results", True) or options.get("upload_runs") not in (None, True):
             if arguments.parent:
@@ -167,22 +169,19 @@ def _launch(
                 arguments.rows = dataset_rows(db, arguments.spec, Path.cwd())
             db = stack.enter_context(Database(_temporary_store()))
         runner = Runner(db, connections.redis_url, live.functions, loop)
-        if options.get("resume"):
-            stored, spec = launch.find(db, id_of(options["resume"])), arguments.spec
-            check_matches(db, stored, arguments.variants, Path.cwd(), arguments.parent)
-            held = launch.resume(
-                runner, stored, bool(options.get("retry_errors")), spec.budget, spec.summary_evaluators
-            )
+        if resumed:
+            stored, retry_errors = launch.find(db, resumed), bool(options.get("retry_errors"))
+            held = resume(runner, stored, arguments.variants, Path.cwd(), retry_errors, arguments.parent)
         else:
             held = launch.start(runner, arguments.request(db, options, live), options.get("id"))
             stored = launch.stored_by(held)
     return Launched(db, stored, Job(runner, held) if held else None)
 
 
-def _begun_with(db: Database, resumed: object) -> set[str]:
+def _begun_with(db: Database, resumed: str | None) -> set[str]:
     """Returns the functions of the run that is resumed, which may be in the temporary store instead."""
     with suppress(Refused):
-        begun = launch.members_of(db, launch.find(db, id_of(resumed))) if resumed else []
+        begun = launch.members_of(db, launch.find(db, resumed)) if resumed else []
         return {path for each in begun for path in each.plan.functions}
     return set()
 

@@ -2,23 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from evalfleet.api.job import Job
 from evalfleet.api.matrix_results import AsyncMatrixResults, MatrixResults
 from evalfleet.api.results import AsyncExperimentResults, ExperimentResults
 from evalfleet.plans.archived_baseline import baseline_value
-from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.selection import Selection
-from evalfleet.plans.variants import Variant
-from evalfleet.runs.launch import Stored, members_of
+from evalfleet.runs.launch import Stored
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.matrices import Matrix
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_list, as_text, to_json_value
-from evalfleet_shared.spec.plan import Plan, StoredAnswers
 
 
 class RunOptions(TypedDict, total=False):
@@ -77,9 +72,15 @@ def id_of(experiment: object) -> str:
     return str(getattr(experiment, "experiment_name", None) or getattr(experiment, "id", experiment))
 
 
+def resumed_id(options: Mapping[str, Any]) -> str | None:
+    """Results with no item done are false, and still name an experiment."""
+    given = options.get("resume")
+    return None if given in (None, False, "") else id_of(given)
+
+
 def request_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns what the options give to any request. Raises Refused."""
-    if options.get("retry_errors") and not options.get("resume"):
+    if options.get("retry_errors") and not resumed_id(options):
         raise Refused(Problem("retry_errors is for an experiment that has been run.", "Name it with resume=."))
     return {"reuse_judgements": bool(options.get("reuse", True)), "reuse_answers": bool(options.get("reuse_answers"))}
 
@@ -100,37 +101,3 @@ def _alternatives(column: object, given: object) -> list[str]:
     if not values or any(map(callable, values)):
         raise Refused(f"where= needs a value for {column!r}, or a list of values.")
     return [as_text(to_json_value(value)) for value in values]
-
-
-def check_matches(
-    db: Database, begun: Stored, variants: Sequence[Variant], folder: Path, parent: str | None = None
-) -> None:
-    """A resume runs the stored plan on the stored rows, so a call that asks for something else is a mistake."""
-    fix = "Repeat the call that began it, or leave out resume= to start a new one."
-    if isinstance(begun, Matrix) and len(variants) > begun.size:
-        raise Refused(Problem(f"{begun.id} has fewer variants than this call.", fix))
-    for experiment in members_of(db, begun):
-        variant = next((each for each in variants if each.labels == experiment.plan.variant), None)
-        if difference := _difference(variant, experiment, folder, parent) if variant else "other variants":
-            raise Refused(Problem(f"{begun.id} has {difference} than this call.", fix))
-
-
-def _difference(variant: Variant, experiment: Experiment, folder: Path, parent: str | None) -> str | None:
-    builder = PlanBuilder(variant.spec, folder, StoredAnswers(parent=parent) if parent else None)
-    if builder.problems:
-        raise Refused(*builder.problems)
-    asked, stored = builder.build(), experiment.plan
-    if not (experiment.kind == "rescore" if parent else asked.spec.target == stored.spec.target):
-        return "another target"
-    return None if _within(_steps(asked), _steps(stored)) else "other evaluators"
-
-
-def _steps(plan: Plan) -> dict[str, object]:
-    return {"names": [step.evaluator for step in plan.steps], "options": {s.key: s.options for s in plan.steps}}
-
-
-def _within(asked: object, stored: object) -> bool:
-    """The stored options also hold those that were settled by the dataset."""
-    if isinstance(asked, dict) and isinstance(stored, dict):
-        return all(key in stored and _within(value, stored[key]) for key, value in asked.items())
-    return asked == stored

@@ -3,7 +3,7 @@
 from typing import Generic, TypeVar
 
 from evalfleet.api.job import Job
-from evalfleet.api.results import AsyncExperimentResults, ExperimentResults, GateNotPassed
+from evalfleet.api.results import AsyncExperimentResults, ExperimentResults, GateNotPassed, warn_if_taken_for_a_pass
 from evalfleet_collector.analysis.leaderboard import Leaderboard, leaderboard_of
 from evalfleet_collector.store import matrices
 from evalfleet_collector.store.database import Database
@@ -40,6 +40,11 @@ class _MatrixResults(Generic[Results]):
         if failures:
             headline = f"{len(failures):,} of the {len(self.experiments):,} variants of {self.id} did not pass."
             raise GateNotPassed("\n\n".join([headline, *map(str, failures)]), failures[0].summary)
+
+    def __bool__(self) -> bool:
+        with self._db as db:
+            warn_if_taken_for_a_pass(self.id, matrices.variants_of(db, self._matrix))
+        return True
 
     def __repr__(self) -> str:
         return f"<MatrixResults {self.id}>"

@@ -2,7 +2,7 @@
 
 import asyncio
 import warnings
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from evalfleet.api.failures import failure_reasons
@@ -70,6 +70,13 @@ class GateNotPassed(EvalfleetError, AssertionError):
         self.summary = summary
 
 
+def warn_if_taken_for_a_pass(name: str, members: Iterable[Experiment]) -> None:
+    """`assert results` looks like a check of the gate, and is none."""
+    if any(each.plan.spec.gate and each.verdict != "pass" for each in members):
+        message = f"{name} has not passed its gate, though its results count as true. Call raise_for_status()."
+        warnings.warn(message, stacklevel=3)
+
+
 class _Results:
     def __init__(self, db: Database, experiment: Experiment, job: Job | None = None) -> None:
         self._db, self._experiment, self._job = db, experiment, job
@@ -85,6 +92,13 @@ class _Results:
         """Returns the number of items that are done."""
         with self._db as db:
             return experiments.refreshed(db, self._experiment).done
+
+    def __bool__(self) -> bool:
+        with self._db as db:
+            current = experiments.refreshed(db, self._experiment)
+        if current.done:
+            warn_if_taken_for_a_pass(current.id, [current])
+        return current.done > 0
 
     def __repr__(self) -> str:
         return f"<ExperimentResults {self.experiment_name}>"

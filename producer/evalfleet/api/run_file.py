@@ -10,13 +10,13 @@ from evalfleet.api.launching import (
     Launched,
     RunOptions,
     baseline_of,
-    check_matches,
-    id_of,
     request_fields,
+    resumed_id,
     selection_of,
 )
 from evalfleet.api.matrix_results import MatrixResults
 from evalfleet.api.results import ExperimentResults
+from evalfleet.api.resuming import resume
 from evalfleet.plans import experiment_file
 from evalfleet.runs import launch
 from evalfleet.runs.connections import Connections
@@ -50,10 +50,9 @@ def run_file(
     request = loaded.request(selection=selection_of(options), **fields)
     with connections.store() as db, loaded.locating():
         runner, held = Runner(db, connections.redis_url, loop=background_loop()), None
-        if options.get("resume"):
-            stored = launch.find(db, id_of(options["resume"]))
-            check_matches(db, stored, loaded.variants, loaded.folder)
-            held = launch.resume(runner, stored, bool(options.get("retry_errors")), loaded.spec.budget)
+        if resumed := resumed_id(options):
+            stored = launch.find(db, resumed)
+            held = resume(runner, stored, loaded.variants, loaded.folder, bool(options.get("retry_errors")))
         elif options.get("detach"):
             runner.check_redis()
             stored = launch.submit(runner, request, options.get("id"), detached=True)
@@ -68,7 +67,7 @@ def _check_keywords(options: Mapping[str, Any]) -> None:
         is_key = keyword in (*ExperimentSpec.model_fields, "matrix")
         fix = f"Give it as overrides={{{keyword!r}: ...}}." if is_key else suggest(keyword, FileOptions.__annotations__)
         raise Refused(Problem(f"run_file() takes no {keyword!r}.", fix))
-    if options.get("detach") and options.get("resume"):
+    if options.get("detach") and resumed_id(options):
         raise Refused("A run that is resumed cannot be detached.")
 
 

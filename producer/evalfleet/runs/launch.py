@@ -1,7 +1,7 @@
 """Lets the entry points treat one experiment and a matrix alike."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from evalfleet.plans.matrix import MatrixRequest
@@ -59,12 +59,17 @@ def submit(
 
 
 def resume(
-    runner: Runner, stored: Stored, retry_errors: bool, budget: float | None, summary_evaluators: Sequence[str] = ()
+    runner: Runner,
+    stored: Stored,
+    retry_errors: bool,
+    budget: float | None,
+    summary_evaluators: Mapping[str, Sequence[str]] | None = None,
 ) -> AnyLease | None:
-    """Returns None where nothing is left to do."""
+    """Returns None where nothing is left to do. Any `summary_evaluators` are by experiment id."""
+    replacements = summary_evaluators or {}
     if isinstance(stored, Experiment):
-        return runner.resume(stored, retry_errors, budget, summary_evaluators)
-    held = MatrixRunner(runner).resume(stored, retry_errors, budget)
+        return runner.resume(stored, retry_errors, budget, replacements.get(stored.id, ()))
+    held = MatrixRunner(runner).resume(stored, retry_errors, budget, replacements)
     return held if held.leases else None
 
 

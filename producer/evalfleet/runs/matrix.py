@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -106,20 +106,23 @@ class MatrixRunner:
             matrix, variants = self._store(request, prepared, matrix_id, leases.this_process())
         return MatrixLease(matrix, [Lease(runner.db, variant) for variant in variants], variants)
 
-    def resume(self, matrix: Matrix, retry_errors: bool = False, budget: float | None = None) -> MatrixLease:
+    def resume(
+        self, matrix: Matrix, retry_errors: bool, budget: float | None, summary_evaluators: Mapping[str, Sequence[str]]
+    ) -> MatrixLease:
         """Takes the lease of every variant that has work left, or of none. Raises Refused."""
         runner, variants = self.runner, matrices.variants_of(self.runner.db, matrix)
         left = [variant for variant in variants if runner.has_work(variant, retry_errors)]
         for variant in left if budget is not None else ():
             check_budget(variant.plan)
-        if problems := [problem for variant in left for problem in runner.obstacles(variant)]:
+        replacements = {variant.id: summary_evaluators.get(variant.id, ()) for variant in left}
+        if problems := [problem for each in left for problem in runner.obstacles(each, replacements[each.id])]:
             raise Refused(*dict.fromkeys(problems))
         taken = MatrixLease(matrix, [], variants)
         with ExitStack() as waiting:  # one wait for a dead driver's lease may outlast the leases already taken
             try:
                 # One that is still being run refuses the resume, so it is tried before any other is changed.
                 for variant in sorted(left, key=lambda variant: not variant.leased):
-                    if lease := runner.resume(variant, retry_errors, budget):
+                    if lease := runner.resume(variant, retry_errors, budget, replacements[variant.id]):
                         taken.leases.append(lease)
                         waiting.enter_context(leases.renewing(lease, Control()))
             except BaseException:

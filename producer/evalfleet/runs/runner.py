@@ -111,13 +111,10 @@ class Runner:
         """
         if not self.has_work(experiment, retry_errors):
             return None
-        if summary_evaluators:
-            plan = _with_summary_evaluators(experiment.plan, summary_evaluators)
-            experiment = replace(experiment, plan_json=plan.model_dump_json())
         self.check_redis()
         if budget is not None:
             check_budget(experiment.plan)
-        if problems := self.obstacles(experiment):
+        if problems := self.obstacles(experiment, summary_evaluators):
             raise Refused(*problems)
         lease = leases.wait_for_lease(self.db, experiment)
         lease.reset_for_resume(budget or experiment.budget)
@@ -133,11 +130,14 @@ class Runner:
     def has_work(self, experiment: Experiment, retry_errors: bool) -> bool:
         return experiment.status != "completed" or (retry_errors and self._has_errors(experiment))
 
-    def obstacles(self, experiment: Experiment) -> list[Problem]:
+    def obstacles(self, experiment: Experiment, summary_evaluators: Sequence[str] = ()) -> list[Problem]:
         """Why this process cannot run it. On a fleet, keys and the items' code are the workers' to have."""
         if experiment.imported:
             what = f"{experiment.id} came from an archive, whose code and endpoints are never used."
             return [Problem(what, "Run its file again, or score its answers with `evalfleet rescore`.")]
+        if summary_evaluators:
+            plan = _with_summary_evaluators(experiment.plan, summary_evaluators)
+            experiment = replace(experiment, plan_json=plan.model_dump_json())
         manifest = Manifest(experiment=experiment.id, plan=versions.upgraded(experiment.plan))
         with self._code(experiment) as code, self._summary_code(experiment) as summary_code:
             problems = obstacles(manifest, code) if self.embedded else []
