@@ -1,5 +1,7 @@
 """Verdicts, and the baselines that they rest on."""
 
+import pytest
+
 from decisions.recorded import run_matches, run_scores
 from evalfleet_collector.analysis import baselines
 from evalfleet_collector.store import experiments
@@ -122,9 +124,11 @@ def test_a_new_metric_skips_max_drop_but_a_baseline_with_nothing_to_pair_gives_n
     assert [rule["verdict"] for rule in gate["rules"]] == ["inconclusive", "skipped"]
 
 
-def test_a_trial_with_no_gate_does_not_hide_a_drop_in_silence(project):
+@pytest.mark.parametrize("trials", [1, 3])
+def test_trials_with_no_gate_do_not_hide_a_drop_in_silence(project, trials):
     run_matches(project, "+" * 30, "--id", "good", gate=NO_DROP)
-    run_matches(project, "-" * 30, "--id", "side")
+    for _ in range(trials):
+        run_matches(project, "-" * 30)
     hidden = run_matches(project, "-" * 30, gate=NO_DROP).json["gate"]
     assert (hidden["verdict"], ["--baseline good" in each for each in hidden["warnings"]]) == ("pass", [True])
     assert run_matches(project, "-" * 30, gate=NO_DROP).json["gate"]["warnings"] == []

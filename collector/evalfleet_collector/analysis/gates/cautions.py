@@ -84,8 +84,8 @@ def about_direction(key: str, higher_is_better: bool) -> list[str]:
 def about_ungated_baseline(pairing: Pairing) -> Iterator[str]:
     """A trial that was run with no gate becomes `previous`, and whatever it lost is then never seen as a drop."""
     base = pairing.base
-    earlier = None if base.plan.spec.gate else next(history.passed_evaluations(pairing.db, base.name, base), None)
-    if earlier and earlier.plan.spec.gate:
+    before = () if base.plan.spec.gate else history.passed_evaluations(pairing.db, base.name, base)
+    if earlier := next((each for each in before if each.plan.spec.gate), None):
         yield (
             f"The baseline, {base.id}, was run with no gate, so any drop that it had from {earlier.id} goes unchecked."
             f" If it was only a trial, delete it, or use --baseline {earlier.id}."
