@@ -221,6 +221,20 @@ def test_retrievers_can_be_ranked(project):
     assert "different chunks" in " ".join(found["warnings"])
 
 
+@pytest.mark.parametrize("target", [{"function": "app:read"}, {"column": "said"}])
+@pytest.mark.parametrize("part", ["inputs", "outputs"])
+@pytest.mark.parametrize("source", ["docs", {"template": "{{ docs[0] }}"}])
+def test_other_chunks_do_not_hide_another_answer_key(project, target, part, source):
+    project.write("app.py", f"{APP}def right(reference_outputs): return reference_outputs['label'] == 'yes'\n")
+    for id, label in (("first", "yes"), ("same", "yes"), ("harsh", "no")):
+        row = {"inputs": {"query": "q", "said": "yes"}, "outputs": {"label": label, "note": "n"}}
+        rows = [row | {"id": n, part: row[part] | {"docs": [id]}} for n in range(12)]
+        keys = {"target": target, "contexts": {"chunks": source}, "evaluators": [{"function": "app:right"}]}
+        assert project.run(rows, "--id", id, **keys).code == 0
+    assert [entry["note"] for entry in board(project, "first", "same")["entries"]] == [None, None]
+    assert "What differs: the inputs, outputs or contexts" in board(project, "first", "harsh")["entries"][1]["note"]
+
+
 def test_the_order_of_two_equal_leaders_does_not_decide_who_is_worse(project):
     patterns = {"like": "+" * 20 + "-" * 10, "unlike": "-" * 10 + "+" * 20, "weak": "+" * 10 + "-" * 20}
     for id, pattern in patterns.items():

@@ -1,6 +1,7 @@
 """Finds the examples that have the same id in two experiments, but not the same content."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,9 @@ from pydantic import TypeAdapter
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.summary.values import cached
 from evalfleet_collector.formatting import counted
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.scans import DOCUMENTS_PAGE, example_documents_at
+from evalfleet_shared import templates
 from evalfleet_shared.records.contexts import RETRIEVED
 
 _FIRST_IDS = 3
@@ -21,7 +24,7 @@ class Edits:
     replaced: int = 0  # of those, the ones that are plainly other examples, as when ids are row numbers
     retrievals: int = 0  # and the ones that differ only in what was retrieved for a recorded answer
     passages: int = 0  # or only in the retrieved contexts that the rows hold for a live target
-    other_fields: int = 0  # and the ones that differ only in inputs or outputs that code or a prompt may read
+    other_fields: int = 0  # and the ones that differ in inputs or outputs that code or a prompt may read
     first_ids: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -60,6 +63,7 @@ def _read(pairing: Pairing) -> Edits:
     question = TypeAdapter[_Question](_LiveQuestion if are_live else _Question)
     parse_question = question.validator.validate_json  # quicker than reading a whole example
     outputs = set(RETRIEVED if target is None or target.column else ())
+    retrieved = {name.casefold() for side in (pairing.base, pairing.candidate) for name in _retrieved_columns(side)}
     edits, former_queries, reworded = Edits(), set(), []
     for start in range(0, len(pairing.in_base), DOCUMENTS_PAGE):
         page = slice(start, start + DOCUMENTS_PAGE)
@@ -82,12 +86,33 @@ def _read(pairing: Pairing) -> Edits:
                 reworded.append((hash(repr(new.get("query"))), bool(other_contexts - outputs)))
             elif not other_contexts:
                 edits.other_fields += 1
-            elif other_contexts <= outputs:
-                edits.retrievals += 1
             elif other_contexts.issubset(RETRIEVED):
-                edits.passages += 1
+                if _has_other_fields(_without(old, retrieved), _without(new, retrieved), are_live):
+                    edits.other_fields += 1
+                elif other_contexts <= outputs:
+                    edits.retrievals += 1
+                else:
+                    edits.passages += 1
     edits.replaced = sum(has_other_contexts or query in former_queries for query, has_other_contexts in reworded)
     return edits
+
+
+def _retrieved_columns(experiment: Experiment) -> Iterator[str]:
+    """Yields the columns that the retrieved contexts may have been read from."""
+    yield from RETRIEVED
+    for sources in (experiment.plan.spec.contexts, *(step.contexts for step in experiment.plan.steps)):
+        for source in (sources[name] for name in RETRIEVED if name in sources):
+            if source.column:
+                yield from (source.column, *source.column.split("."))
+            elif source.template and not experiment.imported:  # analysing a template evaluates its constants
+                yield from templates.columns(source.template)
+
+
+def _without(example: dict[str, Any], columns: set[str]) -> dict[str, Any]:
+    return {
+        part: {name: value for name, value in example.get(part, {}).items() if name.casefold() not in columns}
+        for part in ("inputs", "outputs")
+    }
 
 
 def _has_other_fields(old: dict[str, Any], new: dict[str, Any], with_inputs: bool) -> bool:
