@@ -13,6 +13,7 @@ from evalfleet.server.supervisor import Supervisor
 from support.processes import wait_until
 
 ANSWER = "def answer(inputs):\n    import meeting\n    meeting.meet()\n"
+READS = "import pathlib\nWORD = pathlib.Path({path!r}).read_text()\ndef answer(inputs): return f'said {{WORD}}'"
 # Each layout's target returns WORD, which it reaches in a way of its own.
 LAYOUTS = {
     "at the top": {"app.py": f"import helpers\n{ANSWER}    return helpers.word", "helpers.py": "word = 'WORD'"},
@@ -266,6 +267,20 @@ def test_a_library_in_the_folder_is_not_loaded_again(project, meeting):
         project.write("app.py", f"import heavy\n{ANSWER}    return {word!r}")
         assert answer_of()[0] == word
     assert meeting.imports == ["heavy"]
+
+
+def test_a_module_may_read_the_data_of_a_library_in_the_folder(project):
+    project.write("vendor/words/first.txt", "red")
+    project.write("vendor/words-1.0.dist-info/RECORD", "words/first.txt,,\n")
+    project.write("app.py", READS.format(path="vendor/words/first.txt"))
+    assert answer_of()[0] == "said red"
+
+
+def test_a_file_that_was_empty_at_import_is_read_again_once_it_is_written(project):
+    project.write("app.py", READS.format(path="word.txt"))
+    for word in ("", "red"):
+        (project.folder / "word.txt").write_text(word)
+        assert answer_of()[0] == f"said {word}"
 
 
 def test_a_module_named_like_a_library_that_is_in_use_is_refused(project):

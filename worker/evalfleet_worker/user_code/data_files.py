@@ -7,11 +7,14 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from evalfleet_worker.user_code.libraries import is_installed
 
 Stamp = tuple[int, int, int]
+
+_MADE_BY_THE_KERNEL = ("/proc", "/sys")  # their files' times change though nobody edits them
 
 _noting: ContextVar["DataFiles | None"] = ContextVar("noting", default=None)
 
@@ -23,11 +26,8 @@ class DataFiles:
     @contextmanager
     def noting(self) -> Iterator[None]:
         _listen()
-        token = _noting.set(self)
-        try:
+        with _noted_by(self):
             yield
-        finally:
-            _noting.reset(token)
 
     def note(self, file: Path) -> None:
         if file.suffix not in (".py", ".pyc") and (stamp := _stamp(file)) and not is_installed(file):
@@ -37,10 +37,19 @@ class DataFiles:
         return any(_stamp(file) != stamp for file, stamp in list(self._stamps.items()))
 
 
+@contextmanager
+def _noted_by(files: DataFiles | None) -> Iterator[None]:
+    token = _noting.set(files)
+    try:
+        yield
+    finally:
+        _noting.reset(token)
+
+
 def _stamp(file: Path) -> Stamp | None:
-    """The content is not read, since it may be a model's weights. Devices and the files of /proc have no size."""
+    """The content is not read, since it may be a model's weights."""
     with suppress(OSError, ValueError):
-        if (status := file.stat()).st_size:
+        if S_ISREG((status := file.stat()).st_mode) and not any(map(file.is_relative_to, _MADE_BY_THE_KERNEL)):
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None
 
@@ -51,6 +60,7 @@ def _listen() -> None:
         if event == "open" and (files := _noting.get()):
             path, mode, flags = arguments
             if mode and not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
-                files.note(Path(os.fsdecode(path)).absolute())
+                with _noted_by(None):  # telling whether a file is a library's opens others
+                    files.note(Path(os.fsdecode(path)).absolute())
 
     sys.addaudithook(on_event)
