@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from evalfleet import evaluate
 from evalfleet.runs import leases
 from evalfleet.runs.control import Control
 from evalfleet_worker.targets.base import Target
@@ -186,9 +187,26 @@ def test_a_rescored_variant_is_gated_in_its_own_history(project):
         rows = [row | {"reference": "x", "a": "y", "b": said} for row in questions(12)]
         project.run(rows, "--id", id, matrix={"target.column": ["a", "b"]}, **keys)
     for flags in ([], ["--set", "baseline=old"]):
-        rescored = project.cli("rescore", "new-b", "trial.yaml", "--json", *flags)
-        assert (rescored.code, rescored.json["gate"]["baseline"]) == (1, "old-b")
+        parent = "new-b"
+        for _ in range(2):
+            rescored = project.cli("rescore", parent, "trial.yaml", "--json", *flags)
+            assert (rescored.code, rescored.json["gate"]["baseline"]) == (1, "old-b")
+            parent = rescored.json["id"]
+    project.cli("export", "old", "--format", "archive", "--output", "old.evalfleet")
+    assert project.cli("rescore", "new-b", "trial.yaml", "--set", "baseline={file: old.evalfleet}").code == 1
+    call = {"evaluators": keys["evaluators"], "gate": keys["gate"], "baseline": "old"}
+    assert evaluate("new-b", **call, resume=evaluate("new-b", **call)).summary.gate.baseline == "old-b"
     assert project.cli("leaderboard", "trial", "--json").json["id"] == "new"
+
+
+def test_a_file_that_gains_a_matrix_is_gated_against_the_plain_run_that_it_names(project):
+    rows = [row | {"reference": "x", "good": "x", "bad": "y"} for row in questions(12)]
+    keys = {"evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}], "baseline": "trial"}
+    project.run(rows, "--id", "plain", target={"column": "good"}, **keys)
+    for id, expected in (("first", ["plain", "plain"]), ("second", ["first-good", "plain"])):
+        assert project.run(rows, "--id", id, target={}, matrix={"target.column": ["good", "bad"]}, **keys).code == 1
+        gates = [project.cli("show", each.id, "--json").json["gate"] for each in variants(project, id)]
+        assert [gate["baseline"] for gate in gates] == expected
 
 
 def test_a_resume_that_is_refused_for_a_running_variant_changes_no_other(project):

@@ -14,8 +14,7 @@ from evalfleet.config.matrix import label_of
 from evalfleet.config.text_files import read_texts
 from evalfleet.datasets.readers import is_dataset_file, rows_from
 from evalfleet.datasets.rows import Row
-from evalfleet.plans.matrix import request_for
-from evalfleet.plans.rescore import RescoreRequest
+from evalfleet.plans.matrix import request_for, rescore_request
 from evalfleet.plans.variants import Variant, variants_of
 from evalfleet.runs.launch import AnyRequest
 from evalfleet_collector.store import datasets, experiments
@@ -88,7 +87,7 @@ class Arguments:
             return request_for(self.variants, rows=self.rows, selection=selection_of(options), **common)
         parent = experiments.find(db, self.parent)
         name = options.get("experiment_prefix") or options.get("name") or parent.name
-        return RescoreRequest(spec=self.spec.model_copy(update={"name": name}), parent=parent, **common)
+        return rescore_request(db, self.spec.model_copy(update={"name": name}), parent, **common)
 
 
 def check_keywords(options: Mapping[str, Any]) -> None:

@@ -36,7 +36,7 @@ def resume(
     unheeded: list[str] = []
     summary_evaluators = {}
     for experiment in launch.members_of(runner.db, begun):
-        variant = next((each for each in variants if each.labels == experiment.plan.variant), None)
+        variant = next((each for each in variants if parent or each.labels == experiment.plan.variant), None)
         if variant is None:
             raise Refused(Problem(f"{begun.id} has other variants than this call.", _FIX))
         asked = _plan_of(variant, folder, parent)

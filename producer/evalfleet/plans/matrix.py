@@ -8,8 +8,9 @@ from typing import Any
 
 from evalfleet.plans.archived_baseline import check_some_have_a_baseline
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
+from evalfleet.plans.rescore import RescoreRequest
 from evalfleet.plans.variants import Variant, described, merged, relocated
-from evalfleet_collector.store import matrices
+from evalfleet_collector.store import experiments, history, matrices
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
@@ -70,19 +71,23 @@ def request_for(variants: Sequence[Variant], **fields: Any) -> EvaluationRequest
     return MatrixRequest(variants, requests)
 
 
-def spec_to_rescore(db: Database, spec: ExperimentSpec, parent: Experiment) -> ExperimentSpec:
-    """A variant that is rescored by its matrix's file stays in its own history, and keeps its own baseline."""
-    matrix = matrices.of(db, parent)
-    if matrix is None or matrix.name != spec.name:
-        return spec
-    return _with_own_baseline(db, spec.model_copy(update={"name": parent.name}), parent.plan.variant, matrix.name)
+def rescore_request(db: Database, spec: ExperimentSpec, parent: Experiment, **fields: Any) -> RescoreRequest:
+    """A variant that is rescored under its matrix's name or its own keeps its labels, its history and its baseline."""
+    labels = parent.plan.variant
+    if not labels or parent.name not in (spec.name, Variant(spec, labels).own_spec.name):
+        return RescoreRequest(spec=spec, parent=parent, **fields)
+    own = _with_own_baseline(db, spec.model_copy(update={"name": parent.name}), labels, spec.name)
+    return RescoreRequest(spec=own, parent=parent, variant=labels, **fields)
 
 
 def _with_own_baseline(db: Database, spec: ExperimentSpec, labels: dict[str, str], matrix_name: str) -> ExperimentSpec:
     """A baseline that is a matrix means its variant with the same labels, and a matrix's name that one's history."""
     choice = spec.baseline
     if choice == matrix_name:
-        choice = "previous"
+        # A file that has only now been given a matrix has plain runs of that name, and the variant has none yet.
+        has_history = any(history.passed_evaluations(db, spec.name))
+        is_plain = experiments.by_id(db, choice) or (not has_history and any(history.full_experiments(db, choice)))
+        choice = choice if is_plain else "previous"
     elif isinstance(choice, str) and choice not in ("previous", "pinned") and (other := matrices.lookup(db, choice)):
         variants = matrices.variants_of(db, other)
         if (same := next((each for each in variants if each.plan.variant == labels), None)) is None:

@@ -49,6 +49,7 @@ class Request(ABC):
 
     spec: ExperimentSpec
     folder: Path  # which paths in the spec are relative to, and which holds the user's code
+    variant: dict[str, str] = field(default_factory=dict)  # its labels, in a matrix
     reuse_judgements: bool = True
     reuse_answers: bool = False
     live_folder: Path | None = None  # from which the functions that were passed in Python can be imported
@@ -90,6 +91,7 @@ class Request(ABC):
             changes: dict[str, object] = {
                 "reuse_judgements": self.reuse_judgements,
                 "reuse_answers": self.reuse_answers,
+                "variant": self.variant,
                 "code_dir": str(folder.resolve()),
                 "provenance": provenance_of(code.snapshot),
             }
@@ -114,7 +116,6 @@ class EvaluationRequest(Request):
 
     rows: Iterable[Row] | None = None  # in place of the spec's dataset
     selection: Selection = field(default_factory=Selection)
-    variant: dict[str, str] = field(default_factory=dict)  # its labels, in a matrix
 
     def _builder(self, db: Database) -> PlanBuilder:
         return PlanBuilder(self.spec, self.folder)
@@ -132,7 +133,7 @@ class EvaluationRequest(Request):
         """The part is chosen last, so that it has the ids and the evaluators' options that the whole would have."""
         warnings = [*plan.warnings, *self.selection.apply(spool, db)]
         selection = str(self.selection) if spool.partial else None
-        changes = {"variant": self.variant, "selection": selection, "warnings": warnings}
+        changes = {"selection": selection, "warnings": warnings}
         return Prepared(plan.model_copy(update=changes), spool)
 
 

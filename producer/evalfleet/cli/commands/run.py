@@ -170,14 +170,12 @@ def rescore(
     """Make a new experiment: FILE's evaluators on ID's stored answers. The target is never called."""
     from evalfleet.cli import foreground
     from evalfleet.plans import experiment_file
-    from evalfleet.plans.matrix import spec_to_rescore
-    from evalfleet.plans.rescore import RescoreRequest
+    from evalfleet.plans.matrix import rescore_request
     from evalfleet_collector.store import experiments
 
     loaded = experiment_file.load(file, overrides or (), scoring_only=True)
     with cli.runner() as runner, loaded.locating():
         parent = experiments.find(runner.db, parent_id)
-        spec = spec_to_rescore(runner.db, loaded.spec, parent)
-        request = RescoreRequest(spec=spec, folder=loaded.folder, parent=parent, reuse_judgements=not no_reuse)
+        request = rescore_request(runner.db, loaded.spec, parent, folder=loaded.folder, reuse_judgements=not no_reuse)
         outcome = foreground.run(runner, runner.start(request, experiment_id))
     foreground.exit_with(outcome, cli)
