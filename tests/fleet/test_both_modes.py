@@ -54,15 +54,24 @@ def test_after_kill_9_resume_repeats_only_what_was_in_flight(project, provider, 
         assert {calls(model)[query] for query in (calls(model) if mode else stored)} == {1}
 
 
-def test_ctrl_c_keeps_the_calls_in_flight_and_says_how_to_resume(project, simulate, mode):
-    provider = simulate("--latency", 0.1, "--rpm", 60_000)
+def test_ctrl_c_keeps_the_calls_in_flight_and_says_how_to_resume(project, provider, mode):
+    stopping = threading.Event()
+
+    def reply(request):
+        if re.search(r"question \d\d", request.text):
+            stopping.wait()
+        return simulated(request)
+
+    provider.reply = reply
     run = project.start("run", project.experiment(questions(60), concurrency=10, **JUDGED), "--id", "night", *mode)
-    wait_until(lambda: project.done() >= 5)
+    wait_until(lambda: project.done() == 10 and len(provider.requests_to("writer")) == 20)
     run.signal(signal.SIGINT)
+    wait_until(lambda: "Stopping" in (project.stored().note or ""))
+    stopping.set()
     assert run.wait() == 3
     assert "evalfleet resume night" in run.stderr
     assert project.stored().status == "paused"
-    assert project.cli("resume", "night", "--json", *mode).json["usage"]["calls"] == provider.stats["served"] == 120
+    assert project.cli("resume", "night", "--json", *mode).json["usage"]["calls"] == len(provider.requests) == 120
 
 
 def test_a_bad_key_pauses_and_errors_nothing(project, provider, mode):

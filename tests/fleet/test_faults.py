@@ -3,7 +3,7 @@
 import itertools
 import os
 import subprocess
-import time
+import threading
 
 import pytest
 
@@ -28,10 +28,11 @@ def test_transient_errors_of_every_kind_are_retried(project, provider):
 
 
 def test_an_attempt_has_a_wall_clock_deadline(project, provider):
-    naps = iter([5, 0])
-    provider.reply = lambda _: time.sleep(next(naps)) or "fine"
-    assert project.run(ROWS[:1], models={"writer": {"model": "writer", "timeout": 1}}, **TARGET).code == 0
-    assert len(provider.requests) == 2
+    arrivals, ended = itertools.count(), threading.Event()
+    provider.reply = lambda _: (next(arrivals) or ended.wait(60)) and "fine"
+    outcome = project.run(ROWS[:1], models={"writer": {"model": "writer", "timeout": 3}}, **TARGET)
+    ended.set()
+    assert (outcome.code, len(provider.requests)) == (0, 2)
 
 
 def test_being_throttled_uses_up_no_attempts(project, provider):

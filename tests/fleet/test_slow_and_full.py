@@ -49,10 +49,10 @@ def test_a_distant_redis_leaves_every_slot_in_use_and_changes_no_figure(project,
 
 
 def test_large_answers_and_rows_pass_through_a_redis_that_holds_few_of_them(project, provider, start_redis):
-    redis, answered = start_redis("--maxmemory", "12mb"), threading.Barrier(30)
+    redis, arrivals, answered = start_redis("--maxmemory", "12mb"), itertools.count(), threading.Barrier(30)
 
     def reply(request):
-        if len(provider.requests) <= answered.parties:
+        if next(arrivals) < answered.parties:
             answered.wait()  # so that more arrive together than Redis can hold
         return request.text + "x" * 2**20
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 
 import pytest
 
@@ -14,20 +15,24 @@ def questions(count):
     return [{"query": f"question {n}"} for n in range(count)]
 
 
-def test_a_run_waits_for_workers_which_join_and_leave_and_redis_is_clean_afterwards(project, simulate, start_redis):
+def test_a_run_waits_for_workers_which_join_and_leave_and_redis_is_clean_afterwards(project, provider, start_redis):
     os.environ["CELERY_BROKER_URL"] = f"redis://127.0.0.1:{free_port()}"  # the user's own, which is not for us
-    provider, redis = simulate("--latency", 0.2, "--rpm", 60_000), start_redis(password="open-sesame")
+    leaving, redis = threading.Event(), start_redis(password="open-sesame")
+    provider.reply = lambda request: (int(request.text.split()[1]) < 10 or leaving.wait()) and "fine"
     run = project.start("run", project.experiment(questions(60), target={"model": "writer"}), "--redis", redis.url)
     run.wait_for_text("No worker is alive")
     [first] = project.workers(redis, "--concurrency", 5)
+    wait_until(lambda: len(provider.requests) >= 15)
     wait_until(lambda: "More workers would help" in project.cli("status", "--redis", redis.url).stdout)
     assert project.cli("status", "--redis", redis.url, "--json").json["workers"][0]["slots"] == 5
     assert "already being run" in project.cli("resume", "trial", "--redis", redis.url).stderr
     first.signal(signal.SIGTERM)
+    first.wait_for_text('"stopping"')
+    leaving.set()
     assert first.wait() == 0
     [second] = project.workers(redis)
     assert run.wait() == 0
-    assert (provider.stats["served"], provider.stats["repeated"]) == (60, 0)
+    assert len(provider.requests) == len({request.text for request in provider.requests}) == 60
     with redis.client() as client:
         left = {key for key in client.scan_iter() if not key.startswith(("_kombu", keys.QUOTA_PREFIX))}
     assert left == {keys.WORKERS}
