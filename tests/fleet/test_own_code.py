@@ -3,6 +3,7 @@
 import importlib
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from evalfleet import evaluate
 from evalfleet.runs.runner import Runner
 from evalfleet.server.supervisor import Supervisor
+from evalfleet_worker.user_code import UserCode
 from support.processes import wait_until
 
 ANSWER = "def answer(inputs):\n    import meeting\n    meeting.meet()\n"
@@ -111,6 +113,22 @@ def test_serve_runs_each_project_s_own_code_at_the_same_time_and_after_an_edit(p
             queue(project, folder)
         serve(project)
         assert {folder: said(project, folder) for folder in words} == {key: [word] for key, word in words.items()}
+
+
+@pytest.mark.parametrize("first", ["beside", "second/inside"])
+def test_a_folder_that_one_project_adds_to_the_path_while_another_is_imported_stays_its_own(project, meeting, first):
+    layout = LAYOUTS["through a lazy sys.path"]
+    write(project, first, layout, "red")
+    write(project, "second", layout | {"app.py": f"import meeting\nmeeting.imported()\n{layout['app.py']}"}, "tan")
+    with (
+        UserCode(project.folder / first, None, ["app:answer"]) as one,
+        UserCode(project.folder / "second", None, ["app:answer"]) as two,
+        ThreadPoolExecutor() as pool,
+    ):
+        answer, said_meanwhile = one.function("app:answer"), []
+        meeting.imported = lambda: said_meanwhile.append(pool.submit(answer, {}).result())
+        assert (two.function("app:answer")({}), said_meanwhile) == ("tan", ["red"])
+        assert first != "beside" or str(project.folder / "beside/src") in sys.path
 
 
 @layouts
@@ -281,6 +299,24 @@ def test_a_file_that_was_empty_at_import_is_read_again_once_it_is_written(projec
     for word in ("", "red"):
         (project.folder / "word.txt").write_text(word)
         assert answer_of()[0] == f"said {word}"
+
+
+def test_a_file_that_was_missing_at_import_is_read_once_it_is_there(project):
+    project.write(
+        "app.py",
+        """
+        import pathlib
+        try:
+            WORD = pathlib.Path("word.txt").read_text()
+        except FileNotFoundError:
+            WORD = "default"
+        def answer(inputs):
+            return WORD
+        """,
+    )
+    assert answer_of()[0] == "default"
+    project.write("word.txt", "red")
+    assert answer_of()[0] == "red"
 
 
 def test_a_module_named_like_a_library_that_is_in_use_is_refused(project):

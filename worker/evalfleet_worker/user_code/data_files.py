@@ -21,7 +21,7 @@ _noting: ContextVar["DataFiles | None"] = ContextVar("noting", default=None)
 
 class DataFiles:
     def __init__(self) -> None:
-        self._stamps: dict[Path, Stamp] = {}
+        self._stamps: dict[Path, Stamp | None] = {}  # one that was missing may be made later
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -30,8 +30,8 @@ class DataFiles:
             yield
 
     def note(self, file: Path) -> None:
-        if file.suffix not in (".py", ".pyc") and (stamp := _stamp(file)) and not is_installed(file):
-            self._stamps.setdefault(file, stamp)
+        if file.suffix not in (".py", ".pyc") and not is_installed(file):
+            self._stamps.setdefault(file, _stamp(file))
 
     def have_changed(self) -> bool:
         return any(_stamp(file) != stamp for file, stamp in list(self._stamps.items()))

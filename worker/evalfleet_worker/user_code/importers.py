@@ -38,8 +38,9 @@ def _callers() -> Iterator[FrameType]:
 class Importer(ProjectFinder, ABC):
     """A finder on `sys.meta_path` that remembers what it has imported, so that it can take it all out again."""
 
-    def __init__(self, folders: tuple[Path, ...]) -> None:
-        self.folders = folders
+    def __init__(self, folders: tuple[Path, ...], others: Sequence["Importer"]) -> None:
+        """`others` is the live list of the process's importers."""
+        self.folders, self._others = folders, others
         self.users = 0
         self.imported: set[str] = set()  # the top-level names that its code imports
         self.has_run_edits = False  # it has imported a file that had changed since its snapshot
@@ -114,7 +115,22 @@ class Importer(ProjectFinder, ABC):
     def _being_added(self) -> list[str]:
         before = self._path_before
         added = [] if before is None else [entry for entry in sys.path if entry not in before]
-        return [entry for entry in added if not is_installed(Path(entry).resolve())]
+        places = {entry: Path(entry).resolve() for entry in added}
+        return [entry for entry, place in places.items() if not (is_installed(place) or self._is_anothers(place))]
+
+    def _is_anothers(self, place: Path) -> bool:
+        """Another project's function may add its folder to `sys.path` while this one's module is being loaded."""
+        running = (other for other in list(self._others) if other.users)
+        return not self._holds(place) and any(other._holds(place) for other in running)
+
+    def _holds(self, place: Path) -> bool:
+        return place in self._declared or any(map(place.is_relative_to, self.folders))
+
+    def _snapshots_copy(self, name: str) -> list[str] | None:
+        """Returns where to find the module, if the snapshot has it. Another project may have put its own copy first."""
+        if (file := self._files.get(name)) and file.is_file():
+            return [str(file.parents[1] if file.stem == "__init__" else file.parent)]
+        return None
 
     def _leave_path(self) -> None:
         sys.path = [entry for entry in sys.path if entry not in self._added]
@@ -156,8 +172,8 @@ class PlainImporter(Importer):
             return None
         if (spec := PathFinder.find_spec(name, path)) is None or is_library(spec):
             return None
-        if (file := self._files.get(name)) and file.is_file():  # another project may have put its own copy first
-            return PathFinder.find_spec(name, [str(file.parents[1] if file.stem == "__init__" else file.parent)])
+        if own := self._snapshots_copy(name):
+            return PathFinder.find_spec(name, own)
         above = places_of(spec)[0].parents[name.count(".") :]
         return spec if above and above[0].resolve() in self.roots else None
 
@@ -170,9 +186,8 @@ class PrefixedImporter(Importer):
     """Its modules are in a package of their own, to which their `import` statements and `import_module` lead."""
 
     def __init__(self, folders: tuple[Path, ...], others: Sequence[Importer]) -> None:
-        """`others` is the live list of the process's importers."""
-        self._prefix, self._others = f"_evalfleet_{next(_numbers)}", others
-        super().__init__(folders)
+        self._prefix = f"_evalfleet_{next(_numbers)}"
+        super().__init__(folders, others)
         self._preset = {"__builtins__": vars(builtins) | {"__import__": self._import}}
         _redirect_import_module()
         self._specs[self._prefix] = ModuleSpec(self._prefix, None, is_package=True)
@@ -192,7 +207,8 @@ class PrefixedImporter(Importer):
     def _find(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         if not name.startswith(f"{self._prefix}."):
             return None
-        return PathFinder.find_spec(name, list(map(str, self.roots)) if name.count(".") == 1 else path)
+        own = self._snapshots_copy(name.partition(".")[2])
+        return PathFinder.find_spec(name, own or (list(map(str, self.roots)) if name.count(".") == 1 else path))
 
     def _import_module(self, name: str) -> ModuleType:
         return importlib.import_module(self.full_name(name))

@@ -29,7 +29,7 @@ def acquire(snapshot: Snapshot) -> Importer:
             return _use(prefixed[0] if prefixed else PrefixedImporter(snapshot.folders, _importers), snapshot)
         _unload_idle([*rivals, *prefixed])
         plain = [each for each in fitting if each not in prefixed]
-        return _use(plain[0] if plain else PlainImporter(snapshot.folders), snapshot)
+        return _use(plain[0] if plain else PlainImporter(snapshot.folders, _importers), snapshot)
 
 
 def release(importer: Importer) -> None:
