@@ -114,7 +114,7 @@ def test_an_entry_that_ran_other_examples_is_not_ranked(project):
         ("one", 2, None),
         ("other", None, "It has only 0 of the 10 examples of one."),
         ("cut", None, "It has only 3 of the 10 examples of one."),
-        ("renumbered", None, "It has only 0 of the 10 examples of one."),
+        ("renumbered", None, "It has only 0 of the 10 examples of one. It has other queries under 10 ids."),
     ]
     assert places(board(project, "other", "one")) == [("other", None, False), ("one", None, False)]
     found = board(project, "two", "cut")
@@ -232,7 +232,17 @@ def test_other_chunks_do_not_hide_another_answer_key(project, target, part, sour
         keys = {"target": target, "contexts": {"chunks": source}, "evaluators": [{"function": "app:right"}]}
         assert project.run(rows, "--id", id, **keys).code == 0
     assert [entry["note"] for entry in board(project, "first", "same")["entries"]] == [None, None]
-    assert "What differs: the inputs, outputs or contexts" in board(project, "first", "harsh")["entries"][1]["note"]
+    assert "such as in 'label'" in board(project, "first", "harsh")["entries"][1]["note"]
+
+
+def test_only_the_chunks_and_the_recorded_answer_may_differ_inside_an_output(project):
+    for id, label in (("first", "yes"), ("same", "yes"), ("harsh", "no")):
+        outputs = {"run": {"said": id, "docs": [id], "label": label}, "reference": "first"}
+        rows = [{"id": n, "inputs": {"query": "q"}, "outputs": outputs} for n in range(12)]
+        keys = {"target": {"column": "outputs.run.said"}, "contexts": {"chunks": "run.docs"}}
+        assert project.run(rows, "--id", id, evaluators=["exact_match"], **keys).code == 0
+    assert [entry["note"] for entry in board(project, "first", "same")["entries"]] == [None, None]
+    assert "such as in 'run'" in board(project, "first", "harsh")["entries"][1]["note"]
 
 
 def test_the_order_of_two_equal_leaders_does_not_decide_who_is_worse(project):

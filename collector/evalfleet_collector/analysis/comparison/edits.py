@@ -13,9 +13,12 @@ from evalfleet_collector.formatting import counted
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.scans import DOCUMENTS_PAGE, example_documents_at
 from evalfleet_shared import templates
+from evalfleet_shared.cells import parse_cell
+from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.contexts import RETRIEVED
 
 _FIRST_IDS = 3
+_MAX_NAME_LENGTH = 60
 
 
 @dataclass
@@ -24,13 +27,14 @@ class Edits:
     replaced: int = 0  # of those, the ones that are plainly other examples, as when ids are row numbers
     retrievals: int = 0  # and the ones that differ only in what was retrieved for a recorded answer
     passages: int = 0  # or only in the retrieved contexts that the rows hold for a live target
-    other_fields: int = 0  # and the ones that differ in inputs or outputs that code or a prompt may read
+    other_field: str | None = None  # the first input or output to differ, which code or a prompt may read
     first_ids: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         ids = ", ".join([*self.first_ids, "..."] if self.count > _FIRST_IDS else self.first_ids)
-        what = "the inputs, outputs or contexts" if self.other_fields else "the query or contexts"
-        return f"{what} of {counted(self.count, 'example')} ({ids})"
+        what = "the inputs, outputs or contexts" if self.other_field else "the query or contexts"
+        such_as = f", such as in {shorten(self.other_field, _MAX_NAME_LENGTH)!r}" if self.other_field else ""
+        return f"{what} of {counted(self.count, 'example')} ({ids}){such_as}"
 
 
 @dataclass
@@ -55,15 +59,14 @@ def edits_of(pairing: Pairing) -> Edits:
 
 def _read(pairing: Pairing) -> Edits:
     """Recorded answers are meant to differ, and a query alone may be reworded on purpose."""
-    target = pairing.candidate.plan.spec.target
+    sides, target = (pairing.base, pairing.candidate), pairing.candidate.plan.spec.target
     # Where answers are recorded, they and their figures may be among the inputs.
-    are_live = all(
-        side.plan.spec.target and not side.plan.spec.target.column for side in (pairing.base, pairing.candidate)
-    )
+    are_live = all(side.plan.spec.target and not side.plan.spec.target.column for side in sides)
     question = TypeAdapter[_Question](_LiveQuestion if are_live else _Question)
     parse_question = question.validator.validate_json  # quicker than reading a whole example
     outputs = set(RETRIEVED if target is None or target.column else ())
-    retrieved = {name.casefold() for side in (pairing.base, pairing.candidate) for name in _retrieved_columns(side)}
+    recorded = {side.plan.spec.target.column or "" for side in sides if side.plan.spec.target} - {""}
+    recorded_or_retrieved = recorded.union(*map(_retrieved_columns, sides))
     edits, former_queries, reworded = Edits(), set(), []
     for start in range(0, len(pairing.in_base), DOCUMENTS_PAGE):
         page = slice(start, start + DOCUMENTS_PAGE)
@@ -76,7 +79,8 @@ def _read(pairing: Pairing) -> Edits:
                 continue
             old, new = json.loads(old_json), json.loads(new_json)
             has_other_query, other_contexts = old.get("query") != new.get("query"), _other_contexts(old, new)
-            if not (has_other_query or other_contexts or _has_other_fields(old, new, are_live)):
+            other_fields = _other_fields(old, new, are_live, recorded_or_retrieved if other_contexts else recorded)
+            if not (has_other_query or other_contexts or other_fields):
                 continue
             edits.count += 1
             if len(edits.first_ids) < _FIRST_IDS:
@@ -84,11 +88,9 @@ def _read(pairing: Pairing) -> Edits:
             if has_other_query:
                 former_queries.add(hash(repr(old.get("query"))))
                 reworded.append((hash(repr(new.get("query"))), bool(other_contexts - outputs)))
-            elif not other_contexts:
-                edits.other_fields += 1
             elif other_contexts.issubset(RETRIEVED):
-                if _has_other_fields(_without(old, retrieved), _without(new, retrieved), are_live):
-                    edits.other_fields += 1
+                if other_fields:
+                    edits.other_field = edits.other_field or other_fields[0]
                 elif other_contexts <= outputs:
                     edits.retrievals += 1
                 else:
@@ -98,30 +100,37 @@ def _read(pairing: Pairing) -> Edits:
 
 
 def _retrieved_columns(experiment: Experiment) -> Iterator[str]:
-    """Yields the columns that the retrieved contexts may have been read from."""
-    yield from RETRIEVED
+    """Yields the paths that the retrieved contexts may have been read from."""
+    yield from (spelling for name in RETRIEVED for spelling in (name, name.title(), name.upper()))
     for sources in (experiment.plan.spec.contexts, *(step.contexts for step in experiment.plan.steps)):
         for source in (sources[name] for name in RETRIEVED if name in sources):
             if source.column:
-                yield from (source.column, *source.column.split("."))
+                yield source.column
             elif source.template and not experiment.imported:  # analysing a template evaluates its constants
-                yield from templates.columns(source.template)
+                path = templates.sole_path(source.template)
+                yield from [path] if path else templates.columns(source.template) - {"inputs", "outputs"}
 
 
-def _without(example: dict[str, Any], columns: set[str]) -> dict[str, Any]:
-    return {
-        part: {name: value for name, value in example.get(part, {}).items() if name.casefold() not in columns}
-        for part in ("inputs", "outputs")
-    }
+def _without(cell: Any, paths: set[str]) -> Any:
+    """Returns an object without what is at the dotted paths. A list that a path leads into goes whole."""
+    kept = {}
+    for name, value in cell.items():
+        if inner := {path.removeprefix(f"{name}.") for path in paths if path.startswith(f"{name}.")}:
+            value = _without(parsed, inner) if isinstance(parsed := parse_cell(value), dict) else None
+        if name not in paths:
+            kept[name] = value
+    return kept
 
 
-def _has_other_fields(old: dict[str, Any], new: dict[str, Any], with_inputs: bool) -> bool:
+def _other_fields(old: dict[str, Any], new: dict[str, Any], with_inputs: bool, ignored: set[str]) -> list[str]:
     """A column that only one side has, such as a first reference, is no edit. Nor is renaming the only output."""
-    before, after = old.get("outputs"), new.get("outputs")
-    if before and after and before != after and (len(before) > 1 or [*before.values()] != [*after.values()]):
-        return True
-    before, after = old.get("inputs", {}), new.get("inputs", {})
-    return with_inputs and any(before[name] != after[name] for name in before.keys() & after.keys())
+    paths = {path.removeprefix("inputs.").removeprefix("outputs.") for path in ignored}
+    before, after = (_without(side.get("outputs", {}), paths) for side in (old, new))
+    is_renamed = len(before) == 1 and [*before.values()] == [*after.values()]
+    if before and after and before != after and not is_renamed:
+        return [name for name in before | after if before.get(name, ...) != after.get(name, ...)]
+    before, after = (_without(side.get("inputs", {}), paths) for side in (old, new))
+    return [name for name in before if with_inputs and name in after and before[name] != after[name]]
 
 
 def _other_contexts(old: dict[str, Any], new: dict[str, Any]) -> set[str]:

@@ -124,8 +124,10 @@ class Lineup:
         pairing = Pairing(self._db, other, each.experiment)
         each.positions = np.full(examples, -1)
         each.positions[pairing.in_base] = pairing.in_candidate
-        if 2 * (shared := len(pairing.in_base) - edits_of(pairing).replaced) < examples:
-            return f"It has only {shared:,} of the {counted(examples, 'example')} of {other.id}."
+        replaced = edits_of(pairing).replaced
+        if 2 * (shared := len(pairing.in_base) - replaced) < examples:
+            why = f" It has other queries under {counted(replaced, 'id')}." if replaced else ""
+            return f"It has only {shared:,} of the {counted(examples, 'example')} of {other.id}.{why}"
         return None
 
     def _keep_half_in_common(self) -> None:
