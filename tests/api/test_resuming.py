@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalfleet import evaluate, run_file
+from evalfleet import Refused, evaluate, run_file
 from support.matrices import CALL, KEYS, MODELS, questions
 
 pytestmark = pytest.mark.usefixtures("project", "echo")
@@ -20,6 +20,7 @@ UNHEEDED = "keeps the settings that it began with"
         ({"gate": [{"metric": "exact_match", "pass_rate": 0.9}]}, "gate."),
         ({"num_repetitions": 3}, "repetitions."),
         ({"baseline": "pinned"}, "baseline."),
+        ({"baseline": "main.evalfleet"}, "baseline."),
     ],
 )
 def test_a_change_that_has_no_effect_is_named(capsys, change, named):
@@ -37,10 +38,28 @@ def test_the_same_call_is_not_warned_of(project, capsys):
     for call in (
         lambda **more: evaluate({"model": "right"}, **CALLED, baseline="main.evalfleet", metadata=more, **more),
         lambda **more: evaluate(first, evaluators=["exact_match"], num_repetitions=1, **more),
-        lambda **more: run_file(path, baseline="earlier", **more),
+        lambda **more: run_file(path, baseline="earlier", limit=3, **more),
     ):
         call(resume=call())
     assert UNHEEDED not in " ".join(capsys.readouterr().err.split())
+
+
+def test_other_examples_another_baseline_and_late_summary_evaluators_are_named(capsys):
+    call = CALLED | {"matrix": {"target.model": ["wrong", "right"]}}
+    evaluate(None, **call, id="earlier")
+    first = evaluate(None, **call, limit=2)
+    evaluate(None, **call, summary_evaluators=[lambda runs: 0], baseline="earlier", resume=first)
+    named = "baseline, choice of examples (it has --limit 2), summary_evaluators."
+    assert f"this call's {named}" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_rescore_is_resumed_only_for_the_answers_that_it_scores():
+    right, wrong = (evaluate({"model": model}, **CALLED, name=model) for model in MODELS)
+    rescored = evaluate("right", evaluators=["contains"])
+    for parent in (right, "right"):
+        assert evaluate(parent, evaluators=["contains"], resume=rescored).experiment_id == rescored.experiment_id
+    with pytest.raises(Refused, match="another target"):
+        evaluate(wrong, evaluators=["contains"], resume=rescored)
 
 
 def test_results_with_no_item_done_name_the_experiment_to_resume():

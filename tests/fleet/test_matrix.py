@@ -40,12 +40,16 @@ def repeats(provider):
 
 
 def test_every_combination_runs_once_under_one_quota(project, echo, mode):
-    reply, lock, flying = echo.reply, threading.Lock(), Counter()
+    reply, lock, flying, together = echo.reply, threading.Lock(), Counter(), threading.Barrier(3, timeout=60)
 
     def counted(request):
         with lock:
             flying["now"] += 1
             flying["peak"] = max(flying["peak"], flying["now"])
+            flying["arrivals"] += 1
+            meets = 30 <= flying["arrivals"] < 33
+        if meets:
+            together.wait()
         time.sleep(0.02)
         with lock:
             flying["now"] -= 1
@@ -199,14 +203,33 @@ def test_a_rescored_variant_is_gated_in_its_own_history(project):
     assert project.cli("leaderboard", "trial", "--json").json["id"] == "new"
 
 
-def test_a_file_that_gains_a_matrix_is_gated_against_the_plain_run_that_it_names(project):
+def test_a_file_that_gains_a_matrix_is_gated_against_the_last_plain_run_that_passed(project):
     rows = [row | {"reference": "x", "good": "x", "bad": "y"} for row in questions(12)]
-    keys = {"evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}], "baseline": "trial"}
-    project.run(rows, "--id", "plain", target={"column": "good"}, **keys)
-    for id, expected in (("first", ["plain", "plain"]), ("second", ["first-good", "plain"])):
-        assert project.run(rows, "--id", id, target={}, matrix={"target.column": ["good", "bad"]}, **keys).code == 1
-        gates = [project.cli("show", each.id, "--json").json["gate"] for each in variants(project, id)]
-        assert [gate["baseline"] for gate in gates] == expected
+    keys = {"evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}]}
+    for column, code in (("good", 0), ("bad", 1)):
+        assert project.run(rows, "--id", f"plain-{column}", target={"column": column}, **keys).code == code
+    varied = keys | {"target": {}, "matrix": {"target.column": ["good", "bad"]}}
+    assert "--baseline plain-good" in project.run(rows, "--id", "unchecked", **varied).stderr
+    assert project.run(rows, "--id", "m", "--baseline", "trial", **varied).code == 1
+    for flags in ([], ["--baseline", "trial"]):
+        gates = project.cli("gate", "m", "--json", *flags).json["variants"]
+        assert [(gate["baseline"], gate["verdict"]) for gate in gates] == [
+            ("plain-good", "pass"),
+            ("plain-good", "fail"),
+        ]
+    assert evaluate("m-bad", **keys, baseline="trial").summary.gate.verdict == "fail"
+    project.cli("export", "plain-good", "--output", "main.evalfleet")
+    archived = project.run(rows, "--baseline", "main.evalfleet", **varied)
+    assert (archived.code, "is a run of" in archived.stdout + archived.stderr) == (1, False)
+
+
+def test_the_name_of_its_own_matrix_is_otherwise_a_variants_history(project):
+    keys = {"target": {}, "evaluators": ["exact_match"], "gate": [{"metric": "exact_match", "max_drop": 0}]}
+    for id, said, code in (("old", "x", 0), ("new", "y", 1), ("newer", "y", 1)):
+        rows = [row | {"reference": "x", "a": "x", "b": said} for row in questions(12)]
+        outcome = project.run(rows, "--id", id, baseline="trial", matrix={"target.column": ["a", "b"]}, **keys)
+        assert outcome.code == code
+    assert project.cli("gate", "new-b", "--baseline", "trial", "--json").json["baseline"] == "old-b"
 
 
 def test_a_resume_that_is_refused_for_a_running_variant_changes_no_other(project):

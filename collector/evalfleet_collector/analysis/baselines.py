@@ -9,7 +9,7 @@ from evalfleet_collector.analysis.archives.counterparts import counterpart_in
 from evalfleet_collector.analysis.archives.importing import store_copy
 from evalfleet_collector.analysis.archives.paths import archive_path
 from evalfleet_collector.analysis.comparison.matching import match_examples
-from evalfleet_collector.store import experiments, history
+from evalfleet_collector.store import experiments, history, matrices
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused, suggest
@@ -51,6 +51,31 @@ def resolve(
         return next(_history_of(db, choice, name), None)
     fitting = _newest_that_fits(db, _history_of(db, choice, name, experiment), experiment)
     return fitting or (None if choice in ("previous", name) else next(_history_of(db, choice, name), None))
+
+
+def is_variant_of(matrix_name: str, name: str, labels: dict[str, str]) -> bool:
+    """It goes by the name of the history, which a rescored variant keeps though it is in no matrix."""
+    return bool(labels) and name.startswith(f"{matrix_name}@")
+
+
+def choice_for_variant(db: Database, choice: str, name: str, labels: dict[str, str]) -> str:
+    """Returns what `choice` means to the variant of this name, as an id, a name or `previous`. Raises Refused.
+
+    Another matrix means its variant with the same labels. The name of its own means the plain run that was `previous`
+    before the file had a matrix, and else its own history.
+    """
+    if choice in ("previous", "pinned") or experiments.by_id(db, choice):
+        return choice
+    matrix = matrices.lookup(db, choice)
+    if is_variant_of(choice, name, labels) and not (matrix and matrix.id == choice):
+        return next((plain.id for plain in history.passed_evaluations(db, choice)), "previous")
+    if matrix is None:
+        return choice
+    variants = matrices.variants_of(db, matrix)
+    if (same := next((each for each in variants if each.plan.variant == labels), None)) is None:
+        fix = f"To compare every variant with one, name that, such as {variants[0].id}."
+        raise Refused(Problem(f"{matrix.id} has no variant with the same labels.", fix, key=("baseline",)))
+    return same.id if choice == matrix.id else same.name
 
 
 def _history_of(db: Database, choice: str, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
@@ -135,6 +160,8 @@ def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
     """Returns the experiment that `--baseline` names. That of an archive is stored first. Raises Refused."""
     if (path := archive_path(choice)) and not experiments.by_id(db, choice):
         return _archived(db, experiment, path)
+    if labels := experiment.plan.variant:
+        choice = choice_for_variant(db, choice, experiment.name, labels)
     if baseline := resolve(db, choice, experiment.name, experiment):
         if not (problems := _kind_problems(baseline)):
             return baseline

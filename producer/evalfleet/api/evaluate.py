@@ -170,8 +170,8 @@ def _launch(
             db = stack.enter_context(Database(_temporary_store()))
         runner = Runner(db, connections.redis_url, live.functions, loop)
         if resumed:
-            stored, retry_errors = launch.find(db, resumed), bool(options.get("retry_errors"))
-            held = resume(runner, stored, arguments.variants, Path.cwd(), retry_errors, arguments.parent)
+            stored = launch.find(db, resumed)
+            held = resume(runner, stored, arguments.variants, Path.cwd(), options, arguments.parent)
         else:
             held = launch.start(runner, arguments.request(db, options, live), options.get("id"))
             stored = launch.stored_by(held)

@@ -1,25 +1,30 @@
 """Goes on with a stored experiment for a call that repeats the one that began it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from evalfleet.api.launching import selection_of
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.variants import Variant
 from evalfleet.runs import launch
 from evalfleet.runs.launch import AnyLease, Stored
 from evalfleet.runs.runner import Runner
+from evalfleet_collector.analysis.baselines import choice_for_variant
+from evalfleet_collector.store import experiments
+from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.matrices import Matrix
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.logs import log
-from evalfleet_shared.spec.experiment import BaselineFile
+from evalfleet_shared.spec.experiment import BaselineFile, ExperimentSpec
 from evalfleet_shared.spec.plan import Plan, StoredAnswers
 
 _FIX = "Repeat the call that began it, or leave out resume= to start a new one."
-_TAKEN_FROM_THE_CALL = {"budget", "summary_evaluators"}
-_REFUSED_IF_CHANGED = {"target", "evaluators"}
+_CHECKED_APART = {"target", "evaluators", "summary_evaluators", "baseline", "budget"}
 _CHANGE_NO_RESULT = {"name", "description", "metadata", "code"}
-_SETTLED_BY_A_PARENT = {"dataset", "query", "repetitions", "baseline"}
+_SETTLED_BY_A_PARENT = {"dataset", "query", "repetitions"}
 
 
 def resume(
@@ -27,22 +32,29 @@ def resume(
     begun: Stored,
     variants: Sequence[Variant],
     folder: Path,
-    retry_errors: bool,
+    options: Mapping[str, Any],
     parent: str | None = None,
 ) -> AnyLease | None:
     """It runs the stored plan on the stored rows, so a call that asks for something else is refused or warned of."""
     if isinstance(begun, Matrix) and len(variants) > begun.size:
         raise Refused(Problem(f"{begun.id} has fewer variants than this call.", _FIX))
     unheeded: list[str] = []
-    summary_evaluators = {}
-    for experiment in launch.members_of(runner.db, begun):
+    db, retry_errors, summary_evaluators = runner.db, bool(options.get("retry_errors")), {}
+    for experiment in launch.members_of(db, begun):
         variant = next((each for each in variants if parent or each.labels == experiment.plan.variant), None)
         if variant is None:
             raise Refused(Problem(f"{begun.id} has other variants than this call.", _FIX))
         asked = _plan_of(variant, folder, parent)
-        if difference := _difference(asked, experiment):
+        if difference := _difference(db, asked, experiment):
             raise Refused(Problem(f"{begun.id} has {difference} than this call.", _FIX))
         unheeded += _unheeded_keys(asked, experiment.plan)
+        if _is_another_baseline(db, asked.spec, experiment):
+            unheeded.append("baseline")
+        if not parent and experiment.plan.selection not in (None, str(selection_of(options))):
+            unheeded.append(f"choice of examples (it has {experiment.plan.selection})")
+        is_replaced = asked.spec.summary_evaluators not in ([], experiment.plan.spec.summary_evaluators)
+        if is_replaced and not runner.has_work(experiment, retry_errors):
+            unheeded.append("summary_evaluators")
         summary_evaluators[experiment.id] = variant.spec.summary_evaluators
     if unheeded:
         keys = ", ".join(dict.fromkeys(unheeded))
@@ -57,9 +69,14 @@ def _plan_of(variant: Variant, folder: Path, parent: str | None) -> Plan:
     return builder.build()
 
 
-def _difference(asked: Plan, experiment: Experiment) -> str | None:
-    stored, is_rescore = experiment.plan, isinstance(asked.answers, StoredAnswers)
-    if not (experiment.kind == "rescore" if is_rescore else asked.spec.target == stored.spec.target):
+def _difference(db: Database, asked: Plan, experiment: Experiment) -> str | None:
+    stored = experiment.plan
+    if not isinstance(asked.answers, StoredAnswers):
+        is_same = asked.spec.target == stored.spec.target
+    else:  # a name may by now stand for the rescore itself
+        parent = experiments.by_pk(db, experiment.parent_pk)
+        is_same = experiment.kind == "rescore" and (parent is None or asked.answers.parent in (parent.id, parent.name))
+    if not is_same:
         return "another target"
     return "other evaluators" if any(_differences("steps", _steps(asked), _steps(stored))) else None
 
@@ -70,14 +87,25 @@ def _steps(plan: Plan) -> dict[str, object]:
 
 def _unheeded_keys(asked: Plan, stored: Plan) -> Iterator[str]:
     """Yields the keys to which the call gives another value. One that it leaves out asks for nothing."""
-    keys = asked.spec.model_fields_set - _TAKEN_FROM_THE_CALL - _REFUSED_IF_CHANGED - _CHANGE_NO_RESULT
+    keys = asked.spec.model_fields_set - _CHECKED_APART - _CHANGE_NO_RESULT
     if isinstance(asked.answers, StoredAnswers):
         keys -= _SETTLED_BY_A_PARENT
-    if stored.variant or isinstance(asked.spec.baseline, BaselineFile):  # an archive or a matrix is stored as an id
-        keys -= {"baseline"}
     given, kept = (plan.spec.model_dump(mode="json", include=keys, exclude_none=True) for plan in (asked, stored))
     for key, value in given.items():
         yield from _differences(key, value, kept.get(key))
+
+
+def _is_another_baseline(db: Database, asked: ExperimentSpec, experiment: Experiment) -> bool:
+    """An archive is stored as the id of its copy, and a matrix as one of its variants."""
+    choice, kept, labels = asked.baseline, experiment.plan.spec.baseline, experiment.plan.variant
+    if "baseline" not in asked.model_fields_set or choice == kept:
+        return False
+    if isinstance(choice, BaselineFile):
+        copy = experiments.by_id(db, kept) if isinstance(kept, str) else None
+        return not (copy and copy.imported)
+    with suppress(Refused):
+        return not labels or choice_for_variant(db, choice, experiment.name, labels) != kept
+    return True
 
 
 def _differences(path: str, asked: object, stored: object) -> Iterator[str]:

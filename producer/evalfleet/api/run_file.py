@@ -52,7 +52,7 @@ def run_file(
         runner, held = Runner(db, connections.redis_url, loop=background_loop()), None
         if resumed := resumed_id(options):
             stored = launch.find(db, resumed)
-            held = resume(runner, stored, loaded.variants, loaded.folder, bool(options.get("retry_errors")))
+            held = resume(runner, stored, loaded.variants, loaded.folder, options)
         elif options.get("detach"):
             runner.check_redis()
             stored = launch.submit(runner, request, options.get("id"), detached=True)

@@ -10,7 +10,8 @@ from evalfleet.plans.archived_baseline import check_some_have_a_baseline
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.plans.rescore import RescoreRequest
 from evalfleet.plans.variants import Variant, described, merged, relocated
-from evalfleet_collector.store import experiments, history, matrices
+from evalfleet_collector.analysis.baselines import choice_for_variant, is_variant_of
+from evalfleet_collector.store import history
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
@@ -42,7 +43,7 @@ class MatrixRequest:
             for variant, request in zip(self.variants, self.requests, strict=True):
                 problems: list[Problem] = []
                 try:
-                    own = replace(request, spec=_with_own_baseline(db, request.spec, variant.labels, self.spec.name))
+                    own = replace(request, spec=_with_own_baseline(db, request.spec, variant.labels))
                     prepared.append(stack.enter_context(own.prepare(db, live, embedded, detached)))
                 except Refused as refusal:
                     problems = relocated(refusal.problems, variant.places)
@@ -51,7 +52,7 @@ class MatrixRequest:
                 raise Refused(*problems)
             _check_same_examples(prepared)
             check_some_have_a_baseline([each.plan for each in prepared])
-            yield list(_with_twins_noted(prepared))
+            yield [_with_plain_run_noted(db, each, self.spec.name) for each in _with_twins_noted(prepared)]
 
 
 def request_for(variants: Sequence[Variant], **fields: Any) -> EvaluationRequest | MatrixRequest:
@@ -74,27 +75,28 @@ def request_for(variants: Sequence[Variant], **fields: Any) -> EvaluationRequest
 def rescore_request(db: Database, spec: ExperimentSpec, parent: Experiment, **fields: Any) -> RescoreRequest:
     """A variant that is rescored under its matrix's name or its own keeps its labels, its history and its baseline."""
     labels = parent.plan.variant
-    if not labels or parent.name not in (spec.name, Variant(spec, labels).own_spec.name):
+    if not (is_variant_of(spec.name, parent.name, labels) or (labels and spec.name == parent.name)):
         return RescoreRequest(spec=spec, parent=parent, **fields)
-    own = _with_own_baseline(db, spec.model_copy(update={"name": parent.name}), labels, spec.name)
+    own = _with_own_baseline(db, spec.model_copy(update={"name": parent.name}), labels)
     return RescoreRequest(spec=own, parent=parent, variant=labels, **fields)
 
 
-def _with_own_baseline(db: Database, spec: ExperimentSpec, labels: dict[str, str], matrix_name: str) -> ExperimentSpec:
-    """A baseline that is a matrix means its variant with the same labels, and a matrix's name that one's history."""
-    choice = spec.baseline
-    if choice == matrix_name:
-        # A file that has only now been given a matrix has plain runs of that name, and the variant has none yet.
-        has_history = any(history.passed_evaluations(db, spec.name))
-        is_plain = experiments.by_id(db, choice) or (not has_history and any(history.full_experiments(db, choice)))
-        choice = choice if is_plain else "previous"
-    elif isinstance(choice, str) and choice not in ("previous", "pinned") and (other := matrices.lookup(db, choice)):
-        variants = matrices.variants_of(db, other)
-        if (same := next((each for each in variants if each.plan.variant == labels), None)) is None:
-            fix = f"To compare every variant with one, name that, such as {variants[0].id}."
-            raise Refused(Problem(f"{other.id} has no variant with the same labels.", fix, key=("baseline",)))
-        choice = same.id if choice == other.id else same.name
-    return spec.model_copy(update={"baseline": choice})
+def _with_own_baseline(db: Database, spec: ExperimentSpec, labels: dict[str, str]) -> ExperimentSpec:
+    """The spec has the variant's own name. Raises Refused."""
+    if not isinstance(spec.baseline, str):
+        return spec
+    return spec.model_copy(update={"baseline": choice_for_variant(db, spec.baseline, spec.name, labels)})
+
+
+def _with_plain_run_noted(db: Database, prepared: Prepared, matrix_name: str) -> Prepared:
+    """A file that has just been given a matrix leaves its history behind."""
+    plan, spec = prepared.plan, prepared.plan.spec
+    if spec.baseline != "previous" or not spec.drop_rules or any(history.passed_evaluations(db, spec.name)):
+        return prepared
+    if (plain := next(history.passed_evaluations(db, matrix_name), None)) is None:
+        return prepared
+    warning = f"A new variant has no baseline. To check it against the run with no matrix, use --baseline {plain.id}."
+    return replace(prepared, plan=plan.model_copy(update={"warnings": [*plan.warnings, warning]}))
 
 
 def _check_same_examples(prepared: Sequence[Prepared]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evalfleet_collector.analysis.baselines import covers_half
+from evalfleet_collector.analysis.baselines import covers_half, is_variant_of
 from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
@@ -115,8 +115,8 @@ def _about_archive(pairing: Pairing) -> Iterator[str]:
     about = f"The baseline, {base.id},"
     if (base.created_at, base.finished_at) == (run.created_at, run.finished_at):
         yield f"{about} is an archive of this very run, so no drop could be found."
-    if base.plan.spec.name != run.plan.spec.name:
-        yield f"{about} is a run of {base.plan.spec.name}, and this is one of {run.plan.spec.name}."
+    if (name := base.plan.spec.name) != run.plan.spec.name and not is_variant_of(name, run.name, run.plan.variant):
+        yield f"{about} is a run of {name}, and this is one of {run.plan.spec.name}."
     if (days := int((run.created_at - base.created_at) // 86400)) > _STALE_DAYS:
         yield f"{about} is {days:,} days older than this run. Any gain since then could hide a drop."
     if base.verdict == "fail":

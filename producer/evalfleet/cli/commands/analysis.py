@@ -98,17 +98,14 @@ def gate(
     from evalfleet_collector.present.documents.matrix import matrix_gate_document
     from evalfleet_collector.present.documents.verdict import gate_document
     from evalfleet_collector.present.terminal import print_document
-    from evalfleet_collector.store import matrices
-    from evalfleet_collector.store.listing import counterpart, members_of
+    from evalfleet_collector.store.listing import members_of
 
     parsed, results, documents = [_parse_rule(text) for text in rules or ()], {}, []
     with cli.store() as store:
         members, matrix = members_of(store, experiment_id)
-        earlier = matrices.lookup(store, baseline) if baseline else None
         for experiment in members:
             summary = summary_of(store, experiment)
-            choice = counterpart(store, earlier, experiment).id if earlier else baseline
-            results[experiment.id] = rejudge(store, experiment, summary, parsed, choice)
+            results[experiment.id] = rejudge(store, experiment, summary, parsed, baseline)
             documents.append(gate_document(experiment, summary, results[experiment.id]))
     dumped = [{"id": id, **result.model_dump()} for id, result in results.items()]
     worst = min(results.values(), key=lambda result: ("fail", "inconclusive", "pass").index(result.verdict))
