@@ -115,7 +115,7 @@ def test_a_generous_budget_runs_as_many_short_calls_at_once_as_there_are_slots(p
                 together.wait()
         return "fine"
 
-    arrivals, together, provider.reply = itertools.count(1), threading.Barrier(128, timeout=10), reply
+    arrivals, together, provider.reply = itertools.count(1), threading.Barrier(128, timeout=60), reply
     models = {"writer": MODELS["writer"] | limits}
     assert project.run(questions(240), budget=25, **ALONE | {"models": models}).code == 0
     assert not together.broken

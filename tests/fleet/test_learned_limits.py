@@ -3,6 +3,7 @@
 import pytest
 
 from evalfleet.runs.embedded import local_quotas
+from support.processes import wait_until
 
 ROWS = [{"query": f"question {number}"} for number in range(12)]
 BY_HEADERS = "The lower limit holds: the provider's headers state 3,000 requests a minute, below `rpm: 6000`."
@@ -38,9 +39,13 @@ def test_status_gives_both_limits_and_the_reason(project, simulate, redis_server
     simulate("--rpm", 3000)
     [worker] = project.workers(redis_server)
     run(project, "--redis", redis_server.url, rpm=6000)
-    [quota] = project.cli("status", "--json", "--redis", redis_server.url).json["quotas"]
-    limits = [quota[name] for name in ("rpm", "configured_rpm", "learned_rpm", "overruled")]
-    assert limits == [3000, 6000, 3000, BY_HEADERS]
+
+    def limits():
+        [quota] = project.cli("status", "--json", "--redis", redis_server.url).json["quotas"]
+        return [quota[name] for name in ("learned_rpm", "rpm", "configured_rpm", "overruled")]
+
+    wait_until(lambda: limits()[0])  # the worker passes on what it has learned apart from its results
+    assert limits() == [3000, 3000, 6000, BY_HEADERS]
     assert "below `rpm: 6000`" in " ".join(project.cli("status", "--redis", redis_server.url).stdout.split())
     assert worker.stderr.count(BY_HEADERS) == 1
 
