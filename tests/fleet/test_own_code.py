@@ -319,6 +319,39 @@ def test_a_file_that_was_missing_at_import_is_read_once_it_is_there(project):
     assert answer_of()[0] == "red"
 
 
+def test_a_cache_that_a_module_makes_at_import_is_no_edit(project, meeting):
+    meeting.imports = []
+    project.write(
+        "app.py",
+        """
+        import meeting, pathlib
+        meeting.imports.append(__name__)
+        try:
+            pathlib.Path("cache").read_text()
+        except FileNotFoundError:
+            pathlib.Path("cache").write_text("made")
+        def answer(inputs):
+            return "red"
+        """,
+    )
+    assert ([answer_of()[0] for _ in range(2)], meeting.imports) == (["red", "red"], ["app"])
+
+
+def test_a_project_inside_one_that_is_running_keeps_a_folder_that_it_adds_from_there(project, monkeypatch):
+    monkeypatch.setenv("SRC", str(project.folder / "src"))
+    project.write("outer.py", "def answer(inputs): return 'a'")
+    project.write(
+        "evals/app.py",
+        f"import os, sys\nsys.path.append(os.environ['SRC'])\nimport agent\n{ANSWER}    return agent.word",
+    )
+    with UserCode(project.folder, None, ["outer:answer"]) as outer:
+        outer.function("outer:answer")
+        monkeypatch.chdir("evals")
+        for word in ("red", "tan"):
+            project.write("src/agent.py", f"word = {word!r}")
+            assert answer_of()[0] == word
+
+
 def test_a_module_named_like_a_library_that_is_in_use_is_refused(project):
     project.write("json.py", f"{ANSWER}    return 'a'")
     refused = project.run([{"query": "q"}], target={"function": "json:answer"})

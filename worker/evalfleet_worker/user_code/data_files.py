@@ -26,8 +26,12 @@ class DataFiles:
     @contextmanager
     def noting(self) -> Iterator[None]:
         _listen()
+        earlier = set(self._stamps)
         with _noted_by(self):
             yield
+        for file, stamp in list(self._stamps.items()):
+            if file not in earlier and not (stamp and stamp[0]):  # the module may have filled it itself, as a cache
+                self._stamps[file] = _stamp(file)
 
     def note(self, file: Path) -> None:
         if file.suffix not in (".py", ".pyc") and not is_installed(file):

@@ -120,7 +120,8 @@ class Importer(ProjectFinder, ABC):
 
     def _is_anothers(self, place: Path) -> bool:
         """Another project's function may add its folder to `sys.path` while this one's module is being loaded."""
-        running = (other for other in list(self._others) if other.users)
+        # What lies in a folder around this one's, such as a repository's root, may as well be this one's.
+        running = (other for other in list(self._others) if other.users and not any(map(other._holds, self.folders)))
         return not self._holds(place) and any(other._holds(place) for other in running)
 
     def _holds(self, place: Path) -> bool:
