@@ -235,6 +235,17 @@ def test_other_chunks_do_not_hide_another_answer_key(project, target, part, sour
     assert "such as in 'label'" in board(project, "first", "harsh")["entries"][1]["note"]
 
 
+@pytest.mark.parametrize("column", ["answer", "inputs.answer"])
+def test_an_answer_key_may_have_the_name_of_the_recorded_answer(project, column):
+    project.write("app.py", "def right(reference_outputs): return reference_outputs['answer'] == 'yes'")
+    for key in ("yes", "no"):
+        rows = [{"id": 1, "inputs": {"query": "q", "answer": "yes"}, "outputs": {"answer": key, "note": "n"}}]
+        assert (
+            project.run(rows, "--id", key, target={"column": column}, evaluators=[{"function": "app:right"}]).code == 0
+        )
+    assert "such as in 'answer'" in board(project, "yes", "no")["entries"][1]["note"]
+
+
 def test_only_the_chunks_and_the_recorded_answer_may_differ_inside_an_output(project):
     for id, label in (("first", "yes"), ("same", "yes"), ("harsh", "no")):
         outputs = {"run": {"said": id, "docs": [id], "label": label}, "reference": "first"}

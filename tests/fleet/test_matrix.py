@@ -180,6 +180,9 @@ def test_a_matrix_as_the_baseline_gives_each_variant_the_one_with_its_labels(pro
         project.run(rows, "--baseline", choice, matrix={"target.column": ["b", "a"]}, **keys)
         baselines = [project.cli("show", each.id, "--json").json["gate"]["baseline"] for each in variants(project)]
         assert baselines == ["old-b", "old-a"]
+    assert evaluate("old-a", evaluators=["contains"]).summary.variant == {"target.column": "a"}
+    gates = project.cli("gate", "trial", "--baseline", "main", "--json").json["variants"]
+    assert [gate["baseline"] for gate in gates] == ["old-b", "old-a"]
     unmatched = project.run(rows, "--baseline", "old", matrix={"target.column": ["a", "c"]}, **keys)
     assert (unmatched.code, "target.column=c: old has no variant" in unmatched.stderr) == (2, True)
     assert "old is a matrix" in project.run(rows, "--baseline", "old", **keys | {"target": {"column": "a"}}).stderr
@@ -217,6 +220,7 @@ def test_a_file_that_gains_a_matrix_is_gated_against_the_last_plain_run_that_pas
             ("plain-good", "pass"),
             ("plain-good", "fail"),
         ]
+        assert "is older than this variant's unchecked-good" in gates[0]["warnings"][0]
     assert evaluate("m-bad", **keys, baseline="trial").summary.gate.verdict == "fail"
     project.cli("export", "plain-good", "--output", "main.evalfleet")
     archived = project.run(rows, "--baseline", "main.evalfleet", **varied)

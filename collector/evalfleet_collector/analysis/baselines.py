@@ -58,11 +58,11 @@ def is_variant_of(matrix_name: str, name: str, labels: dict[str, str]) -> bool:
     return bool(labels) and name.startswith(f"{matrix_name}@")
 
 
-def choice_for_variant(db: Database, choice: str, name: str, labels: dict[str, str]) -> str:
+def choice_for_variant(db: Database, choice: str, name: str, labels: dict[str, str], by_id: bool = False) -> str:
     """Returns what `choice` means to the variant of this name, as an id, a name or `previous`. Raises Refused.
 
-    Another matrix means its variant with the same labels. The name of its own means the plain run that was `previous`
-    before the file had a matrix, and else its own history.
+    Another matrix means its variant with the same labels: by name, that one's history, unless `by_id`. The name of its
+    own matrix means the plain run that was `previous` before the file had one, and else its own history.
     """
     if choice in ("previous", "pinned") or experiments.by_id(db, choice):
         return choice
@@ -75,7 +75,7 @@ def choice_for_variant(db: Database, choice: str, name: str, labels: dict[str, s
     if (same := next((each for each in variants if each.plan.variant == labels), None)) is None:
         fix = f"To compare every variant with one, name that, such as {variants[0].id}."
         raise Refused(Problem(f"{matrix.id} has no variant with the same labels.", fix, key=("baseline",)))
-    return same.id if choice == matrix.id else same.name
+    return same.id if by_id or choice == matrix.id else same.name
 
 
 def _history_of(db: Database, choice: str, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
@@ -161,7 +161,7 @@ def chosen(db: Database, experiment: Experiment, choice: str) -> Experiment:
     if (path := archive_path(choice)) and not experiments.by_id(db, choice):
         return _archived(db, experiment, path)
     if labels := experiment.plan.variant:
-        choice = choice_for_variant(db, choice, experiment.name, labels)
+        choice = choice_for_variant(db, choice, experiment.name, labels, by_id=True)
     if baseline := resolve(db, choice, experiment.name, experiment):
         if not (problems := _kind_problems(baseline)):
             return baseline

@@ -124,8 +124,13 @@ def _without(cell: Any, paths: set[str]) -> Any:
 
 def _other_fields(old: dict[str, Any], new: dict[str, Any], with_inputs: bool, ignored: set[str]) -> list[str]:
     """A column that only one side has, such as a first reference, is no edit. Nor is renaming the only output."""
-    paths = {path.removeprefix("inputs.").removeprefix("outputs.") for path in ignored}
-    before, after = (_without(side.get("outputs", {}), paths) for side in (old, new))
+    inputs = old.get("inputs", {}) | new.get("inputs", {})
+    paths = {path.removeprefix("inputs.") for path in ignored}
+    # As in a source's path, a name that both parts have means the input.
+    of_outputs = {
+        path.removeprefix("outputs.") for path in paths if inputs.keys().isdisjoint([path, path.split(".")[0]])
+    }
+    before, after = (_without(side.get("outputs", {}), of_outputs) for side in (old, new))
     is_renamed = len(before) == 1 and [*before.values()] == [*after.values()]
     if before and after and before != after and not is_renamed:
         return [name for name in before | after if before.get(name, ...) != after.get(name, ...)]

@@ -99,14 +99,25 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
         yield f"The baseline, {baseline}, has only {shared:,} of these {examples:,} examples."
     if shared < _MOST * pairing.base.example_count and not pairing.candidate.partial:
         yield f"This run has only {shared:,} of the {pairing.base.example_count:,} examples of {baseline}."
-    if pairing.base.imported:
-        yield from _about_archive(pairing)
+    yield from _about_archive(pairing) if pairing.base.imported else _about_plain_run(pairing)
     yield from pairing.notes
     for step in dict.fromkeys(metric.step for metric in compared):
         if settings := scoring_changes(pairing, step):
             yield f"{step} was scored in another way in {baseline}. What differs: {', '.join(settings)}."
     if (edits := edits_of(pairing)).count > edits.retrievals:
         yield f"Since {baseline}, there are changes to {edits}."
+
+
+def _about_plain_run(pairing: Pairing) -> Iterator[str]:
+    """A baseline from before the file had a matrix does not move on, as `previous` does."""
+    base, run = pairing.base, pairing.candidate
+    if is_variant_of(base.name, run.name, run.plan.variant):
+        own = next(history.passed_evaluations(pairing.db, run.name, run), None)
+        if own and own.pk > base.pk:
+            yield (
+                f"The baseline, {base.id}, is older than this variant's {own.id}, so a gain since then could hide a"
+                " drop. For the variant's own history, use --baseline previous."
+            )
 
 
 def _about_archive(pairing: Pairing) -> Iterator[str]:
