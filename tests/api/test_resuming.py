@@ -56,7 +56,7 @@ def test_other_examples_another_baseline_and_late_summary_evaluators_are_named(c
 def test_a_rescore_is_resumed_only_for_the_answers_that_it_scores():
     right, wrong = (evaluate({"model": model}, **CALLED, name=model) for model in MODELS)
     rescored = evaluate("right", evaluators=["contains"])
-    for parent in (right, "right"):
+    for parent in (right, "right", rescored):
         assert evaluate(parent, evaluators=["contains"], resume=rescored).experiment_id == rescored.experiment_id
     with pytest.raises(Refused, match="another target"):
         evaluate(wrong, evaluators=["contains"], resume=rescored)

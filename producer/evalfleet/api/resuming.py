@@ -73,9 +73,10 @@ def _difference(db: Database, asked: Plan, experiment: Experiment) -> str | None
     stored = experiment.plan
     if not isinstance(asked.answers, StoredAnswers):
         is_same = asked.spec.target == stored.spec.target
-    else:  # a name may by now stand for the rescore itself
+    else:  # a rescore has its parent's answers, so the call may name either
         parent = experiments.by_pk(db, experiment.parent_pk)
-        is_same = experiment.kind == "rescore" and (parent is None or asked.answers.parent in (parent.id, parent.name))
+        is_named = parent is None or asked.answers.parent in (parent.id, parent.name, experiment.id, experiment.name)
+        is_same = experiment.kind == "rescore" and is_named
     if not is_same:
         return "another target"
     return "other evaluators" if any(_differences("steps", _steps(asked), _steps(stored))) else None
