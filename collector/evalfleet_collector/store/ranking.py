@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
 
 from pydantic_core import from_json
 from sqlalchemy import ColumnElement, func, select
@@ -34,9 +33,7 @@ def worst_first(
     if chosen_by.metric is not None:
         order = _by_one(db, experiment, chosen_by.metric, conditions, ahead)
     elif all_passed:
-        keys = _graded_metrics(db, experiment)
-        query = select(scores.c.item).where(*conditions, scores.c.key.in_(keys)).group_by(scores.c.item)
-        order = db.fetch_column(query.order_by(*_worst_values(db, experiment, keys), scores.c.item).limit(ahead))
+        order = _by_values(db, experiment, _graded_metrics(db, experiment), conditions, ahead)
     else:
         order = _by_all(db, experiment, wanted, conditions, ahead)
     return list(islice(_once_each(chain(order, numbers), wanted), limit))
@@ -68,18 +65,22 @@ def _by_all(
     unsettled = sorted((number, errored) for number, errored in db.fetch(query) if number in wanted)
     yield from (number for number, errored in unsettled if errored)
 
-    keys, failures = _graded_metrics(db, experiment), func.count().filter(_FAILED)
-    scored = select(scores.c.item, failures).where(*conditions, scores.c.key.in_(keys) | _FAILED)
-    order = (failures.desc(), *_worst_values(db, experiment, keys), scores.c.item)
-    ranked = db.fetch(scored.group_by(scores.c.item).order_by(*order).limit(ahead))
-    yield from (number for number, count in ranked if count)
+    # Failures usually fill the list, and have an index. The scores of the other items are then never read.
+    keys, own = _graded_metrics(db, experiment), scores.alias()
+    value = select(own.c.value).where(own.c.experiment == experiment.pk, own.c.item == scores.c.item)
+    values = [worst_value_first(db, experiment, k, value.where(own.c.key == k).scalar_subquery()) for k in keys]
+    failed = select(scores.c.item).where(*conditions, _FAILED).group_by(scores.c.item)
+    yield from db.fetch_column(failed.order_by(func.count().desc(), *values, scores.c.item).limit(ahead))
     yield from (number for number, _ in unsettled)
-    yield from (number for number, _ in ranked)
+    yield from _by_values(db, experiment, keys, conditions, ahead)
 
 
-def _worst_values(db: Database, experiment: Experiment, keys: list[str]) -> list[ColumnElement[Any]]:
-    """Returns the order of scores that are grouped by item."""
-    return [worst_value_first(db, experiment, k, func.min(scores.c.value).filter(scores.c.key == k)) for k in keys]
+def _by_values(
+    db: Database, experiment: Experiment, keys: list[str], conditions: list[ColumnElement[bool]], ahead: int
+) -> Iterable[int]:
+    values = [worst_value_first(db, experiment, k, func.min(scores.c.value).filter(scores.c.key == k)) for k in keys]
+    query = select(scores.c.item).where(*conditions, scores.c.key.in_(keys)).group_by(scores.c.item)
+    return db.fetch_column(query.order_by(*values, scores.c.item).limit(ahead))
 
 
 def _graded_metrics(db: Database, experiment: Experiment) -> list[str]:
