@@ -70,6 +70,24 @@ def test_an_item_is_claimed_by_one_worker_and_only_with_its_latest_ticket(backen
     assert (view.claims, view.slots) == ({0: ("new", "a")}, 3)
 
 
+def test_a_driver_that_wakes_after_a_takeover_can_neither_send_an_item_nor_take_one_back(redis_server, wait):
+    url = redis_server.url
+    (old, new), worker = (RedisDriverBackend(client_for(url), url, KEY) for _ in range(2)), RedisWorkerBackend(url)
+    old.open(MANIFEST, 1, BudgetState(), {})
+    new.open(MANIFEST, 2, BudgetState(), {})
+    send(old, "stale")
+    assert wait(worker.claim(KEY, "a", {0: "stale"})).held == set()
+    send(new, "current")
+    old.release([0])
+    old.settle([0])
+    assert wait(worker.claim(KEY, "a", {0: "current"})).held == {0}
+    new.settle([0])
+    assert new.renew(DEMAND, True, []).claims == {}
+    for driver in (old, new):
+        driver.close(erase=False)
+    wait(worker.close())
+
+
 def test_results_come_again_until_they_are_settled(backends, wait):
     driver, worker = backends
     first, second = (Batch(id=id, reports=[Report(item=0)]) for id in "12")

@@ -1,6 +1,7 @@
 """The driver's backend on a fleet, which uses Redis and Celery."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -59,12 +60,12 @@ class RedisDriverBackend:
     def send(self, envelopes: list[Envelope], priority: int) -> None:
         from kombu.exceptions import KombuError
 
-        tickets: dict[Any, str] = {task.item: task.ticket for envelope in envelopes for task in envelope.tasks}
+        tickets = {task.item: task.ticket for envelope in envelopes for task in envelope.tasks}
         level = 0 if priority > 0 else 3 if priority == 0 else 6
         begun = 0
         try:
             with redis_errors():
-                self._client.hset(self._keys.claims, mapping=tickets)
+                self._change_claims(self._client, "assign", chain(*tickets.items()))
                 if self._connection is None:
                     self._connection = self._celery.connection_for_write()
                     self._connection.ensure_connection(max_retries=0)
@@ -94,7 +95,7 @@ class RedisDriverBackend:
             if self._received:
                 pipeline.xdel(self._keys.stream, *self._received)
             if items:
-                pipeline.hdel(self._keys.claims, *map(str, items))
+                self._change_claims(pipeline, "release", items)
             self._received = []
             pipeline.execute()
 
@@ -115,7 +116,7 @@ class RedisDriverBackend:
 
     def release(self, items: list[int]) -> None:
         with redis_errors():
-            self._client.hdel(self._keys.claims, *map(str, items))
+            self._change_claims(self._client, "release", items)
 
     def note_store(self, is_failing: bool) -> None:
         """Results are safe in Redis, so the items that were sent go on."""
@@ -127,6 +128,11 @@ class RedisDriverBackend:
         self._disconnect()
         self._celery.close()
         self._client.close()
+
+    def _change_claims(self, client: redis.Redis, script: str, arguments: Iterable[object]) -> None:
+        """Does nothing once another driver has taken over. Workers then drop what this one sends."""
+        names = [self._keys.ledger, self._keys.claims]
+        client.eval(keys.lua("fence", script), len(names), *names, *map(str, (self._epoch, *arguments)))
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
