@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from functools import cache
+
+from evalfleet_shared.once import once
 
 SECRET_NAME = re.compile(r"API_?KEY|ACCESS_KEY|(^|_)TOKEN$|SECRET|PASSWORD|WEBHOOK", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^\s]{1,500}@")
@@ -12,7 +13,7 @@ _WORD = re.compile(r"[A-Za-z][a-z]{,14}")
 _MIN_LENGTH = 8  # a dummy key such as "x" would blank out ordinary words
 
 
-@cache
+@once
 def _known_secrets() -> set[str]:
     return {value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= _MIN_LENGTH}
 

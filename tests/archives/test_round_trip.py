@@ -9,6 +9,7 @@ from evalfleet_collector.store import feedback, tables
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared import secrets
+from evalfleet_shared.once import once
 from support.processes import EVALFLEET
 from support.provider import failure
 
@@ -130,14 +131,14 @@ def test_a_failed_export_leaves_the_earlier_file(project):
     assert "cannot be written" in project.cli("export", "next", "-o", path / "inner.evalfleet").stderr
 
 
-def test_no_secret_and_no_local_folder_travels(project, provider):
+def test_no_secret_and_no_local_folder_travels(project, provider, monkeypatch):
     key, other = "sk-" + "a1" * 12, 'pass"word-2468'
     os.environ |= {"GATEWAY": key, "DB_PASSWORD": other}
     provider.reply = lambda call: call.text
     given = [{"query": f"{'long ' * 1000}{other} end", "note": key, "reference": "x"}]
     keys = {"models": {"m": {"model": "m", "api_key_env": "GATEWAY"}}, "target": {"model": "m"}}
     project.run(given, "--id", "main", evaluators=["exact_match"], **keys)
-    secrets._known_secrets.cache_clear()  # as in a new process
+    monkeypatch.setattr(secrets, "_known_secrets", once(secrets._known_secrets.__wrapped__))  # as in a new process
     assert "was masked" in ok(project.cli("export", "main", "-o", "main.evalfleet")).stderr
     content = b"".join(members(project.folder / "main.evalfleet").values()).decode()
     assert [text for text in (key, "word-2468", str(project.folder)) if text in content] == []

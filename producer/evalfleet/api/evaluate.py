@@ -7,7 +7,6 @@ import tempfile
 import threading
 from collections.abc import AsyncIterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, Unpack, cast, overload
 
@@ -26,6 +25,7 @@ from evalfleet.runs.keywords import checked
 from evalfleet.runs.runner import Runner
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.once import once
 
 
 @overload
@@ -186,7 +186,7 @@ def _begun_with(db: Database, resumed: str | None) -> set[str]:
     return set()
 
 
-@cache
+@once
 def _temporary_store() -> str:
     """Returns the store for `upload_results=False`, which is deleted when the process ends."""
     folder = tempfile.mkdtemp(prefix="evalfleet-")

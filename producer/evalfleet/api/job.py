@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import cache
 from typing import Any, Self
 
 from evalfleet.runs import launch, progress
@@ -20,6 +19,7 @@ from evalfleet_collector.present import console, terminal
 from evalfleet_collector.present.documents.leaderboard import leaderboard_document
 from evalfleet_collector.present.documents.verdict import gate_headline, scope_of
 from evalfleet_collector.present.text import plain
+from evalfleet_shared.once import once
 from evalfleet_shared.records.stops import Stop, StopReason
 from evalfleet_worker.execution.timing import Executor, new_event_loop
 
@@ -51,7 +51,7 @@ def _in_thread(function: Callable[[], Any], name: str) -> Future[Any]:
     return future
 
 
-@cache
+@once
 def background_loop() -> asyncio.AbstractEventLoop:
     """One for all runs, since a user's async client stays bound to the loop on which it was first used."""
     loop = new_event_loop(_OutlastingExecutor())

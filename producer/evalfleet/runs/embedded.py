@@ -4,10 +4,10 @@ import asyncio
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 
 from evalfleet_shared.fleet.local_backend import LocalBackend, LocalQuotas
 from evalfleet_shared.fleet.messages import Envelope
+from evalfleet_shared.once import once
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.execution.timing import new_event_loop
 from evalfleet_worker.runtime.engine import Engine
@@ -17,7 +17,7 @@ from evalfleet_worker.user_code import UserCode
 REPORT_LINGER = 0.002
 
 
-@cache
+@once
 def local_quotas() -> LocalQuotas:
     """Experiments that run at once in one process share their quotas, as on a fleet."""
     return LocalQuotas()

@@ -17,13 +17,14 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from multiprocessing.pool import Pool
 from multiprocessing.process import BaseProcess
 from typing import Any
 from weakref import WeakSet
 
 from evalfleet_shared.logs import log
+from evalfleet_shared.once import once
 from evalfleet_worker.execution import processes
 
 _MAY_BE_SUSPENDED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -139,7 +140,7 @@ class Children:
         return next((child for child in reversed(self.started) if child.pid == pid), None)
 
 
-@cache
+@once
 def _install() -> None:
     methods: tuple[tuple[type, list[str], Callable[..., Any]], ...] = (
         (subprocess.Popen, ["__init__"], _starting),

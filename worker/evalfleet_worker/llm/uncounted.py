@@ -16,11 +16,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from multiprocessing.process import BaseProcess
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from evalfleet_shared.once import once
 from evalfleet_worker.threads import THREAD_NAME
 
 _WAYS_OUT = (
@@ -73,7 +74,7 @@ def counted() -> AbstractContextManager[None]:
     return watching(_IGNORED)
 
 
-@cache
+@once
 def _install() -> None:
     for owner, names in _WAYS_OUT:
         for name in names:

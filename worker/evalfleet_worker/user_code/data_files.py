@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
+from evalfleet_shared.once import once
 from evalfleet_worker.user_code.libraries import is_installed
 
 Stamp = tuple[int, int, int]
@@ -58,7 +58,7 @@ def _stamp(file: Path) -> Stamp | None:
     return None
 
 
-@cache
+@once
 def _listen() -> None:
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and (files := _noting.get()):

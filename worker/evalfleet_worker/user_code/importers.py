@@ -7,13 +7,14 @@ import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cache, wraps
+from functools import wraps
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from evalfleet_shared.once import once
 from evalfleet_worker.user_code.data_files import DataFiles
 from evalfleet_worker.user_code.libraries import is_installed, is_library, places_of
 from evalfleet_worker.user_code.loading import SourceLoader
@@ -250,7 +251,7 @@ class PrefixedImporter(Importer):
         return own is not None
 
 
-@cache
+@once
 def _redirect_import_module() -> None:
     """Has `import_module` follow the prefix of the code that calls it, even through a library, as for a resource."""
     original = importlib.import_module
