@@ -8,6 +8,7 @@ from uuid import UUID
 from evalfleet.api.job import Job, background_loop
 from evalfleet.api.launching import id_of, resumed_id
 from evalfleet.api.live import LiveCode
+from evalfleet.api.resuming import REPEAT_THE_CALL
 from evalfleet.plans.pairwise import PairwiseRequest, judge_entry
 from evalfleet.runs.connections import Connections
 from evalfleet.runs.keywords import checked
@@ -172,4 +173,4 @@ def _function_entry(sides: list[Experiment], evaluator: object, live: LiveCode) 
 def _check_matches(experiment: Experiment, sides: list[Experiment], keys: dict[str, Any]) -> None:
     if experiment.kind != "pairwise" or experiment.plan.spec.evaluators != keys["evaluators"]:
         what = f"{experiment.id} does not judge {' and '.join(side.id for side in sides)} with these evaluators."
-        raise Refused(Problem(what, "Repeat the call that began it, or leave out resume= to start a new one."))
+        raise Refused(Problem(what, REPEAT_THE_CALL))

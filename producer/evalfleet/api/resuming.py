@@ -21,7 +21,7 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.spec.experiment import BaselineFile, ExperimentSpec
 from evalfleet_shared.spec.plan import Plan, StoredAnswers
 
-_FIX = "Repeat the call that began it, or leave out resume= to start a new one."
+REPEAT_THE_CALL = "Repeat the call that began it, or leave out resume= to start a new one."
 _CHECKED_APART = {"target", "evaluators", "summary_evaluators", "baseline", "budget"}
 _CHANGE_NO_RESULT = {"name", "description", "metadata", "code"}
 _SETTLED_BY_A_PARENT = {"dataset", "query", "repetitions"}
@@ -37,16 +37,16 @@ def resume(
 ) -> AnyLease | None:
     """It runs the stored plan on the stored rows, so a call that asks for something else is refused or warned of."""
     if isinstance(begun, Matrix) and len(variants) > begun.size:
-        raise Refused(Problem(f"{begun.id} has fewer variants than this call.", _FIX))
+        raise Refused(Problem(f"{begun.id} has fewer variants than this call.", REPEAT_THE_CALL))
     unheeded: list[str] = []
     db, retry_errors, summary_evaluators = runner.db, bool(options.get("retry_errors")), {}
     for experiment in launch.members_of(db, begun):
         variant = next((each for each in variants if parent or each.labels == experiment.plan.variant), None)
         if variant is None:
-            raise Refused(Problem(f"{begun.id} has other variants than this call.", _FIX))
+            raise Refused(Problem(f"{begun.id} has other variants than this call.", REPEAT_THE_CALL))
         asked = _plan_of(variant, folder, parent)
         if difference := _difference(db, asked, experiment):
-            raise Refused(Problem(f"{begun.id} has {difference} than this call.", _FIX))
+            raise Refused(Problem(f"{begun.id} has {difference} than this call.", REPEAT_THE_CALL))
         unheeded += _unheeded_keys(asked, experiment.plan)
         if _is_another_baseline(db, asked.spec, experiment):
             unheeded.append("baseline")
@@ -58,7 +58,7 @@ def resume(
         summary_evaluators[experiment.id] = variant.spec.summary_evaluators
     if unheeded:
         keys = ", ".join(dict.fromkeys(unheeded))
-        log.warning(f"{begun.id} keeps the settings that it began with, and not this call's {keys}. {_FIX}")
+        log.warning(f"{begun.id} keeps the settings that it began with, and not this call's {keys}. {REPEAT_THE_CALL}")
     return launch.resume(runner, begun, retry_errors, variants[0].spec.budget, summary_evaluators)
 
 

@@ -90,13 +90,13 @@ def _with_own_baseline(db: Database, spec: ExperimentSpec, labels: dict[str, str
 
 def _with_plain_run_noted(db: Database, prepared: Prepared, matrix_name: str) -> Prepared:
     """A file that has just been given a matrix leaves its history behind."""
-    plan, spec = prepared.plan, prepared.plan.spec
+    spec = prepared.plan.spec
     if spec.baseline != "previous" or not spec.drop_rules or any(history.passed_evaluations(db, spec.name)):
         return prepared
     if (plain := next(history.passed_evaluations(db, matrix_name), None)) is None:
         return prepared
     warning = f"A new variant has no baseline. To check it against the run with no matrix, use --baseline {plain.id}."
-    return replace(prepared, plan=plan.model_copy(update={"warnings": [*plan.warnings, warning]}))
+    return prepared.with_warning(warning)
 
 
 def _check_same_examples(prepared: Sequence[Prepared]) -> None:
@@ -124,8 +124,9 @@ def _with_twins_noted(prepared: list[Prepared]) -> Iterator[Prepared]:
                 f"The variant {described(plan.variant)} is the same experiment as {described(twin)},"
                 " so any difference between them is chance. Check that the key which varies is one that it uses."
             )
-            plan = plan.model_copy(update={"warnings": [*plan.warnings, warning]})
-        yield replace(each, plan=plan)
+            yield each.with_warning(warning)
+        else:
+            yield each
 
 
 def _effect(prepared: Prepared) -> str:

@@ -42,6 +42,9 @@ class Prepared:
     examples: Spool
     parent: Experiment | None = None
 
+    def with_warning(self, warning: str) -> "Prepared":
+        return replace(self, plan=self.plan.model_copy(update={"warnings": [*self.plan.warnings, warning]}))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request(ABC):
@@ -156,11 +159,11 @@ def _lost_history_warnings(db: Database, name: str) -> list[Problem]:
 
 def _with_parents_warning(prepared: Prepared) -> Prepared:
     """Scoring answers again does not undo a mix of the versions that gave them."""
-    parent, plan = prepared.parent, prepared.plan
+    parent = prepared.parent
     if parent is None or (count := len(parent.plan.code_versions)) < 2 or not answers_use_code(parent.plan):
         return prepared
     warning = f"The answers are those of {parent.id}, in which {count} versions of your code took part."
-    return replace(prepared, plan=plan.model_copy(update={"warnings": [*plan.warnings, warning]}))
+    return prepared.with_warning(warning)
 
 
 def dataset_rows(db: Database, spec: ExperimentSpec, folder: Path) -> Iterable[Row]:

@@ -79,7 +79,8 @@ def _read(pairing: Pairing) -> Edits:
                 continue
             old, new = json.loads(old_json), json.loads(new_json)
             has_other_query, other_contexts = old.get("query") != new.get("query"), _other_contexts(old, new)
-            other_fields = _other_fields(old, new, are_live, recorded_or_retrieved if other_contexts else recorded)
+            ignored = recorded_or_retrieved if other_contexts else recorded
+            other_fields = [] if has_other_query else _other_fields(old, new, are_live, ignored)
             if not (has_other_query or other_contexts or other_fields):
                 continue
             edits.count += 1
