@@ -11,7 +11,7 @@ from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResu
 from evalfleet_shared.records.packing import PACKED
 from evalfleet_shared.spec.plan import Plan
 
-MESSAGE_VERSION = 5
+MESSAGE_VERSION = 6
 MAX_MESSAGE_BYTES = 2**19  # of tasks or reports that travel together; a larger one goes alone
 TARGET_FAILED = "the target failed"  # the error of a step that had no answer to score
 BUDGET = ""  # used in place of a quota's name, for items that wait for room in the budget

@@ -12,6 +12,23 @@ from evalfleet_shared.records.packing import Packable
 Figure = Literal["latency", "cost", "tokens"]  # what is measured of a call to the target
 
 
+class Approval(BaseModel):
+    """The decision on a tool call that had to wait for one. A call that is denied is not run."""
+
+    approved: bool
+    reason: str | None = None
+
+
+class Simulation(BaseModel):
+    """How a conversation with a simulated user went. The whole of it is an answer's `history` and `messages`."""
+
+    instructions: str | None = None  # the user's, which the target never saw
+    turns: int = 0  # the user's messages that the target was asked to answer
+    ended: Literal["done", "max_turns"] | None = None  # None if it broke off with an error
+    closing: str | None = None  # the user's last words, which the target was not asked to answer
+    user_failed: bool = False  # the answer's error is the user's, and not the target's
+
+
 class ChildCall(BaseModel):
     """A model or tool call made on the way to an answer."""
 
@@ -33,6 +50,7 @@ class ChildCall(BaseModel):
     id: str | None = Field(default=None, pattern="^[0-9a-f]{32}$")  # of its run, if the user chose one
     metadata: dict[str, Any] = Field(default_factory=dict)
     tags: list[str] = Field(default_factory=list)
+    approval: Approval | None = None
 
     @property
     def tool_failed(self) -> bool:
@@ -68,6 +86,7 @@ class Answer(Packable):
     calls: list[ChildCall] = Field(default_factory=list)
     metadata: dict[str, Any] = Field(default_factory=dict)  # what the user's code set on its run, as `tags` is
     tags: list[str] = Field(default_factory=list)
+    simulation: Simulation | None = None
     reused: bool = False  # it was copied from an earlier experiment, in place of a call
     latency_inflated: bool = False  # by waits for the CPU, probably. It stays last, where the store looks for it.
 

@@ -72,6 +72,14 @@ class Diagnostic(BaseModel):
     message: str
 
 
+class Claim(BaseModel):
+    """A statement that a judge checked against a source."""
+
+    text: str
+    supported: bool
+    reason: str | None = None
+
+
 class Measurement(BaseModel):
     """An evaluator's result, before any threshold is applied."""
 
@@ -82,6 +90,7 @@ class Measurement(BaseModel):
     passed: bool | None = None  # overrides the threshold
     diagnostics: list[Diagnostic] = Field(default_factory=list)  # factories: pydantic deep-copies a literal
     metadata: dict[str, Any] = Field(default_factory=dict)
+    claims: list[Claim] | None = None  # those that the value is a share of
     statistics: list[int] | None = None  # see `corpus`
     frame: Frame | None = None  # where the user's code raised the error
     hint: str | None = None  # what to do about the error

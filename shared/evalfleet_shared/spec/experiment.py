@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StrictBool,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -160,6 +161,15 @@ class SourceSpec(Section):
 Source = Annotated[SourceSpec, short_for("column", str | SourceSpec)]
 
 
+class ToolSpec(Section):
+    """A tool whose calls wait for approval."""
+
+    function: FunctionPath
+    """The tool, as "module:name"."""
+    approve: StrictBool | FunctionPath
+    """The decision on each call: true, false, or a "module:name" that makes it."""
+
+
 class TargetSpec(Section):
     """What answers the queries: one of model, column, function and http."""
 
@@ -177,8 +187,10 @@ class TargetSpec(Section):
     """A template for the model's system message, or {file: PATH}."""
     prompt: Template | None = None
     """A template for the model's user message, or {file: PATH}. Default: the query."""
-    tools: list[FunctionPath] = []
-    """The functions that the model may call."""
+    images: str | None = Field(default=None, min_length=1)
+    """The column that holds each row's images: paths under the dataset's folder, or URLs."""
+    tools: list[FunctionPath | ToolSpec] = []
+    """The functions that the model may call. One that waits for approval is {function, approve}."""
     max_turns: PositiveInt = 8
     """The most model calls for one item, with tools."""
     self_assessment: bool = False
@@ -202,6 +214,37 @@ class TargetSpec(Section):
     @property
     def kind(self) -> str:
         return self.one_of("model", "column", "function", "http")
+
+    @property
+    def tool_paths(self) -> list[str]:
+        return [tool if isinstance(tool, str) else tool.function for tool in self.tools]
+
+
+class UserSpec(Section):
+    """A simulated user, who talks with the target: one of model, script and function."""
+
+    model: str | None = Field(default=None, min_length=1)
+    """A name under `models`, or a model's own name."""
+    script: str | None = Field(default=None, min_length=1)
+    """The column that holds the user's turns, in order."""
+    function: FunctionPath | None = None
+    """A "module:name" that takes the conversation so far, and returns the next message, or None when it is done."""
+    instructions: Template | None = None
+    """A template for who the user is and what they want, or {file: PATH}. The target never sees it."""
+    max_turns: PositiveInt = Field(default=10, le=200)
+    """The most messages that the user sends."""
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
+    """Seconds for one call of the function."""
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        if self.kind == "model" and not self.instructions:
+            raise ValueError("a model needs `instructions`, which say what the user wants")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.one_of("model", "script", "function")
 
 
 class DatasetSpec(Section):
@@ -306,6 +349,8 @@ class ExperimentSpec(Section):
     """Models, by the names that the rest of the file uses."""
     target: TargetSpec | None = None
     """What answers the queries."""
+    user: UserSpec | None = None
+    """A simulated user, who talks with the target until done."""
     contexts: dict[str, Source] = {}
     """Sources of reference, grounding, chunks, keywords, tools, expected_tool_calls, or names of your own."""
     split: str = "last_turn"
@@ -322,6 +367,8 @@ class ExperimentSpec(Section):
     """More folders to import your functions from, relative to this file."""
     repetitions: PositiveInt = Field(default=1, le=1000)
     """How many times each example is answered."""
+    cluster: str | None = Field(default=None, min_length=1)
+    """A column. Rows that share its value count as one unit in every interval and test."""
     concurrency: PositiveInt | None = None
     """A cap on the items in flight, over all workers."""
     priority: int = 0

@@ -111,7 +111,7 @@ class ModelTarget(LiveTarget):
         return 1 if self._prompt.replaces_query else len(scripted_turns(example.query)) or 1
 
     def functions(self) -> list[str]:
-        return self.target.tools
+        return self.target.tool_paths
 
     def templates(self) -> list[str]:
         return [template for template in (self.target.system, self.target.prompt) if template]
@@ -123,7 +123,7 @@ class ModelTarget(LiveTarget):
         if self.target.response:
             fix = "Remove it. An evaluator's `extract` scores a part of the text."
             yield Problem("a model has only one output, its text.", fix, key=("target", "response"))
-        for name, count in Counter(map(tool_name, self.target.tools)).items():
+        for name, count in Counter(map(tool_name, self.target.tool_paths)).items():
             if count > 1:
                 yield Problem(f"two tools are called {name!r}.", "Rename one.", key=("target", "tools"))
         for name, fix in _RESERVED_PARAMS.items():
@@ -142,7 +142,7 @@ class ModelTarget(LiveTarget):
         return Problem(what, fix, key=("target", "prompt"))
 
     def code_problems(self, code: UserCode) -> Iterator[Problem]:
-        for path in self.target.tools:
+        for path in self.target.tool_paths:
             try:
                 with suppress(CodeLoadError):
                     python_tool(path, code.function(path))
@@ -158,7 +158,7 @@ class ModelTarget(LiveTarget):
         messages = sendable(messages, self._model_spec.api)
         if target.tools:
             return await run_tool_loop(
-                chat, clients.functions, target.tools, target.max_turns, target.timeout, messages, params
+                chat, clients.functions, target.tool_paths, target.max_turns, target.timeout, messages, params
             )
         if definitions := self._described_tools(example):
             toolset = Toolset(definitions)
