@@ -172,7 +172,12 @@ feedback = Table(
     Index("feedback_by_subject", "experiment", "subject"),
 )
 
-EXPERIMENT_PARTS = (examples, items, scores, usage, receipts, feedback)
+# How far each unanswered item's conversation with a simulated user has come.
+conversations = Table(
+    "conversations", metadata, _key("experiment"), _key("item"), _required("steps", Integer), _required("data", Text)
+)
+
+EXPERIMENT_PARTS = (examples, items, scores, usage, receipts, feedback, conversations)
 
 datasets = Table(
     "datasets",
