@@ -195,7 +195,7 @@ class RunTree(RunNotes):
         with _numbering:
             if len(calls) >= MAX_CALLS:
                 return
-            record.number, self._is_recorded = len(calls), True
+            record.number, self._is_recorded = caller.meter.first_number + len(calls), True
             calls.append(record)
         # Now, since the function may change its arguments, or never end.
         record.inputs, self._first_inputs = _recorded(self.inputs), dict(self.inputs)

@@ -45,12 +45,15 @@ class ChildCall(BaseModel):
     traceback: str | None = None  # of a tool that raised an exception
     frame: Frame | None = None
     hint: str | None = None
-    number: int | None = Field(default=None, ge=0)  # among the calls that the user's code recorded for the item
+    number: int | None = Field(default=None, ge=0)  # among the calls that were recorded for the item
     parent: int | None = None  # the number of the call that it was made in, or None if the target made it
     id: str | None = Field(default=None, pattern="^[0-9a-f]{32}$")  # of its run, if the user chose one
     metadata: dict[str, Any] = Field(default_factory=dict)
     tags: list[str] = Field(default_factory=list)
     approval: Approval | None = None
+    is_target: bool | None = None  # it is the call of a traced target itself
+    unfinished: bool | None = None  # it was still running when the target returned, and `latency` is up to then
+    omitted_calls: int | None = None  # those made in it once the item had its most
 
     @property
     def tool_failed(self) -> bool:
@@ -84,6 +87,11 @@ class Answer(Packable):
     unpriced: bool = False  # every token was counted, and the cost is unknown only for want of a price
     figures_scored: bool = False  # an evaluator reads its latency, cost or tokens
     calls: list[ChildCall] = Field(default_factory=list)
+    # The rest of the trace, which `run.child_runs` does not list: a model target's calls to its model, and its tool
+    # calls if it then failed.
+    own_calls: list[ChildCall] | None = None
+    omitted_calls: int | None = None  # all that were made once the item had its most
+    untraced_threads: bool | None = None  # calls were made in a thread that could not be tied to an item
     metadata: dict[str, Any] = Field(default_factory=dict)  # what the user's code set on its run, as `tags` is
     tags: list[str] = Field(default_factory=list)
     simulation: Simulation | None = None

@@ -39,6 +39,7 @@ class Meter:
     def __init__(self) -> None:
         self.results: list[CallResult[Any]] = []
         self.child_calls: list[ChildCall] = []
+        self.first_number = 0  # of its calls; a later turn of a conversation follows on from the earlier ones
         self.root: RunNotes | None = None  # the step's own run, once the user's code has asked for it
         self.has_uncounted_calls = False  # a user's function may have made calls that are not in `results`
         self._waited, self._waiters, self._waiting_since = 0.0, 0, 0.0
