@@ -47,8 +47,10 @@ class Dialect:
     system_role: bool = True
     reasons: bool = False
 
-    def params(self, schema: dict[str, Any] | None, user_params: dict[str, Any], raise_cap: bool) -> dict[str, Any]:
-        """The user's parameters win, and one that is null is left out."""
+    def params(
+        self, schema: dict[str, Any] | None, user_params: dict[str, Any], raise_cap: bool, extra_tokens: int = 0
+    ) -> dict[str, Any]:
+        """The user's parameters win, and one that is null is left out. `extra_tokens` is for a long verdict."""
         params: dict[str, Any] = {"temperature": 0} if self.temperature else {}
         if schema and self.format == "json_schema":
             json_schema = {"name": "verdict", "strict": True, "schema": schema}
@@ -61,7 +63,9 @@ class Dialect:
                 params[cap] = tokens * 4
         elif self.cap:
             tokens = REASONING_TOKENS if self.reasons else VERDICT_TOKENS
-            params[self.cap] = max(tokens * 4, REASONING_TOKENS) if raise_cap else tokens
+            params[self.cap] = (
+                max(tokens * 4, REASONING_TOKENS) + extra_tokens * 2 if raise_cap else tokens + extra_tokens
+            )
         return {name: value for name, value in params.items() if value is not None}
 
     def messages(self, messages: list[Message]) -> list[Message]:
