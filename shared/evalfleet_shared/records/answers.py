@@ -65,6 +65,7 @@ class ChildCall(BaseModel):
 class Answer(Packable):
     response: str = ""
     outputs: dict[str, Any] = Field(default_factory=dict)
+    sets: list[str] | None = None  # the paths of the outputs that were sets, whose stored order means nothing
     # what led to the answer, where that is more than the example's query
     history: list[Message] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)  # the answer as messages, where that is more than `response`

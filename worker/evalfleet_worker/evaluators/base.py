@@ -14,7 +14,7 @@ from evalfleet_shared.records.answers import Figure
 from evalfleet_shared.records.conversation import tool_calls_in
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo, MetricResult
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, Section, Source
-from evalfleet_shared.spec.plan import Plan, Step
+from evalfleet_shared.spec.plan import TAKE_ANY_ANSWER, Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError, error_message, trace_behind
 from evalfleet_worker.evaluators.patterns import INLINE_TIMEOUT, Pattern, last_capture, within_timeout
@@ -168,7 +168,7 @@ class Evaluator(Section):
         return measurements
 
     async def _measure_or_worst(self, case: Case, client: ModelClient) -> list[Measurement]:
-        if "reference" in self.needs():
+        if "reference" in self.needs() and self.name not in TAKE_ANY_ANSWER:
             _check_answer_is_named(case)
             _check_reference_is_not_the_list(case)
         if measurements := self._for_empty_retrieval(case):

@@ -67,9 +67,11 @@ class ModelClient:
         body = {**spec.params, "model": spec.model, "input": texts, "encoding_format": "float"}
         return (await self._post(spec, "embeddings", body, partial(read_embeddings, len(texts)))).value
 
-    async def judge(self, model: str, messages: list[Message], schema: Json, raise_cap: bool = False) -> Reply:
+    async def judge(
+        self, model: str, messages: list[Message], schema: Json, raise_cap: bool = False, extra_tokens: int = 0
+    ) -> Reply:
         """Asks for JSON that fits the schema, with those of a judge's parameters that the server accepts."""
-        return await self._in_dialect(model, partial(self.chat, model), messages, schema, raise_cap)
+        return await self._in_dialect(model, partial(self.chat, model), messages, schema, raise_cap, extra_tokens)
 
     async def judge_with_tools(
         self, model: str, messages: list[Message], tools: Sequence[str], max_turns: int
@@ -102,11 +104,12 @@ class ModelClient:
         messages: list[Message],
         schema: Json | None,
         raise_cap: bool,
+        extra_tokens: int = 0,
     ) -> Awaitable[T]:
         caller, spec = self._caller, self._models[model]
 
         def attempt(dialect: Dialect) -> Awaitable[T]:
-            return send(dialect.messages(messages), dialect.params(schema, spec.params, raise_cap))
+            return send(dialect.messages(messages), dialect.params(schema, spec.params, raise_cap, extra_tokens))
 
         return caller.resources.negotiator(spec).call(spec, attempt, caller.claim, caller.meter)
 
