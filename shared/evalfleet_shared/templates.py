@@ -1,6 +1,6 @@
 """Sandboxed Jinja. A template is rendered once, so the data in it is never read as a template."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -66,6 +66,11 @@ def columns(source: str) -> set[str]:
         if isinstance(node.node, nodes.Name) and node.node.name in ("inputs", "outputs", "metadata"):
             names.add(node.attr if isinstance(node, nodes.Getattr) else str(getattr(node.arg, "value", "")))
     return names - {""}
+
+
+def columns_in(sources: Iterable[str]) -> set[str]:
+    """Returns the columns that any of them may name. One that is malformed names none."""
+    return {name for source in sources if is_well_formed(source) for name in columns(source)}
 
 
 def takes_all_inputs(source: str) -> bool:

@@ -36,7 +36,8 @@ class ClaimedItem:
     rejections: dict[tuple[Role, str | None], Rejection] = field(default_factory=dict)
     calls_in_flight: int = 0
     queued_for: list[str] = field(default_factory=list)
-    report: Callable[[], None] = lambda: None  # sends the driver what has been spent so far
+    report: Callable[..., None] = lambda **_: None  # sends the driver what has been spent, and these fields of a Report
+    reported: Callable[[], asyncio.Future[None]] = asyncio.Future  # done once Redis has the reports so far
     _spend: dict[tuple[Role, str], Spend] = field(default_factory=dict)
     _waits: set[asyncio.Future[Any]] = field(default_factory=set)
 

@@ -1,7 +1,7 @@
 """One item from start to end: the target, then all evaluators at once. Each step is reported as it ends."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from evalfleet_shared.logs import log
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.contexts import Contexts
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricResult
+from evalfleet_shared.records.simulation import USER_FAILED, Progress
 from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
 from evalfleet_worker.claims import ClaimedItem
@@ -24,7 +25,7 @@ from evalfleet_worker.llm.caller import Caller
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.resources import WorkerResources
-from evalfleet_worker.targets.base import TargetClients
+from evalfleet_worker.targets.base import Attempt, TargetClients
 from evalfleet_worker.targets.outputs import failed_answer
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.user_code import UserCode
@@ -93,13 +94,13 @@ class Pipeline:
             answer = failed_answer(error)
         else:
             with self._resources.admission.watching() if self._judges_latency else nullcontext():
-                answer = await self._target.answer(example, self._target_clients(claim))
+                answer = await self._target.answer(example, self._attempt(claim))
             answer.query = answer.query or query
             answer.figures_scored = self._scores_figures
         if answer.error:
             log.info("the target failed", error=answer.error)
         reuse_key = None if answer.error else self._target.reuse_key(example, claim.task.repetition)
-        rejection = claim.rejection("target", None, errored=bool(answer.error))
+        rejection = claim.rejection("user" if answer.user_failed else "target", None, errored=bool(answer.error))
         report(answer=answer, answer_reuse_key=reuse_key, rejection=rejection)
         return answer
 
@@ -107,6 +108,8 @@ class Pipeline:
         self, step: Step, case: Case, resolver: Resolver, claim: ClaimedItem
     ) -> tuple[list[MetricResult], str | None]:
         evaluator, lookup = self._evaluators[step.key], Lookup(self._plan, step, case, resolver.results)
+        if case.answer.user_failed:  # which says nothing of the target, so no evaluator may score it
+            raise StepError(USER_FAILED)
         if case.answer.error and not evaluator.sees_failed_answers:
             raise StepError(TARGET_FAILED)
         contexts = await resolver.resolve(partial(lookup.declared_by, evaluator))
@@ -126,10 +129,22 @@ class Pipeline:
             measurement.diagnostics = [*measurement.diagnostics, Diagnostic(severity="warning", message=lookup.warning)]
         return self._results(step, measurements, used), evaluator.fingerprint(case, self._plan)
 
-    def _target_clients(self, claim: ClaimedItem) -> TargetClients:
-        caller = Caller(self._resources, self._code, claim, "target")
-        models = ModelClient(caller, self._target.functions())
-        return TargetClients(models, models.functions, EndpointClient(caller), caller.meter)
+    def _attempt(self, claim: ClaimedItem) -> Attempt:
+        has_begun = claim.task.progress is not None
+
+        def clients(role: Role, functions: Collection[str]) -> TargetClients:
+            caller = Caller(self._resources, self._code, claim, role)
+            caller.has_begun = has_begun  # so that conversations are finished before new ones begin
+            models = ModelClient(caller, functions)
+            return TargetClients(models, models.functions, EndpointClient(caller), caller.meter)
+
+        async def save(progress: Progress | None) -> None:
+            nonlocal has_begun
+            has_begun = True
+            claim.report(progress=progress)
+            await claim.wait(claim.reported())
+
+        return Attempt(clients, claim.task.progress, save)
 
     def _source_clients(self, claim: ClaimedItem, role: Role) -> SourceClients:
         caller = Caller(self._resources, self._code, claim, role)

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Integer, bindparam, delete, insert, select, update
 
+from evalfleet_collector.store import conversations
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.tables import experiments, items, receipts, scores, usage
 from evalfleet_shared.fleet.messages import SPEND_COUNTERS, Batch, Report, Scores, Spend
@@ -53,6 +54,7 @@ _ADD_COUNTS = (
 class Collected:
     done: set[int] = field(default_factory=set)  # the reported items that have every step
     advanced: set[int] = field(default_factory=set)  # the items for which a step was stored
+    conversing: set[int] = field(default_factory=set)  # those for which a turn of a conversation was
     newly_done: int = 0
     newly_errored: int = 0
     spend: list[Spend] = field(default_factory=list)
@@ -134,6 +136,8 @@ def collect(lease: Lease, batches: list[Batch]) -> Collected:
                     steps = [step for step in plan.steps if step.key in (owners[key], result.step)]
                     collected.conflict = shared_key_message(key, *((s.key, s.options.get("path")) for s in steps))
         _write(connection, pk, {step.key for step in plan.steps}, states, collected)
+        if plan.spec.user:
+            _write_progress(connection, pk, [report for report, _ in reports], states, collected)
         collected.spend = _add_spend(connection, pk, (report for report, _ in reports))
         if collected.newly_done or collected.newly_errored:
             counts = {"add_done": collected.newly_done, "add_errored": collected.newly_errored}
@@ -214,6 +218,16 @@ def _write(
     for statement, rows in zip(_WRITES, pending, strict=True):
         if rows:
             connection.execute(statement, rows)
+
+
+def _write_progress(
+    connection: Connection, pk: int, reports: list[Report], states: dict[int, _ItemState], collected: Collected
+) -> None:
+    unanswered = [(r.item, r.progress) for r in reports if r.progress and states[r.item].answer_id is None]
+    if furthest := dict(sorted(unanswered, key=lambda pair: pair[1].steps)):
+        collected.conversing = conversations.advance(connection, pk, furthest)
+    if answered := [number for number, item in states.items() if item.new_answer]:
+        conversations.forget(connection, pk, answered)
 
 
 def _answer_columns(answer: Answer, reuse_key: str | None, worker: str | None) -> dict[str, Any]:

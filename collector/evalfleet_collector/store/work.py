@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, exists, func, select, update
 
+from evalfleet_collector.store import conversations
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
@@ -51,6 +52,9 @@ def tasks_for(db: Database, experiment: Experiment, numbers: list[int]) -> list[
             steps = select(*scores.c["item", "step"]).where(scores.c.experiment == pk, scores.c.item.in_(answered))
             for number, step in connection.execute(steps.distinct()):
                 tasks[number].done.append(step)
+        if experiment.plan.spec.user:
+            for number, progress in conversations.progress_of(connection, pk, tasks).items():
+                tasks[number].progress = progress
     return list(tasks.values())
 
 

@@ -45,6 +45,7 @@ class Options(RunOptions, total=False):
     code: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
     dataset: Mapping[str, Any]
     query: Any
+    user: Mapping[str, Any] | Callable[..., Any] | None
     models: Mapping[str, Any]
     contexts: Mapping[str, Any] | Callable[..., Any]
     split: str | Callable[..., Any]
@@ -64,7 +65,7 @@ class Options(RunOptions, total=False):
 
 
 _ALIASES = {"experiment_prefix": "name", "max_concurrency": "concurrency", "num_repetitions": "repetitions"}
-_NOT_IN_A_RESCORE = ("matrix", "limit", "sample", "where", "only_failed", "query", "response")
+_NOT_IN_A_RESCORE = ("matrix", "limit", "sample", "where", "only_failed", "user", "query", "response")
 _UNSUPPORTED = {
     "experiment": "Experiments are not added to. To finish one, pass resume=; to rescore it, make it the target.",
     "schedule": "Put the experiment in a file, for `evalfleet serve`.",

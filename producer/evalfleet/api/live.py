@@ -70,7 +70,7 @@ class LiveCode:
             value = {"*": value}
         if key == "contexts" and isinstance(value, Mapping):
             return {name: self._under("query", source) for name, source in value.items()}
-        return self.named({"function": value} if key == "query" and callable(value) else value)
+        return self.named({"function": value} if key in ("query", "user") and callable(value) else value)
 
     def _live_path(self, given: object) -> str:
         others = {path for path, other in self.functions.items() if other != method_of(given)}

@@ -15,7 +15,7 @@ from evalfleet_shared.json_values import as_text
 MAX_COMBINATIONS = 64
 
 _SHARED_KEYS = ("name", "matrix", "budget", "schedule")
-_SECTIONS = ("target", "models", "dataset", "contexts")
+_SECTIONS = ("target", "user", "models", "dataset", "contexts")
 
 
 class Choice(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from evalfleet.config.text_files import EVALUATOR_TEXTS, TARGET_TEXTS
+from evalfleet.config.text_files import EVALUATOR_TEXTS, TARGET_TEXTS, USER_TEXTS
 from evalfleet.config.yaml_loader import Loader, refusing_bad_yaml
 from evalfleet.config.yaml_traps import check_commas, keep_text_whole
 from evalfleet_shared.errors import KeyPath, Problem, Refused
@@ -108,7 +108,7 @@ def _pop_key(mapping: dict[str, Any], parts: list[str], is_matrix: bool) -> str:
 
 def _long_form(key: list[str | int], short: object) -> dict[str, Any]:
     """Expands a bare string to a mapping, so that setting another key does not lose it."""
-    if not isinstance(short, str) or key[-1] in (*TARGET_TEXTS, *EVALUATOR_TEXTS):
+    if not isinstance(short, str) or key[-1] in (*TARGET_TEXTS, *USER_TEXTS, *EVALUATOR_TEXTS):
         return {}
     if key[0] == "evaluators" and len(key) == 2:
         return {short: {}}

@@ -1,4 +1,4 @@
-"""Reads the texts that an experiment keeps in files of their own: prompts, system messages and criteria."""
+"""Reads the texts that an experiment keeps in files of their own, such as prompts and criteria."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from evalfleet_shared.errors import KeyPath, Problem, Refused, unreadable_file
 from evalfleet_shared.json_values import MAX_ROW_BYTES
 
 TARGET_TEXTS = ("prompt", "system")
+USER_TEXTS = ("instructions",)
 EVALUATOR_TEXTS = ("criteria",)
 
 
@@ -46,6 +47,7 @@ def text_of(path: Path, key: KeyPath) -> str:
 
 def _places(values: dict[str, Any]) -> Iterator[tuple[dict[Any, Any], KeyPath]]:
     sections: list[tuple[object, KeyPath, tuple[str, ...]]] = [(values.get("target"), ("target",), TARGET_TEXTS)]
+    sections.append((values.get("user"), ("user",), USER_TEXTS))
     entries = values.get("evaluators")
     for index, entry in enumerate(entries if isinstance(entries, list) else ()):
         for name, options in entry.items() if isinstance(entry, dict) else ():

@@ -7,10 +7,13 @@ import yaml
 from evalfleet.config.yaml_loader import PLAIN_VALUES, TAG, Loader
 from evalfleet_shared.errors import KeyPath, Problem, Refused
 
-_PROSE_KEYS = ("prompt", "system", "template", "criteria", "text", "pattern", "response", "reference", "value")
+_PROSE_KEYS = (
+    *("prompt", "system", "instructions", "template", "criteria"),
+    *("text", "pattern", "response", "reference", "value"),
+)
 _NAME_KEYS = (
     *("name", "description", "model", "judge", "embedder", "baseline"),
-    *("dataset", "path", "sheet", "id", "inputs", "columns", "column", "query", "file"),
+    *("dataset", "path", "sheet", "id", "inputs", "columns", "column", "script", "cluster", "images", "query", "file"),
 )
 _FREE_FORM_KEYS = ("params", "metadata", "body", "schema")
 _HASH_IN_TEXT = re.compile(r" #(?:[0-9]|##)")

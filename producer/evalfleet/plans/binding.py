@@ -74,6 +74,7 @@ class Binder:
         builder.warnings += self._withholder.warnings()
         builder.warnings += misnamed_contexts(builder, self._view, coverage)
         builder.warnings += self._own_reference.warnings()
+        builder.warnings += self._rows.scenarios.warnings() if self._rows.scenarios else ()
         mistakes = self._templates.problems(coverage.columns, coverage.inputs)
         return coverage.absent_contexts() + coverage.absent_query() + mistakes
 

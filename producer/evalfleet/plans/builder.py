@@ -69,10 +69,14 @@ class PlanBuilder:
                 self._add_evaluator(entry, ("evaluators", index))
             except Refused as refusal:
                 self.problems += refusal.problems
-        if model := target_of(spec, self.answers).model:
-            self._use_model(model, ("target", "model"))
+        target = target_of(spec, self.answers)
+        for section, model in (("target", target.model), ("user", target.user_model)):
+            if model:
+                self._use_model(model, (section, "model"))
         settled = {
             "models": self._models,
+            # Scored on its last reply alone, a conversation would pass whatever was said before it.
+            "split": "full" if spec.user and "split" not in spec.model_fields_set else spec.split,
             "contexts": self._read_files(spec.contexts, ("contexts",)),
             "query": spec.query and self._without_file(spec.query, ("query",)),
         }

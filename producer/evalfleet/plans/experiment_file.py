@@ -114,10 +114,10 @@ def load(
 
 
 def _keep_scoring_keys(values: dict[str, Any]) -> None:
-    apply_overrides(values, dict.fromkeys(("target", "dataset.name", "dataset.path")))
+    apply_overrides(values, dict.fromkeys(("target", "user", "dataset.name", "dataset.path")))
     varied = values.pop("matrix", None)
     for key in varied if isinstance(varied, dict) else ():
-        if key.partition(".")[0] not in ("target", "dataset"):
+        if key.partition(".")[0] not in ("target", "user", "dataset"):
             fix = "Leave the matrix out with --set matrix=null."
             raise Refused(Problem("a rescore makes one experiment, so this cannot vary.", fix, key=("matrix", key)))
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -10,11 +11,12 @@ from evalfleet_shared import prices
 from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.fleet.quotas import Quota, QuotaState
 from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.llm.sizing import BYTES_PER_TOKEN, text_size
-from evalfleet_worker.workload import http_calls, model_calls, target_model
+from evalfleet_worker.workload import answering_models, http_calls, model_calls
 
 _INSTRUCTION_TOKENS, _VERDICT_TOKENS = 400, 100  # of a judge whose model was probed only as the target
 
@@ -44,16 +46,17 @@ def size_of(example: Example) -> int:
 
 
 def _calls(plan: Plan, spend: list[Spend], extra_size: float, turns_ratio: float) -> Iterator[_Call]:
-    seen = {(part.role, part.model): part for part in spend if part.calls}
-    for index, name in enumerate(model_calls(plan)):
-        model, is_target = plan.spec.models[name], index == 0 and target_model(plan) is not None
-        own = seen.get(("target" if is_target else "judge", model.model))
-        part = own or seen.get(("target", model.model)) or Spend(role="judge", model=model.model, calls=1)
+    seen: dict[tuple[str, str], Spend] = {(part.role, part.model): part for part in spend if part.calls}
+    roles = chain(answering_models(plan), repeat("judge"))
+    for name, role in zip(model_calls(plan), roles, strict=False):
+        model = plan.spec.models[name]
+        own, *others = (seen.get((each, model.model)) for each in (role, "target", "user"))
+        part = own or next(filter(None, others), Spend(role="judge", model=model.model, calls=1))
         input_tokens, output_tokens = part.input_tokens / part.calls, part.output_tokens / part.calls
         if own is None:
             input_tokens, output_tokens = input_tokens + output_tokens + _INSTRUCTION_TOKENS, _VERDICT_TOKENS
         input_tokens = max(1, input_tokens + extra_size / BYTES_PER_TOKEN)
-        times = part.calls * turns_ratio if is_target else 1
+        times = 1 if role == "judge" else part.calls * turns_ratio
         cost = _cost(model, part, input_tokens, output_tokens)
         yield _Call(model, times, input_tokens, output_tokens, part.seconds / part.calls, cost)
 
@@ -82,7 +85,7 @@ def forecast(
     plan: Plan,
     items: int,
     spend: list[Spend],
-    latency: float,
+    answer: Answer,
     extra_size: float,
     turns_ratio: float,
     quotas: dict[str, QuotaState],
@@ -90,7 +93,8 @@ def forecast(
 ) -> Forecast:
     """The average example has `extra_size` more bytes than the probed one, and `turns_ratio` times its turns."""
     calls = list(_calls(plan, spend, extra_size, turns_ratio))
-    judging = max((call.seconds for call in calls[bool(target_model(plan)) :]), default=0)
+    judging = max((call.seconds for call in calls[len(answering_models(plan)) :]), default=0)
+    latency = (answer.latency or 0) + sum(part.seconds for part in spend if part.role == "user")
     slots = min(slots, items, plan.spec.concurrency or slots)
     seconds = defaultdict(float, {f"{slots:,} items in flight": items * (latency * turns_ratio + judging) / slots})
     for call in calls:
@@ -105,13 +109,16 @@ def forecast(
             seconds[f"{quota.name}'s {known.max_in_flight:,.0f} calls in flight"] += (
                 count * call.seconds / known.max_in_flight
             )
-    for quota, each in Counter(map(Quota.of, http_calls(plan))).items():
+    requests = Counter(map(Quota.of, http_calls(plan)))
+    if plan.spec.user and plan.spec.target and (http := plan.spec.target.http):
+        requests[Quota.of(http)] += round((answer.simulation.turns if answer.simulation else 1) * turns_ratio) - 1
+    for quota, each in requests.items():
         if quota.rpm:
             seconds[f"{quota.name}'s {quota.rpm:,.0f} requests a minute"] += 60 * items * each / quota.rpm
     unknown = any(call.cost is None for call in calls) or any(part.unpriced_calls for part in spend)
     limited_by = max(seconds, key=seconds.__getitem__)
     return Forecast(
-        calls=round(items * (sum(call.times for call in calls) + len(http_calls(plan)))),
+        calls=round(items * (sum(call.times for call in calls) + requests.total())),
         input_tokens=round(items * sum(call.times * call.input_tokens for call in calls)),
         output_tokens=round(items * sum(call.times * call.output_tokens for call in calls)),
         cost=None if unknown else items * sum(call.times * (call.cost or 0) for call in calls),

@@ -135,5 +135,5 @@ def _effect(prepared: Prepared) -> str:
     unused: dict[str, Any] = dict.fromkeys(
         ("name", "models", "judge", "embedder", "description", "metadata", "baseline"), True
     )
-    keys = plan.spec.model_dump(mode="json", exclude=unused | {"target": {"model"}})
+    keys = plan.spec.model_dump(mode="json", exclude=unused | {"target": {"model"}, "user": {"model"}})
     return digest(keys, called, prepared.examples.digest)

@@ -21,6 +21,7 @@ from evalfleet_shared.records.conversation import Query, reread
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.pairwise import Pair
 from evalfleet_shared.records.parts import SYSTEM_ROLES
+from evalfleet_shared.records.simulation import Scenario
 from evalfleet_shared.spec.experiment import MAX_NAME_LENGTH, ExperimentSpec
 from evalfleet_shared.spec.plan import LiveAnswers, PairedAnswers, Plan
 from evalfleet_worker.targets.registry import configured_target
@@ -105,6 +106,8 @@ class PairwiseRequest(Request):
 
 def _same_question(one: Example, other: Example) -> bool:
     """An id may outlive an edit to its question. Templates may also make two queries of the same inputs."""
+    if one.scenario and other.scenario and _wish(one.scenario) != _wish(other.scenario):
+        return False
     if one.query is not None and one.query == other.query:
         return True
     common = one.inputs.keys() & other.inputs.keys()
@@ -112,7 +115,13 @@ def _same_question(one: Example, other: Example) -> bool:
     return all(one.inputs[name] == other.inputs[name] for name in common) and bool(common or not has_queries)
 
 
+def _wish(scenario: Scenario) -> str:
+    return scenario.instructions or "\n".join(scenario.script)
+
+
 def _query(example: Example, answer: Answer, is_recorded: bool) -> Query | None:
+    if example.scenario:  # each side has a conversation of its own
+        return _wish(example.scenario) or example.query or "The user's request is in each conversation."
     if query := example.query or answer.query or [m for m in answer.history if m.role not in SYSTEM_ROLES]:
         return reread(query) if isinstance(query, list) else query
     # Beside a recorded answer, the other columns may hold rival answers and people's labels.

@@ -24,7 +24,7 @@ _TABLE_FORMATS = (".csv", ".tsv", ".xlsx")
 
 @dataclass(frozen=True, kw_only=True)
 class RescoreRequest(Request):
-    """The spec's dataset, query, target and repetitions give way to the parent's."""
+    """The spec's dataset, query, target, user and repetitions give way to the parent's."""
 
     parent: Experiment
 
@@ -38,6 +38,7 @@ class RescoreRequest(Request):
         changes = {
             "dataset": DatasetSpec(lists=spec.dataset.lists),
             "repetitions": original.repetitions,
+            "user": original.user,
             "split": original.split if inherits_split else spec.split,
             **dict.fromkeys(("query", "target", "schedule")),
         }
@@ -73,13 +74,15 @@ class RescoreRequest(Request):
         spec, original = plan.spec, self.parent.plan.spec
         if self.parent.imported:
             original = _without_endpoints(original)
-        target, models = original.target, dict(spec.models)
-        if target and (name := target.model):
-            if name in model_calls(plan) and models[name] != original.models[name]:  # the name is now a judge's
-                target = target.model_copy(update={"model": f"{name} (target)"})
-            models[target.model or name] = original.models[name]
+        speakers, models = {"target": original.target, "user": original.user}, dict(spec.models)
+        for role, speaker in list(speakers.items()):
+            if speaker and (name := speaker.model):
+                is_taken = name in model_calls(plan) and spec.models[name] != original.models[name]  # by a judge
+                free_name = f"{name} ({role})" if is_taken else name
+                speakers[role] = speaker.model_copy(update={"model": free_name})
+                models[free_name] = original.models[name]
         changes = {
-            "target": target,
+            **speakers,
             "models": models,
             "dataset": original.dataset.model_copy(update={"lists": original.dataset.lists | spec.dataset.lists}),
             "query": None if original.query and original.query.is_fetched else original.query,

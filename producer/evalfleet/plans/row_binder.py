@@ -9,6 +9,7 @@ from evalfleet.datasets.rows import Row
 from evalfleet.datasets.saved_examples import Saved
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.coverage import Coverage
+from evalfleet.plans.scenarios import ScenarioBinder
 from evalfleet.plans.target_view import TargetView
 from evalfleet.plans.withholding import check_not_withheld
 from evalfleet_shared import templates
@@ -50,6 +51,7 @@ class RowBinder:
         paths = [(name, path) for name, source in self.contexts for path in paths_in(source)]
         self._context_columns = {head for _, path in paths for head in path_prefixes(path)}
         self._not_references = {path for name, path in paths if name != "reference"}
+        self.scenarios = ScenarioBinder(spec.user, builder, view) if spec.user and view.has_user else None
         recorded = (self._recorded_column or "").removeprefix("inputs.").removeprefix("outputs.")
         self._recorded_outputs = path_prefixes(recorded)
         named = {
@@ -57,6 +59,7 @@ class RowBinder:
             *listed,
             *self._context_columns,
             *view.columns,
+            *(self.scenarios.paths if self.scenarios else ()),
             *filter(None, [self._recorded_column]),
         }
         named |= paths_in(spec.query) if spec.query else {self._query_column}
@@ -89,6 +92,8 @@ class RowBinder:
             shared |= self._only_output(parts.outputs, run)
         example.contexts.update(self._typed(None, shared))
         self._check_query(example, query)
+        if self.scenarios:
+            self.scenarios.bind(example, query_path, text_only)
         return BoundRow(example, self._set_id(example, given_id, query), query_path)
 
     def _saved_columns(self, saved: Saved) -> dict[str, str | None]:
@@ -173,6 +178,8 @@ class RowBinder:
             return source.column
         if self._query_column in values:
             return self._query_column
+        if self.scenarios:  # the user opens, and a column that is left over is not their message
+            return None
         free = [name for name in example.inputs if name not in self._context_columns] or list(example.inputs)
         return free[0] if len(free) == 1 else None
 
@@ -209,6 +216,8 @@ class RowBinder:
 
     def _identity(self, example: Example, query: Any) -> object:
         """Returns what stays the same when the answers change."""
+        if scenario := example.scenario:
+            return [example.inputs, {name: example.columns[name] for name in scenario.columns}]
         if self._spec.dataset.inputs is not None:
             return example.inputs
         if example.query is not None and (self._spec.query is None or self._spec.query.from_row):

@@ -9,6 +9,8 @@ class TargetView:
     """A model is sent the query or its templates, an HTTP endpoint its templates, and a function every input."""
 
     def __init__(self, target: Target) -> None:
+        self._values, self.has_user = target.template_values, target.responder is not target
+        target = target.responder
         self.is_live = isinstance(target, LiveTarget)
         self.templates = [text for text in target.templates() if "{" in text and templates.is_well_formed(text)]
         self.columns: set[str] = set().union(*map(templates.columns, self.templates))
@@ -26,6 +28,6 @@ class TargetView:
 
     def rendered(self, example: Example) -> list[str] | None:
         """Returns the templates' texts, or None if one cannot be filled in."""
-        values = example.target_values()
+        values = self._values(example)
         texts = [templates.try_render(template, values) for template in self.templates]
         return None if None in texts else [text or "" for text in texts]

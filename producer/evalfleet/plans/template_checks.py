@@ -44,7 +44,7 @@ class TemplateChecks:
         rewords_query = self._prompt is not None and "query" in templates.variables(self._prompt)
         self._sends_messages = view.needs_query or rewords_query
         is_fetched = bool(spec.query and spec.query.is_fetched)
-        watches = view.is_live and not view.sees_all_inputs and not (is_fetched and view.sees_query)
+        watches = view.is_live and not (view.sees_all_inputs or view.has_user or (is_fetched and view.sees_query))
         self._same = {"request", "prompt", "query"} if watches else set()  # what has not varied so far
         self._first: dict[str, object] = {}
         self._rows = self._answered = 0
@@ -54,7 +54,7 @@ class TemplateChecks:
     def check(self, example: Example) -> None:
         """Raises Refused if the target's templates cannot be filled in."""
         if self._view.templates:
-            values = example.target_values()
+            values = self._builder.target.template_values(example)
             try:
                 for template in self._view.templates:
                     templates.render(template, values)
@@ -66,7 +66,7 @@ class TemplateChecks:
 
     def note(self, example: Example) -> None:
         self._rows += 1
-        if self._sends_messages and isinstance(example.query, list) and example.query:
+        if self._sends_messages and isinstance(example.query, list) and example.query and not self._view.has_user:
             self._answered += example.query[-1].role == "assistant"
         if self._rows == 1:
             self._query_columns.update(name for name, value in example.inputs.items() if value == example.query)
@@ -112,6 +112,8 @@ class TemplateChecks:
                 yield _Written(("target", "system"), [target.system], False, _PASTE)
             if target.http:
                 yield _Written(("target", "http"), _texts_of(target.http), True, None)
+            if (user := self._builder.spec.user) and user.instructions:
+                yield _Written(("user", "instructions"), [user.instructions], True, _USE_FILE, ())
         for key, source in self._builder.sources():
             if source.template is not None:
                 yield _Written(key, [source.template], True, _USE_FILE, ())

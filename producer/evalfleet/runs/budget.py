@@ -42,7 +42,7 @@ class BudgetTracker:
         self.add(stored)
         spec = self._plan.spec
         target = self._target = target_of(spec, self._plan.answers)
-        self._target_calls = [target.model] * target.max_model_calls if target.model else []
+        self._target_calls = list(filter(None, [target.user_model, *[target.model] * target.max_model_calls]))
         self._fixed_bytes = _INSTRUCTION_BYTES + text_size(
             spec.model_dump_json(include={"target", "contexts", "evaluators"})
         )

@@ -25,10 +25,11 @@ from evalfleet_shared.fleet.backend import FleetView
 from evalfleet_shared.fleet.connection import connect, observe
 from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.fleet.quotas import Quota
+from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.targets.registry import target_of
-from evalfleet_worker.workload import model_calls, target_model
+from evalfleet_worker.workload import answering_models, model_calls
 
 PROBE_PATIENCE = 5
 
@@ -92,7 +93,7 @@ def _check(
     extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
     turns_of = target_of(plan.spec, plan.answers).turn_count
     turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
-    summary, spend, latency = _probe(plan, sample, redis_url, loop)
+    summary, spend, answer = _probe(plan, sample, redis_url, loop)
     problems = [summary.reason] if summary.reason else []
     problems += [f"{error.step}, on example {sample.id}: {error}" for error in summary.errors]
     models = {name: plan.spec.models[name] for name in model_calls(plan)}
@@ -108,7 +109,7 @@ def _check(
         for name in dict.fromkeys(model.model for model in models.values())
     ]
     items, slots = spool.count * plan.spec.repetitions, fleet_slots or slots_for(plan)
-    expected = None if problems else forecast(plan, items, spend, latency, extra_size, turns_ratio, quotas, slots)
+    expected = None if problems else forecast(plan, items, spend, answer, extra_size, turns_ratio, quotas, slots)
     check = Check(
         ok=not problems,
         examples=spool.count,
@@ -127,9 +128,8 @@ def _fleet(redis_url: str) -> FleetView:
 
 
 def _probing_plan(plan: Plan) -> Plan:
-    models, probed, steps = plan.spec.models, set[str](), []
-    if name := target_model(plan):
-        probed.add(Quota.of(models[name]).name)
+    models, steps = plan.spec.models, []
+    probed = {Quota.of(models[name]).name for name in answering_models(plan).values()}
     for step in plan.steps:
         called = {Quota.of(models[name]).name for name in step.models}
         if not called or called - probed:
@@ -142,12 +142,12 @@ def _probing_plan(plan: Plan) -> Plan:
 
 def _probe(
     plan: Plan, sample: Example, redis_url: str | None, loop: asyncio.AbstractEventLoop
-) -> tuple[Summary, list[Spend], float]:
-    """Returns the trial's summary, what was spent, and the target's latency."""
+) -> tuple[Summary, list[Spend], Answer]:
+    """Returns the trial's summary, what was spent, and the answer."""
     with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch, Spool() as spool:
         spool.fill([Entry(sample, sample.id, has_own_id=True)])
         runner = Runner(scratch, redis_url, loop=loop)
         lease = runner.start_prepared(Prepared(_probing_plan(plan), spool), f"check-{id_stem(plan.spec.name)}")
         trial = runner.drive(lease, Control())
         answer = rows.rows_of(scratch, trial, [0])[0].answer
-        return summary_of(scratch, trial), rows.spend_of(scratch, trial), (answer.latency if answer else None) or 0
+        return summary_of(scratch, trial), rows.spend_of(scratch, trial), answer or Answer()

@@ -193,7 +193,7 @@ class Dispatcher:
     def _store(self, batches: list[Batch], now: float) -> set[int]:
         collected = collect(self._lease, batches)
         self._state.record_results(collected, now)
-        for item in collected.done:
+        for item in collected.done | collected.conversing:
             self.outstanding.forget(item)
         return collected.done
 

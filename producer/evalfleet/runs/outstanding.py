@@ -83,7 +83,7 @@ class Outstanding(dict[int, Delivery]):
         return self.pop(report.item) if report.ending else None
 
     def forget(self, item: int) -> None:
-        """Clears the failures that count against an item, once it is done."""
+        """Clears the failures that count against an item, once it is done or its conversation has gone on."""
         self._lapses.pop(item, None)
         self._deaths.pop(item, None)
 

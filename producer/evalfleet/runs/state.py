@@ -127,7 +127,7 @@ class RunState:
         self.budget.add(collected.spend)
         if collected.conflict:
             self.halt = self.halt or Stop(StopReason.SETUP, cause=collected.conflict)
-        if collected.advanced:
+        if collected.advanced or collected.conversing:
             self.progressed_at, self.declines, self.outage = now, None, None
 
     def record_decline(self, stop: Stop, now: float) -> None:

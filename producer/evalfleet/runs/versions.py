@@ -56,7 +56,7 @@ class VersionCheck:
                 report.scores = [
                     each for each in report.scores if self._upgraded.get(each.step, each.version) == each.version
                 ]
-            if report.code and (report.answer or report.scores):
+            if report.code and (report.answer or report.scores or report.progress):
                 plan = plan.with_code_version(report.code)
         if plan is not self._plan:
             work.replace_plan(self._lease, plan)

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from evalfleet.config.text_files import EVALUATOR_TEXTS, TARGET_TEXTS
+from evalfleet.config.text_files import EVALUATOR_TEXTS, TARGET_TEXTS, USER_TEXTS
 from evalfleet.plans.builder import public_evaluators
-from evalfleet_shared.spec.experiment import EvaluationSpec, Section, TargetSpec
+from evalfleet_shared.spec.experiment import EvaluationSpec, Section, TargetSpec, UserSpec
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{.+\}", "description": "A variable: ${NAME} or ${NAME:-default}."}
 _TEXT_FILE = {
@@ -83,7 +83,8 @@ def experiment_schema() -> JsonSchemaValue:
     one_name = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": False}
     root["properties"]["evaluators"]["items"] = {"anyOf": [*names, one_name | {"properties": with_options}]}
     for definition in definitions.values():
-        texts = TARGET_TEXTS if definition.get("title") == TargetSpec.__name__ else EVALUATOR_TEXTS
+        of_sections = {TargetSpec.__name__: TARGET_TEXTS, UserSpec.__name__: USER_TEXTS}
+        texts = of_sections.get(definition.get("title"), EVALUATOR_TEXTS)
         for key in definition.get("properties", {}).keys() & texts:
             definition["properties"][key] = _or_file(definition["properties"][key])
     definitions["TextFile"] = _TEXT_FILE

@@ -9,6 +9,7 @@ from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import Measurement, MetricInfo, MetricResult
 from evalfleet_shared.records.packing import PACKED
+from evalfleet_shared.records.simulation import Progress
 from evalfleet_shared.spec.plan import Plan
 
 MESSAGE_VERSION = 6
@@ -16,7 +17,7 @@ MAX_MESSAGE_BYTES = 2**19  # of tasks or reports that travel together; a larger 
 TARGET_FAILED = "the target failed"  # the error of a step that had no answer to score
 BUDGET = ""  # used in place of a quota's name, for items that wait for room in the budget
 
-Role = Literal["target", "judge"]
+Role = Literal["target", "user", "judge"]
 
 
 class Manifest(BaseModel):
@@ -35,6 +36,7 @@ class Task(BaseModel):
     repetition: int = 0
     example: Annotated[Example, PACKED]
     answer: Annotated[Answer, PACKED] | None = None
+    progress: Annotated[Progress, PACKED] | None = None  # of a conversation that has no answer yet
     done: list[str] = Field(default_factory=list)  # the steps that are already stored for that answer
     alone: bool = False
 
@@ -110,6 +112,7 @@ class Report(BaseModel):
     ticket: str = ""
     answer: Annotated[Answer, PACKED] | None = None
     answer_reuse_key: str | None = None
+    progress: Annotated[Progress, PACKED] | None = None
     scores: list[Scores] = Field(default_factory=list)
     spend: list[Spend] = Field(default_factory=list)
     code: str | None = None  # the digest of the user's code, if that had a part in the answer or the scores

@@ -24,7 +24,8 @@ class Simulation(BaseModel):
 
     instructions: str | None = None  # the user's, which the target never saw
     turns: int = 0  # the user's messages that the target was asked to answer
-    ended: Literal["done", "max_turns"] | None = None  # None if it broke off with an error
+    ended: Literal["done", "max_turns", "tool_call"] | None = None  # None if it broke off with an error
+    resumed: bool = False  # one attempt began it, and another went on from what was stored
     closing: str | None = None  # the user's last words, which the target was not asked to answer
     user_failed: bool = False  # the answer's error is the user's, and not the target's
 
@@ -104,6 +105,10 @@ class Answer(Packable):
         conversation = map(to_chat_format, (self.history, self.messages, self.query))
         figures = (self.latency, self.input_tokens, self.output_tokens, self.cost) if self.figures_scored else ()
         return digest(self.response, self.outputs, *conversation, self.error, self.tools, *figures)
+
+    @property
+    def user_failed(self) -> bool:
+        return self.simulation is not None and self.simulation.user_failed
 
     @property
     def empty(self) -> bool:

@@ -21,6 +21,7 @@ from evalfleet_shared.records.formats.envelopes import MESSAGE_KEYS, system_in
 from evalfleet_shared.records.packing import Packable
 from evalfleet_shared.records.pairwise import Pair
 from evalfleet_shared.records.parts import SCRIPTED, SYSTEM_ROLES
+from evalfleet_shared.records.simulation import Scenario
 
 _NAMES_TURNS = re.compile("turn|message|conversation|dialog|chat|utterance|quer|question|prompt", re.IGNORECASE)
 
@@ -28,7 +29,7 @@ _Keys = tuple[str, ...]
 
 
 class Example(Packable):
-    kept_whole = ("id", "inputs", "outputs", "metadata", "query", "contexts", "own_contexts")
+    kept_whole = ("id", "inputs", "outputs", "metadata", "query", "contexts", "own_contexts", "scenario")
 
     id: str
     inputs: dict[str, Any] = Field(default_factory=dict)
@@ -41,6 +42,7 @@ class Example(Packable):
     # likewise, by step, for evaluators with sources of their own
     own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)
     pair: Pair | None = None  # the answers to compare, in a pairwise experiment
+    scenario: Scenario | None = None  # for a simulated user
 
     @property
     def columns(self) -> dict[str, Any]:

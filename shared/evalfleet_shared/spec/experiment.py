@@ -25,6 +25,7 @@ from evalfleet_shared.spec.values import HttpUrl, Share, Template, VariableName,
 
 DEFAULT_TIMEOUT = 600.0
 MAX_NAME_LENGTH = 200
+MAX_USER_TURNS = 200
 
 
 def exceeds_max_errors(errored: int, total: int, max_errors: float) -> bool:
@@ -193,6 +194,8 @@ class TargetSpec(Section):
     """The functions that the model may call. One that waits for approval is {function, approve}."""
     max_turns: PositiveInt = 8
     """The most model calls for one item, with tools."""
+    stateful: bool = False
+    """It remembers a simulated user's turns itself, so a conversation that is interrupted must start again."""
     self_assessment: bool = False
     """Also ask the model to assess its own answer."""
     timeout: PositiveFloat = DEFAULT_TIMEOUT
@@ -231,8 +234,8 @@ class UserSpec(Section):
     """A "module:name" that takes the conversation so far, and returns the next message, or None when it is done."""
     instructions: Template | None = None
     """A template for who the user is and what they want, or {file: PATH}. The target never sees it."""
-    max_turns: PositiveInt = Field(default=10, le=200)
-    """The most messages that the user sends."""
+    max_turns: PositiveInt | None = Field(default=None, le=MAX_USER_TURNS)
+    """The most messages that the user sends. Default: 10, or all of a script."""
     timeout: PositiveFloat = DEFAULT_TIMEOUT
     """Seconds for one call of the function."""
 
@@ -398,6 +401,10 @@ class ExperimentSpec(Section):
     def target_model(self) -> ModelSpec | None:
         """The target's model is None unless a model gave the answers."""
         return self.models.get(self.target.model or "") if self.target else None
+
+    @property
+    def user_model(self) -> ModelSpec | None:
+        return self.models.get(self.user.model or "") if self.user else None
 
     @property
     def drop_rules(self) -> list[GateRule]:

@@ -127,7 +127,7 @@ class Budget:
     ) -> Reservation:
         claim, call, kind = self._claim, self._accounts.new_call(), kind_of_call(self._role, spec.model)
         # New items leave room for the judges, or the whole budget could go on answers that are never scored.
-        leaves_room = self._role == "target" and not eager and any(step.models for step in claim.manifest.plan.steps)
+        leaves_room = self._role != "judge" and not eager and any(step.models for step in claim.manifest.plan.steps)
         spare = SPARE_FOR_JUDGES if leaves_room else 0
         is_queued = just_asked = False
         try:

@@ -9,6 +9,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
@@ -154,7 +155,7 @@ class Engine:
             message = Report(item=task.item, ticket=task.ticket, spend=claim.take_spend(), **fields)
             self._reporter.add(claim.key, setup.stamp.apply(message))
 
-        finished, claim.report = False, report
+        finished, claim.report, claim.reported = False, report, partial(self._reporter.sent, claim.key)
         try:
             while self._running >= self._capacity:  # a message can hold more tasks than there was room for
                 self._unstarted.append(asyncio.get_running_loop().create_future())

@@ -20,6 +20,8 @@ class _Outbox:
 
     reports: deque[Report] = field(default_factory=deque)
     sending: asyncio.Task[None] | None = None
+    sent: int = 0
+    waiters: deque[tuple[int, asyncio.Future[None]]] = field(default_factory=deque)  # each for that many to be sent
     refusal: str | None = None
     refused_since: float = 0
 
@@ -35,6 +37,12 @@ class Reporter:
             outbox = self._outboxes[key] = _Outbox()
             outbox.sending = asyncio.create_task(self._send_all(key, outbox))
         outbox.reports.append(report)
+
+    def sent(self, key: str) -> asyncio.Future[None]:
+        """Returns a future that is done once Redis has the reports that were just added."""
+        outbox, future = self._outboxes[key], asyncio.get_running_loop().create_future()
+        outbox.waiters.append((outbox.sent + len(outbox.reports), future))
+        return future
 
     def unsent_items(self) -> dict[str, set[int]]:
         return {key: {report.item for report in outbox.reports} for key, outbox in self._outboxes.items()}
@@ -72,6 +80,10 @@ class Reporter:
                     gathered -= len(batch.reports)
                     for _ in batch.reports:
                         outbox.reports.popleft()
+                    outbox.sent += len(batch.reports)
+                    while outbox.waiters and outbox.waiters[0][0] <= outbox.sent:
+                        if not (waiter := outbox.waiters.popleft()[1]).done():
+                            waiter.set_result(None)
         finally:
             del self._outboxes[key]
 

@@ -29,7 +29,7 @@ class Stamp:
         self._upgraded = {step.key: step.version for step in plan.steps if step.upgraded}
 
     def apply(self, report: Report) -> Report:
-        if report.answer and self._in_answers and not report.answer.error:
+        if self._in_answers and (report.progress or (report.answer and not report.answer.error)):
             report.code = self._code.running_digest
         for scores in report.scores:
             if scores.step in self._in_steps and any(metric.outcome != "errored" for metric in scores.metrics):

@@ -2,13 +2,15 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import ClassVar, NamedTuple
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 from evalfleet_shared.errors import Problem
+from evalfleet_shared.fleet.messages import Role
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.records.answers import Answer, ChildCall, Figure
 from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.simulation import Progress
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
 from evalfleet_shared.spec.plan import AnswerSource, LiveAnswers
 from evalfleet_worker.case import with_understood_query
@@ -32,19 +34,33 @@ class TargetClients(NamedTuple):
     meter: Meter
 
 
+class Attempt(NamedTuple):
+    """One worker's try at an item's answer."""
+
+    clients: Callable[[Role, Collection[str]], TargetClients]  # new ones, which may load these functions
+    progress: Progress | None  # what earlier attempts have saved
+    save: Callable[[Progress | None], Awaitable[None]]  # raises Interrupted, once it is saved, if the item must stop
+
+
 class Target:
     """Gives each item its answer. The defaults describe a target that needs nothing and calls nothing."""
 
-    default_concurrency: ClassVar[int] = 256  # items in flight in one process
+    default_concurrency = 256  # items in flight in one process
 
     model: str | None = None  # the name, under `models`, of the one that it calls
     max_model_calls = 0  # for one turn of an item
+    user_model: str | None = None  # likewise, of a simulated user, who calls it once a turn
     column: str | None = None  # of the dataset, where that holds its answers
     function: str | None = None  # the user's, as "module:name", that is given each row's inputs
     needs_query = False  # so a row with a blank one is refused
     has_tools = False  # whose definitions it gives as the `tools` context
 
-    async def answer(self, example: Example, clients: TargetClients) -> Answer:
+    @property
+    def responder(self) -> "Target":
+        """Returns what is under test, without any simulated user."""
+        return self
+
+    async def answer(self, example: Example, attempt: Attempt) -> Answer:
         """Returns the answer. If the target fails, the answer has the error, and nothing is raised."""
         return self.known_answer(example) or failed_answer(StepError("there is no stored answer to score"))
 
@@ -74,6 +90,10 @@ class Target:
     def templates(self) -> list[str]:
         """Returns the templates that it renders with a row's inputs."""
         return []
+
+    def template_values(self, example: Example) -> dict[str, Any]:
+        """Returns what its templates can name, as far as that is known before the run."""
+        return example.target_values()
 
     def problems(self) -> Iterable[Problem]:
         """Returns what is wrong with its spec."""
@@ -109,7 +129,14 @@ class LiveTarget(ConfiguredTarget, ABC):
         """Returns all that decides its answer, as JSON values, or None if the user's code has a part in it."""
         return None
 
-    async def answer(self, example: Example, clients: TargetClients) -> Answer:
+    def sees_earlier_turns(self, functions: FunctionRunner) -> bool:
+        """Returns whether it is given a simulated user's whole conversation. If not, it must keep that itself."""
+        return True
+
+    async def answer(self, example: Example, attempt: Attempt) -> Answer:
+        return await self.measured_call(example, attempt.clients("target", self.functions()))
+
+    async def measured_call(self, example: Example, clients: TargetClients) -> Answer:
         functions = clients.functions
         started_at, start = time.time(), functions.contention.mark()
         try:

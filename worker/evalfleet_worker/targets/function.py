@@ -12,13 +12,16 @@ from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.meter import RunNotes
 from evalfleet_worker.storable import storable
 from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.targets.outputs import answer_from
 from evalfleet_worker.user_code import CodeLoadError, UserCode
+from evalfleet_worker.user_code.parameters import Wanted, bound, wanted_by
 
 _NAMES = ("inputs", "metadata", "attachments")
+_OF_A_TURN = ("query", "conversation", "conversation_id")  # with a simulated user
 
 
 class FunctionTarget(LiveTarget):
@@ -32,7 +35,7 @@ class FunctionTarget(LiveTarget):
     async def call(self, example: Example, clients: TargetClients) -> Answer:
         function = clients.functions.load(self._path)
         try:
-            call = _bind(function, clients.functions.inspected(self._path, _parameters_of), example)
+            call = self._bind(function, clients.functions, example)
             returned = await clients.functions.run(call, self.target.timeout)
         except StepError as error:
             missing = error.__cause__.args if isinstance(error.__cause__, KeyError) else ()
@@ -52,13 +55,24 @@ class FunctionTarget(LiveTarget):
             answer.outputs = storable(notes.outputs, "the run's outputs") | answer.outputs
         return answer
 
+    def _bind(self, function: Callable[..., Any], functions: FunctionRunner, example: Example) -> Callable[[], Any]:
+        if not self.spec.user:
+            return _bind(function, functions.inspected(self._path, _parameters_of), example)
+        named = example.target_values()
+        turn = {name: named[name] for name in _OF_A_TURN}
+        values = _available(example) | turn | {"inputs": example.inputs | turn}
+        return bound(function, functions.inspected(self._path, _wanted_in_a_turn), to_json_value(values))
+
+    def sees_earlier_turns(self, functions: FunctionRunner) -> bool:
+        return any(name in ("inputs", "conversation") for _, name in functions.inspected(self._path, _wanted_in_a_turn))
+
     def functions(self) -> list[str]:
         return [self._path]
 
     def code_problems(self, code: UserCode) -> Iterator[Problem]:
         try:
             with suppress(CodeLoadError):
-                _parameters_of(code.function(self._path))
+                (_wanted_in_a_turn if self.spec.user else _parameters_of)(code.function(self._path))
         except StepError as error:
             yield Problem(f"{error}.", key=("target", "function"))
 
@@ -76,13 +90,24 @@ def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return required
 
 
+def _wanted_in_a_turn(function: Callable[..., Any]) -> Wanted:
+    return wanted_by(function, (*_NAMES, *_OF_A_TURN), "a target")
+
+
+def _available(example: Example) -> dict[str, Any]:
+    """What a simulated user is told is among the metadata, and stays hidden."""
+    hidden = example.scenario.columns if example.scenario else ()
+    metadata = {name: value for name, value in example.metadata.items() if name not in hidden}
+    return {"inputs": example.inputs, "metadata": metadata, "attachments": {}}
+
+
 def _normalize(name: object) -> str:
     return "".join(filter(str.isalnum, str(name).casefold()))
 
 
 def _bind(function: Callable[..., Any], parameters: list[inspect.Parameter], example: Example) -> Callable[[], Any]:
     if len(parameters) > 1:
-        available = {"inputs": example.inputs, "metadata": example.metadata, "attachments": {}}
+        available = _available(example)
         values = [(p, to_json_value(available[p.name])) for p in parameters]
     elif parameters:
         values = [(parameters[0], to_json_value(example.inputs))]

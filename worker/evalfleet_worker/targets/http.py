@@ -9,6 +9,7 @@ from evalfleet_shared.records.conversation import scripted_turns, to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
 from evalfleet_worker.endpoints import http_problems, request_of
+from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.targets.outputs import answer_from
 
@@ -29,6 +30,9 @@ class HttpTarget(LiveTarget):
         credentials = (self._http.bearer_env, self._http.headers_env)  # another key may be another tenant
         return *parsing, *credentials, request_of(self._http, example.target_values())
 
+    def sees_earlier_turns(self, functions: FunctionRunner) -> bool:
+        return "conversation" in templates.columns_in(self.templates())
+
     def why_unknown(self, figure: Figure) -> str | None:
         return None if figure == "latency" else "evalfleet does not see the calls that an HTTP target makes to models"
 
@@ -41,10 +45,7 @@ class HttpTarget(LiveTarget):
     def warning_for(self, example: Example) -> Problem | None:
         if len(scripted_turns(example.query)) < 2 or self.spec.split == "per_turn":
             return None
-        named = {
-            name for text in self.templates() if templates.is_well_formed(text) for name in templates.columns(text)
-        }
-        if named != {"query"}:
+        if templates.columns_in(self.templates()) != {"query"}:
             return None
         what = "the query is a list of turns, and {{ query }} sends only the last."
         return Problem(what, "Use {{ conversation }} to send them all, or {{ inputs.COLUMN }}.", key=("target", "http"))

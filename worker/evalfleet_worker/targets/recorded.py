@@ -1,7 +1,9 @@
 """Targets that call nothing, since their answers already exist: in the dataset, or in other experiments."""
 
 import re
+from collections.abc import Iterator
 
+from evalfleet_shared.errors import Problem
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer, Figure
 from evalfleet_shared.records.conversation import Message, answer_in, to_chat_format
@@ -31,6 +33,11 @@ class ColumnTarget(ConfiguredTarget):
 
     def why_unknown(self, figure: Figure) -> str:
         return f"the answers are recorded in the column {self.column!r}, so no target is called"
+
+    def problems(self) -> Iterator[Problem]:
+        if self.spec.user:
+            fix = "Remove `user`, or name a model, a function or an HTTP service as the target."
+            yield Problem("cannot talk with recorded answers.", fix, key=("user",))
 
     def known_answer(self, example: Example) -> Answer:
         try:

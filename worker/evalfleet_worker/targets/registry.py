@@ -2,11 +2,12 @@
 
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import AnswerSource, PairedAnswers, StoredAnswers
-from evalfleet_worker.targets.base import ConfiguredTarget, Target
+from evalfleet_worker.targets.base import ConfiguredTarget, LiveTarget, Target
 from evalfleet_worker.targets.function import FunctionTarget
 from evalfleet_worker.targets.http import HttpTarget
 from evalfleet_worker.targets.model import ModelTarget
 from evalfleet_worker.targets.recorded import ColumnTarget, PairedTarget, StoredTarget
+from evalfleet_worker.targets.simulated import SimulatedConversation
 
 _BY_KIND: dict[str, type[ConfiguredTarget]] = {
     "model": ModelTarget,
@@ -20,7 +21,8 @@ def configured_target(spec: ExperimentSpec) -> ConfiguredTarget:
     """Returns the target that the spec describes. A rescore's spec describes the one that gave its answers."""
     if spec.target is None:
         raise ValueError(f"{spec.name} has no target")
-    return _BY_KIND[spec.target.kind](spec.target, spec)
+    target = _BY_KIND[spec.target.kind](spec.target, spec)
+    return SimulatedConversation(target, spec) if spec.user and isinstance(target, LiveTarget) else target
 
 
 def target_of(spec: ExperimentSpec, answers: AnswerSource) -> Target:

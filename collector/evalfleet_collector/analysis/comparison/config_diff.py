@@ -98,8 +98,10 @@ def _settings(plan: Plan, steps: set[str]) -> _Settings:
     def settings_of(model: ModelSpec) -> dict[str, Any]:
         return model.model_dump(mode="json", include=_CHANGES_ANSWERS, exclude_defaults=True)
 
-    keys = spec.model_dump(mode="json", include={"target", "query", "contexts", "split"}, exclude_defaults=True)
+    keys = spec.model_dump(mode="json", include={"target", "user", "query", "contexts", "split"}, exclude_defaults=True)
     target = keys.pop("target", {}) | (settings_of(spec.target_model) if spec.target_model else {})
+    if spec.user_model:
+        keys["user"] |= settings_of(spec.user_model)
     sections: _Settings = {
         _Setting("target", "target"): target,
         **{_Setting("contexts", name): section for name, section in keys.items()},

@@ -43,6 +43,7 @@ class _Question:
     contexts: Any = None
     own_contexts: Any = None
     outputs: Any = None
+    scenario: Any = None
 
 
 @dataclass
@@ -78,7 +79,7 @@ def _read(pairing: Pairing) -> Edits:
             ):
                 continue
             old, new = json.loads(old_json), json.loads(new_json)
-            has_other_query, other_contexts = old.get("query") != new.get("query"), _other_contexts(old, new)
+            has_other_query, other_contexts = _asked(old) != _asked(new), _other_contexts(old, new)
             ignored = recorded_or_retrieved if other_contexts else recorded
             other_fields = [] if has_other_query else _other_fields(old, new, are_live, ignored)
             if not (has_other_query or other_contexts or other_fields):
@@ -87,8 +88,8 @@ def _read(pairing: Pairing) -> Edits:
             if len(edits.first_ids) < _FIRST_IDS:
                 edits.first_ids.append(new["id"])
             if has_other_query:
-                former_queries.add(hash(repr(old.get("query"))))
-                reworded.append((hash(repr(new.get("query"))), bool(other_contexts - outputs)))
+                former_queries.add(hash(repr(_asked(old))))
+                reworded.append((hash(repr(_asked(new))), bool(other_contexts - outputs)))
             elif other_contexts.issubset(RETRIEVED):
                 if other_fields:
                     edits.other_field = edits.other_field or other_fields[0]
@@ -98,6 +99,12 @@ def _read(pairing: Pairing) -> Edits:
                     edits.passages += 1
     edits.replaced = sum(has_other_contexts or query in former_queries for query, has_other_contexts in reworded)
     return edits
+
+
+def _asked(example: dict[str, Any]) -> Any:
+    """What a simulated user is told takes the place of a query."""
+    scenario = example.get("scenario", {})
+    return example.get("query"), scenario.get("instructions"), scenario.get("script")
 
 
 def _retrieved_columns(experiment: Experiment) -> Iterator[str]:

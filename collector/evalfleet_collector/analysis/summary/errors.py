@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.summary.models import ErrorCount
 from evalfleet_collector.store import rows, scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.records.simulation import USER_FAILED
 
 COMMONEST_ERRORS = 10
 
@@ -45,7 +46,7 @@ def _errors(db: Database, experiment: Experiment) -> Iterator[tuple[int, str, st
     failed = set()
     for item, message in scans.answer_errors(db, experiment):
         failed.add(item)
-        yield item, "target", None, message
+        yield item, "user" if message.startswith(USER_FAILED) else "target", None, message
     yield from (error for error in scans.score_errors(db, experiment) if error[0] not in failed)
 
 

@@ -120,12 +120,13 @@ class RoleUsage(_Spend):
 
 class Usage(_Spend):
     target: RoleUsage = RoleUsage()
+    user: RoleUsage = RoleUsage()  # a simulated one
     judges: RoleUsage = RoleUsage()
     uncounted: list[str] = []  # the user's functions that made calls of their own, whose cost is unknown
 
 
 class ErrorCount(BaseModel):
-    step: str  # "target", or an evaluator's key
+    step: str  # "target", "user", or an evaluator's key
     cause: str  # the first item's; those of the others differ at most by ids and numbers
     count: int
     example_id: str | None = None  # of that item

@@ -6,6 +6,7 @@ import numpy as np
 
 from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
+from evalfleet_collector.analysis.summary.conversation_warnings import conversation_warnings
 from evalfleet_collector.analysis.summary.errors import commonest_errors
 from evalfleet_collector.analysis.summary.function_warnings import value_warnings
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
@@ -51,11 +52,12 @@ def _id_was_taken_over(db: Database, experiment: Experiment, baseline_id: str) -
 
 
 def _usage(spend: list[Spend]) -> models.Usage:
-    target, judges = (_role_usage([part for part in spend if part.role == role]) for role in ("target", "judge"))
+    roles = ("target", "user", "judge")
+    target, user, judges = (_role_usage([part for part in spend if part.role == role]) for role in roles)
     total = _role_usage(spend).model_dump(exclude={"models"})
     functions = {part.model for part in spend if part.model.startswith(UNCOUNTED_PREFIX) and not part.calls}
     uncounted = sorted(name.removeprefix(UNCOUNTED_PREFIX) for name in functions)
-    return models.Usage(**total, target=target, judges=judges, uncounted=uncounted)
+    return models.Usage(**total, target=target, user=user, judges=judges, uncounted=uncounted)
 
 
 def _role_usage(spend: list[Spend]) -> models.RoleUsage:
@@ -82,7 +84,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         summaries[key] = summarize_metric(db, experiment, values)
         noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
     noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
-    noticed += latency_warnings(db, experiment)
+    noticed += [*latency_warnings(db, experiment), *conversation_warnings(db, experiment)]
     judges = judges_of(db, experiment)
     return Summary(
         id=experiment.id,

@@ -249,6 +249,7 @@ def _cause(error: ErrorCount) -> Text:
 
 
 def _usage(summary: Summary) -> Section:
+    spent = summary.usage
     rows = [
         {
             "role": Cell(role),
@@ -258,7 +259,7 @@ def _usage(summary: Summary) -> Section:
             "tokens out": Number(f"{usage.output_tokens:,}"),
             "cost": Number(money(usage.cost)),
         }
-        for role, usage in (("target", summary.usage.target), ("judges", summary.usage.judges))
+        for role, usage in (("target", spent.target), ("user", spent.user), ("judges", spent.judges))
         if usage.calls
     ]
     return Section("usage", "Usage", [Table(rows)])

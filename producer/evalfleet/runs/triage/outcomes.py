@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from evalfleet_shared.fleet.messages import TARGET_FAILED, Endpoint, Report
+from evalfleet_shared.records.simulation import USER_FAILED
 
 _PARTICULARS = re.compile(r"[-\w]*\d[-\w]*")  # numbers, and the ids of requests
 
@@ -24,7 +25,7 @@ def outcomes_of(report: Report) -> Iterator[Outcome]:
         yield Outcome(None, error or of_tool, is_scored=bool(of_tool and not error))
     for scores in report.scores:
         error = next((metric.error or "it failed" for metric in scores.metrics if metric.outcome == "errored"), None)
-        if error != TARGET_FAILED:
+        if error not in (TARGET_FAILED, USER_FAILED):
             yield Outcome(scores.step, error or refusal)
 
 

@@ -89,7 +89,8 @@ class Pairwise(Evaluator):
         orders = both_orders(pair, case.repetition)
         for index, answer in orders[0]:
             if answer.error:
-                raise StepError(f"the target of {self.experiments[index]} failed")
+                speaker = "simulated user" if answer.user_failed else "target"
+                raise StepError(f"the {speaker} of {self.experiments[index]} failed")
         if outcome := self.trivial_outcome(orders[0]):
             value, reason = outcome
             measurement = Measurement(key=self.key, value=value, reason=reason, metadata={"winner": WINNERS[value]})

@@ -6,6 +6,7 @@ from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import Message, scripted_turns, to_chat_format, tool_calls_in
 from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
+from evalfleet_shared.records.parts import SYSTEM_ROLES
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
@@ -75,6 +76,9 @@ class PairwiseJudge(Pairwise):
             *([("source", pair.contexts["grounding"])] if "grounding" in pair.contexts else []),
         ]
         for letter, (_, answer) in zip("AB", order, strict=True):
+            if answer.simulation:
+                parts += transcript(f"answer_{letter}", _conversation(answer))
+                continue
             if len(scripted_turns(query)) > 1:  # each side gave its own answers to the earlier turns
                 earlier = [message for message in answer.history if message.role == "assistant"]
                 parts += transcript(f"earlier_answers_{letter}", earlier)
@@ -84,8 +88,14 @@ class PairwiseJudge(Pairwise):
 
 def _content(answer: Answer) -> object:
     """Returns what the judge would compare, or None if there is nothing."""
+    if answer.simulation:
+        return _conversation(answer)
     text, media = _render(answer), answer.media
     return (text, media) if text or media else None
+
+
+def _conversation(answer: Answer) -> list[Message]:
+    return [message for message in (*answer.history, *answer.messages) if message.role not in SYSTEM_ROLES]
 
 
 def _render(answer: Answer) -> str:
