@@ -1,5 +1,6 @@
 """The experiment file's keys. Their docstrings are the descriptions in its JSON Schema."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,9 +12,9 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    StrictBool,
     ValidationError,
     ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -167,8 +168,20 @@ class ToolSpec(Section):
 
     function: FunctionPath
     """The tool, as "module:name"."""
-    approve: StrictBool | FunctionPath
+    approve: kinds.Decision
     """The decision on each call: true, false, or a "module:name" that makes it."""
+
+
+def _one_form_of_tool(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Validates only the form that was meant, since a union would report the errors of both."""
+    if isinstance(given, str):
+        return kinds.function_path(given)
+    if not isinstance(given, Mapping | ToolSpec):
+        raise ValueError('should be "module:name", or {function: "module:name", approve: false}')
+    return ToolSpec.model_validate(given)
+
+
+Tool = Annotated[FunctionPath | ToolSpec, WrapValidator(_one_form_of_tool)]
 
 
 class TargetSpec(Section):
@@ -190,7 +203,7 @@ class TargetSpec(Section):
     """A template for the model's user message, or {file: PATH}. Default: the query."""
     images: str | None = Field(default=None, min_length=1)
     """The column that holds each row's images: paths under the dataset's folder, or URLs."""
-    tools: list[FunctionPath | ToolSpec] = []
+    tools: list[Tool] = []
     """The functions that the model may call. One that waits for approval is {function, approve}."""
     max_turns: PositiveInt = 8
     """The most model calls for one item, with tools."""

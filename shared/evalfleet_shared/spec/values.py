@@ -19,16 +19,26 @@ _CREDENTIAL_IN_URL = ("key", "token", "sig", "signature")
 _RANDOM_RUN = re.compile(r"(?=[A-Z]*[a-z0-9])[A-Za-z0-9]{20}")  # as in gsk_... and hf_..., which are valid names
 _HEADERS_FIX = "Name a variable in bearer_env or headers_env"
 _BODY_FIX = "Send it from a function, or in a header"
+_DECISIONS = {"true": True, "yes": True, "false": False, "no": False}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
 
 
-def _function_path(path: str) -> str:
+def function_path(path: str) -> str:
     module, _, name = path.partition(":")
     if not module or not name:
         raise ValueError('should name a function as "module:name"')
     if module.endswith(".py") and not name.startswith("<"):
         raise ValueError('should name a module, without .py, as in "folder.module:name"')
     return path
+
+
+def _decision(value: object) -> object:
+    """A variable's value is text, even where it spells a boolean."""
+    if isinstance(value, str) and ":" in value:
+        return function_path(value)
+    if (decision := _DECISIONS.get(str(value).strip().casefold())) is None:
+        raise ValueError('should be true, false, or a function as "module:name"')
+    return decision
 
 
 def _http_url(url: str) -> str:
@@ -112,7 +122,8 @@ def short_for(key: str, schema: object) -> BeforeValidator:
 
 TEXT_OR_FILE = BeforeValidator(_text_or_file)
 Template = Annotated[str, AfterValidator(template)]
-FunctionPath = Annotated[str, AfterValidator(_function_path)]
+FunctionPath = Annotated[str, AfterValidator(function_path)]
+Decision = Annotated[bool | str, BeforeValidator(_decision)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Headers = Annotated[dict[str, str], AfterValidator(partial(_reject_credentials, fix=_HEADERS_FIX))]

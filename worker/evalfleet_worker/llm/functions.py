@@ -73,6 +73,14 @@ class FunctionRunner:
         except Exception as error:
             raise self._failure(error) from error
 
+    async def run_apart(self, function: Callable[[], Any], timeout: float) -> Any:
+        """Like `run_once`, but the function's time, tokens and calls are not among the step's own."""
+        caller = self._caller
+        own = Caller(caller.resources, caller.code, caller.claim, caller.role)
+        own.has_begun = caller.has_begun
+        with caller.meter.waiting():
+            return await FunctionRunner(own, self._paths).run_once(function, timeout)
+
     def halt(self, reason: str) -> NoReturn:
         """Pauses the experiment, because a function cannot be called for any item."""
         self._caller.claim.halt(reason)
