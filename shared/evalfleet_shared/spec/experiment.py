@@ -206,7 +206,7 @@ class TargetSpec(Section):
     tools: list[Tool] = []
     """The functions that the model may call. One that waits for approval is {function, approve}."""
     max_turns: PositiveInt = 8
-    """The most model calls for one item, with tools."""
+    """The most model calls for one answer, with tools."""
     stateful: bool = False
     """It remembers a simulated user's turns itself, so a conversation that is interrupted must start again."""
     self_assessment: bool = False
@@ -370,7 +370,7 @@ class ExperimentSpec(Section):
     contexts: dict[str, Source] = {}
     """Sources of reference, grounding, chunks, keywords, tools, expected_tool_calls, or names of your own."""
     split: str = "last_turn"
-    """How a conversation is judged: last_turn, full, per_turn, or a "module:name"."""
+    """How a conversation is judged: last_turn, full (the default with a user), per_turn, or a "module:name"."""
     judge: str | None = Field(default=None, min_length=1)
     """The model that judges."""
     embedder: str | None = Field(default=None, min_length=1)
