@@ -14,6 +14,8 @@ from evalfleet.datasets.tally import Tally
 from evalfleet_shared import templates
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem
+from evalfleet_shared.records.contexts import has_ranking
+from evalfleet_shared.records.document_ids import parse_ids
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.evaluators.base import Evaluator
@@ -28,7 +30,7 @@ class CellReader:
     """For each row, call `start_row`, `note_exchange` and then `context`. After the last, call `warnings`."""
 
     def __init__(self, spec: ExperimentSpec, evaluators: Sequence[Evaluator], uses_query: bool) -> None:
-        self._uses_query = uses_query
+        self._uses_query, self._has_ranking = uses_query, has_ranking(spec.evaluators)
         self._tally = Tally()
         self.reference_lists = ReferenceLists(spec, self._warn)
         self._rows = self._blank_queries = 0
@@ -70,6 +72,8 @@ class CellReader:
                 return self._texts(name, column, cell)
             case "tools" | "expected_tool_calls":
                 return parse_cell(cell)
+            case "retrieved" | "relevant" if self._has_ranking:
+                return _ids(name, column, cell)
         return cell
 
     def warnings(self) -> Iterator[Problem]:
@@ -134,6 +138,18 @@ class CellReader:
 
     def _warn(self, what: str, fix: str) -> None:
         self._tally.add(Problem(what, fix, self._row.where))
+
+
+def _ids(name: str, column: str, cell: Any) -> Any:
+    """Raises ValueError if the cell is not a list of ids as it stands, before anything is paid for."""
+    if isinstance(cell, str) and not cell.strip():
+        return None
+    try:
+        parsed = parse_ids(cell, is_ranked=name == "retrieved")
+    except ValueError as error:
+        raise ValueError(f"the cell for {column!r} {error}") from None
+    # An empty list under a name that is not built in is left out of the example, as if it were missing.
+    return "[]" if name == "retrieved" and parsed == [] else parsed
 
 
 def _indexed_columns(spec: ExperimentSpec) -> Iterator[str]:

@@ -11,7 +11,7 @@ from evalfleet_shared import templates
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import get_path
-from evalfleet_shared.records.contexts import HIDDEN_FROM_TARGET
+from evalfleet_shared.records.contexts import hidden_contexts
 from evalfleet_shared.spec.experiment import ExperimentSpec, SourceSpec
 
 ABSENT: Any = object()
@@ -101,9 +101,8 @@ class ColumnRoles:
     ) -> None:
         """`named` is every column or path that the experiment may use."""
         self._dataset, self._query = spec.dataset, paths_in(spec.query)
-        self._hidden_paths = {
-            path for name, source in contexts if name in HIDDEN_FROM_TARGET for path in paths_in(source)
-        }
+        hidden = hidden_contexts(spec.evaluators)
+        self._hidden_paths = {path for name, source in contexts if name in hidden for path in paths_in(source)}
         self._not_inputs = {spec.dataset.id or "id", *filter(None, [recorded_column])}
         self._columns, self._part_names = _Renamer(named), _Renamer([*_PART_NAMES, "reference_outputs"])
         self._roles = lru_cache(maxsize=256)(self._assign_roles)

@@ -11,7 +11,7 @@ from evalfleet_collector.present.spreadsheet import CUT_MARK, uncell
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_text, digest
-from evalfleet_shared.records.contexts import HIDDEN_FROM_TARGET
+from evalfleet_shared.records.contexts import hidden_contexts
 from evalfleet_shared.spec.experiment import ExperimentSpec, SourceSpec
 
 _INPUTS = ("inputs", "input")
@@ -79,10 +79,9 @@ class ExportReader:
         """`contexts` includes the automatic ones, and `shown` is the columns that the target's templates name."""
         self._id_column, self._recorded_column = spec.dataset.id, recorded_column
         self.warnings: list[Problem] = []
-        self._hidden = {path for name, source in contexts if name in HIDDEN_FROM_TARGET for path in paths_in(source)}
-        self._others = {
-            path for name, source in contexts if name not in HIDDEN_FROM_TARGET for path in paths_in(source)
-        }
+        hidden = hidden_contexts(spec.evaluators)
+        self._hidden = {path for name, source in contexts if name in hidden for path in paths_in(source)}
+        self._others = {path for name, source in contexts if name not in hidden for path in paths_in(source)}
         self._others |= paths_in(spec.query)
         self._shown = {*shown, *(spec.dataset.inputs or ())}
         names_both = _has_heading(paths_in(spec.query), _INPUTS) and _has_heading(self._hidden, _REFERENCES)

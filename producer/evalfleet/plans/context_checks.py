@@ -11,7 +11,7 @@ from evalfleet.plans.target_view import TargetView
 from evalfleet_shared import templates
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import KeyPath, Problem, suggest
-from evalfleet_shared.records.contexts import ANY_CONTEXT, BUILT_IN_CONTEXTS, HIDDEN_FROM_TARGET
+from evalfleet_shared.records.contexts import ANY_CONTEXT, BUILT_IN_CONTEXTS, HIDDEN_FROM_TARGET, has_ranking
 from evalfleet_shared.records.conversation import conversation_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
@@ -70,6 +70,18 @@ def misnamed_contexts(builder: PlanBuilder, view: TargetView, coverage: Coverage
             if name not in BUILT_IN_CONTEXTS and not coverage.can_have(evaluator, name):
                 fix = suggest(name, [*BUILT_IN_CONTEXTS, *coverage.columns])
                 yield Problem(f"no row has the context {name!r}.", fix, key=(*builder.key_paths[evaluator.key], "uses"))
+
+
+def fixed_rankings(builder: PlanBuilder, view: TargetView, coverage: Coverage) -> Iterator[Problem]:
+    """Yields a warning where `ranking` scores a column, though a live target may do the retrieving."""
+    shared = builder.spec.contexts
+    for evaluator in builder.evaluators if view.is_live and ANY_CONTEXT not in shared else ():
+        source = evaluator.contexts.get("retrieved") or shared.get("retrieved")
+        is_fixed = source.from_row if source else bool(coverage.contexts & {(None, "retrieved"), (None, "chunks")})
+        if is_fixed and has_ranking([evaluator.name]):
+            what = "scores what the dataset says was retrieved, so nothing that the target does can change it."
+            fix = "To score the target's own results, write `contexts: {retrieved: {output: PATH}}`."
+            yield Problem(what, fix, key=builder.key_paths[evaluator.key])
 
 
 def function_contexts(builder: PlanBuilder, code: UserCode, may_import: bool) -> dict[str, list[str]]:

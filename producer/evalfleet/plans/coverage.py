@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_names import context_like
 from evalfleet_shared.errors import KeyPath, Problem, suggest
-from evalfleet_shared.records.contexts import ANY_CONTEXT
+from evalfleet_shared.records.contexts import ANY_CONTEXT, retrieved_contexts
 from evalfleet_shared.records.conversation import conversation_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.plan import LiveAnswers
@@ -68,6 +68,8 @@ class Coverage:
     def _absent_context(self, name: str, keys: list[str]) -> Problem:
         others = f" (as for {', '.join(keys[1:])})" if keys[1:] else ""
         fix = f"Bind it, as in `contexts: {{{name}: COLUMN}}`. {self._listing()}"
+        if name == "retrieved" and isinstance(self._builder.answers, LiveAnswers):
+            fix = "Name the target's output that holds it, as in `contexts: {retrieved: {output: PATH}}`."
         if misspelt := [key for key in self._spec.contexts if context_like(key) == name]:
             fix = f"Under `contexts`, did you mean {name!r} for {misspelt[0]!r}?"
         if name in self._spec.contexts or name in self.columns:
@@ -101,7 +103,9 @@ class Coverage:
             or (name in shared and not shared[name].from_row)
             or ANY_CONTEXT in shared
             or (name == "tools" and self.has_tools)
-            or (name == "grounding" and self.can_have(evaluator, "chunks"))
+            or (
+                name != "chunks" and name in retrieved_contexts([evaluator.name]) and self.can_have(evaluator, "chunks")
+            )
         )
 
 

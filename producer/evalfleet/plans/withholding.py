@@ -1,4 +1,4 @@
-"""Keeps the reference, the keywords and the expected tool calls from a live target, or warns that it is shown them."""
+"""Keeps the contexts that say what is right, such as the reference, from a live target, or warns that it sees them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from evalfleet_shared import templates
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import KeyPath, Problem, Refused
 from evalfleet_shared.json_values import as_text
-from evalfleet_shared.records.contexts import HIDDEN_FROM_TARGET
+from evalfleet_shared.records.contexts import hidden_contexts
 from evalfleet_shared.records.conversation import Query, conversation_in, last_user_text, parse_query, user_indexes
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
@@ -226,7 +226,7 @@ def _secrets(builder: PlanBuilder, sources: dict[str, SourceSpec]) -> Iterator[_
         place = builder.key_paths[evaluator.key]
         found += [(name, evaluator.key, own, (*place, "contexts", name)) for name, own in evaluator.contexts.items()]
     for name, step, source, key in found:
-        if name in HIDDEN_FROM_TARGET and source.from_row:
+        if name in hidden_contexts(builder.spec.evaluators) and source.from_row:
             yield _Secret(name, step, source, source.column or templates.sole_path(source.template or ""), key)
 
 

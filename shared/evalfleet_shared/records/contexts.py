@@ -91,3 +91,21 @@ class Contexts(BaseModel):
 
 BUILT_IN_CONTEXTS = tuple(Contexts.model_fields)
 HIDDEN_FROM_TARGET = ("reference", "keywords", "expected_tool_calls")
+
+
+def has_ranking(evaluators: Iterable[object]) -> bool:
+    """Only `ranking` gives `retrieved` and `relevant` a meaning. Without it, they are names of the user's own.
+
+    An evaluator is given by its name, or by its entry in an experiment file.
+    """
+    return any(entry == "ranking" or (isinstance(entry, dict) and "ranking" in entry) for entry in evaluators)
+
+
+def hidden_contexts(evaluators: Iterable[object]) -> tuple[str, ...]:
+    """Returns the contexts that say what is right, which a target must not see."""
+    return (*HIDDEN_FROM_TARGET, "relevant") if has_ranking(evaluators) else HIDDEN_FROM_TARGET
+
+
+def retrieved_contexts(evaluators: Iterable[object]) -> tuple[str, ...]:
+    """Returns the contexts that hold a retriever's result. The chunks stand in for the others."""
+    return (*RETRIEVED, "retrieved") if has_ranking(evaluators) else RETRIEVED

@@ -6,13 +6,16 @@ from typing import Any, Protocol
 
 from evalfleet_shared.json_values import get_path
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.contexts import ANY_CONTEXT, RETRIEVED, Contexts, is_empty
+from evalfleet_shared.records.contexts import ANY_CONTEXT, Contexts, is_empty, retrieved_contexts
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_shared.spec.plan import Plan, Step
 from evalfleet_worker.case import Case
+from evalfleet_worker.contexts.sets import Unordered, with_sets_marked
 from evalfleet_worker.contexts.splitting import split
 from evalfleet_worker.errors import StepError
+
+_IN_ORDER = {"ranking": "retrieved", "context_precision": "chunks"}  # the context whose order each evaluator scores
 
 
 class ContextConsumer(Protocol):
@@ -49,6 +52,7 @@ class Lookup:
         """`results` holds, by `call_key`, what each source that has run returned, or its StepError."""
         self._step, self._example, self._answer, self._results = step, case.example, case.answer, results
         self._sources = plan.spec.contexts | step.contexts
+        self._retrievals = retrieved_contexts([step.evaluator])
         self.warning: str | None = None
 
     def declared_by(self, evaluator: ContextConsumer) -> Contexts:
@@ -56,8 +60,11 @@ class Lookup:
         values = {name: self._value(name, required=name in needs) for name in (*needs, *evaluator.may_use())}
         contexts = _typed(values)
         present = contexts.to_dict() if needs else {}
-        for name in (name for name in needs if name not in present):
-            raise StepError(self._absence_message(name, values[name]))
+        for name in needs:
+            if name not in present and not (name in self._retrievals and values[name] == []):
+                raise StepError(self._absence_message(name, values[name]))
+            if isinstance(values[name], Unordered) and _IN_ORDER.get(self._step.evaluator) == name:
+                raise StepError(f"the context {name!r} is a set, which has no order. Give a list, with the best first")
         return contexts
 
     def named(self, names: Iterable[str]) -> Contexts:
@@ -81,15 +88,23 @@ class Lookup:
             value = self._from_source(name, source)
         else:
             default = self._example.contexts.get(name, (self._answer.tools or None) if name == "tools" else None)
-            has_fallback = name == "grounding" and ("chunks" in self._sources or "chunks" in self._example.contexts)
+            has_chunks = "chunks" in self._sources or "chunks" in self._example.contexts
+            has_fallback = has_chunks and self._defaults_to_chunks(name)
             fetched = self._wildcard(name, required and default is None and not has_fallback).get(name)
             value = default if fetched is None else fetched
-        if name in RETRIEVED and value is not None and is_empty(value):
+        # The ids of documents count even where their texts are left out.
+        has_ids = name == "retrieved" and isinstance(value, list) and any(isinstance(each, dict) for each in value)
+        if name in self._retrievals and value is not None and not has_ids and is_empty(value):
             value = []  # a blank cell never gets here, so a blank text is a join of no passages
         if name == "grounding" and (value is None or (value == [] and not source)):
             chunks = self._value("chunks", required and value is None)
             return value if chunks is None else chunks
+        if value is None and not source and self._defaults_to_chunks(name):
+            return self._value("chunks", required)
         return value
+
+    def _defaults_to_chunks(self, name: str) -> bool:
+        return name != "chunks" and name in self._retrievals
 
     def _from_source(self, name: str, source: SourceSpec) -> Any:
         if source.from_row:
@@ -98,7 +113,7 @@ class Lookup:
             return self._example.contexts.get(name)
         if source.output is not None:
             try:
-                return get_path(self._answer.outputs, source.output)
+                return get_path(with_sets_marked(self._answer.outputs, self._answer.sets), source.output)
             except LookupError:
                 return None
         try:
@@ -130,7 +145,7 @@ class Lookup:
         return select_part(result, source)
 
     def _absence_message(self, name: str, value: object) -> str:
-        source = self._sources.get(name) or (self._sources.get("chunks") if name == "grounding" else None)
+        source = self._sources.get(name) or (self._sources.get("chunks") if self._defaults_to_chunks(name) else None)
         if source is None or source.from_row:
             return f"this row lacks the context {name!r}"
         if source.output is not None and value is None:

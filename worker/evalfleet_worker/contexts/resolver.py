@@ -13,6 +13,7 @@ from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_worker.case import Case
 from evalfleet_worker.contexts.item import Item
 from evalfleet_worker.contexts.lookup import SourcePending, call_key, select_part
+from evalfleet_worker.contexts.sets import paths_of_sets, with_sets_marked
 from evalfleet_worker.endpoints import EndpointClient, request_of
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.llm.functions import FunctionRunner
@@ -86,4 +87,4 @@ async def _call(
         copies = {name: to_json_value(value) for name, value in (unanswered | answer_fields | row).items()}
         item = Item(id=example.id, repetition=repetition, **copies)
         result = await clients.functions.run(clients.functions.load(source.function or ""), source.timeout, item)
-    return storable(result, "its result")
+    return with_sets_marked(storable(result, "its result"), paths_of_sets(result))

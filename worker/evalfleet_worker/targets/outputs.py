@@ -24,6 +24,7 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.formats.envelopes import MESSAGE_KEYS, SYSTEM_KEYS, is_cut_off
 from evalfleet_shared.spec.experiment import ExperimentSpec, TargetSpec
 from evalfleet_worker.case import calls_beside, understood, understood_query
+from evalfleet_worker.contexts.sets import paths_of_sets
 from evalfleet_worker.errors import StepError, trace_behind
 from evalfleet_worker.llm.providers import join_paragraphs
 from evalfleet_worker.llm.reasoning_tags import split_reasoning
@@ -87,6 +88,7 @@ def answer_from(returned: object, target: TargetSpec, splitter: str, example: Ex
     value = storable(returned, "the answer")
     outputs = value if isinstance(value, dict) else {"output": value}
     response, answer = _find_response(value, outputs, target), Answer(outputs=outputs)
+    answer.sets = paths_of_sets(returned, "" if outputs is value else "output") or None
     response_messages = _messages_in(response) or _replies_in(response, example, target)
     if messages := response_messages or _messages_beside(outputs):
         # Where the answer is given apart, a speaker with a name of its own cannot hide it.
