@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, each_row
+from evalfleet_shared.records.metrics import MetricResult
 
 _METRIC_FIELDS = (
     "value",
@@ -36,11 +37,14 @@ def exported(row: ItemRow) -> dict[str, Any]:
         "response": answer.response if answer and not answer.error else None,
         "error": answer.error if answer else None,
         "target": answer.model_dump(exclude_defaults=True, exclude=_OUTSIDE_TARGET) if answer else {},
-        "metrics": {
-            key: {name: getattr(metric, name) for name in _METRIC_FIELDS} for key, metric in row.metrics.items()
-        },
+        "metrics": {key: _exported_metric(metric) for key, metric in row.metrics.items()},
         "done_by": {"target": row.answered_by, "metrics": row.scored_by},
     }
+
+
+def _exported_metric(metric: MetricResult) -> dict[str, Any]:
+    fields = {name: getattr(metric, name) for name in _METRIC_FIELDS}
+    return fields if metric.claims is None else fields | metric.model_dump(include={"claims"})
 
 
 def listed(row: ItemRow) -> dict[str, Any]:

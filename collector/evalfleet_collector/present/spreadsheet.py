@@ -22,6 +22,7 @@ CUT_MARK = "… [cut: the JSONL export has all of it]"
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff]*[-=+@－＝＋＠]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _MEASURES = ("model", "latency", "input_tokens", "output_tokens", "cost")
+_GIVE_CLAIMS = ("faithfulness", "context_recall")
 _NO_ANSWER = Answer()
 
 
@@ -90,12 +91,15 @@ class _Layout:
             response, outputs = answer.get("response", ""), answer.get("outputs", {}).items()
             self._outputs.add_keys(key for key, value in outputs if key != "output" or as_text(value) != response)
         self._metrics = list(dict.fromkeys([*experiment.plan.metrics, *metric_keys(db, experiment)]))
+        self._with_claims = {step.key for step in experiment.plan.steps if step.evaluator in _GIVE_CLAIMS}
 
     def headings(self) -> Iterator[str]:
         yield from ("example_id", "repetition", "done", *self._inputs.headings(), *self._references.headings())
         yield from ("response", "error")
         for key in self._metrics:
             yield from (f"metrics.{key}.value", f"metrics.{key}.outcome", f"metrics.{key}.reason")
+            if key in self._with_claims:
+                yield f"metrics.{key}.claims"
         yield from (*self._outputs.headings(), *self._metadata.headings(), *(f"target.{name}" for name in _MEASURES))
 
     def values(self, row: ItemRow) -> list[Any]:
@@ -106,5 +110,7 @@ class _Layout:
         for key in self._metrics:
             metric = row.metrics.get(key)
             values += (metric.value, metric.outcome, metric.reason) if metric else (None, None, None)
+            if key in self._with_claims:
+                values.append(metric.model_dump(include={"claims"})["claims"] if metric else None)
         values += self._outputs.values(answer.outputs) + self._metadata.values(example.metadata)
         return values + [getattr(answer, name) for name in _MEASURES]

@@ -23,23 +23,27 @@ def tokens_in(value: object) -> int:
     return len(text) // CHARACTERS_PER_TOKEN + 1 + media * MEDIA_TOKENS
 
 
-def _sample(schema: dict[str, Any], root: dict[str, Any], rng: random.Random) -> Any:
+def _sample(schema: dict[str, Any], root: dict[str, Any], rng: random.Random, in_list: bool = False) -> Any:
+    """A list of records, such as a judge's claims, gets a few that differ. Lists within it are kept short."""
     if "$ref" in schema:
-        return _sample(root["$defs"][schema["$ref"].rpartition("/")[2]], root, rng)
+        return _sample(root["$defs"][schema["$ref"].rpartition("/")[2]], root, rng, in_list)
     if "anyOf" in schema:
-        return _sample(schema["anyOf"][0], root, rng)
+        return _sample(schema["anyOf"][0], root, rng, in_list)
     if "enum" in schema:
         return rng.choice(schema["enum"])
     match schema.get("type"):
         case "object":
-            return {name: _sample(inner, root, rng) for name, inner in schema.get("properties", {}).items()}
+            return {name: _sample(inner, root, rng, in_list) for name, inner in schema.get("properties", {}).items()}
         case "array":
-            return [_sample(schema.get("items", {}), root, rng) for _ in range(schema.get("minItems", 0))]
+            entry, count = schema.get("items", {}), schema.get("minItems", 0)
+            if entry.get("type") == "object" and not in_list:
+                count = max(count, min(rng.randint(1, 3), schema.get("maxItems", 3)))
+            return [_sample(entry, root, rng, in_list=True) for _ in range(count)]
         case "integer" | "number":
             return rng.randint(int(schema.get("minimum", 1)), int(schema.get("maximum", 5)))
         case "boolean":
             return rng.random() < 0.5
-    return _NOTE
+    return f"{_NOTE} ({rng.randrange(1000)})" if in_list else _NOTE
 
 
 def _messages(prompt: Any) -> list[Message]:

@@ -1,6 +1,6 @@
 """An evaluator that asks a model, in one call."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from evalfleet_shared.records.conversation import Message, to_chat_format
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
@@ -46,6 +46,10 @@ class Judge(BuiltIn):
     def reply_format(self) -> ReplyFormat:
         return self.default_format
 
+    def format_for(self, case: Case) -> ReplyFormat:
+        """Returns the format of this item's verdict, where that depends on the item."""
+        return self.reply_format()
+
     def scale_of(self, key: str) -> MetricInfo:
         return MetricInfo(key=key, threshold=self.threshold, low=1, high=5, bands="judge")
 
@@ -65,16 +69,15 @@ class Judge(BuiltIn):
 
     def request(self, case: Case, plan: Plan) -> object:
         model = plan.spec.models[self.judge or ""]
-        return model_identity(model), to_chat_format(self.messages(case)), self.reply_format().instruction
+        return model_identity(model), to_chat_format(self.messages(case)), self.format_for(case).instruction
 
     async def verdict(self, case: Case, client: ModelClient) -> Verdict:
-        return await ask(client, self.judge or "", self.messages(case), self.reply_format())
+        return await ask(client, self.judge or "", self.messages(case), self.format_for(case))
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
         verdict, scores = await self.verdict(case, client), self.reply_format().scores
-        model = verdict.model or client.model_id(self.judge or "")
         extra_fields = {name: value for name, value in verdict.fields.items() if name not in (*scores, "reasoning")}
-        metadata = {"judge": model, "prompt_version": self.version, **client.usage(), **extra_fields}
+        metadata = self.metadata(verdict, client) | extra_fields
         return [
             Measurement(
                 key=self._key_of(score),
@@ -86,6 +89,10 @@ class Judge(BuiltIn):
             )
             for score in scores
         ]
+
+    def metadata(self, verdict: Verdict, client: ModelClient) -> dict[str, Any]:
+        model = verdict.model or client.model_id(self.judge or "")
+        return {"judge": model, "prompt_version": self.version, **client.usage()}
 
     def _key_of(self, score: str) -> str:
         return self.key if score == "score" else f"{self.key}_{score}"

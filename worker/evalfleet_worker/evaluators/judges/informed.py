@@ -45,12 +45,7 @@ class InformedJudge(Judge):
         return self.tools
 
     def material(self, case: Case) -> list[Part]:
-        names = self.shown()
-        if "chunks" in names and case.contexts.grounding == "\n\n".join(case.contexts.chunks or ()):
-            names = [name for name in names if name != "grounding"]  # it would be the chunks again
-        empty = {name: [(name, "Nothing was retrieved.")] for name in case.contexts.empty_retrievals(names)}
-        contexts = [part for name in names for part in empty.get(name) or material.context(case, name)]
-        return contexts + material.conversation(case) + material.actions(case)
+        return material.contexts(case, self.shown()) + material.conversation(case) + material.actions(case)
 
     def request(self, case: Case, plan: Plan) -> object:
         return None if self.tools else super().request(case, plan)

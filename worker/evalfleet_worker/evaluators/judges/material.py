@@ -77,6 +77,14 @@ def context(case: Case, name: str) -> list[Part]:
     return [] if value is None else [(name, as_text(value))]
 
 
+def contexts(case: Case, names: Sequence[str]) -> list[Part]:
+    """Returns those of the contexts that the item has, and says so where a retrieval found nothing."""
+    if "chunks" in names and case.contexts.grounding == "\n\n".join(case.contexts.chunks or ()):
+        names = [name for name in names if name != "grounding"]  # it would be the chunks again
+    empty = {name: [(name, "Nothing was retrieved.")] for name in case.contexts.empty_retrievals(names)}
+    return [part for name in names for part in empty.get(name) or context(case, name)]
+
+
 def conversation(case: Case) -> list[Part]:
     """Returns the query, and whatever came before it."""
     history = case.history

@@ -3,9 +3,10 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import regex
@@ -47,25 +48,30 @@ def label(choices: Collection[str]) -> Schema:
     return {"type": "string", "enum": list(choices)}
 
 
+def record(**fields: Schema) -> Schema:
+    """A record is valid without its `reason`, and only with all its other fields."""
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def list_of(entry: Schema) -> Schema:
+    return {"type": "array", "items": entry}
+
+
 class ReplyFormat:
     """The fields that a judge is asked for, in order, so put the reasoning first.
 
     A verdict is valid without its free text, and without the fields that are `optional`. The others are its scores.
     """
 
+    extra_tokens = 0  # that the reply may take, beyond those of a score and its reasoning
+
     def __init__(self, fields: Mapping[str, Schema], optional: Collection[str] = ()) -> None:
         self._fields = dict(fields)
         self.names = list(fields)
         self.scores = [name for name, field in fields.items() if field != TEXT and name not in optional]
-        self.schema = {
-            "type": "object",
-            "properties": self._fields,
-            "required": self.names,
-            "additionalProperties": False,
-        }
+        self.schema = record(**fields)
         # It is stated in words too, since some servers refuse a schema and others silently ignore it.
-        outline = ", ".join(f'"{name}": <{_describe(field)}>' for name, field in fields.items())
-        self.instruction = f"Reply with one JSON object only: {{{outline}}}"
+        self.instruction = f"Reply with one JSON object only: {_outline(self.schema)}"
 
     def validate(self, reply: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the fields that are valid. Raises UnusableReply unless every score is."""
@@ -77,8 +83,37 @@ class ReplyFormat:
         return {name: value for name, value in values.items() if value is not None}
 
 
+class ItemisedFormat(ReplyFormat):
+    """A verdict of one form on each of several numbered parts. It is whole only with exactly one for each."""
+
+    def __init__(self, parts: Sequence[str], verdict: Schema, extra_tokens: int) -> None:
+        super().__init__({"reasoning": TEXT, **dict.fromkeys(parts, verdict)})
+        self.extra_tokens = extra_tokens
+        outline = _outline(record(reasoning=TEXT, **{parts[0]: verdict})).removesuffix("}")
+        others = "".join(f', "{name}": <likewise>' for name in parts[1:])
+        self.instruction = f"Reply with one JSON object only: {outline}{others}}}"
+
+    def validate(self, reply: Mapping[str, Any]) -> dict[str, Any]:
+        if any(reply.get(name) is None for name in self.scores):
+            raise UnusableReply("the judge gave too few verdicts")
+        if any(name[-1:].isdigit() for name in reply.keys() - self.names):
+            raise UnusableReply("the judge gave too many verdicts")
+        try:
+            return super().validate(reply)
+        except UnusableReply:
+            raise UnusableReply("one of the judge's verdicts is malformed") from None
+
+
 def _bounds(field: Schema) -> tuple[float, float]:
     return (min(field["enum"]), max(field["enum"])) if "enum" in field else (field["minimum"], field["maximum"])
+
+
+def _outline(field: Schema) -> str:
+    if field["type"] == "array":
+        return f"[{_outline(field['items'])}, ...]"
+    if field["type"] == "object":
+        return "{" + ", ".join(f'"{name}": {_outline(inner)}' for name, inner in field["properties"].items()) + "}"
+    return f"<{_describe(field)}>"
 
 
 def _describe(field: Schema) -> str:
@@ -91,6 +126,13 @@ def _describe(field: Schema) -> str:
 
 def _parse_value(raw: object, field: Schema) -> Any:
     """Returns None unless it is on the field's scale. Without a schema, judges write "4" for 4."""
+    if field["type"] == "array":
+        entries = [_parse_value(entry, field["items"]) for entry in raw] if isinstance(raw, list) else [None]
+        return None if None in entries else entries
+    if field["type"] == "object":
+        given = raw if isinstance(raw, dict) else {}
+        values = {name: _parse_value(given.get(name), inner) for name, inner in field["properties"].items()}
+        return None if any(value is None for name, value in values.items() if name != "reason") else values
     if not isinstance(raw, str | int | float):
         return None
     word = str(raw).strip()
@@ -235,7 +277,8 @@ def with_format(messages: list[Message], reply_format: ReplyFormat, *advice: str
 async def ask(client: ModelClient, model: str, messages: list[Message], reply_format: ReplyFormat) -> Verdict:
     """Sends `judge_messages`, and once more if the reply is unusable. Raises StepError if the first call fails."""
     verdict, messages = Verdict(), with_format(messages, reply_format)
-    first = await client.judge(model, messages, reply_format.schema)
+    judge = partial(client.judge, model, schema=reply_format.schema, extra_tokens=reply_format.extra_tokens)
+    first = await judge(messages)
     if verdict.read(first, reply_format, messages):
         return verdict
     *earlier, last = messages
@@ -243,7 +286,7 @@ async def ask(client: ModelClient, model: str, messages: list[Message], reply_fo
     reminder = f"An earlier try failed: {verdict.error}. Keep the reasoning short. {reply_format.instruction}"
     retry_messages = [*earlier, last.with_text_around(after=f"\n{reminder}")]
     try:
-        second = await client.judge(model, retry_messages, reply_format.schema, raise_cap=first.truncated)
+        second = await judge(retry_messages, raise_cap=first.truncated)
     except StepError as error:
         verdict.note(f"Asking again failed: {error}")
         return verdict
