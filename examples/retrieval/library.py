@@ -1,9 +1,10 @@
-"""A tiny retrieval system: it ranks the handbook's passages by shared words, and answers with the best."""
+"""A tiny retrieval system: it ranks the handbook's sections by shared words, and answers with the best."""
 
 import re
 from pathlib import Path
 
-PASSAGES = Path(__file__).with_name("handbook.md").read_text(encoding="utf-8").strip().split("\n\n")
+HANDBOOK = Path(__file__).with_name("handbook.md").read_text(encoding="utf-8")
+SECTIONS = [{"id": name, "text": text} for name, text in re.findall(r"## (\w+)\n(.+)", HANDBOOK)]
 
 
 def words(text):
@@ -11,10 +12,10 @@ def words(text):
 
 
 def search(question):
-    return sorted(PASSAGES, key=lambda passage: -len(words(passage) & words(question)))[:3]
+    return sorted(SECTIONS, key=lambda section: -len(words(section["text"]) & words(question)))[:3]
 
 
 def answer(inputs):
-    """The target. It returns what it retrieved beside its answer, so that both can be judged."""
+    """The target. It returns what it retrieved beside its answer, so that both can be scored."""
     passages = search(inputs["question"])
-    return {"answer": passages[0], "passages": passages}
+    return {"answer": passages[0]["text"], "passages": passages}
