@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, assert_never
 
@@ -19,6 +19,7 @@ ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 THINKING = "thinking"  # the reasoning that another format holds in parts or items
 IS_ERROR = "is_error"  # the tool failed
 SCRIPTED = "scripted"  # this message ends one of a list of turns, each of which is to be answered
+APPROVAL = "approval"  # on a tool call, and likewise not sent: the decision on it, as {approved, reason}
 
 COMMENTARY = "commentary"  # the `phase` of what a model says on its way to the answer, in the Responses API
 
@@ -117,6 +118,23 @@ class ToolCall:
         except (ValueError, RecursionError):
             return None
         return arguments if isinstance(arguments, dict) else None
+
+    @property
+    def approved(self) -> bool | None:
+        """Returns the decision on the call, or None if it did not wait for one."""
+        approval = self.extras.get(APPROVAL)
+        return (
+            approved if isinstance(approval, dict) and isinstance(approved := approval.get("approved"), bool) else None
+        )
+
+    @property
+    def approval_fields(self) -> Json:
+        """Returns the decision under its key, to put beside the call's name wherever that is shown."""
+        return {} if self.approved is None else {APPROVAL: self.extras[APPROVAL]}
+
+    def with_approval(self, approval: Json | None) -> "ToolCall":
+        extras = {key: value for key, value in self.extras.items() if key != APPROVAL}
+        return replace(self, extras=extras | {APPROVAL: approval} if approval else extras)
 
     @property
     def function(self) -> Json:

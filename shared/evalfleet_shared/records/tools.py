@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
@@ -12,6 +12,7 @@ from evalfleet_shared.json_values import parse_literal, shorten
 from evalfleet_shared.records.conversation import ToolCall
 from evalfleet_shared.records.matching import maximum_matching
 
+ABSENT = object()  # in a Difference, the value of an argument that is not there
 _OPTIONAL = ""  # among an argument's accepted values: it may be left out
 _SEPARATOR = re.compile(r"[,;|\n]")
 _BRACKET = re.compile(r"[(\[{]")
@@ -79,6 +80,26 @@ class ToolDefinition(BaseModel):
         return entry | {"parameters": schemas[0]} if schemas else entry
 
 
+class Difference(NamedTuple):
+    """An argument of a call that is not as expected."""
+
+    path: str
+    accepted: list[Any]
+    given: Any
+
+    def innermost(self) -> "Difference":
+        """Returns the first part that differs, within objects or within lists of one length."""
+        match self.accepted, self.given:
+            case [dict() as expected], dict() as given:
+                pairs = {key: (expected.get(key, ABSENT), given.get(key, ABSENT)) for key in expected | given}
+            case [list() as expected], list() as given if len(expected) == len(given):
+                pairs = dict(enumerate(zip(expected, given, strict=True)))
+            case _:
+                return self
+        key = next(key for key, pair in pairs.items() if not _equal(*pair))
+        return Difference(f"{self.path}.{key}", [pairs[key][0]], pairs[key][1]).innermost()
+
+
 class ExpectedCall(BaseModel):
     """A key that is not understood is kept, so that a check can error by its name."""
 
@@ -118,10 +139,20 @@ class ExpectedCall(BaseModel):
 
     def accepts(self, actual: dict[str, Any] | None) -> bool:
         """Returns whether a call's arguments will do. Those that are not mentioned are ignored."""
-        if actual is None:
-            return not (self.arguments or self.one_of)
-        exact = all(key in actual and _equal(value, actual[key]) for key, value in (self.arguments or {}).items())
-        return exact and _all_accepted(self.one_of or {}, actual)
+        return not (self.arguments or self.one_of) if actual is None else not any(self.differences(actual))
+
+    def differences(self, actual: dict[str, Any], exact: bool = False) -> Iterator["Difference"]:
+        """Yields one for each argument that will not do. If `exact`, neither will one that is not mentioned."""
+        arguments, one_of = self.arguments or {}, self.one_of or {}
+        for key, value in arguments.items():
+            if not _equal(value, actual.get(key, ABSENT)):
+                yield Difference(key, [value], actual.get(key, ABSENT))
+        for key, values in one_of.items():
+            if not _all_accepted({key: values}, actual):
+                yield Difference(key, values, actual.get(key, ABSENT))
+        for key in actual if exact else ():
+            if key not in arguments and key not in one_of:
+                yield Difference(key, [ABSENT], actual[key])
 
     def matches(self, call: ToolCall) -> bool:
         return call.name == self.name and self.accepts(call.arguments)

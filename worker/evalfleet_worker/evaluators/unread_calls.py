@@ -1,8 +1,10 @@
 """Keeps tool calls in a form that is not read from being taken for no call."""
 
 import re
+from collections.abc import Mapping
 
 from evalfleet_shared.records.contexts import is_empty
+from evalfleet_shared.records.conversation import Message, tool_calls_in
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 
@@ -10,6 +12,15 @@ _NAMES_CALLS = re.compile(
     r"(actual.?)?(tool.?(calls?|invocations)|tools.?(called|used)|function.?calls?|intermediate.?steps)", re.IGNORECASE
 )
 _SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}")  # as a table's cell spells it
+_CALL_MARKUP = re.compile(
+    r"<tool_call>|<function(_calls?>|=)|\[TOOL_CALLS\]|<\|python_tag\|>|^Action Input:", re.MULTILINE
+)
+_OPENS_WITH_JSON = re.compile(r"\s*(```\w*\s*)?[\[{]")
+_NAME_KEY = re.compile(r"""["'](name|tool|tool_name|function|action)["']\s*:""")
+_ARGUMENTS_KEY = re.compile(
+    r"""["'](arguments|args|kwargs|parameters|(tool_|action_)?input|input_parameters)["']\s*:"""
+)
+_GIVE_THEM = "Give them as `tool_calls`: [{name, arguments}]"
 
 
 def check_no_call_is_unread(case: Case) -> None:
@@ -18,6 +29,32 @@ def check_no_call_is_unread(case: Case) -> None:
         raise StepError("the answer has a <tool_call> as text. Have the server parse calls")
     row = case.example.inputs if case.example.recorded is not None else {}
     for fields in (case.answer.outputs, row, *(message.root for message in case.messages)):
-        for name, value in fields.items():
-            if _NAMES_CALLS.fullmatch(str(name)) and not (is_empty(value) or str(value).strip().lower() in _SAYS_NONE):
-                raise StepError(f"the calls in {name!r} are not read. Give them as `tool_calls`: [{{name, arguments}}]")
+        _check_fields(fields)
+
+
+def check_every_call_is_read(case: Case, messages: list[Message]) -> None:
+    """Raises StepError for signs of a call in any turn, even beside calls that are read.
+
+    A check that passes on the absence of a call needs this much.
+    """
+    replies = [message for message in messages if message.role == "assistant"]
+    for reply in replies:
+        if markup := _CALL_MARKUP.search(reply.text):
+            raise StepError(f"a message has a call as text, after {markup[0]!r}. Have the server parse calls")
+        _check_fields(reply.without("tool_calls").root)
+    if tool_calls_in(case.conversation):
+        return
+    check_no_call_is_unread(case)
+    if any(message.role == "tool" for message in messages):
+        raise StepError(f"the conversation has tools' results without their calls. {_GIVE_THEM}")
+    if any(call.kind == "tool" for call in case.answer.calls):
+        raise StepError(f"the target's tool calls are only in its trace. {_GIVE_THEM}")
+    for text in (reply.text for reply in replies):
+        if _OPENS_WITH_JSON.match(text) and _NAME_KEY.search(text) and _ARGUMENTS_KEY.search(text):
+            raise StepError(f"the answer's text looks like tool calls, which are not read there. {_GIVE_THEM}")
+
+
+def _check_fields(fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        if _NAMES_CALLS.fullmatch(str(name)) and not (is_empty(value) or str(value).strip().lower() in _SAYS_NONE):
+            raise StepError(f"the calls in {name!r} are not read. {_GIVE_THEM}")

@@ -63,7 +63,7 @@ def _with_call_ids(messages: list[Message]) -> Iterator[Message]:
         if calls := message.tool_calls:
             calls = [replace(call, id=call.id or f"call_{number}_{index}") for index, call in enumerate(calls)]
             waiting |= {call.id: call.name for call in calls}
-            yield message.with_calls(calls)
+            yield message.with_calls([call.with_approval(None) for call in calls])
         elif message.role != "tool":
             yield message
         elif call_id := message.root.get("tool_call_id"):

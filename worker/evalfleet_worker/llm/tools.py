@@ -4,7 +4,7 @@ import inspect
 import itertools
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from evalfleet_shared.json_values import as_text
-from evalfleet_shared.records.answers import ChildCall
+from evalfleet_shared.records.answers import Approval, ChildCall
 from evalfleet_shared.records.conversation import Message, ToolCall, to_chat_format
 from evalfleet_shared.records.tools import ToolDefinition
 from evalfleet_worker.errors import StepError, trace_behind
@@ -20,6 +20,11 @@ from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.providers import join_paragraphs
 from evalfleet_worker.llm.replies import Reply
 from evalfleet_worker.storable import storable
+
+# Takes a tool's name, its arguments, and the messages that the loop has added, up to the request.
+Approver = Callable[[str, dict[str, Any], list[Message]], Awaitable[Approval]]
+
+_DENIED = "This call was denied approval, so the tool did not run."
 
 
 class PythonTool:
@@ -48,15 +53,18 @@ class PythonTool:
             name=tool_name(path), description=inspect.getdoc(function) or "", parameters=schema
         )
 
-    def bind(self, arguments: dict[str, Any] | None) -> Callable[[], Any]:
-        """Binds the arguments. Raises ValueError, with a message that lets the model correct itself."""
+    def values(self, arguments: dict[str, Any] | None) -> dict[str, Any]:
+        """Returns each parameter's value. Raises ValueError, with a message that lets the model correct itself."""
         if arguments is None:
             raise ValueError("the arguments are not a JSON object")
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
             raise ValueError("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())) from None
-        values = [(parameter, getattr(checked, name)) for name, parameter in self._parameters.items()]
+        return {parameter.name: getattr(checked, name) for name, parameter in self._parameters.items()}
+
+    def bind(self, arguments: dict[str, Any] | None) -> Callable[[], Any]:
+        values = list(zip(self._parameters.values(), self.values(arguments).values(), strict=True))
         positional = [value for p, value in values if p.kind is p.POSITIONAL_ONLY]
         keywords = {p.name: value for p, value in values if p.kind is not p.POSITIONAL_ONLY}
         return partial(self._function, *positional, **keywords)
@@ -154,8 +162,12 @@ async def run_tool_loop(
     timeout: float,
     messages: list[Message],
     params: dict[str, Any],
+    approvers: Mapping[str, Approver] | None = None,
 ) -> Exchange:
-    """Calls the model at most `max_turns` times. A tool's failure goes back to the model, and is recorded."""
+    """Calls the model at most `max_turns` times. A tool's failure or denial goes back to the model, and is recorded.
+
+    `approvers` has, by name, the tools whose calls wait for approval. An approver's StepError ends the loop.
+    """
     loaded = [python_tool(path, functions.load(path)) for path in tools]
     by_name, definitions = {tool.definition.name: tool for tool in loaded}, [tool.definition for tool in loaded]
     toolset, exchange = Toolset(definitions), Exchange(Reply(""), [], [], definitions)
@@ -172,8 +184,14 @@ async def run_tool_loop(
         echoed = [call if call.arguments else replace(call, arguments_text="{}") for call in calls]
         exchange.sent_back.append(reply.echo().with_calls(echoed))
         # One at a time, since a call may rely on the effects of the one before it.
-        for call in message.tool_calls:
-            record, content = await _run_tool(functions, by_name, call, timeout)
+        place, requests = len(exchange.messages) - 1, message.tool_calls
+        for index, call in enumerate(requests):
+            approver = (approvers or {}).get(call.name)
+            approval = await _approval(approver, by_name[call.name], call, exchange.messages) if approver else None
+            if approval:
+                requests[index] = call.with_approval(approval.model_dump())
+                exchange.messages[place] = message.with_calls(requests)
+            record, content = await _run_tool(functions, by_name, call, timeout, approval)
             result = Message({"role": "tool", "tool_call_id": call.id, "content": content})
             exchange.calls.append(record)
             exchange.messages.append(result)
@@ -182,12 +200,23 @@ async def run_tool_loop(
     return exchange
 
 
+async def _approval(approver: Approver, tool: PythonTool, call: ToolCall, added: list[Message]) -> Approval | None:
+    """The approver sees the values that the tool would get, in a copy. A call that cannot run needs no decision."""
+    try:
+        values = tool.values(call.arguments)
+    except ValueError:
+        return None
+    return await approver(call.name, values, added)
+
+
 async def _run_tool(
-    functions: FunctionRunner, tools: dict[str, PythonTool], call: ToolCall, timeout: float
+    functions: FunctionRunner, tools: dict[str, PythonTool], call: ToolCall, timeout: float, approval: Approval | None
 ) -> tuple[ChildCall, str]:
     """Returns the record of the call, and the result to send to the model."""
     arguments = call.arguments
-    record = ChildCall(name=call.name, kind="tool", inputs=arguments or {}, started_at=time.time())
+    record = ChildCall(name=call.name, kind="tool", inputs=arguments or {}, started_at=time.time(), approval=approval)
+    if approval and not approval.approved:
+        return record, f"{_DENIED} Reason: {approval.reason}" if approval.reason else _DENIED
     began, kind = time.monotonic(), "unknown_tool"
     try:
         if call.name not in tools:

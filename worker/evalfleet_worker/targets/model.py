@@ -27,6 +27,7 @@ from evalfleet_worker.llm.responses import OUTPUT_ITEMS, asking_for_reasoning
 from evalfleet_worker.llm.sendable import sendable
 from evalfleet_worker.llm.tools import Exchange, Toolset, python_tool, run_tool_loop, tool_name
 from evalfleet_worker.storable import storable
+from evalfleet_worker.targets.approvals import Approvals
 from evalfleet_worker.targets.base import LiveTarget, TargetClients
 from evalfleet_worker.targets.outputs import ASK_FOR_ASSESSMENT, separate_unscored
 from evalfleet_worker.targets.prompts import Prompt
@@ -47,7 +48,7 @@ class ModelTarget(LiveTarget):
         assert target.model is not None
         self.model, self._model_spec = target.model, spec.models.get(target.model) or ModelSpec(model=target.model)
         self.max_model_calls = target.max_turns if target.tools else 1
-        self._prompt = Prompt(target)
+        self._prompt, self._approvals = Prompt(target), Approvals(target)
         self.needs_query = not target.prompt
         self.has_tools = bool(target.tools or self._model_spec.params.get("tools"))
 
@@ -111,7 +112,7 @@ class ModelTarget(LiveTarget):
         return 1 if self._prompt.replaces_query else len(scripted_turns(example.query)) or 1
 
     def functions(self) -> list[str]:
-        return self.target.tool_paths
+        return [*self.target.tool_paths, *self._approvals.functions()]
 
     def templates(self) -> list[str]:
         return [template for template in (self.target.system, self.target.prompt) if template]
@@ -148,18 +149,18 @@ class ModelTarget(LiveTarget):
                     python_tool(path, code.function(path))
             except StepError as error:
                 yield Problem(f"{error}.", key=("target", "tools"))
+        yield from self._approvals.code_problems(code)
 
     async def _exchange(
-        self, messages: list[Message], params: dict[str, Any], example: Example, clients: TargetClients
+        self, conversation: list[Message], params: dict[str, Any], example: Example, clients: TargetClients
     ) -> Exchange:
         target, chat = self.target, partial(clients.models.chat, self.model)
         # The request for an assessment stays out of the history, or a judge would look for it in the answer.
-        messages = _with_assessment_request(messages) if target.self_assessment else messages
+        messages = _with_assessment_request(conversation) if target.self_assessment else conversation
         messages = sendable(messages, self._model_spec.api)
         if target.tools:
-            return await run_tool_loop(
-                chat, clients.functions, target.tool_paths, target.max_turns, target.timeout, messages, params
-            )
+            loop = partial(run_tool_loop, chat, clients.functions, target.tool_paths, target.max_turns, target.timeout)
+            return await loop(messages, params, self._approvals.approvers(example, conversation, clients.functions))
         if definitions := self._described_tools(example):
             toolset = Toolset(definitions)
             reply = await chat(list(map(toolset.as_sent, messages)), toolset.add_to(params))
@@ -190,11 +191,11 @@ def _with_assessment_request(messages: list[Message]) -> list[Message]:
 
 
 def _tool_calls(messages: list[Message], exchange: Exchange) -> list[dict[str, Any]]:
-    """Returns the tool calls, each with its `output` or `error` if it was run."""
+    """Returns the tool calls, each with any `approval`, and its `output` or `error` if it was run."""
     records, calls = list(exchange.calls), []
     for call in tool_calls_in(messages):
         outcome = records.pop(0).outputs if records and records[0].name == call.name else None
-        calls.append({"name": call.name, "arguments": call.arguments, **(outcome or {})})
+        calls.append({"name": call.name, "arguments": call.arguments, **call.approval_fields, **(outcome or {})})
     return calls
 
 

@@ -18,19 +18,19 @@ from evalfleet_shared.records.conversation import (
     ToolCall,
     ToolResult,
     Unknown,
-    as_messages,
     tool_calls_in,
 )
 from evalfleet_shared.records.tools import ExpectedCall, match_calls
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.authorship import given_messages, own_earlier_calls
 from evalfleet_worker.evaluators.base import Check
 from evalfleet_worker.evaluators.unread_calls import check_no_call_is_unread
 
 ANY_TOOL = "*"
 
 
-class _CallCheck(Check):
+class CallCheck(Check):
     version = 2
     sees_tool_calls = True
 
@@ -49,47 +49,33 @@ class _CallCheck(Check):
             return False
         if self.scope == "answer" or case.answer.refusal or self.extract:
             return True
-        return _assistant_turns(case.history) <= _assistant_turns(_given(case))
+        return _assistant_turns(case.history) <= _assistant_turns(given_messages(case))
 
     def check_no_call(self, case: Case) -> tuple[bool, str]:
-        calls = tool_calls_in(case.messages) + ([] if self.scope == "answer" else _own_earlier_calls(case))
+        calls = tool_calls_in(case.messages) + ([] if self.scope == "answer" else own_earlier_calls(case))
         if calls:
-            return False, shorten(f"No call is expected, and it calls {_names(call.name for call in calls)}.")
+            return False, shorten(f"No call is expected, and it calls {listed_names(call.name for call in calls)}.")
         check_no_call_is_unread(case)
         return True, "No call is expected, and it makes none."
-
-
-def _given(case: Case) -> list[Message]:
-    return as_messages(case.answer.query or case.example.query)
 
 
 def _assistant_turns(messages: list[Message]) -> int:
     return sum(message.role == "assistant" for message in messages)
 
 
-def _own_earlier_calls(case: Case) -> list[ToolCall]:
-    """The target did not make the calls in a conversation that it was given and went on from."""
-    calls, given = tool_calls_in(case.history), _given(case)
-    if given == case.conversation:
-        return calls
-    given_calls = [(call.name, call.arguments) for call in tool_calls_in(given)]
-    count = len(given_calls)
-    return calls[count:] if [(call.name, call.arguments) for call in calls[:count]] == given_calls else calls
-
-
-def _expected_calls(case: Case) -> list[ExpectedCall]:
+def expected_calls(case: Case) -> list[ExpectedCall]:
     expected = case.contexts.expected_tool_calls or []
     for problem in filter(None, (call.problem for call in expected)):
         raise StepError(problem)
     return expected
 
 
-def _names(names: Iterable[str]) -> str:
+def listed_names(names: Iterable[str]) -> str:
     counts = sorted(Counter(names).items())
     return ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in counts)
 
 
-class ToolCalled(_CallCheck):
+class ToolCalled(CallCheck):
     """The expected tools were called, with any arguments."""
 
     name = "tool_called"
@@ -103,25 +89,25 @@ class ToolCalled(_CallCheck):
         return () if self.names else ("expected_tool_calls",)
 
     async def check(self, case: Case) -> tuple[bool, str]:
-        expected = Counter(self.names or [call.name for call in _expected_calls(case)])
+        expected = Counter(self.names or [call.name for call in expected_calls(case)])
         if not expected:
             return self.check_no_call(case)
         called = Counter(call.name for call in self.calls(case))
         missing = expected - called - Counter({ANY_TOOL: called.total()})
-        reason = f"It calls {_names(called.elements()) or 'no tool'}"
+        reason = f"It calls {listed_names(called.elements()) or 'no tool'}"
         if not missing or (self.mode == "any" and missing != expected):
             return True, shorten(f"{reason}.")
-        return False, shorten(f"{reason}; missing: {_names(missing.elements())}.")
+        return False, shorten(f"{reason}; missing: {listed_names(missing.elements())}.")
 
 
-class ToolCallArgs(_CallCheck):
+class ToolCallArgs(CallCheck):
     """Each expected call was made, with at least the expected arguments."""
 
     name = "tool_call_args"
     requires_contexts = ("expected_tool_calls",)
 
     async def check(self, case: Case) -> tuple[bool, str]:
-        if not (expected := _expected_calls(case)):
+        if not (expected := expected_calls(case)):
             return self.check_no_call(case)
         calls = self.calls(case)
         met = match_calls(expected, calls)

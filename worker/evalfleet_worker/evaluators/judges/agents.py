@@ -1,10 +1,15 @@
 """Judges of what an agent did: its turns, its tool calls and their results."""
 
+from evalfleet_shared.json_values import as_text
+from evalfleet_shared.records.contexts import is_empty
 from evalfleet_shared.records.conversation import tool_calls_in
 from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.authorship import has_own_earlier_turn
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
+from evalfleet_worker.evaluators.judges.material import Part, context, transcript
 from evalfleet_worker.evaluators.judges.verdicts import TEXT, YES_OR_NO, ReplyFormat
 from evalfleet_worker.evaluators.unread_calls import check_no_call_is_unread
 from evalfleet_worker.llm.client import ModelClient
@@ -104,3 +109,61 @@ or the agent made no call although the query needed one."""
         if undefined := _undefined_tools(case):
             return [Measurement(key=self.key, value=False, reason=f"It calls what is not a defined tool: {undefined}.")]
         return await super().measure(case, client)
+
+
+class GoalCompletion(Judge):
+    """Whether a whole conversation achieved the user's goal."""
+
+    name = "goal_completion"
+    sees_tool_calls = True
+    default_format = ReplyFormat({"reasoning": TEXT, "score": YES_OR_NO})
+    prompt = """\
+Decide whether the user's goal has been achieved by the end of the conversation, which has one message to a line. \
+The goal may be worded as instructions to the user: take from it the outcome that the user wants, with any fallback \
+that they would accept, and leave aside how they are told to behave.
+Go by what happened. Where tools are in use, an action is done only if a tool's result shows it: a call that failed, \
+was denied, has no result or was later undone did nothing. The assistant's claim of success and the user's thanks \
+count for nothing where the tools show otherwise. Information counts only if the user was told it, and no result \
+contradicts it. A goal that was reached in an earlier turn stays reached, even if the last turn is empty.
+true: Every part of the goal is achieved.
+false: Any part is not, whatever the cause: it was refused, only promised, done wrongly, or never came up."""
+
+    threshold: float | None = None
+    """Not needed: it passes when true."""
+
+    def resolve_options(self) -> None:
+        if self.extract:
+            raise ValueError("judges a whole conversation, so it takes no `extract`")
+
+    def may_use(self) -> tuple[str, ...]:
+        return ("goal", "tools")
+
+    def scale_of(self, key: str) -> MetricInfo:
+        return MetricInfo(key=key, kind="boolean", low=0, high=1)
+
+    def is_blank(self, case: Case) -> bool:
+        return super().is_blank(case) and not has_own_earlier_turn(case)
+
+    def material(self, case: Case) -> list[Part]:
+        _check_calls_are_read(case)
+        parts: list[Part] = [("goal", _goal(case)), *context(case, "tools")]
+        parts += transcript("conversation", case.conversation)
+        if traced := _traced_calls(case):
+            parts.append(("tool_calls", "\n".join(traced)))
+        if (simulation := case.answer.simulation) and simulation.ended != "done":
+            parts.append(("ending", "The conversation was stopped before the user had ended it."))
+        return parts
+
+
+def _goal(case: Case) -> str:
+    simulation = case.answer.simulation
+    for goal in (case.contexts.to_dict().get("goal"), simulation and simulation.instructions):
+        if not is_empty(goal):
+            return as_text(goal)
+    raise StepError("this item has no goal: it lacks the context 'goal', and a simulated user's instructions")
+
+
+def _traced_calls(case: Case) -> list[str]:
+    """An agent that returns only its text may still have recorded its tools' calls with `traceable`."""
+    calls = [] if tool_calls_in(case.conversation) else [call for call in case.answer.calls if call.kind == "tool"]
+    return [as_text(call.model_dump(include={"name", "inputs", "outputs", "error"})) for call in calls]

@@ -1,0 +1,209 @@
+"""The course of an agent's calls against the expected one, and the mistakes that would let it pass."""
+
+import json
+import random
+from itertools import combinations, permutations
+
+import pytest
+
+from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.conversation import ToolCall
+from evalfleet_shared.records.tools import ExpectedCall
+from evalfleet_worker.evaluators.checks.call_matching import CallComparison
+
+MATCHES = ("exact", "in_order", "unordered", "superset", "subset")
+
+
+def call(name, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+def calling(*calls):
+    return {"role": "assistant", "content": None, "tool_calls": [{"id": "same", "function": each} for each in calls]}
+
+
+def says(role, text):
+    return {"role": role, "content": text}
+
+
+def results(project, key="trajectory"):
+    return {row["example_id"]: row["metrics"][key] for row in project.export()}
+
+
+def outcomes(project, key="trajectory"):
+    return {name: result["outcome"] for name, result in results(project, key).items()}
+
+
+def by_brute_force(match, rule, expected, calls, given):
+    def meets(want, made):
+        has_them = want["arguments"].items() <= made["arguments"].items()
+        fits = {"ignore": True, "at_least": has_them, "exact": want["arguments"] == made["arguments"]}
+        return want["name"] == made["name"] and fits[rule]
+
+    own = set(range(given, len(calls)))
+    if match == "subset":
+        return any(all(map(meets, chosen, calls[given:])) for chosen in permutations(expected, len(own)))
+    choose = combinations if match in ("exact", "in_order") else permutations
+    return any(
+        all(map(meets, expected, (calls[index] for index in chosen)))
+        and (match in ("in_order", "superset") or own <= set(chosen))
+        for chosen in choose(range(len(calls)), len(expected))
+    )
+
+
+def test_every_way_of_matching_agrees_with_brute_force():
+    chance, seen = random.Random(14), set()
+
+    def some_calls(share_of_arguments):
+        return [
+            call(chance.choice("ffg"), **{key: 1 for key in "ab" if chance.random() < share_of_arguments})
+            for _ in range(chance.randint(0, 4))
+        ]
+
+    for _ in range(3000):
+        expected, calls = some_calls(0.35), some_calls(0.65)
+        rule, given = chance.choice(["at_least", "exact", "ignore"]), min(chance.choice([0, 0, 1, 2]), len(calls))
+        parsed = list(map(ExpectedCall.model_validate, expected)), list(map(ToolCall.parse, calls))
+        for match in MATCHES:
+            passes = CallComparison(*parsed, rule, given).first_difference(match) is None
+            assert passes == by_brute_force(match, rule, expected, calls, given), (match, rule, expected, calls, given)
+            seen.add((match, rule, passes))
+    assert len(seen) == len(MATCHES) * 3 * 2
+
+
+OSLO, FIND = call("book", city="Oslo"), call("find")
+DIFFERS = "Call {} (book) differs from expected call 1"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected", "made", "reason"),
+    [
+        ({}, [OSLO], [FIND, call("book", city="Rome")], DIFFERS.format(2) + ' in city: expected "Oslo", given "Rome".'),
+        ({}, [call("book", n=1)], [call("book", n="1")], DIFFERS.format(1) + ' in n: expected 1, given "1".'),
+        ({}, [call("book", n=None)], [call("book")], DIFFERS.format(1) + " in n: expected null, given nothing."),
+        (
+            {},
+            [call("book", n=1, legs=[{"day": 1}, {"day": 2}])],
+            [call("book", n=2), call("book", n=1, legs=[{"day": 1}, {"day": 3}])],
+            DIFFERS.format(2) + " in legs.1.day: expected 2, given 3.",
+        ),
+        ({}, [{"book": {"n": [1, 2]}}], [call("book", n=3)], DIFFERS.format(1) + " in n: expected 1 or 2, given 3."),
+        ({"arguments": "exact"}, ["book"], [OSLO], DIFFERS.format(1) + ' in city: expected nothing, given "Oslo".'),
+        (
+            {},
+            ["book"],
+            [{"name": "book", "arguments": "{city"}],
+            DIFFERS.format(1) + ': its arguments are not a JSON object, but "{city".',
+        ),
+        ({}, [FIND, OSLO], [FIND], 'Expected call 2 (book with {"city": "Oslo"}) is not made.'),
+        ({}, [FIND, FIND], [FIND], "Expected call 2 (find) is not made again."),
+        ({}, [FIND, OSLO], [OSLO, FIND], "Expected call 2 (book) is out of order: it should follow call 2 (find)."),
+        ({"match": "exact"}, [FIND, OSLO], [OSLO, FIND], "Call 1 is book, where find is expected."),
+        ({"match": "exact"}, [], [FIND], "Call 1 (find) is not expected."),
+        ({"match": "unordered"}, [FIND], [FIND, FIND], "Call 2 (find) is not expected again."),
+        ({"match": "subset"}, [OSLO], [call("book")], DIFFERS.format(1) + ' in city: expected "Oslo", given nothing.'),
+        ({"never": [" book "]}, [FIND], [FIND, OSLO], "Call 2 is book, which must never be called."),
+    ],
+)
+def test_the_reason_is_the_first_difference(score, options, expected, made, reason):
+    result = score("trajectory", Answer(messages=[calling(*made)]), options, expected_tool_calls=expected)
+    assert (result.value, result.reason) == (False, reason)
+
+
+def test_it_scores_the_whole_conversation_and_blames_no_call_that_came_with_the_query(project):
+    first = [says("user", "Book."), calling(OSLO), says("tool", "ok"), says("assistant", "Done."), says("user", "Bye.")]
+    rows = [
+        {"id": "ends with the user", "said": first},
+        {"id": "ends with a refusal", "said": [*first, {"role": "assistant", "refusal": "No."}]},
+        {"id": "was given", "query": first, "said": "Bye."},
+        {"id": "never spoke", "said": [says("user", "Book."), says("assistant", ""), says("user", "Hello?")]},
+    ]
+    evaluators = [
+        {"trajectory": {"match": "exact"}},
+        {"trajectory": {"key": "last", "scope": "answer"}},
+        {"trajectory": {"key": "no_booking", "never": ["book"], "match": None}},
+    ]
+    project.run([row | {"expected_tool_calls": [OSLO]} for row in rows], evaluators=evaluators)
+    assert list(outcomes(project).values()) == ["passed", "passed", "passed", "failed"]
+    assert set(outcomes(project, "last").values()) == {"failed"}
+    assert list(outcomes(project, "no_booking").values()) == ["failed", "failed", "passed", "failed"]
+
+
+def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
+    refund, found = call("refund", order=1), [says("user", "Hi."), calling(FIND), says("tool", "ok")]
+    later = [says("user", "Thanks."), says("assistant", "Bye.")]
+    answers = {
+        "as text in an earlier turn": [*found, says("assistant", f"<tool_call>{json.dumps(refund)}"), *later],
+        "in another field": [*found, says("assistant", "Done.") | {"toolInvocations": [refund]}, *later],
+        "beside the answer": {"answer": "Done.", "intermediate_steps": [[refund, "ok"]]},
+        "as the answer": [refund],
+        "only a result": [says("user", "Hi."), says("tool", "refunded"), says("assistant", "Done.")],
+        "respelt": [calling(call("shop.Refund"))],
+    }
+    rows = [{"id": name, "query": "Hi.", "said": said} for name, said in (answers | {"none": "No."}).items()]
+    project.run(rows, evaluators=[{"trajectory": {"never": ["refund"]}}])
+    assert outcomes(project) == dict.fromkeys(answers, "errored") | {"none": "passed"}
+
+
+def test_an_agent_that_hides_its_calls_is_errored_or_warned_of(project):
+    code = """
+        from evalfleet import traceable
+
+        @traceable(run_type="tool")
+        def refund():
+            return "refunded"
+
+        def agent(inputs):
+            return refund() if inputs["query"] == "traced" else "refunded"
+    """
+    project.write("shop.py", code)
+    rows = [{"id": name, "query": name, "tools": ["refund"]} for name in ("traced", "plain")]
+    summary = project.run(rows, target={"function": "shop:agent"}, evaluators=[{"trajectory": {"never": ["refund"]}}])
+    assert "only in its trace" in results(project)["traced"]["reason"]
+    assert any("No answer has a tool call" in warning for warning in summary.json["warnings"])
+
+
+def test_a_blank_cell_is_errored_beside_never_and_an_empty_list_is_warned_of(project):
+    said = json.dumps([calling(FIND)]).replace('"', '""')
+    cells = {"names": " find ", "python": "\"[{'name': 'book'}]\"", "blank": "", "empty": "[]"}
+    lines = [f'{name},Hi.,"{said}",{cell}' for name, cell in cells.items()]
+    project.write("cases.csv", "\r\n".join(["\ufeffid,query,said,expected_tool_calls", *lines]).encode())
+    summary = project.run([], dataset="cases.csv", evaluators=[{"trajectory": {"never": ["book"]}}]).json
+    assert outcomes(project) == {"names": "passed", "python": "failed", "blank": "errored", "empty": "passed"}
+    assert any("no call is expected in 1 row," in warning for warning in summary["warnings"])
+
+
+def test_a_misspelt_tool_under_never_is_refused_or_warned_of(project, provider):
+    project.write("shop.py", "def refund(order: int): ...\n")
+    rows, model = [{"query": "Hi.", "said": [calling(call("refund"))]}], {"model": "m", "tools": ["shop:refund"]}
+
+    def run(name, **keys):
+        return project.run(rows, evaluators=[{"trajectory": {"never": [name]}}], **keys)
+
+    listed = {"tools": {"value": ["refund", "find"]}}
+    for outcome in (run("refnud", target=model), run("shop:refund", target=model), run("Refund", contexts=listed)):
+        assert (outcome.code, "Did you mean 'refund'?" in outcome.stderr) == (2, True)
+    assert not provider.requests
+    assert "Did you mean 'refund'?" in run("refnud").json["warnings"][0]
+    assert "not among the target's tools" in run("delete", contexts=listed).json["warnings"][0]
+    assert run("refund").json["warnings"] == run("find", contexts=listed).json["warnings"] == []
+    rows[0]["said"] = {"answer": "Done.", "tool_calls": ["find"], "offered": ["refund", "find"]}
+    run("refnud", contexts={"tools": {"output": "offered"}})
+    assert [result["reason"] for result in results(project).values()] == [
+        "`never` names 'refnud', but the tool is called 'refund'"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (None, "needs the context 'expected_tool_calls'"),
+        ({"never": ["refund"], "match": "exact"}, "needs the context 'expected_tool_calls'"),
+        ({"never": []}, "at least 1 item"),
+        ({"match": None}, "it needs `never`"),
+        ({"match": "strict"}, "'in_order'"),
+    ],
+)
+def test_options_that_would_check_nothing_are_refused(project, options, message):
+    outcome = project.run([{"query": "Hi.", "said": "Hello."}], evaluators=[{"trajectory": options}])
+    assert (outcome.code, message in outcome.stderr) == (2, True), outcome.stderr
