@@ -28,6 +28,8 @@ from evalfleet_shared.fleet.quotas import Quota
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.plan import Plan
+from evalfleet_worker.evaluators.judges.itemised import ItemisedJudge
+from evalfleet_worker.evaluators.registry import evaluator_of
 from evalfleet_worker.targets.registry import target_of
 from evalfleet_worker.workload import answering_models, model_calls
 
@@ -130,9 +132,11 @@ def _fleet(redis_url: str) -> FleetView:
 def _probing_plan(plan: Plan) -> Plan:
     models, steps = plan.spec.models, []
     probed = {Quota.of(models[name]).name for name in answering_models(plan).values()}
+    # A list of verdicts is far longer than a score, so where a judge gives one, no call can stand for another.
+    calls_differ = any(isinstance(evaluator_of(step), ItemisedJudge) for step in plan.steps)
     for step in plan.steps:
         called = {Quota.of(models[name]).name for name in step.models}
-        if not called or called - probed:
+        if calls_differ or not called or called - probed:
             steps.append(step)
             probed |= called
     changes = {"repetitions": 1, "retries": 2, "patience": PROBE_PATIENCE, "priority": 1, "gate": [], "budget": None}

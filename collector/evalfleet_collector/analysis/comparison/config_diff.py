@@ -15,7 +15,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import commonest_models, examples_at, samples_of_step
 from evalfleet_shared.json_values import as_text, shorten
-from evalfleet_shared.records.contexts import ANY_CONTEXT, HIDDEN_FROM_TARGET
+from evalfleet_shared.records.contexts import ANY_CONTEXT, hidden_contexts
 from evalfleet_shared.spec.experiment import ModelSpec
 from evalfleet_shared.spec.plan import Plan, Provenance
 
@@ -67,7 +67,7 @@ def _answer_keys(db: Database, experiment: Experiment, step: str) -> Iterator[st
     plan, samples = experiment.plan, samples_of_step(db, experiment, step).values()
     is_function = any(each.key == step and is_open(each) for each in plan.steps)  # which does not say what it read
     in_rows = {name for example in examples_at(db, experiment, [0]) for name in example.contexts}
-    for name in HIDDEN_FROM_TARGET:
+    for name in hidden_contexts(plan.spec.evaluators):
         if name not in in_rows and any(sample and name in sample.context for sample in samples):
             yield name if name in plan.spec.contexts else ANY_CONTEXT
         elif is_function and name in plan.spec.contexts and not plan.spec.contexts[name].from_row:

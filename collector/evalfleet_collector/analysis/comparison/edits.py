@@ -15,7 +15,7 @@ from evalfleet_collector.store.scans import DOCUMENTS_PAGE, example_documents_at
 from evalfleet_shared import templates
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.json_values import shorten
-from evalfleet_shared.records.contexts import RETRIEVED
+from evalfleet_shared.records.contexts import retrieved_contexts
 
 _FIRST_IDS = 3
 _MAX_NAME_LENGTH = 60
@@ -65,7 +65,8 @@ def _read(pairing: Pairing) -> Edits:
     are_live = all(side.plan.spec.target and not side.plan.spec.target.column for side in sides)
     question = TypeAdapter[_Question](_LiveQuestion if are_live else _Question)
     parse_question = question.validator.validate_json  # quicker than reading a whole example
-    outputs = set(RETRIEVED if target is None or target.column else ())
+    retrieved = {name for side in sides for name in retrieved_contexts(side.plan.spec.evaluators)}
+    outputs = set(retrieved if target is None or target.column else ())
     recorded = {side.plan.spec.target.column or "" for side in sides if side.plan.spec.target} - {""}
     recorded_or_retrieved = recorded.union(*map(_retrieved_columns, sides))
     edits, former_queries, reworded = Edits(), set(), []
@@ -90,7 +91,7 @@ def _read(pairing: Pairing) -> Edits:
             if has_other_query:
                 former_queries.add(hash(repr(_asked(old))))
                 reworded.append((hash(repr(_asked(new))), bool(other_contexts - outputs)))
-            elif other_contexts.issubset(RETRIEVED):
+            elif other_contexts.issubset(retrieved):
                 if other_fields:
                     edits.other_field = edits.other_field or other_fields[0]
                 elif other_contexts <= outputs:
@@ -109,9 +110,10 @@ def _asked(example: dict[str, Any]) -> Any:
 
 def _retrieved_columns(experiment: Experiment) -> Iterator[str]:
     """Yields the paths that the retrieved contexts may have been read from."""
-    yield from (spelling for name in RETRIEVED for spelling in (name, name.title(), name.upper()))
+    names = retrieved_contexts(experiment.plan.spec.evaluators)
+    yield from (spelling for name in names for spelling in (name, name.title(), name.upper()))
     for sources in (experiment.plan.spec.contexts, *(step.contexts for step in experiment.plan.steps)):
-        for source in (sources[name] for name in RETRIEVED if name in sources):
+        for source in (sources[name] for name in names if name in sources):
             if source.column:
                 yield source.column
             elif source.template and not experiment.imported:  # analysing a template evaluates its constants

@@ -13,6 +13,7 @@ from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
 from evalfleet_collector.analysis.summary.latency_warnings import latency_warnings
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
 from evalfleet_collector.analysis.summary.models import MetricSummary, PairwiseSummary, Summary
+from evalfleet_collector.analysis.summary.retrieval_warnings import retrieval_warnings
 from evalfleet_collector.analysis.summary.tool_warnings import tool_warnings
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
 from evalfleet_collector.analysis.summary.worker_warnings import worker_warnings
@@ -84,6 +85,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         summaries[key] = summarize_metric(db, experiment, values)
         noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
     noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
+    noticed += retrieval_warnings(db, experiment)
     noticed += [*latency_warnings(db, experiment), *conversation_warnings(db, experiment)]
     judges = judges_of(db, experiment)
     return Summary(
