@@ -12,6 +12,7 @@ from evalfleet.config.yaml_traps import respelling_of
 from evalfleet.datasets.readers import columns_without_table, read_rows
 from evalfleet.datasets.rows import COLUMNS_KEY, Row
 from evalfleet.datasets.spool import Spool
+from evalfleet.plans.agent_checks import AgentChecks
 from evalfleet.plans.archived_baseline import with_archived_baseline
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
@@ -78,6 +79,7 @@ class Request(ABC):
             problems += planning_problems(builder, summary_code, may_import=not detached)
             try:
                 problems += self._fill(spool, builder, db)
+                problems += AgentChecks(builder, self._origin(), spool.examples).problems()
             except Refused as refusal:
                 problems += refusal.problems
             if problems:
@@ -108,6 +110,10 @@ class Request(ABC):
     @abstractmethod
     def _fill(self, spool: Spool, builder: PlanBuilder, db: Database) -> list[Problem]:
         """Adds the examples, and returns what the plan needs that none of them has. Raises Refused for bad rows."""
+
+    def _origin(self) -> ExperimentSpec:
+        """Returns the spec whose target gives the answers."""
+        return self.spec
 
     def _prepared(self, plan: Plan, spool: Spool, db: Database) -> Prepared:
         return Prepared(plan, spool)

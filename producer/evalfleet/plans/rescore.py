@@ -47,6 +47,9 @@ class RescoreRequest(Request):
         builder.problems += figure_problems(builder.evaluators, builder.key_paths, configured_target(original))
         return builder
 
+    def _origin(self) -> ExperimentSpec:
+        return self.parent.plan.spec
+
     def _check_parent(self, db: Database) -> list[Problem]:
         """Returns warnings. Raises Refused if its answers cannot be scored."""
         parent = self.parent

@@ -118,7 +118,7 @@ def _without_ids(message: Message, image_names: list[str]) -> Json:
         "role": message.role,
         "name": message.root.get("name"),
         "content": message.text,
-        "tool_calls": [call.function for call in message.tool_calls],
+        "tool_calls": [call.function | call.approval_fields for call in message.tool_calls],
         "refusal": message.refusal,
         "is_error": message.is_error,
         "images": image_names,
