@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from evalfleet_collector.formatting import counted
+from evalfleet_collector.present.traces import Remark, Trace, trace_of
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.conversation import Message, as_messages, reread, to_chat_format
@@ -32,8 +34,35 @@ def _query(row: ItemRow) -> list[Message]:
 
 
 def question(row: ItemRow) -> str:
-    said = next((turn.text for turn in reversed(_turns(_query(row))) if turn.role == "user"), "")
-    return said or as_text(row.example.inputs)
+    """Returns the last that the user said, or the first of a simulated conversation."""
+    turns = asked(row) if row.answer and row.answer.simulation else reversed(_turns(_query(row)))
+    return next((turn.text for turn in turns if turn.role == "user"), "") or as_text(row.example.inputs)
+
+
+def instructions(row: ItemRow) -> Turn | None:
+    """Returns a simulated user's instructions, which come before the conversation."""
+    text = row.answer and row.answer.simulation and row.answer.simulation.instructions
+    return Turn("The simulated user's instructions, hidden from the target", text, []) if text else None
+
+
+def closing(row: ItemRow) -> Turn | None:
+    text = row.answer and row.answer.simulation and row.answer.simulation.closing
+    return Turn("The simulated user's last words, not sent to the target", text, []) if text else None
+
+
+def ending(row: ItemRow) -> str | None:
+    """Says how long a simulated conversation was, and how it ended."""
+    if not (row.answer and (simulation := row.answer.simulation)):
+        return None
+    endings = {"done": "the simulated user was done", "max_turns": "max_turns was reached before the user was done"}
+    how = endings[simulation.ended] if simulation.ended else f"{at_fault(row)} failed"
+    return f"After {counted(simulation.turns, 'turn')}, {how}."
+
+
+def at_fault(row: ItemRow) -> str:
+    """Returns whose error the answer's is."""
+    simulation = row.answer and row.answer.simulation
+    return "the simulated user" if simulation and simulation.user_failed else "the target"
 
 
 def asked(row: ItemRow) -> list[Turn]:
@@ -74,9 +103,17 @@ def other_outputs(row: ItemRow) -> dict[str, Any]:
     return {name: value for name, value in row.answer.outputs.items() if value not in shown}
 
 
-def calls(row: ItemRow) -> list[dict[str, Any]]:
-    recorded = row.answer.calls if row.answer else []
-    return [call.model_dump(exclude_defaults=True, exclude={"started_at"}) for call in recorded]
+def trace(row: ItemRow, limit: int | None = None) -> Trace | None:
+    return trace_of(row.answer, limit)
+
+
+def claims(metric: MetricResult) -> list[tuple[Remark, str]]:
+    """Returns each claim under its verdict, with the reason for that. The unsupported ones come first."""
+    verdicts = {True: Remark("supported", tone="good"), False: Remark("unsupported", tone="bad")}
+    return [
+        (verdicts[claim.supported]._replace(text=claim.text), claim.reason or "")
+        for claim in sorted(metric.claims or (), key=lambda claim: claim.supported)
+    ]
 
 
 def outcomes(row: ItemRow) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -106,6 +106,14 @@ def stored_answers(db: Database, experiment: Experiment, numbers: Sequence[int])
     """Returns the answers that these items have, by item."""
     stored = db.fetch(_ANSWERS.params(pk=experiment.pk, numbers=list(numbers)))
     return {number: Answer.model_validate_json(answer) for number, _, answer, _ in stored}
+
+
+def first_score_holding(db: Database, experiment: Experiment, key: str, texts: Sequence[str]) -> MetricResult | None:
+    """Returns the first of a metric's results whose JSON holds any of these texts."""
+    holds = or_(*(scores.c.data.contains(text, autoescape=True) for text in texts))
+    query = select(scores.c.data).where(scores.c.experiment == experiment.pk, scores.c.key == key, holds)
+    found = db.fetch(query.order_by(scores.c.item).limit(1))
+    return next((MetricResult.model_validate_json(data) for (data,) in found), None)
 
 
 def count_answers(db: Database, experiment: Experiment) -> dict[str, int]:

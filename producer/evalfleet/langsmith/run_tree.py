@@ -1,11 +1,12 @@
 """The run of a traced block or function, while it is going on, and what is recorded of it for its item."""
 
+import asyncio
+import os
 import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,16 +16,14 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_list, to_json_value
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.records.run_ids import call_run_id, item_run_id
+from evalfleet_shared.records.traces import MAX_CALLS
 from evalfleet_worker.errors import error_message
-from evalfleet_worker.evaluators.functions.types import FailedRun
 from evalfleet_worker.llm.caller import Caller, current_caller
-from evalfleet_worker.llm.meter import RunNotes
+from evalfleet_worker.llm.meter import RunNotes, current_parent
+from evalfleet_worker.llm.uncounted import note_untraced, watched_caller
 from evalfleet_worker.storable import storable_tags, storable_values
 
-MAX_CALLS = 200
-
-_current: ContextVar["RunTree | None"] = ContextVar("evalfleet_run", default=None)
-_numbering = threading.Lock()  # an item's calls may begin in several threads
+_rooting = threading.Lock()  # several of an item's threads may be the first to ask for its run
 
 
 class RunTree(RunNotes):
@@ -42,11 +41,12 @@ class RunTree(RunNotes):
         self.reference_example_id = caller.claim.task.example.id if caller else None
         self.record = ChildCall(name=name, kind=run_type, started_at=self.start_time.timestamp())
         self._is_recorded = False
+        self._holder: ChildCall | None = None  # the record under which the calls that are made in it go
 
     @classmethod
     def root_of(cls, caller: Caller) -> "RunTree":
         """Returns the step's own run. That of a target has the id which its row will have."""
-        with _numbering:
+        with _rooting:
             if not isinstance(root := caller.meter.root, RunTree):
                 root = caller.meter.root = cls("target" if caller.role == "target" else "evaluator", "chain", caller)
                 root.inputs = to_json_value(caller.claim.task.example.inputs)
@@ -81,9 +81,19 @@ class RunTree(RunNotes):
             run.record.id = run.id.hex
         if parent and len(parent.child_runs) < MAX_CALLS:
             parent.child_runs.append(run)
-        if caller and enabled:
+        tool = current_parent.get()
+        run._holder = (parent and parent._holder) or (tool if isinstance(tool, ChildCall) else None)
+        if enabled and not caller:
+            note_untraced()
+        elif enabled and caller and caller.role == "target":
             run._record_for(caller)
         return run
+
+    def stand_for(self, target: "RunTree") -> None:
+        """Makes this, the item's own run, take the place of the run of its traced target."""
+        self.add_metadata(target.metadata)
+        self.add_tags(target.tags)
+        target.record.is_target, self._holder = True, target._holder
 
     @property
     def trace_id(self) -> uuid.UUID:
@@ -161,21 +171,21 @@ class RunTree(RunNotes):
     @contextmanager
     def current(self) -> Iterator[None]:
         """Makes this the run that `get_current_run_tree` gives, within the block."""
-        before = _current.get()
-        _current.set(self)
+        before = current_parent.get()
+        current_parent.set(self)
         try:
             yield
         finally:
-            _current.set(before)  # a token would be refused where a generator is closed in another context
+            current_parent.set(before)  # a token would be refused where a generator is closed in another context
 
     @contextmanager
     def ending(self, not_errors: Any = None) -> Iterator[None]:
         """Ends the run with the block. An exception is its error, unless it is of one of the types `not_errors`."""
         try:
             yield
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             if not isinstance(error, tuple(as_list(not_errors))):
-                self.error = error_message(error)
+                self.error = error_message(error) if isinstance(error, Exception) else "the call was cancelled"
             raise
         finally:
             self.end_time = self.end_time or datetime.now(UTC)
@@ -191,35 +201,43 @@ class RunTree(RunNotes):
             raise missing_attribute("RunTree", name, dir(self))
 
     def _record_for(self, caller: Caller) -> None:
-        record, calls = self.record, caller.meter.child_calls
-        with _numbering:
-            if len(calls) >= MAX_CALLS:
-                return
-            record.number, self._is_recorded = caller.meter.first_number + len(calls), True
-            calls.append(record)
+        record = self.record
+        record.unfinished = True
+        if not caller.meter.add_call(record, self._holder):
+            return
+        self._is_recorded, self._holder = True, record
         # Now, since the function may change its arguments, or never end.
-        record.inputs, self._first_inputs = _recorded(self.inputs), dict(self.inputs)
-        record.parent = self.parent_run.record.number if self.parent_run else None
-        if record.id is None and (item := _item_run_id(caller)):
+        record.inputs, self._first_inputs = storable_values(self.inputs), dict(self.inputs)
+        if record.id is None and record.number is not None and (item := _item_run_id(caller)):
             self.id = call_run_id(item, record.number)
 
     def _complete_record(self) -> None:
         record, first = self.record, self._first_inputs
         if self.inputs.keys() != first.keys() or any(self.inputs[name] is not first[name] for name in first):
-            record.inputs = _recorded(self.inputs)
+            record.inputs = storable_values(self.inputs)
         if self.outputs:
-            record.outputs = _recorded(as_outputs(self.outputs))
+            record.outputs = storable_values(as_outputs(self.outputs))
         record.name, record.error = str(self.name), None if self.error is None else str(self.error)
-        record.metadata, record.tags = _recorded(self.metadata), storable_tags(self.tags)
+        record.metadata, record.tags = storable_values(self.metadata), storable_tags(self.tags)
         record.latency = record.latency or time.monotonic() - self._began
+        record.unfinished = None
 
 
 def get_current_run_tree() -> RunTree | None:
     """Returns the run of the innermost `trace` or `@traceable`, or else that of the item's step, or else None."""
-    run, caller = _current.get(), current_caller.get()
-    if caller is None or (run is not None and run._caller is caller):
+    run, caller = current_parent.get(), current_caller.get() or watched_caller()
+    if isinstance(run, RunTree) and caller in (None, run._caller):
         return run
-    return RunTree.root_of(caller)
+    return RunTree.root_of(caller) if caller else None
+
+
+def _leave_the_item() -> None:
+    """A forked process has a copy of its item, but not the event loop for which a wrapped client would wait."""
+    current_caller.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_the_item)
 
 
 def as_outputs(result: Any) -> dict[str, Any]:
@@ -238,10 +256,3 @@ def _item_run_id(caller: Caller) -> uuid.UUID | None:
     if caller.role != "target":
         return None
     return item_run_id(claim.manifest.experiment, claim.task.example.id, claim.task.repetition)
-
-
-def _recorded(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A failed run is copied first, so that recording it does not count as reading its error."""
-    return storable_values(
-        {name: each.plain() if isinstance(each, FailedRun) else each for name, each in values.items()}
-    )

@@ -1,4 +1,4 @@
-"""`trace` and `traceable`, which give a block or a function a run. An item keeps its runs as `run.child_runs`."""
+"""`trace` and `traceable`, which give a block or a function a run. An item keeps its runs as its trace."""
 
 import inspect
 from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterable, Iterator, Mapping
@@ -13,7 +13,9 @@ from evalfleet.runs.unsupported import NO_ATTACHMENTS
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import as_list
 from evalfleet_shared.logs import log
+from evalfleet_shared.records.answers import ChildCall
 from evalfleet_worker.llm.caller import Caller, current_caller
+from evalfleet_worker.llm.meter import RunNotes, current_parent
 from evalfleet_worker.user_code import method_of, name_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -152,8 +154,19 @@ def _processed(process: Callable[[Any], Any] | None, value: Any) -> Any:
 @dataclass
 class _Call:
     run: RunTree  # which is recorded
-    shown: RunTree  # which the function is given: for the target itself, the item's own run
+    shown: RunNotes | ChildCall | None  # which the function sees: at first `run`, or for the target the item's own
     function: Callable[[], Any]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """A generator may yield inside a `trace` block. It goes on in that block, and its consumer is outside it."""
+        before = current_parent.get()
+        current_parent.set(self.shown)
+        try:
+            yield
+        finally:
+            self.shown = current_parent.get()
+            current_parent.set(before)
 
 
 class _Traced:
@@ -165,11 +178,11 @@ class _Traced:
 
     def wrapper(self) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self._call(args, kwargs) as call, call.shown.current():
+            with self._call(args, kwargs) as call, call.running():
                 return self._returned(call, call.function())
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            with self._call(args, kwargs) as call, call.shown.current():
+            with self._call(args, kwargs) as call, call.running():
                 return self._returned(call, await call.function())
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -178,7 +191,7 @@ class _Traced:
                 step = partial(inner.send, None)
                 while True:
                     try:
-                        with call.shown.current():  # and not while the consumer has the chunk
+                        with call.running():
                             chunk = step()
                     except StopIteration as end:
                         return end.value
@@ -193,7 +206,7 @@ class _Traced:
                 step = partial(inner.asend, None)
                 while True:
                     try:
-                        with call.shown.current():
+                        with call.running():
                             chunk = await step()
                     except StopAsyncIteration:
                         return
@@ -217,8 +230,7 @@ class _Traced:
         root = RunTree.root_of(caller) if caller and self._is_target(caller) else None
         run = RunTree.begin(caller, inputs=self._inputs(args, kwargs), **options)
         if root:
-            root.add_metadata(run.metadata)
-            root.add_tags(run.tags)
+            root.stand_for(run)
             self._warn_of_what_is_kept()
         shown = root or run
         if (wanted := self._signature.parameters.get("run_tree")) and self._lacks(wanted, args, kwargs):

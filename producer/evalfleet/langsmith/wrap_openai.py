@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -25,7 +25,7 @@ from evalfleet_worker.errors import ErrorKind, StepError
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.meter import CallResult
 from evalfleet_worker.llm.retry import classify
-from evalfleet_worker.llm.uncounted import counted
+from evalfleet_worker.llm.uncounted import counted, note_untraced
 from evalfleet_worker.llm.usage import hit_a_limit, read_usage
 from evalfleet_worker.storable import storable_values
 
@@ -49,6 +49,19 @@ class _Recording:
 
     def options_for(self, path: str) -> dict[str, Any]:
         return merged({"name": self.names[path]}, self.options, _call_options.get() or {})
+
+    @contextmanager
+    def uncounted(self, options: Any) -> Iterator[None]:
+        """Traces a call that goes out as it is, as one from a thread pool does. Its reply and tokens are not read."""
+        with ExitStack() as stack:
+            if options.url in self.names and isinstance(body := options.json_data, dict):
+                run = self.options_for(options.url)
+                parent = run.get("parent") or get_current_run_tree()
+                if isinstance(parent, RunTree) and parent.session_id:
+                    stack.enter_context(RunTree.begin(None, run_type="llm", inputs=body, **run).ending())
+                else:
+                    note_untraced()
+            yield
 
 
 class WrappedCall:
@@ -133,9 +146,7 @@ class WrappedCall:
     def _finish(self, call: ChildCall, result: CallResult[Any]) -> Any:
         without_vectors = {key: value for key, value in self._reply.items() if key != "data"}
         call.outputs = storable_values(without_vectors)
-        call.latency, call.cost = result.latency, result.cost
-        if result.usage:
-            call.input_tokens, call.output_tokens = result.usage.input_tokens, result.usage.output_tokens
+        result.describe(call)
         return result.value
 
 
@@ -160,12 +171,28 @@ def _join_stream(text: str) -> dict[str, Any]:
     events = [_parse_object(line.removeprefix("data:")) for line in text.split("\n") if line.startswith("data:")]
     if responses := [event["response"] for event in events if isinstance(event.get("response"), dict)]:
         return dict(responses[-1])
-    deltas = (choice.get("delta") or {} for event in events for choice in event.get("choices") or ())
+    deltas = [choice.get("delta") or {} for event in events for choice in event.get("choices") or ()]
     message = {"role": "assistant", "content": "".join(str(delta.get("content") or "") for delta in deltas)}
+    calls = _join_tool_calls(deltas)
     latest = {name: event[name] for event in events for name in ("model", "service_tier") if event.get(name)}
     usage = next((event["usage"] for event in reversed(events) if event.get("usage")), None)
     cut_off = {"finish_reason": "length"} if any(map(hit_a_limit, events)) else {}
-    return {"choices": [{"message": message, **cut_off}], "usage": usage, **latest}
+    return {
+        "choices": [{"message": message | ({"tool_calls": calls} if calls else {}), **cut_off}],
+        "usage": usage,
+        **latest,
+    }
+
+
+def _join_tool_calls(deltas: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    calls: dict[object, dict[str, Any]] = {}
+    with suppress(TypeError, AttributeError):  # what cannot be recorded is still the user's to read
+        for piece in (piece for delta in deltas for piece in delta.get("tool_calls") or ()):
+            blank = {"id": piece.get("id"), "type": "function", "function": {"name": "", "arguments": ""}}
+            function = calls.setdefault(piece.get("index", piece.get("id")), blank)["function"]
+            for name in function:
+                function[name] += (piece.get("function") or {}).get(name) or ""
+    return list(calls.values())
 
 
 def _without_usage_chunk(response: Any) -> Any:
@@ -197,7 +224,7 @@ def wrap_openai(
     """Changes the client, sync or async, and returns it.
 
     While it serves an item, its calls to models share the fleet's limits for that model and endpoint, are retried,
-    count towards the cost and the budget, and are recorded as `run.child_runs`.
+    count towards the cost and the budget, and are recorded in its trace.
     """
     sdk: Any = client
     if not all(hasattr(sdk, name) for name in ("request", "base_url", "copy", "chat")):
@@ -248,7 +275,8 @@ def _sync_request(client: Any, original: Callable[..., Any], recording: _Recordi
     def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         caller = current_caller.get()
         if caller is None or (call := WrappedCall.of(caller, client, options, recording)) is None:
-            return original(cast_to, options, **kwargs)
+            with recording.uncounted(options):
+                return original(cast_to, options, **kwargs)
 
         def send(sent: Any) -> Any:
             raw = original(cast_to, sent, **kwargs)
@@ -268,7 +296,8 @@ def _async_request(client: Any, original: Callable[..., Awaitable[Any]], recordi
     async def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         caller, client_loop = current_caller.get(), asyncio.get_running_loop()
         if caller is None or (call := WrappedCall.of(caller, client, options, recording)) is None:
-            return await original(cast_to, options, **kwargs)
+            with recording.uncounted(options):
+                return await original(cast_to, options, **kwargs)
 
         async def send(sent: Any) -> Any:
             raw = await original(cast_to, sent, **kwargs)

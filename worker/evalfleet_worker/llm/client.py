@@ -1,6 +1,7 @@
 """The model client that evaluators and model targets are given."""
 
 import json
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -8,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from evalfleet_shared.json_values import MAX_DEPTH, encodable
+from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.records.conversation import Json, Message, to_chat_format
 from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ModelSpec
 from evalfleet_worker.errors import ErrorKind, StepError
@@ -113,7 +115,7 @@ class ModelClient:
 
         return caller.resources.negotiator(spec).call(spec, attempt, caller.claim, caller.meter)
 
-    def _post(self, spec: ModelSpec, path: str, body: Json, read: Callable[[Json], T]) -> Awaitable[CallResult[T]]:
+    async def _post(self, spec: ModelSpec, path: str, body: Json, read: Callable[[Json], T]) -> CallResult[T]:
         """`read` turns the reply into the result. A reply that lacks what it looks for is retried."""
         caller = self._caller
 
@@ -132,7 +134,16 @@ class ModelClient:
             self.answered_by = encodable(name) if isinstance(name := reply.get("model"), str) else None
             return result
 
-        return caller.call_model(spec, path, body, send)
+        # It has no texts, since the answer holds the conversation.
+        call = ChildCall(name=spec.model, started_at=time.time())
+        caller.meter.add_call(call, is_own=True)
+        try:
+            result = await caller.call_model(spec, path, body, send)
+        except StepError as error:
+            call.error, call.latency = str(error), time.time() - call.started_at
+            raise
+        result.describe(call)
+        return result
 
 
 @contextmanager

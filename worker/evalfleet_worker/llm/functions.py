@@ -9,6 +9,7 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NoReturn, TypeVar
 
+from evalfleet_shared.records.answers import ChildCall
 from evalfleet_worker.errors import FunctionError, StepError
 from evalfleet_worker.execution.admission import Turn
 from evalfleet_worker.execution.children import Children, current_children
@@ -16,6 +17,7 @@ from evalfleet_worker.execution.contention import Contention
 from evalfleet_worker.execution.timing import Timing, current_timing
 from evalfleet_worker.llm import retry
 from evalfleet_worker.llm.caller import Caller, current_caller
+from evalfleet_worker.llm.meter import current_parent
 from evalfleet_worker.llm.uncounted import Watch, watching
 from evalfleet_worker.user_code import name_of
 from evalfleet_worker.user_code.tracebacks import trace_of
@@ -66,12 +68,22 @@ class FunctionRunner:
             with caller.meter.waiting():
                 await caller.claim.sleep(delay)
 
-    async def run_once(self, function: Callable[[], Any], timeout: float) -> Any:
-        """Makes one attempt, even if the item is being handed back. Raises FunctionError or Interrupted."""
+    async def run_once(self, function: Callable[[], Any], timeout: float, within: ChildCall | None = None) -> Any:
+        """Makes one attempt, even if the item is being handed back. Raises FunctionError or Interrupted.
+
+        The calls that the function traces are nested in `within`.
+        """
+        token = current_parent.set(within)
         try:
             return await self._attempt(function, timeout)
         except Exception as error:
             raise self._failure(error) from error
+        finally:
+            current_parent.reset(token)
+
+    def add_to_trace(self, call: ChildCall) -> None:
+        """Takes a tool's call as it begins, so that it is kept even if the step goes on to fail."""
+        self._caller.meter.add_call(call, is_own=True)
 
     async def run_apart(self, function: Callable[[], Any], timeout: float) -> Any:
         """Like `run_once`, but the function's time, tokens and calls are not among the step's own."""
@@ -135,11 +147,13 @@ class FunctionRunner:
             call = caller.resources.threads.run(function, lambda job: timing.in_thread(children.in_thread(job)))
             return asyncio.ensure_future(timing.of(call))
 
-        with watching(watch := Watch(name)):
+        with watching(watch := Watch(name, caller)):
             running = contextvars.copy_context().run(start)
         try:
             await self._wait(running, timeout, timing, turn)
         finally:
+            watch.caller = None
+            caller.meter.has_untraced_threads |= watch.missed_calls
             if watch.reached_out:
                 caller.record_uncounted(watch.function)
             if given_up := running.cancel():

@@ -1,7 +1,8 @@
 """Notices a user's function that reaches outside the process by its own means, since that may cost money.
 
 Python's audit events tell only of new connections, and clients keep theirs open. So the standard library's methods that
-send data or start a process are wrapped, when a user's function first runs. The wrappers only take note.
+send data or start a process are wrapped, when a user's function first runs. The wrappers only take note, and
+tell a thread pool's job which call it is a part of.
 """
 
 import inspect
@@ -18,11 +19,15 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from evalfleet_shared.once import once
+from evalfleet_worker.llm.meter import current_parent
 from evalfleet_worker.threads import THREAD_NAME
+
+if TYPE_CHECKING:
+    from evalfleet_worker.llm.caller import Caller
 
 _WAYS_OUT = (
     (socket.socket, ("send", "sendall", "sendmsg")),
@@ -39,14 +44,21 @@ _WAKE_UP = b"\0"  # what asyncio sends to its own loop
 # call, running at that time, of the function that started it.
 _starters: WeakKeyDictionary[threading.Thread, str] = WeakKeyDictionary()
 _sent_by_threads: Counter[str] = Counter()
+_traced_by_threads: Counter[str] = Counter()
 
 
 class Watch:
     """Watches one call of a user's function."""
 
-    def __init__(self, function: str) -> None:
+    def __init__(self, function: str, caller: "Caller | None" = None) -> None:
         self.function, self.sent = function, False
-        self._sent_before = _sent_by_threads.get(function)
+        self.caller = caller  # until the call ends
+        self._sent_before, self._traced_before = _sent_by_threads.get(function), _traced_by_threads.get(function)
+
+    @property
+    def missed_calls(self) -> bool:
+        """A thread of the function's made a call that would have been traced, had its item been known."""
+        return _traced_by_threads.get(self.function) != self._traced_before
 
     @property
     def reached_out(self) -> bool:
@@ -72,6 +84,18 @@ def watching(watch: Watch) -> Iterator[None]:
 def counted() -> AbstractContextManager[None]:
     """Marks a block whose calls are metered, so that no watch is told of them."""
     return watching(_IGNORED)
+
+
+def watched_caller() -> "Caller | None":
+    """Returns the caller of the running function that this code works for, even from a thread pool."""
+    watch = _current.get()
+    return watch.caller if watch else None
+
+
+def note_untraced() -> None:
+    """Notes a traced call that belongs to no item, if its thread was started by a user's function."""
+    if _current.get() is None and (function := _starters.get(threading.current_thread())):
+        _traced_by_threads[function] += 1
 
 
 @once
@@ -100,14 +124,18 @@ def _passing_on_the_watch(submit: Callable[..., Future[Any]]) -> Callable[..., F
     @wraps(submit)
     def wrapper(pool: ThreadPoolExecutor, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         watch = _current.get()
-        return submit(pool, partial(_call_watched, watch, job) if watch else job, *args, **kwargs)
+        return submit(pool, partial(_call_watched, watch, current_parent.get(), job) if watch else job, *args, **kwargs)
 
     return wrapper
 
 
-def _call_watched(watch: Watch, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with watching(watch):
-        return job(*args, **kwargs)
+def _call_watched(watch: Watch, parent: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = current_parent.set(parent)
+    try:
+        with watching(watch):
+            return job(*args, **kwargs)
+    finally:
+        current_parent.reset(token)
 
 
 def _note_traffic(args: tuple[Any, ...]) -> None:

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 from evalfleet_collector.analysis.summary.values import FAILED, SCORED, Metric, MetricValues
 from evalfleet_collector.formatting import counted
+from evalfleet_collector.store import rows
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.traces import READ_AS_A_TREE, READ_INCOMPLETE
 
 
 def value_warnings(metric: Metric, values: MetricValues) -> Iterator[str]:
@@ -22,6 +26,15 @@ def value_warnings(metric: Metric, values: MetricValues) -> Iterator[str]:
             f"The metric {key} mixes verdicts with numbers that have no threshold, so the pass rate counts"
             f" {counted(count, 'item')} with a number as not passed. Return only booleans, or set a threshold."
         )
+
+
+def trace_warnings(db: Database, experiment: Experiment, metric: Metric) -> Iterator[str]:
+    """A function that misses some of an item's calls finds no fault with them."""
+    cautions = (READ_AS_A_TREE, READ_INCOMPLETE)
+    if metric.info.kind == "unknown" and (found := rows.first_score_holding(db, experiment, metric.key, cautions)):
+        for caution in cautions:
+            if any(caution in note.message for note in found.diagnostics):
+                yield f"For some items, the function that gives {metric.key!r} {caution}"
 
 
 def _are_scores(labels: list[str], metric: Metric) -> bool:

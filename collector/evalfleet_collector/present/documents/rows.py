@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalfleet_collector.formatting import beside, count, counted, money, score, seconds
+from evalfleet_collector.formatting import beside, counted, score, seconds
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.model import TONES, Badge, Block, Document, Line, Lines, Note, Section, Tone
 from evalfleet_collector.present.text import Quoted, Text, join
+from evalfleet_collector.present.traces import Entry, Trace, is_denied, usage
 from evalfleet_collector.present.transcripts import Turn
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
@@ -17,8 +18,11 @@ from evalfleet_shared.records.answers import Answer, ChildCall
 from evalfleet_shared.records.conversation import to_chat_format
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import MetricResult
+from evalfleet_shared.records.traces import Totals, calls_of
 
 _MAX_FINDINGS = 4
+_MAX_CLAIMS = 3  # of one metric, in a list of items
+_MAX_OPENED = 40  # calls whose inputs and outputs are printed
 _MAX_LABEL = 20
 _MAX_REPEATED = 200  # characters of a column that is also a context
 
@@ -110,7 +114,7 @@ def _heading(experiment: Experiment, row: ItemRow) -> Text:
 def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
     answer = row.answer or Answer()
     if answer.error:
-        yield Line("errored", Quoted(f"the target failed: {answer.error}"), tone="unsure")
+        yield Line("errored", Quoted(f"{transcripts.at_fault(row)} failed: {answer.error}"), tone="unsure")
         yield from _leads(answer)
     # Where the target failed, each metric only repeats that.
     metrics = [metric for metric in row.metrics.values() if not (answer.error and metric.error)]
@@ -123,7 +127,10 @@ def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
         yield from _leads(metric)
     if others := [metric for metric in metrics if metric not in findings]:
         yield Line("scores", Quoted(", ".join(map(_in_short, others))), tone="soft")
+    yield from (line for metric in metrics for line in _unsupported(metric))
     yield Line("query", Quoted(transcripts.question(row)))
+    if ending := transcripts.ending(row):
+        yield Line("ending", ending)
     reference = " | ".join(map(as_text, _references(row)))
     if row.example.pair:
         yield from (Line(turn.role, Quoted(turn.text)) for turn in transcripts.answered(row))
@@ -133,8 +140,17 @@ def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
         yield Line("answer", Quoted(said, reference), ", ".join(_flags(answer)))
         if calls:
             yield Line("calls", Quoted(", ".join(calls)))
+    if denied := [call.name for call in calls_of(answer) if is_denied(call)]:
+        yield Line("denied", Quoted(", ".join(denied)), tone="unsure")
     if reference:
         yield Line("reference", Quoted(reference, answer.response))
+
+
+def _unsupported(metric: MetricResult) -> Iterator[Line]:
+    claims = [claim for claim in metric.claims or () if not claim.supported]
+    yield from (Line("unsupported", Quoted(claim.text), Quoted(metric.key), "bad") for claim in claims[:_MAX_CLAIMS])
+    if len(claims) > _MAX_CLAIMS:
+        yield Line("", f"and {len(claims) - _MAX_CLAIMS:,} more", tone="soft")
 
 
 def _leads(failure: Answer | ChildCall | MetricResult) -> Iterator[Line]:
@@ -181,16 +197,24 @@ def _in_short(metric: MetricResult) -> str:
 def _full(row: ItemRow) -> Iterator[Block]:
     answer = row.answer
     outputs = {name: value for name, value in transcripts.other_outputs(row).items() if value is not None}
+    trace, opened = transcripts.trace(row), transcripts.trace(row, _MAX_OPENED)
     parts = {
+        **_aside(transcripts.instructions(row)),
         "Conversation": [line for turn in transcripts.asked(row) for line in _turn(turn)],
         "Answer": list(_answer(row, answer)) if answer else [Line("answer", "The target has not been asked.")],
+        **_aside(transcripts.closing(row)),
         "Other outputs": list(_fields(outputs)),
-        "Calls": [line for call in (answer.calls if answer else ()) for line in _call(call)],
+        **({f"Trace: {trace.headline}": list(_trace(trace))} if trace else {}),
+        "Calls": list(_calls(opened, trace)) if trace and opened else [],
         "Contexts": list(_fields(transcripts.contexts(row))),
         "Scores": [line for metric in row.metrics.values() for line in _metric(metric)],
         "Usage": list(_usage(row, answer)) if answer else [],
     }
     yield from (Lines(lines, title) for title, lines in parts.items() if lines)
+
+
+def _aside(turn: Turn | None) -> dict[str, list[Line]]:
+    return {turn.role: [Line("", turn.text)]} if turn else {}
 
 
 def _turn(turn: Turn) -> Iterator[Line]:
@@ -210,21 +234,45 @@ def _answer(row: ItemRow, answer: Answer) -> Iterator[Line]:
         ("refusal", answer.refusal, "unsure"),
         ("note", "The answer is empty." if answer.empty else None, "unsure"),
         ("note", "The answer was cut off at the token limit." if answer.truncated else None, "unsure"),
+        ("ending", transcripts.ending(row), ""),
     ]
     yield from (Line(label, text.rstrip(), tone=tone) for label, text, tone in notes if text)
     yield from _error(answer)
 
 
-def _call(call: ChildCall) -> Iterator[Line]:
-    yield _labelled(call.kind, call.name, ", ".join(_measures(call)))
-    yield from _fields({name: value for name, value in (("in", call.inputs), ("out", call.outputs)) if value})
-    yield from _error(call)
+def _trace(trace: Trace) -> Iterator[Line]:
+    for entry in trace.top:
+        yield from _branch(entry, "", "")
+    yield from (Line("", note, tone="unsure") for note in trace.notes)
+
+
+def _branch(entry: Entry, twig: str, indent: str) -> Iterator[Line]:
+    times = f"{entry.start:>8} {seconds(entry.duration):>7}"
+    yield Line(times, (twig, Quoted(entry.call.name)), Quoted(", ".join(entry.details)), entry.tone)
+    for label, text, tone in entry.remarks:
+        under = indent + ("│  " if entry.children else "   ")
+        yield Line("", (under, label, ": " if text else "", Quoted(text)), tone=tone)
+    for child in entry.children:
+        twig, stem = ("└─ ", "   ") if child is entry.children[-1] else ("├─ ", "│  ")
+        yield from _branch(child, indent + twig, indent + stem)
+
+
+def _calls(opened: Trace, whole: Trace) -> Iterator[Line]:
+    """Gives what the tree has no room for."""
+    for entry in opened.entries:
+        call = entry.call
+        if lines := [*_fields(entry.values), *_error(call)]:
+            yield from (_labelled(call.kind, call.name, f"at {entry.start}"), *lines)
+    if len(opened.entries) < len(whole.entries):
+        yield Line("", f"These are of {len(opened.entries)} calls. --json has them all.", tone="soft")
 
 
 def _metric(metric: MetricResult) -> Iterator[Line]:
     yield Line(metric.outcome, _finding(metric), tone=TONES.get(metric.outcome, ""))
     if metric.reason and metric.reason != metric.error:
         yield Line("", metric.reason)
+    for claim, reason in transcripts.claims(metric):
+        yield Line(claim.label, claim.text, reason, claim.tone if claim.tone == "bad" else "")
     yield from _leads(metric)
     notes = (note for note in metric.diagnostics if note.message not in (metric.reason, metric.error))
     yield from (Line("", note.message.rstrip(), tone="" if note.severity == "info" else "unsure") for note in notes)
@@ -239,14 +287,10 @@ def _usage(row: ItemRow, answer: Answer) -> Iterator[Line]:
         yield Line("worker", row.answered_by)
 
 
-def _measures(call: Answer | ChildCall) -> Iterator[str]:
-    if call.latency is not None:
-        yield seconds(call.latency)
-    if call.input_tokens is not None or call.output_tokens is not None:
-        yield f"{count(call.input_tokens)} tokens in and {count(call.output_tokens)} out"
-        yield f"cost {money(call.cost)}"
-    elif call.cost is not None:
-        yield f"cost {money(call.cost)}"
+def _measures(answer: Answer) -> Iterator[str]:
+    if answer.latency is not None:
+        yield seconds(answer.latency)
+    yield from usage(Totals(answer.input_tokens, answer.output_tokens, answer.cost))
 
 
 def _fields(values: dict[str, Any]) -> Iterator[Line]:

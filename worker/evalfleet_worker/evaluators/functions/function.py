@@ -18,12 +18,18 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Evaluator, errored_measurement
 from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys, signature_in
-from evalfleet_worker.evaluators.functions.types import FailedRun, example_of, run_of
+from evalfleet_worker.evaluators.functions.types import FailedRun, Run, diagnostics_of, example_of, run_of
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
+
+def _run(case: Case, cautions: set[str]) -> Run:
+    run = run_of(case.example, case.repetition, case.answer, case.experiment_id, cautions.add)
+    return FailedRun.of(run) if case.answer.error else run
+
+
 ARGUMENTS: dict[str, Callable[[Case], Any]] = {
-    "run": lambda case: run_of(case.example, case.repetition, case.answer, case.experiment_id),
+    "run": lambda case: _run(case, set()),
     "example": lambda case: example_of(case.example),
     "inputs": lambda case: to_json_value(case.example.inputs),
     "outputs": lambda case: to_json_value(case.answer.outputs),
@@ -120,18 +126,18 @@ class Function(Evaluator):
         except ValueError as error:  # only a worker can see this of a function that the driver has no copy of
             client.functions.halt(f"{self.path} {error}")
         context_names = [_CONTEXT_OF[name] for name in plan.names if name in _CONTEXT_OF]
+        cautions: set[str] = set()
         try:
             if "contexts" in plan.names or context_names:
                 case = replace(case, contexts=await case.fetch(*([] if "contexts" in plan.names else context_names)))
-            arguments = {name: ARGUMENTS[name](case) for name in plan.names}
-            if case.answer.error and "run" in arguments:
-                arguments["run"] = FailedRun(**vars(arguments["run"]))
+            arguments = {name: _run(case, cautions) if name == "run" else ARGUMENTS[name](case) for name in plan.names}
             args, kwargs = plan.call_with(arguments)
             measurements = self._read(await client.functions.run(function, self.timeout, *args, **kwargs))
         except StepError as error:
             keys = list(self.metrics_) or literal_keys(function) or [self.key]
-            return [errored_measurement(key, error) for key in keys]
+            measurements = [errored_measurement(key, error) for key in keys]
         for measurement in measurements:
+            measurement.diagnostics += diagnostics_of(cautions)
             self._qualify(measurement, arguments, case)
         return measurements
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from evalfleet_shared.json_values import as_text, shorten, to_json_value
@@ -10,7 +11,7 @@ from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, FunctionPath
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.functions.signatures import argument_plan
-from evalfleet_worker.evaluators.functions.types import example_of, run_of
+from evalfleet_worker.evaluators.functions.types import diagnostics_of, example_of, run_of
 from evalfleet_worker.evaluators.pairwise.base import Order, Pairwise, Ranking
 from evalfleet_worker.llm.client import ModelClient
 
@@ -33,14 +34,17 @@ class PairwiseFunction(Pairwise):
     async def rank(self, order: Order, case: Case, client: ModelClient) -> Ranking:
         function = client.functions.load(self.path)
         example = example_of(case.example)
-        runs = [run_of(case.example, case.repetition, answer, self.experiments[index]) for index, answer in order]
+        cautions: set[str] = set()
+        runs = [
+            run_of(case.example, case.repetition, answer, self.experiments[index], cautions.add)
+            for index, answer in order
+        ]
         run_ids = [str(run.id) for run in runs]
         values = (runs, example, example.inputs, [run.outputs for run in runs], example.outputs)
         arguments = argument_plan(function, ARGUMENTS, BY_POSITION)
         args, kwargs = arguments.call_with(dict(zip(ARGUMENTS, values, strict=True)))
-        return _read_ranking(
-            to_json_value(await client.functions.run(function, DEFAULT_TIMEOUT, *args, **kwargs)), run_ids
-        )
+        returned = await client.functions.run(function, DEFAULT_TIMEOUT, *args, **kwargs)
+        return replace(_read_ranking(to_json_value(returned), run_ids), diagnostics=diagnostics_of(cautions))
 
 
 def _read_ranking(returned: Any, run_ids: list[str]) -> Ranking:
