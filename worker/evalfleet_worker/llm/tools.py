@@ -215,6 +215,7 @@ async def _run_tool(
     """Returns the record of the call, and the result to send to the model."""
     arguments = call.arguments
     record = ChildCall(name=call.name, kind="tool", inputs=arguments or {}, started_at=time.time(), approval=approval)
+    functions.add_to_trace(record)
     if approval and not approval.approved:
         return record, f"{_DENIED} Reason: {approval.reason}" if approval.reason else _DENIED
     began, kind = time.monotonic(), "unknown_tool"
@@ -225,7 +226,7 @@ async def _run_tool(
         function = tools[call.name].bind(arguments)
         kind = "tool_failed"
         # No retry: a tool may have effects, and how the model copes with its failure is part of what is measured.
-        result = storable(await functions.run_once(function, timeout), "the result")
+        result = storable(await functions.run_once(function, timeout, within=record), "the result")
         record.outputs, content = {"output": result}, as_text(result)
     except (StepError, ValueError) as error:
         record.error = str(StepError(str(error)))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.fleet.messages import Role
 from evalfleet_shared.json_values import digest
-from evalfleet_shared.records.answers import Answer, ChildCall, Figure
+from evalfleet_shared.records.answers import Answer, Figure
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.simulation import Progress
 from evalfleet_shared.spec.experiment import ExperimentSpec, HttpSpec, TargetSpec
@@ -20,8 +20,8 @@ from evalfleet_worker.execution.contention import is_noticeable
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.meter import Meter
-from evalfleet_worker.storable import storable, storable_tags, storable_values
 from evalfleet_worker.targets.outputs import failed_answer, with_query
+from evalfleet_worker.targets.traces import add_trace
 from evalfleet_worker.user_code import UserCode
 
 
@@ -151,10 +151,7 @@ class LiveTarget(ConfiguredTarget, ABC):
         answer.started_at, answer.latency, answer.latency_inflated = started_at, latency, is_noticeable(delay, latency)
         answer.input_tokens, answer.output_tokens, answer.cost = meter.totals()
         answer.unpriced = answer.cost is None and answer.input_tokens is not None and not meter.has_uncounted_calls
-        if calls := [*answer.calls, *meter.child_calls]:
-            answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
-        if meter.root:
-            answer.metadata, answer.tags = storable_values(meter.root.metadata), storable_tags(meter.root.tags)
+        add_trace(answer, meter, may_take_steps=bool(self.target.tools or self.spec.user))
         return answer
 
     def reuse_key(self, example: Example, repetition: int) -> str | None:
@@ -168,12 +165,3 @@ class LiveTarget(ConfiguredTarget, ABC):
         if request is None:
             return None
         return digest(repetition, self.target.self_assessment, query and query.output, *request)
-
-
-def _storable_calls(calls: list[ChildCall]) -> list[ChildCall]:
-    """A record that is too large loses its texts, and the answer stands."""
-    try:
-        return [ChildCall(**call) for call in storable([dict(call) for call in calls], "the calls")]
-    except StepError:
-        without_texts = (call.model_copy(update={"inputs": {}, "outputs": None, "metadata": {}}) for call in calls)
-        return [ChildCall(**storable(dict(call), "a call")) for call in without_texts]

@@ -8,7 +8,7 @@ from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
 from evalfleet_collector.analysis.summary.conversation_warnings import conversation_warnings
 from evalfleet_collector.analysis.summary.errors import commonest_errors
-from evalfleet_collector.analysis.summary.function_warnings import value_warnings
+from evalfleet_collector.analysis.summary.function_warnings import trace_warnings, value_warnings
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
 from evalfleet_collector.analysis.summary.latency_warnings import latency_warnings
 from evalfleet_collector.analysis.summary.metrics import summarize_metric, summarize_preference
@@ -84,6 +84,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         values = values_of(db, experiment, metric)
         summaries[key] = summarize_metric(db, experiment, values)
         noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
+        noticed += trace_warnings(db, experiment, metric)
     noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
     noticed += retrieval_warnings(db, experiment)
     noticed += [*latency_warnings(db, experiment), *conversation_warnings(db, experiment)]
