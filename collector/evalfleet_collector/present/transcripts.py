@@ -54,9 +54,17 @@ def ending(row: ItemRow) -> str | None:
     """Says how long a simulated conversation was, and how it ended."""
     if not (row.answer and (simulation := row.answer.simulation)):
         return None
-    endings = {"done": "the simulated user was done", "max_turns": "max_turns was reached before the user was done"}
-    how = endings[simulation.ended] if simulation.ended else f"{at_fault(row)} failed"
-    return f"After {counted(simulation.turns, 'turn')}, {how}."
+    match simulation.ended:
+        case "done":
+            how = "the simulated user was done"
+        case "max_turns":
+            how = "user.max_turns was reached before the user was done"
+        case "tool_call":
+            how = "the target stopped at a tool call that has no result"
+        case None:
+            how = f"{at_fault(row)} failed"
+    resumed = " The conversation was interrupted, and went on from its stored turns." if simulation.resumed else ""
+    return f"After {counted(simulation.turns, 'turn')}, {how}.{resumed}"
 
 
 def at_fault(row: ItemRow) -> str:
