@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from evalfleet_collector.analysis.comparison.costs import cost_per_answer
 from evalfleet_collector.analysis.comparison.lineup import Lineup
-from evalfleet_collector.analysis.comparison.pairing import Side
-from evalfleet_collector.analysis.summary.metrics import summarize_groups
+from evalfleet_collector.analysis.summary.metrics import corpus_scores, mean_and_interval
 from evalfleet_collector.analysis.summary.models import ItemCounts, MetricSummary, Summary, Verdict
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import metrics_of
@@ -56,6 +55,7 @@ class Leaderboard(BaseModel):
     measure: Literal["mean", "corpus", "pass_rate"] = "mean"
     higher_is_better: bool = True
     examples: int = 0  # that every ranked entry scored
+    clusters: int | None = None  # that those fall in; None where no two share one
     warnings: list[str] = []
 
     @property
@@ -141,31 +141,29 @@ def _entry(db: Database, experiment: Experiment, summary: Summary) -> Leaderboar
 def _rank(db: Database, board: Leaderboard, lineup: Lineup, entries: dict[str, LeaderboardEntry]) -> None:
     sides, first = lineup.sides, lineup.contenders[0]
     ranked = [entries[side.experiment.id] for side in sides]
-    figures = [_figures(db, side) for side in sides]
     corpora = [corpus for side in sides if (corpus := side.corpus(db))]
     board.examples, board.higher_is_better = len(sides[0].positions), first.values.info.higher_is_better
+    board.clusters = (units := sides[0].units).clusters
     board.measure = "corpus" if len(corpora) == len(sides) else "pass_rate" if first.is_label else "mean"
-    for index, (entry, own) in enumerate(zip(ranked, figures, strict=True)):
-        if board.measure == "corpus" and own.corpus:
-            entry.score, entry.ci95 = own.corpus.score, corpora[index].interval(own.corpus.score)
+    for index, (entry, side) in enumerate(zip(ranked, sides, strict=True)):
+        [own] = corpus_scores(db, side.experiment, side.values, [np.sort(side.positions)])
+        if board.measure == "corpus" and own:
+            entry.score, entry.ci95 = own.score, corpora[index].interval(own.score)
         else:
-            entry.score, entry.ci95 = own.mean, own.ci95
+            entry.score, entry.ci95 = mean_and_interval(side.values.of_examples(side.positions), units)
     scales = {(side.values.info.low, side.values.info.high) for side in sides}
 
     def difference(base: int, candidate: int) -> Estimate:
         if board.measure == "corpus":
             return paired_bootstrap(corpora[base], corpora[candidate])
-        return paired_mean(sides[base].means, sides[candidate].means, first.values.span if len(scales) == 1 else None)
+        span = first.values.span if len(scales) == 1 else None
+        return paired_mean(sides[base].means, sides[candidate].means, span, units)
 
     places = places_of([entry.score or 0 for entry in ranked], 1 if board.higher_is_better else -1, difference)
     front = pareto_front([place.rank for place in places], [entry.cost_per_answer for entry in ranked])
     for entry, place, is_on_front in zip(ranked, places, front, strict=True):
         entry.rank, entry.tied_with_best, entry.p_value = place.rank, place.tied_with_best, place.p_value
         entry.pareto = None if lineup.unlike else is_on_front
-
-
-def _figures(db: Database, side: Side) -> MetricSummary:
-    return summarize_groups(db, side.experiment, side.values, [np.sort(side.positions)])[0]
 
 
 def _deleted_variants(db: Database, experiments: Sequence[Experiment]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Floats, Integers, mean_interval, t_quantile
 from evalfleet_collector.stats.paired import Estimate
+from evalfleet_collector.stats.units import Units
 
 RESAMPLES = 1000
 MAX_BLOCKS = 4096
@@ -18,9 +19,9 @@ SEED = 20260101
 CORPUS_SPAN = 100.0
 
 
-def blocks_for(pairs: int) -> Integers:
-    """Returns each pair's block. Resampling random blocks has the spread of resampling pairs, in bounded memory."""
-    return np.random.default_rng(SEED).permutation(pairs) % MAX_BLOCKS
+def blocks_for(units: int) -> Integers:
+    """Returns each unit's block. Resampling random blocks has the spread of resampling units, in bounded memory."""
+    return np.random.default_rng(SEED).permutation(units) % MAX_BLOCKS
 
 
 @lru_cache(maxsize=1)
@@ -38,6 +39,11 @@ class Corpus:
     sums: Floats  # a row for each block
     scorer: Callable[[list[float]], float]
     examples: int
+    clusters: Units | None = None  # each lies within one block
+
+    @property
+    def units(self) -> Units:
+        return self.clusters or Units(self.examples)
 
     @cached_property
     def score(self) -> float:
@@ -51,8 +57,8 @@ class Corpus:
     def interval(self, score: float) -> Interval | None:
         """Returns the 95% interval around the score. Resamples that are all alike do not make it certain."""
         if (error := math.sqrt(_variance(self.resampled, len(self.sums)))) < 1e-9:
-            return mean_interval(np.full(self.examples, score), 0, CORPUS_SPAN)
-        reach = t_quantile(self.examples - 1) * error
+            return mean_interval(np.full(self.units.count, score), 0, CORPUS_SPAN, self.units.effective)
+        reach = t_quantile(self.units.effective - 1) * error
         return max(0.0, score - reach), min(CORPUS_SPAN, score + reach)
 
 
@@ -61,10 +67,10 @@ def _variance(resampled: Floats, blocks: int) -> float:
 
 
 def paired_bootstrap(base: Corpus, candidate: Corpus) -> Estimate:
-    pairs, changed = base.examples, int((~np.isclose(base.sums, candidate.sums, rtol=1e-12, atol=0)).any(axis=1).sum())
+    units, changed = base.units, int((~np.isclose(base.sums, candidate.sums, rtol=1e-12, atol=0)).any(axis=1).sum())
     delta = candidate.score - base.score if changed else 0.0
     variance = _variance(candidate.resampled - base.resampled, len(base.sums)) if changed else 0.0
     # Two pseudo-observations, a gain and a loss, as in `paired_mean`.
-    pseudo_square = (delta / max(1, changed)) ** 2 + (CORPUS_SPAN / (pairs + 2)) ** 2 * math.exp(-changed)
+    pseudo_square = (delta / max(1, changed)) ** 2 + (CORPUS_SPAN / (units.effective + 2)) ** 2 * math.exp(-changed)
     error = math.sqrt(variance + 2 * pseudo_square)
-    return Estimate(base.score, candidate.score, delta, delta, error, pairs, CORPUS_SPAN)
+    return Estimate(base.score, candidate.score, delta, delta, error, units, CORPUS_SPAN)

@@ -107,6 +107,11 @@ def escaped_ids(db: Database, experiment: Experiment) -> Iterator[str]:
     return _column(db, experiment, examples.c.id, FIGURES_PAGE)
 
 
+def any_id_holds(db: Database, experiment: Experiment, text: str) -> bool:
+    query = select(examples.c.id).where(examples.c.experiment == experiment.pk, examples.c.id.contains(text))
+    return bool(db.fetch(query.limit(1)))
+
+
 def example_documents(db: Database, experiment: Experiment) -> Iterator[str]:
     return _column(db, experiment, examples.c.data, DOCUMENTS_PAGE)
 

@@ -52,6 +52,7 @@ class Options(RunOptions, total=False):
     judge: str | None
     embedder: str | None
     repetitions: int
+    cluster: str | None
     concurrency: int | None
     priority: int
     retries: int

@@ -24,7 +24,7 @@ _TABLE_FORMATS = (".csv", ".tsv", ".xlsx")
 
 @dataclass(frozen=True, kw_only=True)
 class RescoreRequest(Request):
-    """The spec's dataset, query, target, user and repetitions give way to the parent's."""
+    """The spec's dataset, query, target, user and repetitions give way to the parent's. So does an unset `cluster`."""
 
     parent: Experiment
 
@@ -40,6 +40,7 @@ class RescoreRequest(Request):
             "repetitions": original.repetitions,
             "user": original.user,
             "split": original.split if inherits_split else spec.split,
+            "cluster": spec.cluster if "cluster" in spec.model_fields_set else original.cluster,
             **dict.fromkeys(("query", "target", "schedule")),
         }
         builder = PlanBuilder(spec.model_copy(update=changes), self.folder, StoredAnswers(parent=self.parent.id))

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from evalfleet_collector.analysis.calibration.sample import Mask
 from evalfleet_collector.stats.intervals import Floats, Integers, wilson
+from evalfleet_collector.stats.units import Units
 
 Confusion = dict[str, dict[str, int]]  # by label, then by verdict
 
@@ -27,16 +28,21 @@ class RankCorrelation(BaseModel):
     kendall: float  # tau-b
 
 
-def agreement(labels: Integers, verdicts: Integers, classes: list[str], examples: int) -> Agreement:
-    """Both arrays index `classes`. The interval counts examples, so that repetitions do not narrow it."""
+def agreement(
+    labels: Integers, verdicts: Integers, classes: list[str], examples: int, clusters: Units | None = None
+) -> Agreement:
+    """Both arrays index `classes`. The interval counts examples or clusters, so that repetitions do not narrow it."""
     size, total = len(classes), len(labels)
     table = np.bincount(labels * size + verdicts, minlength=size * size).reshape(size, size)
     labelled, judged = table.sum(axis=1), table.sum(axis=0)
     accuracy, chance = table.trace() / total, (labelled / total) @ (judged / total)
     present, seen = np.flatnonzero(labelled), np.flatnonzero(labelled + judged)
+    agrees = (labels == verdicts).astype(float)
     return Agreement(
         accuracy=accuracy,
-        accuracy_ci95=wilson(accuracy * examples, examples),
+        accuracy_ci95=clusters.interval(agrees, np.ones(total), 0, 1)
+        if clusters
+        else wilson(accuracy * examples, examples),
         balanced_accuracy=(table.diagonal()[present] / labelled[present]).mean(),
         kappa=(accuracy - chance) / (1 - chance) if len(seen) > 1 else None,
         majority_accuracy=labelled.max() / total,

@@ -57,6 +57,7 @@ class Calibration(Agreement):
     threshold: float | None
     higher_is_better: bool
     items: ItemTally
+    clusters: int | None = None  # that the compared items fall in; None where no two examples share one
     rank_correlation: RankCorrelation | None = None
     best_threshold: BestThreshold | None = None
     disagreements: list[Disagreement] = []  # the widest
@@ -72,7 +73,7 @@ def calibrate(
     classes = classify_preferences(sample, positive) if is_preference else classify(sample, positive)
     figures = Agreement()
     if classes.labels is not None and classes.verdicts is not None:
-        figures = agreement(classes.labels, classes.verdicts, classes.names, sample.examples)
+        figures = agreement(classes.labels, classes.verdicts, classes.names, sample.examples, sample.clusters)
     calibration = Calibration(
         **dict(figures),
         id=experiment.id,
@@ -83,6 +84,7 @@ def calibrate(
         threshold=sample.info.threshold,
         higher_is_better=sample.info.higher_is_better,
         items=sample.tally,
+        clusters=sample.clusters.count if sample.clusters else None,
     )
     if values is not None and not is_preference:
         calibration.best_threshold = _best_threshold(sample, classes, values)
@@ -104,7 +106,8 @@ def _best_threshold(sample: Sample, classes: Classes, values: Floats) -> BestThr
     if threshold is None:
         return None
     names = classes.names if classes.positive else ["positive", "negative"]
-    figures = agreement((~classes.good).astype(int), (sign * values < threshold).astype(int), names, sample.examples)
+    labels, verdicts = (~classes.good).astype(int), (sign * values < threshold).astype(int)
+    figures = agreement(labels, verdicts, names, sample.examples, sample.clusters)
     return BestThreshold(**dict(figures), threshold=sign * threshold)
 
 

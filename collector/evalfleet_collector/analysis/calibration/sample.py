@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.slices import cells_of
 from evalfleet_collector.analysis.summary.values import ERRORED, FAILED, PASSED, metrics_of, values_of
 from evalfleet_collector.stats.intervals import Floats, Integers
+from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused, suggest
@@ -93,6 +95,7 @@ class Sample:
     tally: ItemTally
     items: Integers  # those that are compared
     examples: int  # the number of examples that those items belong to
+    clusters: Units | None  # of those items; None where no two of the examples share one
     labels: Column
     verdicts: Column
     passed: Mask | None  # None unless every verdict passes or fails
@@ -118,11 +121,13 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
         raise Refused(Problem(f"{metric!r} has no value for any labelled item of {experiment.id}.", fix))
     total, compared = experiment.total, len(items)
     unscored = total - compared - errored - unlabelled
+    positions, units = np.unique(owners := items // experiment.repetitions), clustering_of(db, experiment).units
     return Sample(
         scores.info,
         ItemTally(total=total, compared=compared, errored=errored, unlabelled=unlabelled, unscored=unscored),
         items,
-        len(np.unique(items // experiment.repetitions)),
+        len(positions),
+        units.take(owners) if units.take(positions).clusters else None,
         Column.of(written, labels[items], f"The column {column!r}"),
         Column.of(scores.label_names, scores.labels.ravel()[items].astype(int), f"The metric {metric!r}")
         if gives_labels

@@ -40,6 +40,7 @@ class MetricComparison(Difference):
     measure: Literal["mean", "pass_rate"] = "mean"  # labels are compared by whether they pass
     higher_is_better: bool = True
     pairs: int = 0
+    clusters: int | None = None  # that the pairs fall in; None where no two share one
     unpaired: int = 0  # examples in both experiments that one side or both did not score
     newly_errored: int = 0  # of those, the ones that the base scored and the candidate errored on
     improved: int = 0
@@ -105,7 +106,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
             if side.status != "completed"
         ],
     )
-    comparison.notes += pairing.notes
+    comparison.notes += [*pairing.notes, *pairing.cluster_notes]
     comparison.notes += _selection_notes(base, candidate)
     _add_totals(db, comparison, base, candidate)
     if base.pk == candidate.pk:
@@ -124,6 +125,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
             measure=paired.measure,
             higher_is_better=paired.sign > 0,
             pairs=paired.pairs,
+            clusters=paired.base.units.clusters,
             unpaired=comparison.examples - paired.pairs,
             newly_errored=_newly_errored(pairing, paired),
             improved=int((gains > 0).sum()),

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing, Side
+from evalfleet_collector.analysis.summary.clusters import clustering_of, shared_clustering
 from evalfleet_collector.analysis.summary.values import ERRORED, Metric, MetricValues, Positions, metrics_of, values_of
 from evalfleet_collector.formatting import counted, percent
+from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.spec.experiment import exceeds_max_errors
@@ -60,13 +62,25 @@ class Lineup:
         self._exclude(lambda each: None if each.scored.any() else "It scored none of the others' examples.")
         self._exclude(lambda each: _too_many_errors(each, answerable))
         self._keep_half_in_common()
-        common = self._scored().all(axis=0)
+        common = np.flatnonzero(self._scored().all(axis=0))
+        units = self._choose_units(common)
         for each in self.contenders:
             positions = each.positions[common]
-            self.sides.append(Side(each.experiment, each.values, positions, each.values.example_means()[positions]))
+            means = each.values.example_means()[positions]
+            self.sides.append(Side(each.experiment, each.values, positions, means, units))
         if len(self.contenders) > 1:
             self._compare_setups()
             self.warnings += self._gaps()
+
+    def _choose_units(self, common: Positions) -> Units:
+        """Takes the fewest clusters that any entry has, so that the order of the entries decides nothing."""
+        own = [
+            (each.experiment.id, clustering_of(self._db, each.experiment).take(each.positions[common]))
+            for each in self.contenders
+        ]
+        units, note = shared_clustering(dict(sorted(own, key=lambda side: (side[1].units.count, side[0]))))
+        self.warnings += [note] if note else []
+        return units
 
     def _contender(self, experiment: Experiment) -> Contender | None:
         metric = metrics_of(self._db, experiment).get(self._key or "")

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 
 from evalfleet_collector.analysis.comparison.matching import match_examples
+from evalfleet_collector.analysis.summary.clusters import clustering_of, shared_clustering
 from evalfleet_collector.analysis.summary.values import (
     Metric,
     MetricValues,
@@ -19,6 +20,7 @@ from evalfleet_collector.analysis.summary.values import (
 from evalfleet_collector.stats.bootstrap import Corpus, blocks_for, paired_bootstrap
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
+from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import corpus
@@ -30,6 +32,7 @@ class Side:
     values: MetricValues
     positions: Positions  # of the examples scored on both sides
     means: Floats  # of those, over their repetitions
+    units: Units  # of those, and the same on both sides
 
     def extreme_items(self, indexes: Positions, signs: Floats) -> Positions:
         """Returns each example's item with the highest value times its sign."""
@@ -39,10 +42,10 @@ class Side:
 
     def corpus(self, db: Database) -> Corpus | None:
         """Returns None if the metric has no corpus score."""
-        spec, examples = self.values.info.corpus, len(self.positions)
-        if spec is None or (sums := _block_sums(db, self, blocks_for(examples))) is None:
+        spec, units = self.values.info.corpus, self.units
+        if spec is None or (sums := _block_sums(db, self, units.for_each_example(blocks_for(units.count)))) is None:
             return None
-        return Corpus(sums, partial(corpus.score_corpus, spec), examples)
+        return Corpus(sums, partial(corpus.score_corpus, spec), units.examples, units)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class PairedMetric:
         return self.base.extreme_items(indexes, -rises), self.candidate.extreme_items(indexes, rises)
 
     def estimate(self) -> Estimate | None:
-        return paired_mean(self.base.means, self.candidate.means, self.span) if self.pairs else None
+        return paired_mean(self.base.means, self.candidate.means, self.span, self.base.units) if self.pairs else None
 
     def corpus_estimate(self, db: Database) -> Estimate | None:
         """Returns None unless both sides compute the same corpus score."""
@@ -98,6 +101,20 @@ class Pairing:
         self.base_metrics = metrics_of(db, base)
         self.in_base, self.in_candidate, self.notes = match_examples(db, base, candidate)
 
+    @cached_property
+    def _clustering(self) -> tuple[Units, str | None]:
+        sides = ((self.candidate, self.in_candidate), (self.base, self.in_base))
+        return shared_clustering({side.id: clustering_of(self.db, side).take(shared) for side, shared in sides})
+
+    @property
+    def units(self) -> Units:
+        """The clusters of the examples that both have are the candidate's or, if it has none, the base's."""
+        return self._clustering[0]
+
+    @property
+    def cluster_notes(self) -> list[str]:
+        return [note] if (note := self._clustering[1]) else []
+
     def pair_all(self, metrics: dict[str, Metric]) -> Iterator[tuple[str, PairedMetric]]:
         """Pairs each of the candidate's metrics that the base has too."""
         for key, metric in metrics.items():
@@ -110,9 +127,10 @@ class Pairing:
         before, after = (values.as_passes() if values.kind == "label" else values for values in (old, new))
         base_means, candidate_means = before.example_means()[self.in_base], after.example_means()[self.in_candidate]
         both = ~np.isnan(base_means) & ~np.isnan(candidate_means)
+        units = self.units.take(both)
         return PairedMetric(
-            Side(self.base, before, self.in_base[both], base_means[both]),
-            Side(self.candidate, after, self.in_candidate[both], candidate_means[both]),
+            Side(self.base, before, self.in_base[both], base_means[both], units),
+            Side(self.candidate, after, self.in_candidate[both], candidate_means[both], units),
             measure="pass_rate" if new.kind == "label" else "mean",
             mismatch=mismatch_of(old, new),
         )

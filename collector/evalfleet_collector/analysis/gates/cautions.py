@@ -100,7 +100,7 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
     if shared < _MOST * pairing.base.example_count and not pairing.candidate.partial:
         yield f"This run has only {shared:,} of the {pairing.base.example_count:,} examples of {baseline}."
     yield from _about_archive(pairing) if pairing.base.imported else _about_plain_run(pairing)
-    yield from pairing.notes
+    yield from (*pairing.notes, *pairing.cluster_notes)
     for step in dict.fromkeys(metric.step for metric in compared):
         if settings := scoring_changes(pairing, step):
             yield f"{step} was scored in another way in {baseline}. What differs: {', '.join(settings)}."

@@ -1,5 +1,6 @@
 """Judges `max_drop`: how much worse than its baseline an experiment may be."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,15 +18,17 @@ from evalfleet_collector.analysis.gates.rules import (
     scale_of,
     withhold_pass,
 )
-from evalfleet_collector.analysis.summary.metrics import summarize_groups
+from evalfleet_collector.analysis.summary.metrics import corpus_scores
 from evalfleet_collector.analysis.summary.models import Offender, RuleResult
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, Metric, MetricValues, Positions
 from evalfleet_collector.formatting import beside, counted, figure, interval
 from evalfleet_collector.stats.bootstrap import CORPUS_SPAN
 from evalfleet_collector.stats.intervals import ALPHA, Integers
 from evalfleet_collector.stats.paired import Estimate, most_significant_loss, paired_mean
+from evalfleet_collector.stats.units import Units
 from evalfleet_shared.json_values import shorten
 
+_FEWEST_CLUSTERS = 6  # with fewer, not even a fall from pass to fail in all of them is significant
 _FIX = "To start afresh, run once without this rule, or choose another baseline."
 
 
@@ -35,6 +38,7 @@ class _Comparable:
 
     in_base: Positions
     in_candidate: Positions
+    units: Units
     candidate: MetricValues  # in which the other examples have no outcome
 
     @classmethod
@@ -45,7 +49,7 @@ class _Comparable:
         positions = pairing.in_candidate[wanted]
         outcomes = np.full_like(after.outcomes, ABSENT)
         outcomes[positions] = after.outcomes[positions]
-        return cls(pairing.in_base[wanted], positions, replace(after, outcomes=outcomes))
+        return cls(pairing.in_base[wanted], positions, pairing.units.take(wanted), replace(after, outcomes=outcomes))
 
 
 def judge_drop(result: RuleResult, estimate: Estimate, sign: int, rules: int) -> None:
@@ -55,12 +59,18 @@ def judge_drop(result: RuleResult, estimate: Estimate, sign: int, rules: int) ->
     low, high = sorted(-sign * end + 0.0 for end in estimate.interval(alpha))
     result.observed, result.bounds = drop, (low, high)
     scores = f"{figure(estimate.base)} to {figure(estimate.candidate)} over {counted(estimate.pairs, 'example')}"
+    if clusters := estimate.units.clusters:
+        scores += f" in {counted(clusters, 'cluster')}"
+    is_untestable = clusters and estimate.units.effective < _FEWEST_CLUSTERS
     dropped = f"Worse by {beside(drop, tolerance)}, interval {interval((low, high))}: {scores}."
     if low > tolerance:
         result.verdict, result.message = "fail", dropped
-    elif tolerance and not meets(drop, tolerance, higher_is_better=False):
+    elif (tolerance or is_untestable) and not meets(drop, tolerance, higher_is_better=False):
         result.verdict, result.examples_needed = "inconclusive", estimate.pairs_needed(drop - tolerance, alpha)
-        result.message = f"{dropped} If that holds, about {result.examples_needed:,} examples would settle it."
+        needed = f"{result.examples_needed:,} examples"
+        if clusters:  # more rows of the same clusters would not do
+            needed += f" in {math.ceil(result.examples_needed * clusters / estimate.pairs):,} clusters"
+        result.message = f"{dropped} If that holds, about {needed} would settle it."
     else:
         change = f"{'Worse' if drop > 0 else 'Better'} by {figure(abs(drop))}" if drop else "No change"
         loss = "drop" if sign > 0 else "rise"
@@ -176,16 +186,16 @@ def _mean_extremes(paired: PairedMetric, comparable: _Comparable) -> _Extremes:
     )
     binary = all(side.kind == "boolean" and side.values.shape[1] == 1 for side in (before, after))
     return _Extremes(
-        paired_mean(base, highest, paired.span),
-        paired_mean(base, lowest, paired.span),
-        most_significant_loss(base, lowest, highest, paired.span, binary),
+        paired_mean(base, highest, paired.span, comparable.units),
+        paired_mean(base, lowest, paired.span, comparable.units),
+        most_significant_loss(base, lowest, highest, paired.span, binary, comparable.units),
     )
 
 
 def _corpus_extremes(pairing: Pairing, paired: PairedMetric, comparable: _Comparable, observed: Estimate) -> _Extremes:
     """The errored items' share of the corpus scores 100, and then 0."""
-    [whole] = summarize_groups(pairing.db, pairing.base, paired.base.values, [np.sort(comparable.in_base)])
-    base = whole.corpus.score if whole.corpus else CORPUS_SPAN
+    [whole] = corpus_scores(pairing.db, pairing.base, paired.base.values, [np.sort(comparable.in_base)])
+    base = whole.score if whole else CORPUS_SPAN
     share = errored_share(pairing.db, pairing.candidate, comparable.candidate, corpus=True)
     deltas = (observed.candidate * (1 - share) + end * share - base for end in (CORPUS_SPAN, 0))
     best, worst = (replace(observed, delta=delta, centre=delta) for delta in deltas)

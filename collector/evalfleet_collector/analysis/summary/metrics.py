@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from evalfleet_collector.analysis.summary.clusters import Clustering
 from evalfleet_collector.analysis.summary.models import CorpusScore, MetricSummary, Preference
 from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions, corpus_statistics
 from evalfleet_collector.stats import Interval
-from evalfleet_collector.stats.intervals import Floats, mean_interval
+from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.stats.trials import chance_of_all
+from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared import corpus
@@ -16,30 +19,29 @@ from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
 COMMONEST_LABELS = 50
 
 
-def summarize_metric(db: Database, experiment: Experiment, metric: MetricValues) -> MetricSummary:
-    [score] = _corpus_scores(db, experiment, metric, [np.arange(len(metric.values))])
-    return _figures(metric, score)
+def summarize_metric(
+    db: Database, experiment: Experiment, metric: MetricValues, clustering: Clustering
+) -> MetricSummary:
+    [score] = corpus_scores(db, experiment, metric, [np.arange(len(metric.values))])
+    return _figures(metric, clustering, score)
 
 
 def summarize_groups(
-    db: Database, experiment: Experiment, metric: MetricValues, groups: Sequence[Positions]
+    db: Database, experiment: Experiment, metric: MetricValues, clustering: Clustering, groups: Sequence[Positions]
 ) -> list[MetricSummary]:
-    scored = zip(groups, _corpus_scores(db, experiment, metric, groups), strict=True)
-    return [_figures(metric.of_examples(positions), score) for positions, score in scored]
+    scored = zip(groups, corpus_scores(db, experiment, metric, groups), strict=True)
+    return [_figures(metric.of_examples(positions), clustering.take(positions), score) for positions, score in scored]
 
 
-def _interval(metric: MetricValues) -> Interval | None:
-    """Examples with fewer scored repetitions weigh less, as they do in the mean."""
-    counts, sums = metric.measured.sum(axis=1), np.nansum(metric.values, axis=1)
-    counts, sums = counts[counts > 0], sums[counts > 0]
-    if not len(counts):
-        return None
-    mean = sums.sum() / counts.sum()
-    by_example = sums / counts if counts.min() == counts.max() else mean + (sums - mean * counts) / counts.mean()
-    return mean_interval(by_example, metric.info.low, metric.info.high)
+def mean_and_interval(metric: MetricValues, units: Units) -> tuple[float, Interval | None]:
+    """Examples with fewer scored repetitions weigh less in both. At least one item must have a number."""
+    numbers = metric.values[metric.measured]
+    mean = float(numbers[0] if numbers.min() == numbers.max() else numbers.mean())
+    sums, counts = np.nansum(metric.values, axis=1), metric.measured.sum(axis=1, dtype=float)
+    return mean, units.interval(sums, counts, metric.info.low, metric.info.high)
 
 
-def _figures(metric: MetricValues, corpus_score: CorpusScore | None) -> MetricSummary:
+def _figures(metric: MetricValues, clustering: Clustering, corpus_score: CorpusScore | None) -> MetricSummary:
     numbers, passes = metric.values[metric.measured], metric.outcomes == PASSED
     summary = MetricSummary(
         kind=metric.kind,
@@ -52,13 +54,22 @@ def _figures(metric: MetricValues, corpus_score: CorpusScore | None) -> MetricSu
     )
     if len(numbers):
         summary.min, summary.max = float(numbers.min()), float(numbers.max())
-        summary.mean = summary.min if summary.min == summary.max else float(numbers.mean())
-        summary.ci95 = _interval(metric)
+        summary.mean, summary.ci95 = mean_and_interval(metric, clustering.units)
+        summary.clusters = clustering.units.take(metric.scored_examples()).clusters
     if metric.can_pass and passes.size:
         summary.pass_rate = float(passes.mean())
         if passes.shape[1] > 1:
             summary.pass_at_k, summary.pass_all_k = float(passes.any(axis=1).mean()), float(passes.all(axis=1).mean())
+        if passes.size > (tasks := clustering.tasks).count:
+            passed, trials = tasks.totals(passes.sum(axis=1, dtype=float)), tasks.sizes * passes.shape[1]
+            summary.pass_at = _by_k(1 - chance_of_all(trials - passed, trials))
+            summary.pass_all = _by_k(chance_of_all(passed, trials))
     return summary
+
+
+def _by_k(chances: Floats) -> dict[str, float]:
+    """Rounding keeps the two figures for k = 1 equal."""
+    return {str(k): round(chance, 12) for k, chance in enumerate(chances.tolist(), 1)}
 
 
 def _label_counts(metric: MetricValues) -> dict[str, int]:
@@ -67,7 +78,7 @@ def _label_counts(metric: MetricValues) -> dict[str, int]:
     return dict(sorted(named, key=lambda label: (-label[1], label[0]))[:COMMONEST_LABELS])
 
 
-def _corpus_scores(
+def corpus_scores(
     db: Database, experiment: Experiment, metric: MetricValues, groups: Sequence[Positions]
 ) -> list[CorpusScore | None]:
     """Each group's positions must be in ascending order."""
@@ -89,7 +100,9 @@ def _corpus_scores(
     ]
 
 
-def summarize_preference(candidate: str, judgements: MetricValues, orders: Mapping[str, int]) -> Preference:
+def summarize_preference(
+    candidate: str, judgements: MetricValues, units: Units, orders: Mapping[str, int]
+) -> Preference:
     """`orders` counts the pairs by how the two orders went."""
     values = judgements.values
     preference = Preference(
@@ -106,14 +119,19 @@ def summarize_preference(candidate: str, judgements: MetricValues, orders: Mappi
         preference.consistency = orders.get("agree", 0) / asked
     if preference.judged:
         preference.win_rate = (preference.wins + TIE * preference.ties) / preference.judged
-        _add_win_interval(preference, values)
+        _add_win_interval(preference, values, units)
     return preference
 
 
-def _add_win_interval(preference: Preference, values: Floats) -> None:
-    """The example is the unit. A side is preferred only if it still is with every unjudged pair against it."""
-    preference.ci95 = mean_interval(np.nanmean(values[~np.isnan(values).all(axis=1)], axis=1), LOSS, WIN)
-    at_worst, at_best = (mean_interval(np.nan_to_num(values, nan=end).mean(axis=1), LOSS, WIN) for end in (LOSS, WIN))
+def _add_win_interval(preference: Preference, values: Floats, units: Units) -> None:
+    """Every example weighs the same. A side is preferred only if it still is with every unjudged pair against it."""
+
+    def interval(pairs: Floats) -> Interval | None:
+        judged = (~np.isnan(pairs)).sum(axis=1, dtype=float)
+        return units.interval(np.nansum(pairs, axis=1) / judged.clip(min=1), judged.clip(max=1), LOSS, WIN)
+
+    preference.ci95 = interval(values)
+    at_worst, at_best = (interval(np.nan_to_num(values, nan=end)) for end in (LOSS, WIN))
     if at_worst and at_worst[0] > TIE:
         preference.preferred = "candidate"
     elif at_best and at_best[1] < TIE:

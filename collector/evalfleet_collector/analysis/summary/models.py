@@ -62,17 +62,31 @@ class CorpusScore(BaseModel):
     signature: str
 
 
+class ClusterCounts(BaseModel):
+    """The clusters that stand in for the examples in every interval and test."""
+
+    column: str | None  # None where they are conversations, by default
+    count: int
+    effective: float  # the number of equal clusters that would tell as much
+    smallest: int  # in examples
+    largest: int
+    are_tasks: bool  # a cluster's rows are the trials of `pass_at` and `pass_all`
+
+
 class MetricSummary(BaseModel):
     kind: Kind = "number"
     scored: int = 0
     errored: int = 0
     mean: float | None = None  # over what was scored
-    ci95: Interval | None = None  # of the mean, with the example as the unit
+    ci95: Interval | None = None  # of the mean, with the example or the cluster as the unit
+    clusters: int | None = None  # that the interval rests on; None where no two scored examples share one
     min: float | None = None
     max: float | None = None
     pass_rate: float | None = None  # over all items; None where the metric cannot pass
     pass_at_k: float | None = None  # with repetitions: the share of examples that passed at least once
     pass_all_k: float | None = None  # and of those that passed every time
+    pass_at: dict[str, float] | None = None  # by k, the chance that any of k trials of a task passes
+    pass_all: dict[str, float] | None = None  # and that all of them do
     threshold: float | None = None
     higher_is_better: bool = True
     labels: dict[str, int] = {}  # the commonest, in that order
@@ -207,6 +221,7 @@ class Summary(BaseModel):
     partial: bool = False  # only some of the dataset's examples were run
     selection: str | None = None  # the options that chose them, where they were recorded
     repetitions: int = 1
+    clusters: ClusterCounts | None = None
     max_errors: float
     answers: AnswerCounts = AnswerCounts()
     metrics: dict[str, MetricSummary] = {}

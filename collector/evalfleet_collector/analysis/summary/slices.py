@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
+from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.metrics import summarize_groups
 from evalfleet_collector.analysis.summary.models import Slice, Slices
 from evalfleet_collector.analysis.summary.values import Positions, metrics_of, values_of
@@ -33,8 +34,11 @@ def slices_of(db: Database, experiment: Experiment, column: str, limit: int = 50
         )
         for value, group in groups.items()
     ]
+    clustering = clustering_of(db, experiment)
     for key, metric in metrics_of(db, experiment).items():
-        summaries = summarize_groups(db, experiment, values_of(db, experiment, metric), list(groups.values()))
+        summaries = summarize_groups(
+            db, experiment, values_of(db, experiment, metric), clustering, list(groups.values())
+        )
         for part, summary in zip(slices, summaries, strict=True):
             part.metrics[key] = summary
     shown = np.zeros(experiment.example_count, bool)

@@ -6,6 +6,7 @@ import numpy as np
 
 from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
+from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.conversation_warnings import conversation_warnings
 from evalfleet_collector.analysis.summary.errors import commonest_errors
 from evalfleet_collector.analysis.summary.function_warnings import trace_warnings, value_warnings
@@ -17,6 +18,7 @@ from evalfleet_collector.analysis.summary.retrieval_warnings import retrieval_wa
 from evalfleet_collector.analysis.summary.tool_warnings import tool_warnings
 from evalfleet_collector.analysis.summary.values import metrics_of, values_of
 from evalfleet_collector.analysis.summary.worker_warnings import worker_warnings
+from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store import experiments, rows, scans
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
@@ -73,7 +75,7 @@ def _role_usage(spend: list[Spend]) -> models.RoleUsage:
 
 def compute_summary(db: Database, experiment: Experiment) -> Summary:
     """Summarizes the stored steps, without a gate's verdict."""
-    metrics = metrics_of(db, experiment)
+    metrics, clustering = metrics_of(db, experiment), clustering_of(db, experiment)
     summaries, usage = {}, _usage(spend := rows.spend_of(db, experiment))
     noticed = [unbudgeted_message(usage.uncounted)] if experiment.budget and usage.uncounted else []
     noticed += _estimate_warnings(spend) if experiment.budget else []
@@ -82,7 +84,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
     noticed += _sick_worker_warnings(experiment)
     for key, metric in metrics.items():
         values = values_of(db, experiment, metric)
-        summaries[key] = summarize_metric(db, experiment, values)
+        summaries[key] = summarize_metric(db, experiment, values, clustering)
         noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
         noticed += trace_warnings(db, experiment, metric)
     noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
@@ -98,10 +100,11 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         partial=experiment.partial,
         selection=experiment.plan.selection,
         repetitions=experiment.repetitions,
+        clusters=clustering.counts,
         max_errors=experiment.plan.spec.max_errors,
         answers=models.AnswerCounts(**rows.count_answers(db, experiment)),
         metrics=summaries,
-        pairwise=_pairwise(db, experiment, summaries),
+        pairwise=_pairwise(db, experiment, clustering.units, summaries),
         errors=commonest_errors(db, experiment),
         latency=_latency(db, experiment),
         models=rows.commonest_models(db, experiment),
@@ -129,12 +132,16 @@ def _sick_worker_warnings(experiment: Experiment) -> list[str]:
     return [*(worker.message for worker in named), *more]
 
 
-def _pairwise(db: Database, experiment: Experiment, figures: dict[str, MetricSummary]) -> PairwiseSummary | None:
+def _pairwise(
+    db: Database, experiment: Experiment, units: Units, figures: dict[str, MetricSummary]
+) -> PairwiseSummary | None:
     if not isinstance(paired := experiment.plan.answers, PairedAnswers):
         return None
     metrics = metrics_of(db, experiment)
     preferences = {
-        key: summarize_preference(candidate, values_of(db, experiment, metrics[key]), figures[orders_key(key)].labels)
+        key: summarize_preference(
+            candidate, values_of(db, experiment, metrics[key]), units, figures[orders_key(key)].labels
+        )
         for step in experiment.plan.steps
         for key, candidate in preference_keys(step.key, paired.candidates).items()
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evalfleet_collector.analysis.calibration.agreement import Confusion
 from evalfleet_collector.analysis.calibration.calibrate import Calibration, Disagreement
-from evalfleet_collector.formatting import MISSING, percent
+from evalfleet_collector.formatting import MISSING, counted, percent
 from evalfleet_collector.present.model import Block, Cell, Document, Line, Lines, Note, Number, Section, Table
 from evalfleet_collector.present.text import Quoted
 from evalfleet_shared.json_values import as_text, shorten
@@ -40,7 +40,8 @@ def _figures(result: Calibration) -> Iterator[Line]:
     if result.accuracy_ci95:
         low, high = map(percent, result.accuracy_ci95)
         kappa = MISSING if result.kappa is None else f"{result.kappa:.3f}"
-        yield Line("accuracy", percent(result.accuracy), f"95% interval {low} to {high}", "strong")
+        basis = f", over {counted(result.clusters, 'cluster')}" if result.clusters else ""
+        yield Line("accuracy", percent(result.accuracy), f"95% interval {low} to {high}{basis}", "strong")
         yield Line("balanced accuracy", percent(result.balanced_accuracy), "each label counts equally", "strong")
         yield Line("Cohen's kappa", kappa, "0 is chance, 1 is full agreement", "strong")
         yield Line("commonest label", percent(result.majority_accuracy), "the accuracy of always giving it", "strong")

@@ -140,6 +140,7 @@ def _metric_rows(comparison: Comparison, key: str, metric: MetricComparison) -> 
         link = links.comparison(comparison.base, comparison.candidate, metric=key, outcome=direction) + "#changes"
         counts[direction] = Number(f"{count:,}", TONES[direction], link=link) if count else Number("0", "soft")
     counts["same"] = Number(f"{metric.pairs - metric.improved - metric.regressed:,}")
+    counts["clusters"] = Number(f"{metric.clusters:,}" if metric.clusters else "")
     counts["scored in both"] = Number(f"{metric.pairs:,}/{comparison.examples:,}", "unsure" if metric.unpaired else "")
     yield _difference(name, metric) | counts
     if metric.corpus:

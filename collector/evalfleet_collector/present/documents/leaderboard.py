@@ -23,6 +23,8 @@ def leaderboard_document(board: Leaderboard) -> Document:
         details.append(("varying ", Quoted(_SEPARATOR.join(board.entries[0].variant))))
     if board.ranked:
         details += [("ranked by ", score_name(board)), counted(board.examples, "example")]
+    if board.clusters:
+        details.append(counted(board.clusters, "cluster"))
     sections = [_ranking(board, names), _other_metrics(board, names), _runs(board)]
     title: Text = ("Leaderboard of ", Quoted(board.id)) if board.id else "Leaderboard"
     return Document(title, details, sections=[each for each in sections if each.blocks], verdict=_verdict(board, names))

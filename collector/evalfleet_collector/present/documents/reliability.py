@@ -1,0 +1,49 @@
+"""What is said about an experiment's clusters, and about passing in k trials."""
+
+from collections.abc import Iterator
+
+from evalfleet_collector.analysis.summary.models import MetricSummary, Summary
+from evalfleet_collector.formatting import counted, percent
+from evalfleet_collector.present.model import Cell, Line, Note, Number, Section, Table
+from evalfleet_collector.present.text import Quoted
+
+_MAX_COLUMNS = 6
+_ROUND_KS = (1, 2, 5, 10, 100)
+
+
+def cluster_lines(summary: Summary) -> Iterator[Line]:
+    if clusters := summary.clusters:
+        text = (f"{clusters.count:,} by ", Quoted(clusters.column) if clusters.column else "conversation")
+        sizes = f"{counted(clusters.largest, 'example')} each"
+        if clusters.smallest < clusters.largest:
+            sizes = f"{clusters.smallest:,} to {sizes}"
+        worth = f", as {clusters.effective:,.0f} of equal size" if round(clusters.effective) < clusters.count else ""
+        yield Line("clusters", text, f"{sizes}; the intervals rest on these{worth}")
+
+
+def passes_in_repetitions(metric: MetricSummary, repetitions: int) -> tuple[float | None, float | None]:
+    """Returns pass@k and pass^k for that k. With clusters they are the clusters', so that a name has one figure."""
+    if repetitions > 1 and metric.pass_at and metric.pass_all:
+        return metric.pass_at[str(repetitions)], metric.pass_all[str(repetitions)]
+    return metric.pass_at_k, metric.pass_all_k
+
+
+def reliability_sections(summary: Summary) -> Iterator[Section]:
+    """Yields one, unless the table of metrics already has every k."""
+    most = max((len(metric.pass_all or ()) for metric in summary.metrics.values()), default=0)
+    tasks = summary.clusters if summary.clusters and summary.clusters.are_tasks else None
+    if not most or (most <= 2 and not tasks):
+        return
+    ks = range(1, most + 1) if most <= _MAX_COLUMNS else [*(k for k in _ROUND_KS if k < most), most]
+    rows = [
+        {"trials": Cell((Quoted(key), f" {name}")), **{f"k={k}": Number(percent(chances[str(k)])) for k in ks}}
+        for key, metric in summary.metrics.items()
+        for name, chances in (("pass@k", metric.pass_at), ("pass^k", metric.pass_all))
+        if chances
+    ]
+    legend = f"pass@k: any of k trials of {'a cluster' if tasks else 'an example'} passes; pass^k: all of them do."
+    if tasks and tasks.smallest < tasks.largest:
+        legend += " Each cluster counts once, and k stops at the smallest."
+    if len(ks) < most:
+        legend += " `--json` has every k."
+    yield Section("reliability", "Reliability", [Table(rows), Note(legend, "soft")])
