@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from evalfleet.datasets.spool import Entry, Spool
 from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.clusters import cluster_cell, paired_column
 from evalfleet.plans.prepare import Prepared, Request
 from evalfleet.plans.template_checks import criteria_file_problems
 from evalfleet_collector.analysis.comparison.matching import Matching, match_examples, matched_items
@@ -55,6 +56,7 @@ class PairwiseRequest(Request):
             **{key: value for key, value in keys.items() if value is not None},
             "models": base.spec.models | candidate.spec.models | (keys.get("models") or {}),
             "repetitions": min(side.repetitions for side in sides),
+            "cluster": paired_column(sides),
         }
         return cls(spec=ExperimentSpec.parse(values), folder=folder or Path(candidate.code_dir), sides=sides)
 
@@ -95,7 +97,7 @@ class PairwiseRequest(Request):
                 what = f"The example {example.id!r} of {candidate.id} has no query to show the judge."
                 raise Refused(Problem(what, "Name its column with `query:`, and run the experiments again."))
             changes = {
-                "metadata": example.metadata | {"id": example.id},
+                "metadata": cluster_cell(self.spec.cluster, versions) | example.metadata | {"id": example.id},
                 "query": query,
                 "recorded": None,
                 "own_contexts": {},

@@ -16,6 +16,7 @@ from evalfleet.plans.agent_checks import AgentChecks
 from evalfleet.plans.archived_baseline import with_archived_baseline
 from evalfleet.plans.binding import Binder
 from evalfleet.plans.builder import PlanBuilder
+from evalfleet.plans.clusters import with_checked_clusters
 from evalfleet.plans.context_checks import function_contexts
 from evalfleet.plans.figure_checks import figure_warnings
 from evalfleet.plans.function_checks import function_problems, function_warnings
@@ -101,7 +102,8 @@ class Request(ABC):
                 "provenance": provenance_of(code.snapshot),
             }
             prepared = _with_parents_warning(self._prepared(plan.model_copy(update=changes), spool, db))
-            plan = with_archived_baseline(db, prepared.plan, prepared.examples.count, self.folder, self.stores_baseline)
+            plan = with_checked_clusters(prepared.plan, prepared.examples)
+            plan = with_archived_baseline(db, plan, prepared.examples.count, self.folder, self.stores_baseline)
             yield replace(prepared, plan=plan)
 
     @abstractmethod

@@ -10,6 +10,7 @@ from evalfleet_collector.analysis.summary.models import ErrorCount, MetricSummar
 from evalfleet_collector.formatting import counted, figure, interval, money, percent, score, seconds
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.pairwise import pairwise_section
+from evalfleet_collector.present.documents.reliability import cluster_lines, passes_in_repetitions, reliability_sections
 from evalfleet_collector.present.documents.verdict import variant_name, verdict_of
 from evalfleet_collector.present.model import (
     Badge,
@@ -43,6 +44,7 @@ def summary_document(
     histograms: Mapping[str, "Histogram"] | None = None,
 ) -> Document:
     sections = [pairwise_section(summary.pairwise) if summary.pairwise else _metrics(summary, histograms or {})]
+    sections += reliability_sections(summary)
     if lines := list(_details(summary)):
         sections.append(Section("details", "", [Lines(lines)]))
     if slicings:
@@ -94,6 +96,7 @@ def totals_of(summary: Summary) -> Iterator[Line]:
 
 def _details(summary: Summary) -> Iterator[Line]:
     """Yields the labelled lines that follow the metrics."""
+    yield from cluster_lines(summary)
     for key, metric in summary.metrics.items():
         if metric.corpus:
             yield Line("corpus", (Quoted(key), f" {metric.corpus.score:.2f}"), Quoted(metric.corpus.signature))
@@ -167,11 +170,8 @@ def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section
 
 
 def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, Cell]:
-    rates = {
-        "passed": metric.pass_rate,
-        f"pass@{repetitions}": metric.pass_at_k,
-        f"pass^{repetitions}": metric.pass_all_k,
-    }
+    at_k, all_k = passes_in_repetitions(metric, repetitions)
+    rates = {"passed": metric.pass_rate, f"pass@{repetitions}": at_k, f"pass^{repetitions}": all_k}
     return {
         "mean": Number(figure(metric.mean), "strong"),
         "95% interval": Number(interval(metric.ci95, metric.mean)),
