@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import lru_cache, partial
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -14,6 +14,7 @@ from evalfleet_shared.json_values import as_text, encodable, shorten
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Check
+from evalfleet_worker.evaluators.checks.json_text import RepeatedKey, read_json
 from evalfleet_worker.evaluators.checks.schema_keywords import keyword_mistake
 from evalfleet_worker.evaluators.patterns import INLINE_TIMEOUT, compile_pattern, first_match, within_timeout
 
@@ -118,23 +119,6 @@ def _multiple_of(validator: Any, divisor: float, instance: Any, schema: Any) -> 
         yield ValidationError(f"{instance!r} is not a multiple of {divisor}")
 
 
-class _RepeatedKey(Exception):
-    """An object gives one key two values, of which a schema would see only the last."""
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
-    if len(values) < len(pairs):
-        for key, value in pairs:
-            if value is not values[key] and repr(value) != repr(values[key]):
-                raise _RepeatedKey(key)
-    return values
-
-
-def _refuse_constant(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON value")
-
-
 class JsonSchema(Check):
     """The answer is JSON, and fits a schema if there is one."""
 
@@ -172,9 +156,8 @@ class JsonSchema(Check):
     async def check(self, case: Case) -> tuple[bool, str]:
         schema = as_text(case.contexts.to_dict().get("schema") if self.shape is None else self.shape)
         try:
-            hook = _without_repeats if schema else None
-            value = json.loads(case.response, parse_constant=_refuse_constant, object_pairs_hook=hook)
-        except _RepeatedKey as error:
+            value = read_json(case.response, allow_repeats=not schema)
+        except RepeatedKey as error:
             return False, shorten(encodable(f"It gives the key {error.args[0]!r} two values."))
         except (ValueError, RecursionError) as error:
             return False, f"It is not JSON: {error}."
