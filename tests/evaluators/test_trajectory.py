@@ -87,6 +87,12 @@ DIFFERS = "Call {} (book) differs from expected call 1"
             [call("book", n=2), call("book", n=1, legs=[{"day": 1}, {"day": 3}])],
             DIFFERS.format(2) + " in legs.1.day: expected 2, given 3.",
         ),
+        (
+            {},
+            [call("book", note="x" * 500 + "a")],
+            [call("book", note="x" * 500 + "b")],
+            DIFFERS.format(1) + f' in note: expected "…{"x" * 20}a", given "…{"x" * 20}b".',
+        ),
         ({}, [{"book": {"n": [1, 2]}}], [call("book", n=3)], DIFFERS.format(1) + " in n: expected 1 or 2, given 3."),
         ({"arguments": "exact"}, ["book"], [OSLO], DIFFERS.format(1) + ' in city: expected nothing, given "Oslo".'),
         (
@@ -187,7 +193,7 @@ def test_a_misspelt_tool_under_never_is_refused_or_warned_of(project, provider):
     assert "Did you mean 'refund'?" in run("refnud").json["warnings"][0]
     assert "not among the target's tools" in run("delete", contexts=listed).json["warnings"][0]
     assert run("refund").json["warnings"] == run("find", contexts=listed).json["warnings"] == []
-    rows[0]["said"] = {"answer": "Done.", "tool_calls": ["find"], "offered": ["refund", "find"]}
+    rows[0]["said"] = {"answer": "Done.", "tool_calls": ["refund"], "offered": ["refund", "find"]}
     run("refnud", contexts={"tools": {"output": "offered"}})
     assert [result["reason"] for result in results(project).values()] == [
         "`never` names 'refnud', but the tool is called 'refund'"

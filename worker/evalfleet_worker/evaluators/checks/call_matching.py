@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Literal, assert_never
 
 from evalfleet_shared.json_values import shorten
@@ -104,6 +105,8 @@ class CallComparison:
         if self._arguments[made] is None:
             return f"{start}: its arguments are not a JSON object, but {_shown(call.arguments_text)}."
         path, accepted, given = self._differences(want, made)[0].innermost()
+        if isinstance(given, str) and len(accepted) == 1 and isinstance(text := accepted[0], str):
+            *accepted, given = _from_where_they_part(text, given)
         expected = shorten(" or ".join(map(_shown, accepted)))
         return f"{start} in {shorten(path, 100)}: expected {expected}, given {_shown(given)}."
 
@@ -122,6 +125,12 @@ class CallComparison:
 def _shown(value: object) -> str:
     """Texts keep their quotes, so that "1" differs from 1."""
     return "nothing" if value is ABSENT else shorten(json.dumps(value, ensure_ascii=False), 150)
+
+
+def _from_where_they_part(*texts: str) -> Sequence[str]:
+    """Long texts that begin alike would look the same once they are shortened."""
+    alike = len(commonprefix(texts))  # noqa: RUF071 (these are not paths)
+    return [f"…{text[alike - 20 :]}" for text in texts] if alike > 100 else texts
 
 
 def _named(name: str, arguments: object) -> str:

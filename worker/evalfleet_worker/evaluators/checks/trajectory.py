@@ -81,10 +81,10 @@ class Trajectory(_SequenceCheck):
 
     def _check_spelling(self, case: Case, calls: list[ToolCall]) -> None:
         """A near name may be another tool's, as with lock and unlock, so only the definitions show a misspelling."""
-        defined = [tool.name for tool in case.contexts.tools or ()]
-        for name in (name for name in self.never or () if name not in defined):
-            respelt = (call.name for call in calls if call.name != name and _stem(call.name) == _stem(name))
-            if meant := next(respelt, None) or closest(name, defined):
+        defined, called = {tool.name for tool in case.contexts.tools or ()}, {call.name for call in calls}
+        for name in (name for name in self.never or () if name not in defined | called):
+            respelt = (other for other in called if _stem(other) == _stem(name))
+            if meant := min(respelt, default=None) or closest(name, sorted(called & defined)):
                 raise StepError(f"`never` names {name!r}, but the tool is called {meant!r}")
 
 
