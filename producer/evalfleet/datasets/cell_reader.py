@@ -32,7 +32,7 @@ class CellReader:
     def __init__(self, spec: ExperimentSpec, evaluators: Sequence[Evaluator], uses_query: bool) -> None:
         self._uses_query, self._has_ranking = uses_query, has_ranking(spec.evaluators)
         self._tally = Tally()
-        self.reference_lists = ReferenceLists(spec, self._warn)
+        self.reference_lists = ReferenceLists(spec, evaluators, self._warn)
         self._rows = self._blank_queries = 0
         lists = spec.dataset.lists
         self._indexed = {name for name in _indexed_columns(spec) if spelling_of(name, lists) not in lists}

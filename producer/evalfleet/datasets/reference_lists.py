@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,9 +11,12 @@ from evalfleet.datasets.locations import locate
 from evalfleet.datasets.rows import Row
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem
+from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.conversation import answer_in, scripted_turns
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
+from evalfleet_worker.evaluators.base import Evaluator
+from evalfleet_worker.evaluators.checks.json_match import JsonMatch
 
 NAMES_SEVERAL = re.compile(
     r"answers|(?<!p)references|truths|aliases|(?:accept|alternat).{0,40}s$|accept(?:ed|able)$", re.IGNORECASE
@@ -74,11 +77,15 @@ class _Signs:
 class ReferenceLists:
     """Call `read` with each reference that is a list or an object, and then `warnings`."""
 
-    def __init__(self, spec: ExperimentSpec, warn: Callable[[str, str], None]) -> None:
+    def __init__(self, spec: ExperimentSpec, evaluators: Sequence[Evaluator], warn: Callable[[str, str], None]) -> None:
         """`warn` takes what is doubtful about the current row, and its fix."""
         self._warn, self._split, self._declared = warn, spec.split, set(spec.dataset.lists)
         self._prompts = f"{spec.target.system} {spec.target.prompt}" if spec.target else ""
         self._signs: defaultdict[str, _Signs] = defaultdict(_Signs)  # by column
+        self._holds_json: defaultdict[str | None, bool] = defaultdict(bool)  # by column; None is the automatic one
+        for evaluator in evaluators:
+            source = evaluator.contexts.get("reference") or spec.contexts.get("reference")
+            self._holds_json[source.column if source else None] |= isinstance(evaluator, JsonMatch)
 
     def declare(self, columns: Iterable[str]) -> None:
         """Takes more columns whose lists are known to be several answers."""
@@ -91,6 +98,10 @@ class ReferenceLists:
         is_by_turn = isinstance(parsed, list) and exchange.has_turn_for_each(parsed)
         if is_by_turn and self._split == "per_turn":
             return parsed
+        if self._holds_json.get(column, self._holds_json[None]) and not self._is_settled(column, exchange.example):
+            if isinstance(parsed, list) and NAMES_SEVERAL.search(column):
+                self._warn_of_one_answer(column)
+            return as_text(cell)
         is_by_turn = is_by_turn and not exchange.example.data_column  # such as lines that are to be sorted
         if is_by_turn and self._split == "full":
             what = f"{column!r} has a reference for each turn, but `split: full` scores all the answers as one text."

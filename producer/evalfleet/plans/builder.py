@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from evalfleet.config.cron import schedule_problems
 from evalfleet.config.text_files import text_of
 from evalfleet.plans.figure_checks import figure_problems
-from evalfleet_collector.analysis.gates.validation import gate_problems
+from evalfleet_collector.analysis.gates.validation import SummaryKeys, gate_problems
 from evalfleet_shared.errors import KeyPath, Problem, Refused, closest, problems_in, suggest
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, SourceSpec
@@ -62,6 +62,7 @@ class PlanBuilder:
         self.key_paths: dict[str, KeyPath] = {}  # of each evaluator in the file, by its key
         self.function_contexts: dict[str, list[str]] = {}  # that each user's function takes, by its key; "*" is all
         self.read_from_files: set[KeyPath] = set()  # the sources whose value is a file's text
+        self.summary_keys: SummaryKeys | None = None  # once the summary evaluators' code has been read
         self._models = dict(spec.models)
         self._step_models: dict[str, list[str]] = {}
         for index, entry in enumerate(spec.evaluators):
@@ -86,7 +87,7 @@ class PlanBuilder:
         self.problems += figure_problems(self.evaluators, self.key_paths, self.target)
         if len(self.evaluators) == len(spec.evaluators):  # else a gate would seem to name a metric that nothing gives
             plan = self.build()
-            self.problems += [*self.target.problems(), *source_problems(plan), *gate_problems(plan)]
+            self.problems += [*self.target.problems(), *source_problems(plan), *self.gate_problems()]
 
     def sources(self) -> Iterator[tuple[KeyPath, SourceSpec]]:
         """Yields each source that the experiment names, with its key."""
@@ -98,9 +99,20 @@ class PlanBuilder:
             yield from (((*place, "contexts", name), source) for name, source in evaluator.contexts.items())
 
     def fit(self, examples: Callable[[], Iterable[Example]]) -> None:
-        """Settles the options that depend on the dataset's references."""
+        """Settles the options that depend on the dataset's references. Raises Refused."""
+        awaiting = [evaluator for evaluator in self.evaluators if evaluator.awaits_metrics()]
         for evaluator in self.evaluators:
             evaluator.fit(self._references(evaluator, examples))
+        for evaluator in awaiting:
+            self._check_keys(evaluator, self.key_paths[evaluator.key])
+        if awaiting and (problems := self.gate_problems()):
+            raise Refused(*problems)
+
+    def gate_problems(self) -> list[Problem]:
+        """A rule on a metric that `fit` may add is left for `fit` to check."""
+        awaited = tuple(f"{evaluator.key}_" for evaluator in self.evaluators if evaluator.awaits_metrics())
+        waiting = [("gate", index) for index, rule in enumerate(self.spec.gate) if rule.metric.startswith(awaited)]
+        return [each for each in gate_problems(self.build(), self.summary_keys) if each.key[:2] not in waiting]
 
     def build(self) -> Plan:
         steps = [
@@ -137,9 +149,7 @@ class PlanBuilder:
     def _add_evaluator(self, entry: Any, key_path: KeyPath) -> None:
         evaluator = evaluator_from(entry, key_path)
         key_path = (*key_path, evaluator.name)
-        if repeated := keys_of(evaluator) & {key for other in self.evaluators for key in keys_of(other)}:
-            fix = "Give one of them its own `key`."
-            raise Refused(Problem(f"two evaluators give {min(repeated)!r}.", fix, key=key_path))
+        self._check_keys(evaluator, key_path)
         try:
             models = evaluator.choose_models(self.spec)
         except ValueError as error:
@@ -153,6 +163,12 @@ class PlanBuilder:
         evaluator.contexts.update(self._read_files(evaluator.contexts, (*key_path, "contexts")))
         self.evaluators.append(evaluator)
         self.key_paths[evaluator.key], self._step_models[evaluator.key] = key_path, models
+
+    def _check_keys(self, evaluator: Evaluator, key_path: KeyPath) -> None:
+        taken = {key for other in self.evaluators if other is not evaluator for key in keys_of(other)}
+        if repeated := keys_of(evaluator) & taken:
+            fix = "Give one of them its own `key`."
+            raise Refused(Problem(f"two evaluators give {min(repeated)!r}.", fix, key=key_path))
 
     def _use_model(self, name: str, key_path: KeyPath) -> None:
         """A name that is not under `models` is a model's own, unless it looks like a typo."""

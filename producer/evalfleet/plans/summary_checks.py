@@ -7,7 +7,7 @@ from inspect import Signature
 from typing import Any
 
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet_collector.analysis.gates.validation import SummaryKeys, gate_problems
+from evalfleet_collector.analysis.gates.validation import SummaryKeys
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.evaluators.functions.signatures import ArgumentPlan, argument_plan, signature_in
@@ -50,7 +50,8 @@ def planning_problems(builder: PlanBuilder, code: UserCode, may_import: bool) ->
     problems = list(summary_problems(plan, code, may_import))
     if problems or builder.problems or not plan.spec.summary_evaluators:
         return problems
-    return gate_problems(plan, _summary_keys(plan, code))
+    builder.summary_keys = _summary_keys(plan, code)
+    return builder.gate_problems()
 
 
 def _summary_keys(plan: Plan, code: UserCode) -> SummaryKeys:

@@ -111,6 +111,10 @@ class Evaluator(Section):
     def fit(self, references: Iterable[str]) -> None:
         """Resolves options that depend on the dataset, at planning. The references are read only if iterated."""
 
+    def awaits_metrics(self) -> bool:
+        """Returns whether `fit` is yet to add metrics, whose keys will start with its own and an underscore."""
+        return False
+
     def info_for(self, measurement: Measurement, step: Step) -> MetricInfo:
         return next(info for info in step.metrics if info.key == measurement.key)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from evalfleet_collector.analysis.summary import models
 from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
+from evalfleet_collector.analysis.summary.choice_warnings import choice_warnings
 from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.conversation_warnings import conversation_warnings
 from evalfleet_collector.analysis.summary.errors import commonest_errors
@@ -90,6 +91,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
     noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
     noticed += retrieval_warnings(db, experiment)
     noticed += [*latency_warnings(db, experiment), *conversation_warnings(db, experiment)]
+    noticed += choice_warnings(db, experiment)
     judges = judges_of(db, experiment)
     return Summary(
         id=experiment.id,
