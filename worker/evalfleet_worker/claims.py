@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
 from evalfleet_shared.fleet.messages import Ending, Endpoint, Manifest, Rejection, Role, Spend, Task
+from evalfleet_worker.images import ItemImages
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ class ClaimedItem:
     manifest: Manifest
     permit: Permit
     task: Task
+    images: ItemImages = field(default_factory=ItemImages)
     started: bool = False
     ending: Ending | None = None
     reason: str | None = None

@@ -103,7 +103,7 @@ class EndpointClient:
     """Calls users' endpoints for one step."""
 
     def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+        self._caller, self.images = caller, caller.claim.images
 
     async def call(self, http: HttpSpec, request: Request, wants_json: bool, cost: float | None = None) -> Any:
         """Returns the reply's JSON, or its text if neither `wants_json` nor its content type calls for JSON."""
@@ -117,7 +117,7 @@ class EndpointClient:
                 raise http_error(response.status_code, _error_body(response), response.headers, is_model=False)
             return CallResult(_read_reply(response, wants_json), response.headers, cost=cost)
 
-        return (await self._caller.call(http, Size(), send)).value
+        return self.images.referenced((await self._caller.call(http, Size(), send)).value)
 
 
 def _headers(http: HttpSpec, request: Request) -> dict[bytes, bytes]:

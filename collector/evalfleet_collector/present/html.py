@@ -19,6 +19,7 @@ from evalfleet_collector import formatting
 from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples, query_of
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents.report import Report
+from evalfleet_collector.present.gallery import Gallery, ReportGallery
 from evalfleet_collector.present.model import TONES
 from evalfleet_collector.present.text import Text, plain, spans
 from evalfleet_collector.store.database import Database
@@ -32,12 +33,13 @@ MAX_BYTES = 8 * 2**20  # of the rows, and again of the changed examples
 TEMPLATES = PackageLoader("evalfleet_collector.present")
 
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+|\s+|.")  # Chinese and Japanese go by the character
+_IMAGE_DATA = re.compile(r"(data:image/\w+;base64,)[A-Za-z0-9+/=]{200,}")  # which would crowd out the other fields
 _MAX_DIFFED_LENGTH = 4000
 _MIN_SIMILARITY = 0.6
 _BATCH = 50
 
 
-def environment(loader: BaseLoader = TEMPLATES, served: bool = False) -> Environment:
+def environment(loader: BaseLoader = TEMPLATES, served: bool = False, gallery: Gallery | None = None) -> Environment:
     jinja = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)
     formats = ("figure", "count", "counted", "score", "seconds", "moment", "interval", "per_thousand")
     jinja.filters.update({name: getattr(formatting, name) for name in formats})
@@ -46,6 +48,7 @@ def environment(loader: BaseLoader = TEMPLATES, served: bool = False) -> Environ
         style=Markup(_asset("page.css")), script=Markup(_asset("page.js")), policy=content_policy(served)
     )
     jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts, query_of=query_of)
+    jinja.globals.update(gallery=gallery or Gallery())
     return jinja
 
 
@@ -54,9 +57,9 @@ def content_policy(served: bool) -> str:
     style, script = (
         b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode() for name in ("page.css", "page.js")
     )
-    origins = "'self'" if served else "'none'"
+    origins, images = ("'self'", "data: 'self'") if served else ("'none'", "data:")
     return (
-        f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src data:; "
+        f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src {images}; "
         f"base-uri 'none'; connect-src {origins}; form-action {origins}"
     )
 
@@ -85,7 +88,9 @@ def along(value: float, low: float, high: float) -> str:
 
 
 def readable(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    if isinstance(value, str):
+        return value
+    return _IMAGE_DATA.sub(r"\1…", json.dumps(value, ensure_ascii=False, indent=2))
 
 
 def clipped(text: str, limit: int | None) -> str:
@@ -113,11 +118,11 @@ class Excerpt:
 
 def write(report: Report, out: TextIO) -> None:
     """Writes the report with as many of its rows as fit."""
-    templates = environment()
+    templates = environment(gallery=(gallery := ReportGallery(report.db)))
     macros = templates.get_template("rows.html").module
-    items = _items(report.db, report.experiment, report.metrics, macros)
     changes = report.changes and _changes(report.db, report.changes, macros)
-    out.write(templates.get_template("report.html").render(report=report, items=items, changes=changes))
+    items = _items(report.db, report.experiment, report.metrics, macros)
+    out.write(gallery.filled(templates.get_template("report.html").render(report=report, items=items, changes=changes)))
 
 
 def _items(db: Database, experiment: Experiment, keys: list[str], macros: Any) -> Excerpt:

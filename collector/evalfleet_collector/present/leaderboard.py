@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.comparison.disputes import Disputes
 from evalfleet_collector.analysis.leaderboard import Leaderboard
 from evalfleet_collector.present import html, markdown
 from evalfleet_collector.present.documents.leaderboard import leaderboard_document, names_of, score_name
+from evalfleet_collector.present.gallery import ReportGallery
 from evalfleet_collector.present.model import Document
 from evalfleet_collector.present.scatter import Scatter, scatter_of
 from evalfleet_collector.present.text import Text
@@ -21,6 +22,7 @@ MAX_SIDE_BY_SIDE = 12  # entries
 
 @dataclass(frozen=True)
 class LeaderboardReport:
+    db: Database
     board: Leaderboard
     document: Document
     names: dict[str, str]  # by id
@@ -34,6 +36,7 @@ def build_leaderboard_report(db: Database, experiments: Sequence[Experiment], bo
     by_id = {experiment.id: experiment for experiment in experiments}
     shown = [by_id[entry.id] for entry in board.entries[:MAX_SIDE_BY_SIDE]]
     return LeaderboardReport(
+        db,
         board,
         leaderboard_document(board),
         names_of(board),
@@ -45,11 +48,13 @@ def build_leaderboard_report(db: Database, experiments: Sequence[Experiment], bo
 
 
 def write_html(report: LeaderboardReport, out: TextIO) -> None:
-    templates = html.environment()
+    templates = html.environment(gallery=(gallery := ReportGallery(report.db)))
     macros: Any = templates.get_template("board.html").module
     chosen = enumerate(report.disputes.examples(report.disputes.order[:MAX_EXAMPLES]))
     examples = html.fit((rank, macros.example(attempts, report, open=rank == 0)) for rank, attempts in chosen)
-    out.write(templates.get_template("leaderboard_report.html").render(report=report, examples=examples))
+    out.write(
+        gallery.filled(templates.get_template("leaderboard_report.html").render(report=report, examples=examples))
+    )
 
 
 def write_markdown(board: Leaderboard, out: TextIO) -> None:

@@ -22,6 +22,10 @@ def row(experiment_id: str, item: int) -> str:
     return f"{rows(experiment_id)}/{item}"
 
 
+def image(digest: str) -> str:
+    return f"/images/{digest}"
+
+
 def comparison(base_id: str, candidate_id: str, **query: object) -> str:
     return to("/compare", base=base_id, candidate=candidate_id, **query)
 

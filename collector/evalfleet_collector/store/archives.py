@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, insert, select
 
-from evalfleet_collector.store import experiments, tables
+from evalfleet_collector.store import experiments, images, tables
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import CHUNK_BYTES, CHUNK_ROWS, Experiment, NewExperiment
 from evalfleet_collector.store.matrices import Matrix
@@ -18,13 +18,19 @@ Row = dict[str, Any]
 
 
 def has_rows(db: Database, experiment: Experiment, table_name: str) -> bool:
-    owner = tables.metadata.tables[table_name].c.experiment
+    table = tables.metadata.tables[table_name]
+    owner = (tables.image_uses if table is tables.images else table).c.experiment
     return bool(db.fetch(select(owner).where(owner == experiment.pk).limit(1)))
 
 
 def pages(db: Database, experiment: Experiment, table_name: str, columns: Sequence[str]) -> Iterator[list[Row]]:
     """Yields the experiment's rows in order of their key's second column. Within a page they are in no order."""
     table = tables.metadata.tables[table_name]
+    if table is tables.images:
+        for digest in images.used_by(db, experiment.pk):
+            if data := images.read(db, digest):  # or else the experiment has been deleted, which the caller finds
+                yield [{"digest": digest, "data": data}]
+        return
     query = select(*(table.c[name] for name in columns)).where(table.c.experiment == experiment.pk)
     owner, key, *_ = table.primary_key
     ranges: Iterable[ColumnElement[bool]]
@@ -87,6 +93,6 @@ def _chunks(rows: Iterable[tuple[str, Row]]) -> Iterator[tuple[Table, list[Row]]
             chunk, size = [], 0
         current = name
         chunk.append(row)
-        size += sum(len(value) for value in row.values() if isinstance(value, str))
+        size += sum(len(value) for value in row.values() if isinstance(value, str | bytes))
     if chunk:
         yield tables.metadata.tables[current], chunk

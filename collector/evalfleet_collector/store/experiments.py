@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, insert, select, true, update
 from sqlalchemy.exc import IntegrityError
 
-from evalfleet_collector.store import space, tables
+from evalfleet_collector.store import images, space, tables
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.tables import experiments as table
 from evalfleet_shared.errors import Problem, Refused, suggest
@@ -200,6 +200,8 @@ class NewExperiment:
     dataset_digest: str = ""
     partial: bool = False
     parent: Experiment | None = None
+    images: Sequence[str] = ()  # the digests of those that its examples refer to
+    load_image: Callable[[str], bytes] = dict[str, bytes]().__getitem__  # is asked only for one that the store lacks
     # One that is imported brings the values of its columns, and its rows of other tables.
     columns: Mapping[str, Any] = field(default_factory=dict)
     chunks: Iterable[tuple[Table, list[dict[str, Any]]]] = ()
@@ -266,16 +268,22 @@ def _store_hidden(db: Database, new: NewExperiment, keys: dict[int, str]) -> int
         created = insert(table).values({**row, "created_at": db.now, "lease_until": deadline, **new.columns})
         pk = connection.execute(created.returning(table.c.pk)).scalar_one()
     keys[pk] = key
+    keep_alive = update(table).where(table.c.pk.in_(keys)).values(lease_until=deadline)
+    images.add(db, pk, new.images, new.load_image, keep_alive)
     count, remaining = 0, iter(new.examples)
     while chunk := _next_chunk(remaining):
         rows = [{"experiment": pk, "position": n, "id": id, "data": data} for n, (id, data) in enumerate(chunk, count)]
         count += len(chunk)
         with db.writing() as connection:
-            connection.execute(update(table).where(table.c.pk.in_(keys)).values(lease_until=deadline))
+            connection.execute(keep_alive)
             connection.execute(insert(tables.examples), rows)
     for part, rows in new.chunks:
+        if part is tables.images:
+            content = {row["digest"]: row["data"] for row in rows}
+            images.add(db, pk, list(content), content.__getitem__, keep_alive)
+            continue
         with db.writing() as connection:
-            connection.execute(update(table).where(table.c.pk.in_(keys)).values(lease_until=deadline))
+            connection.execute(keep_alive)
             connection.execute(insert(part), [{"experiment": pk, **each} for each in rows])
     return int(new.columns.get("total", count * plan.spec.repetitions))
 
@@ -321,6 +329,7 @@ def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 def _erase(db: Database, pk: int) -> None:
     for part in tables.EXPERIMENT_PARTS:
         space.delete_rows(db, part, pk)
+    space.delete_unused_images(db)
     with db.writing() as connection:
         matrix_pk = connection.execute(delete(table).where(table.c.pk == pk).returning(table.c.matrix_pk)).scalar()
         if matrix_pk is not None:

@@ -5,12 +5,13 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
 from sqlalchemy import Connection, Table, delete, select
 
-from evalfleet_collector.store import tables
+from evalfleet_collector.store import images, tables
 from evalfleet_collector.store.database import Database, StoreUnavailable
 
 SMALL_BYTES = 100 * 10**6  # a store with no more data than this is rewritten in a second or two
@@ -45,10 +46,25 @@ def delete_rows(db: Database, table: Table, experiment_pk: int) -> None:
             break
         db.write(delete(table).where(*remaining, second <= last[0]))
         remaining = [first == experiment_pk, second > last[0]]
-        if db.is_sqlite:  # at once, since SQLite searches all its free pages for each one that it releases
-            with suppress(StoreUnavailable), db.reading() as connection:  # on a full disk, deleting must go on
-                _release_pages(db, connection)
+        _release_at_once(db)
     db.write(delete(table).where(*remaining))
+
+
+def delete_unused_images(db: Database) -> None:
+    remaining = iter(images.unused(db))
+    for size in _steps(db, _MIN_STEP):
+        if not (step := list(islice(remaining, size))):
+            break
+        for digest in step:  # each in a transaction of its own, since one may have megabytes
+            images.delete_if_unused(db, digest)
+            _release_at_once(db)
+
+
+def _release_at_once(db: Database) -> None:
+    """SQLite searches all its free pages for each one that it releases."""
+    if db.is_sqlite:
+        with suppress(StoreUnavailable), db.reading() as connection:  # on a full disk, deleting must go on
+            _release_pages(db, connection)
 
 
 def reclaim(db: Database) -> None:
@@ -58,7 +74,8 @@ def reclaim(db: Database) -> None:
             if db.is_sqlite:
                 _shrink_file(db, connection)
             else:
-                names = ", ".join(table.name for table in (*tables.EXPERIMENT_PARTS, tables.dataset_examples))
+                shrunk = (*tables.EXPERIMENT_PARTS, tables.images, tables.dataset_examples)
+                names = ", ".join(table.name for table in shrunk)
                 connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED) {names}")
     except StoreUnavailable as error:
         _warn("could not give the disk space back; the next deletion tries again", cause=str(error))

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     String,
     Table,
@@ -177,7 +178,12 @@ conversations = Table(
     "conversations", metadata, _key("experiment"), _key("item"), _required("steps", Integer), _required("data", Text)
 )
 
-EXPERIMENT_PARTS = (examples, items, scores, usage, receipts, feedback, conversations)
+# An image's key is the SHA-256 of its bytes, so all experiments that use it share one row.
+images = Table("images", metadata, _key("digest", Text), _required("data", LargeBinary))
+
+image_uses = Table("image_uses", metadata, _key("experiment"), _key("digest", Text), Index("uses_by_image", "digest"))
+
+EXPERIMENT_PARTS = (examples, items, scores, usage, receipts, feedback, conversations, image_uses)
 
 datasets = Table(
     "datasets",

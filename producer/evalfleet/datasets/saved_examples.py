@@ -15,7 +15,7 @@ from evalfleet.datasets.locations import locate
 from evalfleet.datasets.rows import Row
 from evalfleet.datasets.turns import holds_turns, up_to_turn
 from evalfleet_collector.present.jsonl import json_line
-from evalfleet_collector.store import experiments
+from evalfleet_collector.store import experiments, images
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import examples_at, examples_named
@@ -25,8 +25,10 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.records.contexts import HIDDEN_FROM_TARGET, Contexts, as_texts
 from evalfleet_shared.records.conversation import Query, conversation_in, parse_query, to_chat_format, user_indexes
 from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.images import data_url, digest_in
 from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_shared.spec.plan import PairedAnswers, Plan
+from evalfleet_worker.storable import map_strings
 
 KEY = "evalfleet"
 _PAGE = 200
@@ -45,6 +47,7 @@ class Saved(BaseModel):
     # What a source gave before its column was cut short, by the source's column or template.
     sources: dict[str, Any] = Field(default_factory=dict)
     recorded: dict[str, Any] = Field(default_factory=dict)  # likewise the recorded answer, by the target's column
+    images: dict[str, str] = Field(default_factory=dict)  # the reference to what each file held, by its path
 
     def answer(self, column: str | None, row: Row) -> Any:
         """Returns ABSENT where the answer is to be read from the row's columns. Raises Refused."""
@@ -88,7 +91,7 @@ def write_dataset(db: Database, experiment: Experiment, numbers: Sequence[int], 
             page = examples_named(db, source, [example.id for example in page])
         if len(page) < len(wanted):
             raise Refused(f"{source.id} has been deleted.")
-        out.writelines(json_line(_saved_row(example, source), as_ascii) for example in page)
+        out.writelines(json_line(_saved_row(_with_data_urls(db, example), source), as_ascii) for example in page)
 
 
 def _source_of(db: Database, experiment: Experiment) -> Experiment:
@@ -100,6 +103,17 @@ def _source_of(db: Database, experiment: Experiment) -> Experiment:
         what = f"The examples of {experiment.id} come from {answers.candidates[0]}, which is not in this store."
         raise Refused(Problem(what, "Use --format jsonl, which also serves as a dataset."))
     return candidate
+
+
+def _with_data_urls(db: Database, example: Example) -> Example:
+    """An image that came as a data URL has no file, so it goes back into its cell."""
+    inline = [image.url for image in example.images or () if image.digest and not image.name]
+
+    def restored(text: str) -> str:
+        data = images.read(db, digest_in(text) or "") if text in inline else None
+        return data_url(data) if data else text
+
+    return example.model_copy(update={"metadata": map_strings(example.metadata, restored)}) if inline else example
 
 
 def _saved_row(example: Example, experiment: Experiment) -> dict[str, Any]:
@@ -121,6 +135,7 @@ def _saved_row(example: Example, experiment: Experiment) -> dict[str, Any]:
         found = value_at(values, column, saved.table)
         if saved.turn or example.recorded != (None if found is ABSENT else found):
             saved.recorded[column] = example.recorded
+    saved.images = {image.name: image.url for image in example.images or () if image.name}
     parts = {"inputs": example.inputs, "outputs": example.outputs, "metadata": example.metadata}
     return {"id": example.id, **parts, KEY: saved.model_dump(exclude_defaults=True)}
 

@@ -23,6 +23,7 @@ class Spool:
         self._file.execute("CREATE TABLE rows (id BLOB, has_own_id, location, data)")
         self._digest = hashlib.sha256()
         self.count = 0
+        self._has_images = False
         self.partial = False  # it holds only some of the dataset's examples
 
     def __enter__(self) -> Self:
@@ -60,10 +61,15 @@ class Spool:
     def examples(self) -> Iterator[Example]:
         return (Example.model_validate_json(data) for _, data in self.stored_form())
 
+    def image_digests(self) -> list[str]:
+        """Returns those of the stored images that its examples refer to."""
+        return sorted({digest for each in self.examples() for digest in each.stored_images}) if self._has_images else []
+
     def _row(self, entry: Entry) -> tuple[object, ...]:
         data = entry.example.model_dump_json(exclude_defaults=True)
         self._digest.update(data.encode())
         self.count += 1
+        self._has_images |= bool(entry.example.images)
         if len(data) >= 2 * LONG:
             data = entry.example.packed_json()
         return entry.example.id.encode(), entry.has_own_id, encodable(entry.where), data

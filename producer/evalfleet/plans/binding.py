@@ -71,6 +71,10 @@ class Binder:
         coverage, builder = self.coverage, self._builder
         if absent := coverage.absent_columns():
             return absent
+        if images := self._rows.images:
+            if blank := images.problems():
+                return blank
+            builder.warnings += images.warnings()
         builder.warnings += self._withholder.warnings()
         builder.warnings += misnamed_contexts(builder, self._view, coverage)
         builder.warnings += fixed_rankings(builder, self._view, coverage)

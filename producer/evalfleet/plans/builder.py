@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from evalfleet.config.cron import schedule_problems
 from evalfleet.config.text_files import text_of
+from evalfleet.datasets.image_files import ImageFiles
 from evalfleet.plans.figure_checks import figure_problems
 from evalfleet_collector.analysis.gates.validation import SummaryKeys, gate_problems
 from evalfleet_shared.errors import KeyPath, Problem, Refused, closest, problems_in, suggest
@@ -63,6 +64,7 @@ class PlanBuilder:
         self.function_contexts: dict[str, list[str]] = {}  # that each user's function takes, by its key; "*" is all
         self.read_from_files: set[KeyPath] = set()  # the sources whose value is a file's text
         self.summary_keys: SummaryKeys | None = None  # once the summary evaluators' code has been read
+        self.image_files: ImageFiles | None = None  # while the rows are read
         self._models = dict(spec.models)
         self._step_models: dict[str, list[str]] = {}
         for index, entry in enumerate(spec.evaluators):

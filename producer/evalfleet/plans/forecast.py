@@ -42,7 +42,7 @@ class _Call(NamedTuple):
 
 
 def size_of(example: Example) -> int:
-    return text_size(as_text(example.inputs)) + text_size(as_text(example.recorded))
+    return text_size(as_text(example.inputs), len(example.images or ())) + text_size(as_text(example.recorded))
 
 
 def _calls(plan: Plan, spend: list[Spend], extra_size: float, turns_ratio: float) -> Iterator[_Call]:

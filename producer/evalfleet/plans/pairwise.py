@@ -93,7 +93,7 @@ class PairwiseRequest(Request):
                 continue
             example = versions[1]
             query = _query(example, answers[1][0], is_recorded)
-            if needs_query and not query and not any(given[0].error for given in answers):
+            if needs_query and not (query or example.images) and not any(given[0].error for given in answers):
                 what = f"The example {example.id!r} of {candidate.id} has no query to show the judge."
                 raise Refused(Problem(what, "Name its column with `query:`, and run the experiments again."))
             changes = {
@@ -108,6 +108,8 @@ class PairwiseRequest(Request):
 
 def _same_question(one: Example, other: Example) -> bool:
     """An id may outlive an edit to its question. Templates may also make two queries of the same inputs."""
+    if [image.url for image in one.images or ()] != [image.url for image in other.images or ()]:
+        return False
     if one.scenario and other.scenario and _wish(one.scenario) != _wish(other.scenario):
         return False
     if one.query is not None and one.query == other.query:

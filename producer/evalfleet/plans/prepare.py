@@ -2,13 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 from evalfleet.config.yaml_traps import respelling_of
+from evalfleet.datasets.image_files import ImageFiles
 from evalfleet.datasets.readers import columns_without_table, read_rows
 from evalfleet.datasets.rows import COLUMNS_KEY, Row
 from evalfleet.datasets.spool import Spool
@@ -43,6 +44,7 @@ class Prepared:
     plan: Plan
     examples: Spool
     parent: Experiment | None = None
+    load_image: Callable[[str], bytes] = dict[str, bytes]().__getitem__  # by its digest
 
     def with_warning(self, warning: str) -> "Prepared":
         return replace(self, plan=self.plan.model_copy(update={"warnings": [*self.plan.warnings, warning]}))
@@ -75,6 +77,7 @@ class Request(ABC):
             UserCode(folders, live, functions) as code,
             UserCode(folders, live, self.spec.summary_evaluators) as summary_code,
             Spool() as spool,
+            ImageFiles(db, _dataset_folder(self.spec, self.folder)) as builder.image_files,
         ):
             problems += _code_and_key_problems(builder, code, embedded)
             problems += planning_problems(builder, summary_code, may_import=not detached)
@@ -104,7 +107,7 @@ class Request(ABC):
             prepared = _with_parents_warning(self._prepared(plan.model_copy(update=changes), spool, db))
             plan = with_checked_clusters(prepared.plan, prepared.examples)
             plan = with_archived_baseline(db, plan, prepared.examples.count, self.folder, self.stores_baseline)
-            yield replace(prepared, plan=plan)
+            yield replace(prepared, plan=plan, load_image=builder.image_files.load)
 
     @abstractmethod
     def _builder(self, db: Database) -> PlanBuilder: ...
@@ -180,8 +183,16 @@ def dataset_rows(db: Database, spec: ExperimentSpec, folder: Path) -> Iterable[R
         return (Row(f"{name}: row {number}", values) for number, values in enumerate(stored, 1))
     if spec.dataset.path is None:
         raise Refused(Problem("needs a path, or the name of a stored dataset.", key=("dataset",)))
-    path = os.path.expanduser(spec.dataset.path)  # noqa: PTH111 (Path raises for a name such as ~$cases.xlsx)
-    return read_rows(folder / path, spec.dataset)
+    return read_rows(_dataset_file(spec.dataset.path, folder), spec.dataset)
+
+
+def _dataset_file(path: str, folder: Path) -> Path:
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path raises for a name such as ~$cases.xlsx)
+
+
+def _dataset_folder(spec: ExperimentSpec, folder: Path) -> Path:
+    """Rows that come from no file have the experiment's own folder."""
+    return _dataset_file(spec.dataset.path, folder).parent if spec.dataset.path else folder
 
 
 def _code_and_key_problems(builder: PlanBuilder, code: UserCode, embedded: bool) -> list[Problem]:

@@ -9,6 +9,7 @@ from evalfleet.datasets.rows import Row
 from evalfleet.datasets.saved_examples import Saved
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.coverage import Coverage
+from evalfleet.plans.image_column import ImageColumn
 from evalfleet.plans.scenarios import ScenarioBinder
 from evalfleet.plans.target_view import TargetView
 from evalfleet.plans.withholding import check_not_withheld
@@ -46,6 +47,8 @@ class RowBinder:
         self.sources = _from_rows(automatic | spec.contexts)
         self._own_sources = {e.key: own for e in builder.evaluators if (own := _from_rows(e.contexts))}
         self._id_column, self._query_column = spec.dataset.id or "id", spelling_of("query", listed)
+        images, files = spec.target.images if spec.target else None, builder.image_files
+        self.images = ImageColumn(images, files) if images and files else None
 
         self.contexts = [pair for sources in (self.sources, *self._own_sources.values()) for pair in sources.items()]
         paths = [(name, path) for name, source in self.contexts for path in paths_in(source)]
@@ -60,7 +63,7 @@ class RowBinder:
             *self._context_columns,
             *view.columns,
             *(self.scenarios.paths if self.scenarios else ()),
-            *filter(None, [self._recorded_column]),
+            *filter(None, [self._recorded_column, images]),
         }
         named |= paths_in(spec.query) if spec.query else {self._query_column}
         self._roles = ColumnRoles(spec, self._recorded_column, self.contexts, named - {"inputs", "outputs", "metadata"})
@@ -78,6 +81,8 @@ class RowBinder:
         given_id = self._given_id(example, run, values, text_only)
         if self._recorded_column is not None:
             example.recorded = self._recorded(self._recorded_column, run, values, text_only)
+        if self.images:
+            self.images.bind(example, self._column(self.images.path, values, text_only), saved, row.where)
         query_path = automatic.pop("query") if "query" in automatic else self._query_path(example, values)
         query = self._query(query_path, values, text_only)
         if query is not None and query is not ABSENT:
@@ -195,7 +200,8 @@ class RowBinder:
                 templates.render(source.template, example.row_values())  # raises, with this row's own error
             column = source.column or ""
             raise Refused(Problem(f"this row has no column {column!r}, the query.", suggest(column, example.columns)))
-        if self._needs_query and (source is None or source.from_row):
+        asks_by_images = query is ABSENT and example.images and not example.inputs
+        if self._needs_query and (source is None or source.from_row) and not asks_by_images:
             if query is ABSENT:
                 fix = f"Name its column with `query:`. The columns are: {', '.join(example.columns)}."
                 raise Refused(Problem("it is not clear which column is the query.", fix))
@@ -204,7 +210,7 @@ class RowBinder:
 
     def _set_id(self, example: Example, given: Any, query: Any) -> bool:
         if given is ABSENT and self._spec.dataset.id is None:
-            example.id = digest(self._identity(example, query))[:16]
+            example.id = digest(self._identity(example, query), *(image.url for image in example.images or ()))[:16]
             return False
         if isinstance(given, float) and given.is_integer():  # as pandas leaves whole numbers
             given = int(given)

@@ -77,8 +77,8 @@ class TemplateChecks:
         messages = example.query if self._sends_messages else None
         tools = example.contexts.get("tools") if self._builder.target.model else None
         found = {
-            "request": (texts, messages, tools),
-            "prompt": (texts.get(self._prompt or ""), messages) if self._prompt else self._rows,
+            "request": (texts, messages, tools, example.images),
+            "prompt": (texts.get(self._prompt or ""), messages, example.images) if self._prompt else self._rows,
             "query": example.query,
         }
         self._same -= {name for name, value in found.items() if self._first.setdefault(name, value) != value}

@@ -123,7 +123,8 @@ class BudgetTracker:
         if self.limit is None:
             return 0
         spec, worst = self._plan.spec, 0.0
-        shown = self._fixed_bytes + text_size(to_json(task.model_dump(exclude_defaults=True)).decode())
+        text = to_json(task.model_dump(exclude_defaults=True)).decode()
+        shown = self._fixed_bytes + text_size(text, len(task.example.images or ()))
         names = [] if task.answer else self._target_calls * self._target.turn_count(task.example)
         answering = len(names)
         names += [name for step in self._plan.steps if step.key not in task.done for name in step.models]

@@ -91,11 +91,11 @@ def _check(
 ) -> tuple[Check, float]:
     """Also returns what a budget would count."""
     plan, spool = prepared.plan, prepared.examples
-    sample = max(islice(spool.examples(), 100), key=lambda example: len(example.contexts))
+    sample = max(islice(spool.examples(), 100), key=lambda example: (bool(example.images), len(example.contexts)))
     extra_size = sum(map(size_of, spool.examples())) / spool.count - size_of(sample)
     turns_of = target_of(plan.spec, plan.answers).turn_count
     turns_ratio = sum(map(turns_of, spool.examples())) / spool.count / turns_of(sample)
-    summary, spend, answer = _probe(plan, sample, redis_url, loop)
+    summary, spend, answer = _probe(prepared, sample, redis_url, loop)
     problems = [summary.reason] if summary.reason else []
     problems += [f"{error.step}, on example {sample.id}: {error}" for error in summary.errors]
     models = {name: plan.spec.models[name] for name in model_calls(plan)}
@@ -145,13 +145,14 @@ def _probing_plan(plan: Plan) -> Plan:
 
 
 def _probe(
-    plan: Plan, sample: Example, redis_url: str | None, loop: asyncio.AbstractEventLoop
+    prepared: Prepared, sample: Example, redis_url: str | None, loop: asyncio.AbstractEventLoop
 ) -> tuple[Summary, list[Spend], Answer]:
     """Returns the trial's summary, what was spent, and the answer."""
     with tempfile.TemporaryDirectory() as folder, Database(f"sqlite:///{folder}/probe.db") as scratch, Spool() as spool:
         spool.fill([Entry(sample, sample.id, has_own_id=True)])
         runner = Runner(scratch, redis_url, loop=loop)
-        lease = runner.start_prepared(Prepared(_probing_plan(plan), spool), f"check-{id_stem(plan.spec.name)}")
+        trial_run = Prepared(_probing_plan(prepared.plan), spool, load_image=prepared.load_image)
+        lease = runner.start_prepared(trial_run, f"check-{id_stem(prepared.plan.spec.name)}")
         trial = runner.drive(lease, Control())
         answer = rows.rows_of(scratch, trial, [0])[0].answer
         return summary_of(scratch, trial), rows.spend_of(scratch, trial), answer or Answer()

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 from evalfleet.runs import envelopes, window
 from evalfleet.runs.backlog import Backlog
+from evalfleet.runs.image_feed import ImageFeed
 from evalfleet.runs.outstanding import Delivery, Outstanding
 from evalfleet.runs.state import RunState
 from evalfleet.runs.triage.triage import Triage
 from evalfleet.runs.versions import VersionCheck
 from evalfleet_collector.store import rows, work
+from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
 from evalfleet_shared.fleet.backend import DriverBackend, FleetView, RedisUnavailable, SendFailed
@@ -35,6 +37,7 @@ class Dispatcher:
         self._published = False
         self._task_bytes = 1  # the mean of the latest
         self.outstanding = Outstanding()
+        self._images = ImageFeed(lease.db, backend, self.outstanding)
         self.adopted = False  # it has taken over what an earlier driver left in Redis
         self.has_begun = False  # a worker has claimed or finished an item
 
@@ -85,7 +88,13 @@ class Dispatcher:
             task.ticket, task.alone = ticket, self.outstanding.is_suspect(task)
             worst_cost = state.budget.worst_cost(task)
             self.outstanding[task.item] = Delivery(ticket, now, worst_cost, sent_at=now, size=sizes[task.item])
+            self.outstanding[task.item].images = task.example.stored_images
         self.record_risk()
+        try:
+            self._images.update()
+        except (RedisUnavailable, StoreUnavailable):
+            self._put_back([task.item for task in tasks])
+            raise
         try:
             self._backend.send(list(self._envelopes(tasks, sizes)), self._manifest.plan.spec.priority)
         except SendFailed as failure:
@@ -132,6 +141,7 @@ class Dispatcher:
         unclaimed = [item for item, delivery in self.outstanding.items() if not delivery.claimed]
         self.has_begun |= state.done > state.experiment.done or len(unclaimed) < len(self.outstanding)
         self._take_back(lost + unclaimed if state.stopping else lost)
+        self._images.update()
 
     def error_remaining(self, cause: str, now: float) -> None:
         self._take_back(list(self.outstanding))
@@ -156,6 +166,9 @@ class Dispatcher:
         tasks = self._backlog.take(min(room, 1 + free // self._task_bytes), self.outstanding, holds_back)
         if not (tasks or self.outstanding or holds_back):
             self._state.counts_are_stale = True  # the store has no work left, whatever they say
+        fitting = self._images.fitting(tasks, len(self._state.view.workers))
+        self._backlog.put_back(task.item for task in tasks[fitting:])
+        tasks = tasks[:fitting]
         if self._state.embedded or not tasks:
             return tasks, defaultdict(int)
         sizes: dict[int, int] = {}

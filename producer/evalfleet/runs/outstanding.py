@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evalfleet_shared.fleet.backend import WORKER_SECONDS, FleetView
 from evalfleet_shared.fleet.messages import Report, Task, WorkerState
@@ -24,6 +24,7 @@ class Delivery:
     worst_cost: float = 0
     sent_at: float = 0
     size: int = 0  # bytes
+    images: dict[str, int] = field(default_factory=dict)  # the bytes of each, by its digest
     claimed: bool = False
     recalled_from: str | None = None  # the worker that may still have a call in flight, though its claim is gone
     lost_after: int | None = None  # the count of batches to read, since its report may be among them

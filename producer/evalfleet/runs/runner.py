@@ -39,7 +39,10 @@ from evalfleet_worker.user_code import LiveFunctions, UserCode
 
 def new_experiment(prepared: Prepared, experiment_id: str) -> NewExperiment:
     plan, spool = prepared.plan, prepared.examples
-    return NewExperiment(experiment_id, plan, spool.stored_form(), spool.digest, spool.partial, prepared.parent)
+    images = spool.image_digests(), prepared.load_image
+    return NewExperiment(
+        experiment_id, plan, spool.stored_form(), spool.digest, spool.partial, prepared.parent, *images
+    )
 
 
 def _with_summary_evaluators(plan: Plan, paths: Sequence[str]) -> Plan:

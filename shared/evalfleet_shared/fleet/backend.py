@@ -1,6 +1,7 @@
 """The interfaces between a driver and workers. Redis implements them on a fleet, and memory in embedded mode."""
 
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -70,6 +71,11 @@ class DriverBackend(Protocol):
     def send(self, envelopes: list[Envelope], priority: int) -> None:
         """Raises SendFailed."""
 
+    def keep_images(self, digests: Set[str]) -> set[str]:
+        """Drops every other image, and returns those of these that are there."""
+
+    def put_image(self, digest: str, data_url: str) -> None: ...
+
     def receive(self, timeout: float) -> list[Batch]:
         """Returns the oldest batches. They are returned again until `settle` is called."""
 
@@ -100,6 +106,9 @@ class WorkerBackend(Protocol):
     """The worker's side, for all experiments."""
 
     async def manifest(self, key: str) -> Manifest | None: ...
+
+    async def image(self, key: str, digest: str) -> str | None:
+        """Returns its data URL. It is there only until the tasks that need it have been claimed."""
 
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
         """Claims or confirms the items whose tickets are still valid."""

@@ -18,7 +18,8 @@ class ExperimentKeys:
         prefix = f"evalfleet:experiment:{key}"
         self.manifest, self.permit, self.claims = f"{prefix}:brief", f"{prefix}:permit", f"{prefix}:claims"
         self.ledger, self.stream = f"{prefix}:ledger", f"{prefix}:stream"
-        self.all = [self.manifest, self.permit, self.claims, self.ledger, self.stream]
+        self.images = f"{prefix}:images"
+        self.all = [self.manifest, self.permit, self.claims, self.ledger, self.stream, self.images]
 
 
 @cache

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 from lupa.lua51 import LuaRuntime
@@ -46,6 +46,7 @@ class LocalBackend:
         self._workers: dict[str, WorkerState] = {}
         self._batches: list[Batch] = []
         self._received = 0
+        self._images: dict[str, str] = {}
         self._ledger = LocalLedger(BudgetState())
 
     def open(self, manifest: Manifest, epoch: int, budget: BudgetState, tickets: dict[int, str]) -> None:
@@ -75,6 +76,13 @@ class LocalBackend:
             with self._changed:
                 self._claims.update({task.item: Claim(task.ticket, None) for task in envelope.tasks})
             self._deliver(envelope)
+
+    def keep_images(self, digests: Set[str]) -> set[str]:
+        self._images = {digest: data for digest, data in self._images.items() if digest in digests}
+        return set(self._images)
+
+    def put_image(self, digest: str, data_url: str) -> None:
+        self._images[digest] = data_url
 
     def receive(self, timeout: float) -> list[Batch]:
         with self._changed:
@@ -107,6 +115,9 @@ class LocalBackend:
 
     async def manifest(self, key: str) -> Manifest | None:
         return self._manifest
+
+    async def image(self, key: str, digest: str) -> str | None:
+        return self._images.get(digest)
 
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
         with self._changed:

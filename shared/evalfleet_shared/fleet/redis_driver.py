@@ -1,7 +1,7 @@
 """The driver's backend on a fleet, which uses Redis and Celery."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -17,6 +17,7 @@ from evalfleet_shared.fleet.round_trips import RoundTrips
 
 MAX_BATCHES = 200
 MAX_READ_BYTES = 4 * 2**20  # a reply is a second copy in Redis's memory
+IMAGE_SECONDS = 60  # for which images outlast a driver that died; the next one puts them there again
 
 
 class RedisDriverBackend:
@@ -78,6 +79,19 @@ class RedisDriverBackend:
             self._disconnect()
             was_refused = begun > 0 and isinstance(error.__cause__, redis.ResponseError)  # else it may have arrived
             raise SendFailed(str(error), envelopes[begun - was_refused :]) from error
+
+    def keep_images(self, digests: Set[str]) -> set[str]:
+        with redis_errors():
+            held: Any = self._client.hkeys(self._keys.images)
+            if unwanted := set(held) - digests:
+                self._client.hdel(self._keys.images, *unwanted)
+            self._client.expire(self._keys.images, IMAGE_SECONDS)
+        return set(held) - unwanted
+
+    def put_image(self, digest: str, data_url: str) -> None:
+        with redis_errors():
+            self._client.hset(self._keys.images, digest, data_url)
+            self._client.expire(self._keys.images, IMAGE_SECONDS)
 
     def receive(self, timeout: float) -> list[Batch]:
         with redis_errors():

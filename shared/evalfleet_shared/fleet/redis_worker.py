@@ -27,6 +27,11 @@ class RedisWorkerBackend:
             text = await self._client.get(keys.ExperimentKeys(key).manifest)
         return Manifest.model_validate_json(text) if text else None
 
+    async def image(self, key: str, digest: str) -> str | None:
+        with redis_errors():
+            data_url: Any = await self._client.hget(keys.ExperimentKeys(key).images, digest)
+        return data_url or None
+
     async def claim(self, key: str, worker: str, tickets: dict[int, str]) -> ClaimStatus:
         names = keys.ExperimentKeys(key)
         permitted, claimed = await self._run("claim", [names.claims, names.permit], worker, *chain(*tickets.items()))

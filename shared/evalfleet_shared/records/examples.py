@@ -1,7 +1,7 @@
 """A dataset row as it is stored and sent."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from pydantic import Field
@@ -14,13 +14,16 @@ from evalfleet_shared.records.conversation import (
     as_messages,
     last_user_text,
     listed_texts,
+    media_in,
     scripted_turns,
     to_chat_format,
+    user_indexes,
 )
 from evalfleet_shared.records.formats.envelopes import MESSAGE_KEYS, system_in
+from evalfleet_shared.records.images import RowImage
 from evalfleet_shared.records.packing import Packable
 from evalfleet_shared.records.pairwise import Pair
-from evalfleet_shared.records.parts import SCRIPTED, SYSTEM_ROLES
+from evalfleet_shared.records.parts import SCRIPTED, SYSTEM_ROLES, Image, blocks_in, text_block
 from evalfleet_shared.records.simulation import Scenario
 
 _NAMES_TURNS = re.compile("turn|message|conversation|dialog|chat|utterance|quer|question|prompt", re.IGNORECASE)
@@ -29,7 +32,7 @@ _Keys = tuple[str, ...]
 
 
 class Example(Packable):
-    kept_whole = ("id", "inputs", "outputs", "metadata", "query", "contexts", "own_contexts", "scenario")
+    kept_whole = ("id", "inputs", "outputs", "metadata", "query", "contexts", "own_contexts", "scenario", "images")
 
     id: str
     inputs: dict[str, Any] = Field(default_factory=dict)
@@ -43,6 +46,7 @@ class Example(Packable):
     own_contexts: dict[str, dict[str, Any]] = Field(default_factory=dict)
     pair: Pair | None = None  # the answers to compare, in a pairwise experiment
     scenario: Scenario | None = None  # for a simulated user
+    images: list[RowImage] | None = None  # None unless the experiment has `target.images`
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -51,6 +55,29 @@ class Example(Packable):
     @property
     def query_text(self) -> str:
         return last_user_text(self.query)
+
+    @property
+    def stored_images(self) -> dict[str, int]:
+        """Returns the bytes of each, by its digest."""
+        return {digest: image.size for image in self.images or () if (digest := image.digest)}
+
+    def images_missing_from(self, media: Iterable[object]) -> list[Image]:
+        held = {part.url for part in media if isinstance(part, Image)}
+        return [image.part for image in self.images or () if image.url not in held]
+
+    def with_images(self, messages: list[Message]) -> list[Message]:
+        """Adds the row's images that the messages lack: to the first of a list of turns, else the user's last one."""
+        if not (self.images and (missing := self.images_missing_from(media_in(messages)))):
+            return messages
+        end = next((index for index, message in enumerate(messages, 1) if message.is_scripted), len(messages))
+        if not (users := user_indexes(messages[:end])):
+            messages, users = [*messages[:end], Message.of("user", None), *messages[end:]], [end]
+        said = messages[users[-1]].root
+        blocks = [
+            text_block(each) if isinstance(each, str) else each for each in blocks_in(said.get("content") or None)
+        ]
+        shown = Message(said | {"content": [*blocks, *(part.raw for part in missing)]})
+        return [*messages[: users[-1]], shown, *messages[users[-1] + 1 :]]
 
     def with_row_system(self, messages: list[Message]) -> list[Message]:
         """Gives a conversation that has no system message the one that the row keeps in a column beside it."""
@@ -98,7 +125,8 @@ class Example(Packable):
     def target_values(self) -> dict[str, Any]:
         """Returns what a target's templates can name, which never includes the reference."""
         conversation = to_chat_format([m.without(SCRIPTED) if m.is_scripted else m for m in as_messages(self.query)])
-        return {"inputs": self.inputs, "conversation": conversation, **self.inputs, "query": self.query_text}
+        images = {} if self.images is None else {"images": [image.url for image in self.images]}
+        return {"inputs": self.inputs, "conversation": conversation, **self.inputs, **images, "query": self.query_text}
 
 
 def _lists_in(cell: Any, keys: _Keys = ()) -> Iterator[tuple[_Keys, list[Any]]]:

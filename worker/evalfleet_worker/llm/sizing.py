@@ -59,10 +59,10 @@ def size_of(body: dict[str, Any]) -> Size:
     return Size(tokens, max_tokens, audio, choices, output_cap(body), tier if isinstance(tier, str) else None)
 
 
-def text_size(text: str) -> int:
-    """Returns the bytes of a row's JSON, with each image in it, of whatever format, as text of the same cost."""
-    rest, images = _BASE64.subn("", text)
-    return _bytes(rest) + images * _IMAGE_TOKENS * BYTES_PER_TOKEN
+def text_size(text: str, images: int = 0) -> int:
+    """Returns the bytes of a row's JSON, with each image in it, and `images` more, as text of the same cost."""
+    rest, inline = _BASE64.subn("", text)
+    return _bytes(rest) + (inline + images) * _IMAGE_TOKENS * BYTES_PER_TOKEN
 
 
 def _bytes(value: object) -> int:

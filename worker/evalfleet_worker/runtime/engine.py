@@ -17,6 +17,7 @@ from evalfleet_shared.fleet.backend import WORKER_SECONDS, ClaimStatus, RedisUna
 from evalfleet_shared.fleet.messages import Envelope, Load, Manifest, Report, WorkerState
 from evalfleet_shared.logs import log
 from evalfleet_worker.claims import ClaimedItem, Interrupted
+from evalfleet_worker.images import fetch_images
 from evalfleet_worker.llm.resources import WorkerResources
 from evalfleet_worker.runtime.experiments import Experiment, Experiments, Setup
 from evalfleet_worker.runtime.reporter import Reporter
@@ -65,7 +66,10 @@ class Engine:
         alone = any(task.alone for task in envelope.tasks)
         try:
             experiment = await self._experiments.join(envelope, self._busy())
-            asked_at, tickets = time.monotonic(), {task.item: task.ticket for task in envelope.tasks}
+            # They are fetched first, since the driver drops an item's images once it is claimed.
+            images = await fetch_images(self._backend, envelope.key, envelope.tasks)
+            tickets = {task.item: task.ticket for task in envelope.tasks if task.item in images}
+            asked_at = time.monotonic()
             status = await self._backend.claim(envelope.key, self.id, tickets)
             if alone and status.held and self._claims:
                 self._next_alone = (envelope.key, status.held)
@@ -85,7 +89,7 @@ class Engine:
             return
         self._apply_status(experiment, status, asked_at, [])
         for task in tasks:
-            claim = ClaimedItem(envelope.key, experiment.manifest, experiment.permit, task)
+            claim = ClaimedItem(envelope.key, experiment.manifest, experiment.permit, task, images[task.item])
             if self._stopping:
                 claim.interrupt("released")
             self._experiments.in_use[setup] += 1

@@ -1,10 +1,12 @@
 """The messages that a model target is asked with: the query, under the target's `prompt` and `system`."""
 
 import json
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from evalfleet_shared import templates
+from evalfleet_shared.errors import Problem
 from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
@@ -22,7 +24,7 @@ class Prompt:
     """Its methods raise ValueError if a template cannot be filled in."""
 
     def __init__(self, target: TargetSpec) -> None:
-        self._prompt, self._system = target.prompt, target.system
+        self._prompt, self._system, self._has_images = target.prompt, target.system, bool(target.images)
 
     @cached_property
     def _named(self) -> set[str]:
@@ -48,9 +50,16 @@ class Prompt:
             turns[0] = example.with_row_system(turns[0]) if self._takes_row_system else turns[0]
         elif self._prompt:
             turns = [[Message.of("user", templates.render(self._prompt, example.target_values()))]]
+        turns[0] = example.with_images(turns[0])
         if self._system:
             turns[0] = [Message.of("system", templates.render(self._system, _values(example))), *turns[0]]
         return turns
+
+    def problems(self) -> Iterator[Problem]:
+        for key, template in (("prompt", self._prompt), ("system", self._system)):
+            if self._has_images and template and "images" in templates.variables(template):
+                fix = "Remove it. They are sent after the user's text."
+                yield Problem("a model cannot see images that are written into a text.", fix, key=("target", key))
 
     def leaves_out_messages(self, example: Example) -> bool:
         """Returns whether the model sees nothing of a message that comes before the user's last one."""

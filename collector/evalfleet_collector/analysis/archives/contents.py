@@ -14,6 +14,7 @@ from evalfleet_collector.store.feedback import FeedbackRecord
 from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.images import MAX_IMAGE_BYTES, digest_of, media_type_of
 from evalfleet_shared.records.metrics import MetricResult
 from evalfleet_shared.records.packing import REPEATS, unpack
 from evalfleet_shared.records.workers import SICK_WORKERS
@@ -99,6 +100,7 @@ class _Checks:
         self._experiment, self._counts = experiment, Counter[str]()
         self._steps = {step.key for step in experiment.plan.steps}
         self._answered = bytearray(experiment.record.total)
+        self._images: dict[str, int] = {}  # the size of each that an example refers to, and that has not yet come
 
     def add(self, part: Part, record: dict[str, Any]) -> None:
         if part.name == "examples":
@@ -109,6 +111,8 @@ class _Checks:
             self._score(record)
         elif part.name == "feedback":
             self._feedback(record)
+        elif part.name == "images":
+            self._image(record["digest"], record["data"])
         else:
             Spend.model_validate(record)
 
@@ -118,6 +122,8 @@ class _Checks:
         for what, count in stated.items():
             if self._counts[what] != count:
                 raise Damaged(f"it has {self._counts[what]:,} {what}, and states {count:,}")
+        if self._images:
+            raise Damaged("an example's image is missing")
 
     def _count_repeats(self, document: str) -> None:
         self._counts["repeated"] += _restored_size(document) - len(document)
@@ -126,12 +132,18 @@ class _Checks:
 
     def _example(self, record: dict[str, Any]) -> None:
         self._count_repeats(record["data"])
-        if (
-            record["position"] != self._counts["examples"]
-            or Example.model_validate_json(record["data"]).id != record["id"]
-        ):
+        example = Example.model_validate_json(record["data"])
+        self._images |= example.stored_images
+        if record["position"] != self._counts["examples"] or example.id != record["id"]:
             raise Damaged("an example is missing, or has another's id")
         self._counts["examples"] += 1
+
+    def _image(self, digest: str, data: bytes) -> None:
+        """Other experiments will share it, so it must be what its digest says."""
+        if digest_of(data) != digest or not media_type_of(data) or len(data) > MAX_IMAGE_BYTES:
+            raise Damaged("an image is not what a run could have stored")
+        if self._images.pop(digest, None) != len(data):
+            raise Damaged("an image has no example")
 
     def _item(self, record: dict[str, Any]) -> None:
         if record["item"] >= len(self._answered):

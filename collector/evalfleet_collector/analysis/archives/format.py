@@ -7,7 +7,7 @@ written only where they hold something, and a release that does not know them re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.records.metrics import Outcome
@@ -128,6 +128,11 @@ class FeedbackRow(Record):
     data: Document
 
 
+class ImageRecord(Record):
+    digest: Token
+    data: Base64Bytes
+
+
 @dataclass(frozen=True)
 class Part:
     """The rows that one of the store's tables has for an experiment. A record's fields are that table's columns."""
@@ -144,6 +149,7 @@ PARTS = (
     Part("scores", ScoreRecord, ("item", "key")),
     Part("usage", UsageRecord, ("role", "model")),
     Part("feedback", FeedbackRow, ("id",)),
+    Part("images", ImageRecord, ("digest",)),
 )
 DOCUMENTS = ("plan", "summary", "sick_workers", "data", "answer", "statistics")  # the fields that hold JSON
 

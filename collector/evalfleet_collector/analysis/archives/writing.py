@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import IO, Any
@@ -141,6 +142,8 @@ def _blocks(experiment: Experiment, rows: Iterable[dict[str, Any]], masker: Mask
 def _portable(name: str, value: Any, masker: Masker) -> Any:
     if isinstance(value, float):
         return value + 0.0  # SQLite does not keep the sign of a zero
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
     if isinstance(value, str):
         return masker.in_json(value) if name in format.DOCUMENTS else masker.in_text(value)
     return value

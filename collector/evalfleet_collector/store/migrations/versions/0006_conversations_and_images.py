@@ -1,4 +1,4 @@
-"""Adds unfinished conversations with a simulated user."""
+"""Adds unfinished conversations with a simulated user, and images."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,3 +15,14 @@ def upgrade() -> None:
         sa.Column("steps", sa.Integer(), nullable=False),
         sa.Column("data", sa.Text(), nullable=False),
     )
+    op.create_table(
+        "images",
+        sa.Column("digest", sa.Text(), primary_key=True),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+    )
+    op.create_table(
+        "image_uses",
+        sa.Column("experiment", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("digest", sa.Text(), primary_key=True),
+    )
+    op.create_index("uses_by_image", "image_uses", ["digest"])

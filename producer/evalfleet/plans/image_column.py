@@ -1,0 +1,51 @@
+"""Gives each example the images of `target.images`, and says what is wrong with that column as a whole."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evalfleet.datasets.columns import ABSENT
+from evalfleet.datasets.image_files import ImageFiles, entries_in
+from evalfleet.datasets.saved_examples import Saved
+from evalfleet_collector.formatting import counted
+from evalfleet_shared.errors import Problem
+from evalfleet_shared.records.examples import Example
+
+KEY = ("target", "images")
+
+
+class ImageColumn:
+    def __init__(self, path: str, files: ImageFiles) -> None:
+        self.path, self._files = path, files
+        self._column = path.removeprefix("inputs.").removeprefix("metadata.")
+        self._has_any = False
+        self._blank: list[str] = []  # where those rows are
+        self._changed: dict[str, None] = {}
+
+    def bind(self, example: Example, cell: Any, saved: Saved | None, where: str) -> None:
+        """Raises Refused. The column stops being an input, since a name such as cat.png may give the answer away."""
+        entries, before = [] if cell is ABSENT else entries_in(cell), saved.images if saved else {}
+        images = example.images = self._files.of_row(entries, before)
+        self._has_any |= bool(images)
+        if not images and cell not in ([], "[]"):
+            self._blank.append(where)
+        self._changed |= {
+            each.name: None for each in images if each.name and before.get(each.name, each.url) != each.url
+        }
+        if self._column in example.inputs:
+            example.metadata[self._column] = example.inputs.pop(self._column)
+        if self._column in example.metadata and any(image.digest and not image.name for image in images):
+            shown = [image.name or image.url for image in images]  # or each example would keep its data URLs
+            example.metadata[self._column] = shown if shown[1:] else shown[0]
+
+    def problems(self) -> list[Problem]:
+        return [] if self._has_any else [Problem(f"the column {self.path!r} is blank in every row.", key=KEY)]
+
+    def warnings(self) -> Iterator[Problem]:
+        if self._blank:
+            what = f"{self.path!r} is blank in {counted(len(self._blank), 'row')}, first at {self._blank[0]}."
+            yield Problem(what, "Such a row runs with no image. Write [] where that is meant.", key=KEY)
+        if self._changed:
+            what = f"{counted(len(self._changed), 'file')} changed since these examples were saved, such as"
+            yield Problem(
+                f"{what} {next(iter(self._changed))!r}.", "Check that it is the image that is meant.", key=KEY
+            )

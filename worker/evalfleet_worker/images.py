@@ -1,0 +1,82 @@
+"""An item's stored images. A reference becomes data only on its way to a model, a function or an endpoint."""
+
+import io
+import mimetypes
+import re
+from base64 import b64decode
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from evalfleet_shared.fleet.backend import WorkerBackend
+from evalfleet_shared.fleet.messages import Task
+from evalfleet_shared.json_values import MAX_DEPTH
+from evalfleet_shared.records.examples import Example
+from evalfleet_shared.records.images import REFERENCE
+from evalfleet_worker.errors import StepError
+
+_IN_JSON = re.compile(f'"({REFERENCE.pattern})"')
+
+
+class ItemImages:
+    def __init__(self, data_urls: dict[str, str] | None = None) -> None:
+        self._data_urls = data_urls or {}  # by reference
+
+    def inlined_json(self, text: str) -> str:
+        """Returns a request with data for each reference. Raises StepError for one to any other image."""
+
+        def data(found: re.Match[str]) -> str:
+            if found[1] not in self._data_urls:
+                raise StepError("a message refers to a stored image that is not among this row's `target.images`")
+            return f'"{self._data_urls[found[1]]}"'
+
+        return _IN_JSON.sub(data, text)
+
+    def inlined(self, value: Any) -> Any:
+        """Returns the value with data for each reference."""
+        return _changed(value, lambda text: self._data_urls.get(text, text)) if self._data_urls else value
+
+    def referenced(self, value: Any) -> Any:
+        """Undoes `inlined`, so that a target which returns its conversation does not store the image again."""
+
+        def reference(text: str) -> str:
+            return next((key for key, data in self._data_urls.items() if data == text), text)
+
+        return _changed(value, reference) if self._data_urls else value
+
+    def attachments(self, example: Example) -> dict[str, Any]:
+        """Returns the images in LangSmith's form. One on the web has no reader, since evalfleet fetches nothing."""
+        found = {}
+        for number, image in enumerate(example.images or (), 1):
+            url = self._data_urls[image.url] if image.digest else image.url
+            head, _, data = url.partition(";base64,") if image.digest else ("", "", "")
+            found[f"image_{number}"] = {
+                "presigned_url": url,
+                "reader": io.BytesIO(b64decode(data)) if data else None,
+                "mime_type": head.removeprefix("data:") or mimetypes.guess_type(urlsplit(url).path)[0],
+            }
+        return found
+
+
+async def fetch_images(backend: WorkerBackend, key: str, tasks: Sequence[Task]) -> dict[int, ItemImages]:
+    """Returns each item's images, and leaves out an item that lacks one. Raises RedisUnavailable."""
+    fetched: dict[str, str | None] = {}
+    complete = {}
+    for task in tasks:
+        stored = {image.url: digest for image in task.example.images or () if (digest := image.digest)}
+        for digest in set(stored.values()).difference(fetched):
+            fetched[digest] = await backend.image(key, digest)
+        if len(own := {url: data for url, digest in stored.items() if (data := fetched[digest])}) == len(stored):
+            complete[task.item] = ItemImages(own)
+    return complete
+
+
+def _changed(value: Any, change: Callable[[str], str], depth: int = MAX_DEPTH) -> Any:
+    """Only plain containers are entered, and only so far, since a user's function may return anything."""
+    if type(value) is str:
+        return change(value)
+    if depth and type(value) is dict:
+        return {key: _changed(inner, change, depth - 1) for key, inner in value.items()}
+    if depth and type(value) in (list, tuple):
+        return type(value)(_changed(inner, change, depth - 1) for inner in value)
+    return value
