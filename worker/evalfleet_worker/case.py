@@ -75,7 +75,7 @@ class Case:
     @property
     def history(self) -> list[Message]:
         """Returns the query half of the conversation."""
-        return as_messages(self._asked())
+        return self.example.with_images(as_messages(self._asked()))
 
     @property
     def messages(self) -> list[Message]:

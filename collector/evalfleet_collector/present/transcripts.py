@@ -1,13 +1,14 @@
 """What is said about one item: what was asked, what was answered, and how it ended."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalfleet_collector.formatting import counted
+from evalfleet_collector.present.gallery import with_named_images
 from evalfleet_collector.present.traces import Remark, Trace, trace_of
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import as_text, shorten
-from evalfleet_shared.records.conversation import Message, as_messages, reread, to_chat_format
+from evalfleet_shared.records.conversation import Image, Message, as_messages, reread, to_chat_format
 from evalfleet_shared.records.metrics import MetricResult
 
 
@@ -17,12 +18,14 @@ class Turn:
     text: str
     calls: list[str]  # of tools, each as name(arguments)
     reasoning: str = ""
+    images: list[Image] = field(default_factory=list)
 
     @classmethod
     def of(cls, message: Message) -> "Turn":
         calls = [f"{call.name}({call.arguments_text})" for call in message.tool_calls]
         role = f"{message.role} (failed)" if message.is_error else message.role
-        return cls(role, message.readable_text, calls, "\n\n".join(part.text for part in message.reasoning))
+        reasoning = "\n\n".join(part.text for part in message.reasoning)
+        return cls(role, message.readable_text, calls, reasoning, [p for p in message.media if isinstance(p, Image)])
 
 
 def _turns(messages: list[Message]) -> list[Turn]:
@@ -35,7 +38,8 @@ def _query(row: ItemRow) -> list[Message]:
 
 def question(row: ItemRow) -> str:
     """Returns the last that the user said, or the first of a simulated conversation."""
-    turns = asked(row) if row.answer and row.answer.simulation else reversed(_turns(_query(row)))
+    query = with_named_images(row.example, _query(row) or as_messages(as_text(row.example.inputs or None)))
+    turns = asked(row) if row.answer and row.answer.simulation else reversed(_turns(query))
     return next((turn.text for turn in turns if turn.role == "user"), "") or as_text(row.example.inputs)
 
 
@@ -74,7 +78,7 @@ def at_fault(row: ItemRow) -> str:
 
 
 def asked(row: ItemRow) -> list[Turn]:
-    return _turns((row.answer and row.answer.history) or _query(row))
+    return _turns(with_named_images(row.example, (row.answer and row.answer.history) or _query(row)))
 
 
 def answered(row: ItemRow) -> list[Turn]:

@@ -35,7 +35,7 @@ class Coverage:
         _add_names(self.inputs, example.inputs)
         if not self._has_query:
             may_be_conversation = isinstance(example.recorded, dict) or conversation_in(example.recorded)
-            self._has_query = bool(example.query or example.inputs or may_be_conversation)
+            self._has_query = bool(example.query or example.inputs or example.images or may_be_conversation)
 
     def absent_columns(self) -> list[Problem]:
         if not self.columns:
@@ -92,6 +92,7 @@ class Coverage:
         yield from ((("dataset", "inputs"), column) for column in dataset.inputs or ())
         yield from ((("dataset", "lists"), column) for column in dataset.lists)
         yield ("target", "column"), self._builder.target.column
+        yield ("target", "images"), self._spec.target.images if self._spec.target else None
         yield from ((key, source.column) for key, source in self._builder.sources())
 
     def can_have(self, evaluator: Evaluator, name: str) -> bool:

@@ -322,6 +322,7 @@ def _readable(part: Content) -> str:
             return part.text
         case Image():
             source = part.url and shorten(part.url.partition(";")[0] if part.url[0] == "d" else part.url, 200)
+            source = as_text(part.raw.get("name")) or source  # a file's, which is added where people are shown it
             note = f"image: {source.removeprefix('data:')}" if source else "image"
         case Attachment():
             note = part.kind

@@ -77,6 +77,7 @@ def _answer_fields(case: Case) -> dict[str, Any]:
 async def _call(
     clients: SourceClients, source: SourceSpec, example: Example, repetition: int, answer_fields: dict[str, Any]
 ) -> Any:
+    answer_fields = clients.endpoints.images.inlined(answer_fields)
     if source.http is not None:
         values = example.row_values() | {"reference_outputs": example.outputs} | answer_fields
         wants_json = bool(source.response or source.http.response)

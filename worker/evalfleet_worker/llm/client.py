@@ -120,7 +120,7 @@ class ModelClient:
         caller = self._caller
 
         async def send(added: Json) -> CallResult[T]:
-            content = json.dumps(body | added, separators=(",", ":")).encode()
+            content = caller.claim.images.inlined_json(json.dumps(body | added, separators=(",", ":"))).encode()
             response = await caller.resources.connections.post(spec, path, content, caller.code)
             usage = None
             try:

@@ -31,7 +31,7 @@ _MAX_EXTENSION_SECONDS = 60
 
 class FunctionRunner:
     def __init__(self, caller: Caller, paths: Collection[str]) -> None:
-        self._caller, self._paths = caller, paths
+        self._caller, self._paths, self.images = caller, paths, caller.claim.images
         self.queued = 0.0  # the seconds that its calls took to reach a thread or the event loop, and to come back
         self.suspected_delay = 0.0  # an estimate of their waits for the CPU once they had begun
 
@@ -54,10 +54,10 @@ class FunctionRunner:
         caller = self._caller
         if not caller.has_begun:
             caller.claim.check()
-        retries = 0
+        retries, (args, kwargs) = 0, self.images.inlined((args, kwargs))
         while True:
             try:
-                return await self._attempt(partial(function, *args, **kwargs), timeout)
+                return self.images.referenced(await self._attempt(partial(function, *args, **kwargs), timeout))
             except Exception as error:
                 failure = retry.classify(error, is_model=False)
                 action, delay = retry.after_function(failure, retries, caller.spec.retries, random.random())

@@ -56,15 +56,23 @@ class FunctionTarget(LiveTarget):
         return answer
 
     def _bind(self, function: Callable[..., Any], functions: FunctionRunner, example: Example) -> Callable[[], Any]:
-        if not self.spec.user:
+        if not (self.spec.user or self.target.images):
             return _bind(function, functions.inspected(self._path, _parameters_of), example)
         named = example.target_values()
-        turn = {name: named[name] for name in _OF_A_TURN}
-        values = _available(example) | turn | {"inputs": example.inputs | turn}
-        return bound(function, functions.inspected(self._path, _wanted_in_a_turn), to_json_value(values))
+        turn = {name: named[name] for name in _OF_A_TURN} if self.spec.user else {}
+        values = functions.images.inlined(to_json_value(_available(example) | turn | {"inputs": example.inputs | turn}))
+        values["attachments"] = functions.images.attachments(example)
+        return bound(function, functions.inspected(self._path, self._wanted), values)
+
+    def _wanted(self, function: Callable[..., Any]) -> Wanted:
+        """Raises StepError, also for a function that would answer without the images."""
+        wanted = wanted_by(function, (*_NAMES, *_OF_A_TURN) if self.spec.user else _NAMES, "a target")
+        if self.target.images and not any(name in ("attachments", "conversation") for _, name in wanted):
+            raise StepError("to be given `target.images`, it must take `attachments`, as `f(inputs, attachments)` does")
+        return wanted
 
     def sees_earlier_turns(self, functions: FunctionRunner) -> bool:
-        return any(name in ("inputs", "conversation") for _, name in functions.inspected(self._path, _wanted_in_a_turn))
+        return any(name in ("inputs", "conversation") for _, name in functions.inspected(self._path, self._wanted))
 
     def functions(self) -> list[str]:
         return [self._path]
@@ -72,7 +80,7 @@ class FunctionTarget(LiveTarget):
     def code_problems(self, code: UserCode) -> Iterator[Problem]:
         try:
             with suppress(CodeLoadError):
-                (_wanted_in_a_turn if self.spec.user else _parameters_of)(code.function(self._path))
+                (self._wanted if self.spec.user or self.target.images else _parameters_of)(code.function(self._path))
         except StepError as error:
             yield Problem(f"{error}.", key=("target", "function"))
 
@@ -88,10 +96,6 @@ def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     if not signature.parameters or (required[1:] and any(p.name not in _NAMES for p in required)):
         raise StepError(f"a target takes one parameter, the dict of inputs, or several named from: {', '.join(_NAMES)}")
     return required
-
-
-def _wanted_in_a_turn(function: Callable[..., Any]) -> Wanted:
-    return wanted_by(function, (*_NAMES, *_OF_A_TURN), "a target")
 
 
 def _available(example: Example) -> dict[str, Any]:

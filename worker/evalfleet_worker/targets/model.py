@@ -118,6 +118,7 @@ class ModelTarget(LiveTarget):
         return [template for template in (self.target.system, self.target.prompt) if template]
 
     def problems(self) -> Iterator[Problem]:
+        yield from self._prompt.problems()
         if self.spec.query and self.spec.query.output is not None:
             fix = "Take it from a column, a template, a function or an HTTP call."
             yield Problem("a model needs its query before it has any outputs.", fix, key=("query", "output"))

@@ -98,7 +98,7 @@ class SimulatedConversation(ConfiguredTarget):
         """Adds the target's reply, and returns how the conversation has ended, if it has."""
         clients, turn = attempt.clients("target", self._responder.functions()), progress.turns[-1]
         clients.meter.first_number = next_number(progress.answer) if progress.answer else 0
-        asked = self._asked(example, progress.conversation, progress.id)
+        asked = self._asked(example, _conversation(example, progress), progress.id)
         answer = await self._responder.measured_call(asked, clients)
         if not answer.error:
             reply = _reply_in(answer, last_user_text(turn.said))
@@ -126,7 +126,7 @@ class SimulatedConversation(ConfiguredTarget):
         return example.model_copy(update=changes)
 
     def _answer_of(self, example: Example, progress: Progress, simulation: Simulation) -> Answer:
-        answer, conversation = progress.answer, progress.conversation
+        answer, conversation = progress.answer, _conversation(example, progress)
         assert answer is not None
         if not (conversation and conversation[0].role in SYSTEM_ROLES):
             conversation = [*_system_in(answer), *conversation]
@@ -208,6 +208,14 @@ def _opening(example: Example) -> tuple[list[list[Message]], list[Message]]:
     if isinstance(example.query, list):
         messages = example.with_row_system(messages)
     return ([messages], []) if messages and messages[-1].role == "user" else ([], messages)
+
+
+def _conversation(example: Example, progress: Progress) -> list[Message]:
+    """The row's images stay with the first turn."""
+    if not progress.turns:
+        return []
+    first = progress.turns[0].said
+    return [*example.with_images(first), *progress.conversation[len(first) :]]
 
 
 def _reply_in(answer: Answer, said: str) -> list[Message]:

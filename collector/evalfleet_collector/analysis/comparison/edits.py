@@ -28,11 +28,13 @@ class Edits:
     retrievals: int = 0  # and the ones that differ only in what was retrieved for a recorded answer
     passages: int = 0  # or only in the retrieved contexts that the rows hold for a live target
     other_field: str | None = None  # the first input or output to differ, which code or a prompt may read
+    has_images: bool = False  # some have other images
     first_ids: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         ids = ", ".join([*self.first_ids, "..."] if self.count > _FIRST_IDS else self.first_ids)
         what = "the inputs, outputs or contexts" if self.other_field else "the query or contexts"
+        what = what.replace("the", "the images,") if self.has_images else what
         such_as = f", such as in {shorten(self.other_field, _MAX_NAME_LENGTH)!r}" if self.other_field else ""
         return f"{what} of {counted(self.count, 'example')} ({ids}){such_as}"
 
@@ -44,6 +46,7 @@ class _Question:
     own_contexts: Any = None
     outputs: Any = None
     scenario: Any = None
+    images: Any = None
 
 
 @dataclass
@@ -69,6 +72,8 @@ def _read(pairing: Pairing) -> Edits:
     outputs = set(retrieved if target is None or target.column else ())
     recorded = {side.plan.spec.target.column or "" for side in sides if side.plan.spec.target} - {""}
     recorded_or_retrieved = recorded.union(*map(_retrieved_columns, sides))
+    # Another column, as of smaller copies, is a change to the target.
+    have_one_image_column = len({side.plan.spec.target and side.plan.spec.target.images for side in sides}) == 1
     edits, former_queries, reworded = Edits(), set(), []
     for start in range(0, len(pairing.in_base), DOCUMENTS_PAGE):
         page = slice(start, start + DOCUMENTS_PAGE)
@@ -80,7 +85,8 @@ def _read(pairing: Pairing) -> Edits:
             ):
                 continue
             old, new = json.loads(old_json), json.loads(new_json)
-            has_other_query, other_contexts = _asked(old) != _asked(new), _other_contexts(old, new)
+            has_other_images = have_one_image_column and _image_urls(old) != _image_urls(new)
+            has_other_query, other_contexts = has_other_images or _asked(old) != _asked(new), _other_contexts(old, new)
             ignored = recorded_or_retrieved if other_contexts else recorded
             other_fields = [] if has_other_query else _other_fields(old, new, are_live, ignored)
             if not (has_other_query or other_contexts or other_fields):
@@ -88,9 +94,10 @@ def _read(pairing: Pairing) -> Edits:
             edits.count += 1
             if len(edits.first_ids) < _FIRST_IDS:
                 edits.first_ids.append(new["id"])
+            edits.has_images |= has_other_images
             if has_other_query:
                 former_queries.add(hash(repr(_asked(old))))
-                reworded.append((hash(repr(_asked(new))), bool(other_contexts - outputs)))
+                reworded.append((hash(repr(_asked(new))), has_other_images or bool(other_contexts - outputs)))
             elif other_contexts.issubset(retrieved):
                 if other_fields:
                     edits.other_field = edits.other_field or other_fields[0]
@@ -106,6 +113,10 @@ def _asked(example: dict[str, Any]) -> Any:
     """What a simulated user is told takes the place of a query."""
     scenario = example.get("scenario", {})
     return example.get("query"), scenario.get("instructions"), scenario.get("script")
+
+
+def _image_urls(example: dict[str, Any]) -> list[str]:
+    return [image["url"] for image in example.get("images") or ()]
 
 
 def _retrieved_columns(experiment: Experiment) -> Iterator[str]:

@@ -28,6 +28,10 @@ for (const form of all("form[data-filters]")) {
   show(FIRST_ROWS);
 }
 
+// A report holds each image once.
+const sources = new Map(all("img[data-image][src]").map((image) => [image.dataset.image, image.src]));
+for (const image of all("img[data-image]:not([src])")) image.src = sources.get(image.dataset.image);
+
 function offerComparison() {
   const button = document.getElementById("compare");
   if (button) button.disabled = all("input[name=id]:checked").length < 2;

@@ -18,7 +18,7 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Evaluator, errored_measurement
 from evalfleet_worker.evaluators.functions.results import measurements_in
 from evalfleet_worker.evaluators.functions.signatures import argument_plan, literal_keys, signature_in
-from evalfleet_worker.evaluators.functions.types import FailedRun, Run, diagnostics_of, example_of, run_of
+from evalfleet_worker.evaluators.functions.types import Example, FailedRun, Run, diagnostics_of, example_of, run_of
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.user_code import CodeLoadError, UserCode
 
@@ -131,6 +131,10 @@ class Function(Evaluator):
             if "contexts" in plan.names or context_names:
                 case = replace(case, contexts=await case.fetch(*([] if "contexts" in plan.names else context_names)))
             arguments = {name: _run(case, cautions) if name == "run" else ARGUMENTS[name](case) for name in plan.names}
+            if "attachments" in arguments:
+                arguments["attachments"] = client.functions.images.attachments(case.example)
+            if isinstance(example := arguments.get("example"), Example):
+                example.attachments = client.functions.images.attachments(case.example)
             args, kwargs = plan.call_with(arguments)
             measurements = self._read(await client.functions.run(function, self.timeout, *args, **kwargs))
         except StepError as error:

@@ -56,7 +56,12 @@ def images(name: str, media: Sequence[Media]) -> list[Part]:
 def query(case: Case) -> list[Part]:
     """Returns the query, after any turns of a list that got no answer of their own."""
     unanswered = [message for message in case.history[:-1] if message.is_scripted]
-    return transcript("earlier_conversation", unanswered) + _last_turn(case)
+    return with_row_images(case, transcript("earlier_conversation", unanswered) + _last_turn(case))
+
+
+def with_row_images(case: Case, parts: list[Part]) -> list[Part]:
+    """Adds those that the parts lack. A query is about them even if they came with an earlier turn."""
+    return images("user", case.example.images_missing_from(shown for _, shown in parts)) + parts
 
 
 def _last_turn(case: Case) -> list[Part]:

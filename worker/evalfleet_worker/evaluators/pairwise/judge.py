@@ -11,7 +11,7 @@ from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.evaluators.base import model_identity
-from evalfleet_worker.evaluators.judges.material import Part, images, judge_messages, transcript
+from evalfleet_worker.evaluators.judges.material import Part, images, judge_messages, transcript, with_row_images
 from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat, ask, label, with_format
 from evalfleet_worker.evaluators.pairwise.base import Order, Pairwise, Ranking, both_orders, pair_in
 from evalfleet_worker.llm.client import ModelClient
@@ -83,7 +83,7 @@ class PairwiseJudge(Pairwise):
                 earlier = [message for message in answer.history if message.role == "assistant"]
                 parts += transcript(f"earlier_answers_{letter}", earlier)
             parts += [(f"answer_{letter}", _render(answer)), *images(f"answer_{letter}", answer.media)]
-        return judge_messages(_INSTRUCTIONS.format(criteria=self.criteria), parts)
+        return judge_messages(_INSTRUCTIONS.format(criteria=self.criteria), with_row_images(case, parts))
 
 
 def _content(answer: Answer) -> object:
