@@ -64,7 +64,7 @@ class AgentChecks:
                 yield Problem(f"the target has no tool {name!r}.", f"Did you mean {meant!r}?", key=key)
             elif defined:
                 self._warn(trajectory, f"`never` names {name!r}, which is not among the target's tools.", "Check it.")
-            elif not self._is_known_later(trajectory, "tools"):
+            else:
                 meant = closest(spelling, sorted(seen))
                 what = f"nothing shows that there is a tool {name!r}, and if `never` misspells it, no call fails."
                 fix = "List the agent's tools, as in `contexts: {tools: {value: [NAME, ...]}}`."
@@ -82,21 +82,17 @@ class AgentChecks:
     def _check_goal(self, evaluator: GoalCompletion) -> Iterator[Problem]:
         key, user = self._builder.key_paths[evaluator.key], self._origin.user
         if self._builder.spec.split == "per_turn":
-            yield Problem(
-                "judges a whole conversation, and per_turn makes an item of each turn.", "Remove one.", key=key
-            )
-        if any(self._values(evaluator, "goal")) or self._is_known_later(evaluator, "goal"):
-            return
-        if not (user and user.instructions):
+            what = "judges a whole conversation, and per_turn makes an item of each turn."
+            yield Problem(what, "Use `full`, or `last_turn`.", key=key)
+        source = self._source(evaluator, "goal") or self._source(evaluator, ANY_CONTEXT)
+        if not (
+            (user and user.instructions) or (source and not source.from_row) or any(self._values(evaluator, "goal"))
+        ):
             fix = "Bind it, as in `contexts: {goal: COLUMN}`, or give a simulated `user` its `instructions`."
             yield Problem("needs the context 'goal', and no row has it.", fix, key=key)
 
     def _source(self, evaluator: Evaluator, name: str) -> SourceSpec | None:
         return (self._builder.spec.contexts | evaluator.contexts).get(name)
-
-    def _is_known_later(self, evaluator: Evaluator, name: str) -> bool:
-        source = self._source(evaluator, name) or self._source(evaluator, ANY_CONTEXT)
-        return bool(source and not source.from_row and source.value is None)
 
     def _values(self, evaluator: Evaluator, name: str) -> Iterator[object]:
         """Yields a context's value for each row, or None where the row lacks it or a worker will fetch it."""
