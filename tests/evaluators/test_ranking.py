@@ -95,6 +95,7 @@ def test_what_cannot_be_scored_is_errored_by_name(project):
         ({"a": 0.1, "b": 0.9}, ["a"], "no order"),
         ([{"page_content": "text"}], ["a"], "no 'id'"),
         ([{"doc_id": 1, "chunk_id": 2}], [1], "several ids"),
+        ([repr(object()), "Hit(id='a')"], ["a"], "fields cannot be read"),
         (["a", None], ["a"], "blank"),
     ]
     found = rank(project, cases)

@@ -14,6 +14,7 @@ _GRADE_FIELDS = ("grade", "relevance", "rel", "relevant", "is_relevant", "label"
 _HOLDERS = ("", "metadata.", "node.")  # LangChain has the second, and LlamaIndex the third
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")  # as pandas writes a column of ids that has a gap
 _SEVERAL = re.compile(r"[,;|\s]|^[\[{(]")
+_PRINTED_OBJECT = re.compile(r"<.* at 0x[0-9a-fA-F]+>$|\w+\(\w+=")
 _NO_ORDER = "which has no order. Give a list, with the best first"
 
 
@@ -105,6 +106,8 @@ def _id_of(entry: object, id_field: str | None) -> str:
     if isinstance(entry, bool) or not isinstance(entry, str | int | float) or not str(entry).strip():
         raise ValueError("holds an entry that is blank, or is neither an id nor a document")
     text = " ".join(str(entry).split())
+    if _PRINTED_OBJECT.match(text):
+        raise ValueError("holds an object whose fields cannot be read. Give its id, or a dict with an 'id'")
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
