@@ -1,4 +1,4 @@
-"""Computes BLEU and chrF from per-item statistics, which add up exactly to the corpus score's.
+"""Finds a metric's corpus scorer, and computes BLEU and chrF from per-item statistics, which add up exactly.
 
 BLEU's statistics are the response's length, the reference's length, the matches of each n-gram order and the totals of
 each. chrF's are, for each order, the response's n-grams, the reference's and their matches. Both end with the item's
@@ -8,11 +8,67 @@ number of references. They are stored, so their layout never changes.
 import json
 import string
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
-from evalfleet_shared.records.metrics import CorpusSpec
+from evalfleet_shared.classes import MacroF1
+from evalfleet_shared.records.corpora import BlockPage, BlockSums, CorpusScore, CorpusScorer, Unscored
+from evalfleet_shared.records.metrics import CorpusSpec, MetricInfo
+
+if TYPE_CHECKING:  # NumPy is slow to import
+    from numpy.typing import NDArray
+
+
+def scorer_of(info: MetricInfo) -> CorpusScorer:
+    """Returns a new scorer for a metric that has a corpus score."""
+    if (spec := info.corpus) is None:
+        raise ValueError(f"{info.key} has no corpus score")
+    if spec.metric == "macro_f1":
+        return MacroF1(spec.options.get("ignore_case", True), spec.options.get("listed", False))
+    return _Sacrebleu(spec)
+
+
+def warm_up(spec: CorpusSpec) -> None:
+    """Makes the slow imports that scoring an item needs."""
+    if spec.metric != "macro_f1":
+        score_item(spec, "", [""])
+
+
+class _Sacrebleu:
+    name, span = "corpus", 100.0
+    dtype: type = float
+
+    def __init__(self, spec: CorpusSpec) -> None:
+        self._spec, self._reference_counts = spec, set[int]()
+        self._sums: Any = 0
+
+    def add(self, statistics: "NDArray[Any]") -> None:
+        self._sums += statistics.sum(axis=0)
+        self._reference_counts.update(statistics[:, -1].astype(int).tolist())
+
+    def score(self) -> CorpusScore | None:
+        if not (counts := self._reference_counts):
+            return None
+        return CorpusScore(score=score_corpus(self._spec, self._sums.tolist()), signature=signature(self._spec, counts))
+
+    def block_sums(self, pages: Iterable[BlockPage], blocks: int) -> BlockSums | None:
+        import numpy as np
+
+        sums = None
+        for page in pages:
+            if sums is None:
+                sums = np.zeros((blocks, page.statistics.shape[1]))
+            np.add.at(sums, page.blocks, page.statistics * page.weights[:, None])
+        return None if sums is None else BlockSums(sums, partial(score_corpus, self._spec), sums)
+
+    def bounds(self, observed: CorpusScore, unscored: Unscored) -> tuple[float, float]:
+        """The errored items' share of the corpus scores 0, and then 100."""
+        score = observed.score
+        return score - score * unscored.share, score + (self.span - score) * unscored.share
+
+    def warnings(self, key: str, observed: CorpusScore) -> Iterator[str]:
+        yield from ()
 
 
 def score_item(spec: CorpusSpec, response: str, references: list[str]) -> tuple[float, list[int]]:

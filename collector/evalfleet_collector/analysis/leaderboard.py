@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evalfleet_collector.analysis.comparison.costs import cost_per_answer
 from evalfleet_collector.analysis.comparison.lineup import Lineup
-from evalfleet_collector.analysis.summary.metrics import corpus_scores, mean_and_interval
+from evalfleet_collector.analysis.summary.corpora import corpus_scores
+from evalfleet_collector.analysis.summary.metrics import mean_and_interval
 from evalfleet_collector.analysis.summary.models import ItemCounts, MetricSummary, Summary, Verdict
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import metrics_of
@@ -53,6 +54,7 @@ class Leaderboard(BaseModel):
     metric: str | None  # None if no entry has one
     entries: list[LeaderboardEntry]  # the best first, and those with no rank last
     measure: Literal["mean", "corpus", "pass_rate"] = "mean"
+    corpus_name: str = Field(default="corpus", exclude=True)
     higher_is_better: bool = True
     examples: int = 0  # that every ranked entry scored
     clusters: int | None = None  # that those fall in; None where no two share one
@@ -146,8 +148,9 @@ def _rank(db: Database, board: Leaderboard, lineup: Lineup, entries: dict[str, L
     board.clusters = (units := sides[0].units).clusters
     board.measure = "corpus" if len(corpora) == len(sides) else "pass_rate" if first.is_label else "mean"
     for index, (entry, side) in enumerate(zip(ranked, sides, strict=True)):
-        [own] = corpus_scores(db, side.experiment, side.values, [np.sort(side.positions)])
+        [own] = corpus_scores(db, side.experiment, side.values.info, [np.sort(side.positions)])
         if board.measure == "corpus" and own:
+            board.corpus_name = own.name
             entry.score, entry.ci95 = own.score, corpora[index].interval(own.score)
         else:
             entry.score, entry.ci95 = mean_and_interval(side.values.of_examples(side.positions), units)

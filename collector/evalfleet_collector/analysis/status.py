@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evalfleet_collector.analysis.summary.models import GateResult, ItemCounts, MetricSummary
 from evalfleet_collector.store import experiments, history, listing
@@ -50,12 +50,13 @@ class Headline(BaseModel):
     measure: Literal["mean", "corpus", "pass_rate"]
     value: float | None  # None if nothing was scored
     higher_is_better: bool
+    corpus_name: str = Field(default="corpus", exclude=True)
 
     @classmethod
     def of(cls, key: str, metric: MetricSummary) -> "Headline":
         headline = cls(metric=key, measure="mean", value=metric.mean, higher_is_better=metric.higher_is_better)
         if metric.corpus:
-            headline.measure, headline.value = "corpus", metric.corpus.score
+            headline.measure, headline.value, headline.corpus_name = "corpus", metric.corpus.score, metric.corpus.name
         elif metric.kind == "label":
             headline.measure, headline.value = "pass_rate", metric.pass_rate if metric.scored else None
             headline.higher_is_better = True

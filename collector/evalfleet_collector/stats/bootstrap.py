@@ -16,7 +16,6 @@ from evalfleet_collector.stats.units import Units
 RESAMPLES = 1000
 MAX_BLOCKS = 4096
 SEED = 20260101
-CORPUS_SPAN = 100.0
 
 
 def blocks_for(units: int) -> Integers:
@@ -40,6 +39,8 @@ class Corpus:
     scorer: Callable[[list[float]], float]
     examples: int
     clusters: Units | None = None  # each lies within one block
+    span: float = 100.0  # of the score, from 0
+    fingerprints: Floats | None = None  # of each block's items, where the sums do not show whether they changed
 
     @property
     def units(self) -> Units:
@@ -57,9 +58,9 @@ class Corpus:
     def interval(self, score: float) -> Interval | None:
         """Returns the 95% interval around the score. Resamples that are all alike do not make it certain."""
         if (error := math.sqrt(_variance(self.resampled, len(self.sums)))) < 1e-9:
-            return mean_interval(np.full(self.units.count, score), 0, CORPUS_SPAN, self.units.effective)
+            return mean_interval(np.full(self.units.count, score), 0, self.span, self.units.effective)
         reach = t_quantile(self.units.effective - 1) * error
-        return max(0.0, score - reach), min(CORPUS_SPAN, score + reach)
+        return max(0.0, score - reach), min(self.span, score + reach)
 
 
 def _variance(resampled: Floats, blocks: int) -> float:
@@ -67,10 +68,11 @@ def _variance(resampled: Floats, blocks: int) -> float:
 
 
 def paired_bootstrap(base: Corpus, candidate: Corpus) -> Estimate:
-    units, changed = base.units, int((~np.isclose(base.sums, candidate.sums, rtol=1e-12, atol=0)).any(axis=1).sum())
+    before, after = (side.sums if side.fingerprints is None else side.fingerprints for side in (base, candidate))
+    units, changed = base.units, int((~np.isclose(before, after, rtol=1e-12, atol=0)).any(axis=1).sum())
     delta = candidate.score - base.score if changed else 0.0
     variance = _variance(candidate.resampled - base.resampled, len(base.sums)) if changed else 0.0
     # Two pseudo-observations, a gain and a loss, as in `paired_mean`.
-    pseudo_square = (delta / max(1, changed)) ** 2 + (CORPUS_SPAN / (units.effective + 2)) ** 2 * math.exp(-changed)
+    pseudo_square = (delta / max(1, changed)) ** 2 + (base.span / (units.effective + 2)) ** 2 * math.exp(-changed)
     error = math.sqrt(variance + 2 * pseudo_square)
-    return Estimate(base.score, candidate.score, delta, delta, error, units, CORPUS_SPAN)
+    return Estimate(base.score, candidate.score, delta, delta, error, units, base.span)

@@ -19,9 +19,9 @@ _RATING_BANDS = {  # the upper end of each band but the last
 
 
 class CorpusSpec(BaseModel):
-    """A sacrebleu metric and its arguments."""
+    """A kind of corpus score and its arguments. Two scores are comparable if these are equal."""
 
-    metric: Literal["bleu", "chrf"]
+    metric: Literal["bleu", "chrf", "macro_f1"]
     options: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -91,7 +91,7 @@ class Measurement(BaseModel):
     diagnostics: list[Diagnostic] = Field(default_factory=list)  # factories: pydantic deep-copies a literal
     metadata: dict[str, Any] = Field(default_factory=dict)
     claims: list[Claim] | None = None  # those that the value is a share of
-    statistics: list[int] | None = None  # see `corpus`
+    statistics: list[int] | list[str | None] | None = None  # see `corpus` and `classes`
     frame: Frame | None = None  # where the user's code raised the error
     hint: str | None = None  # what to do about the error
 

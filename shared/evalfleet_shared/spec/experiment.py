@@ -313,7 +313,7 @@ class GateRule(Section):
     max_drop: NonNegativeFloat | None = None
     """The largest drop from the baseline that is tolerated."""
     corpus: bool = False
-    """Use the corpus score of BLEU or chrF, on its scale of 0 to 100."""
+    """Use the corpus score: that of BLEU or chrF, from 0 to 100, or the macro-F1 of classification, from 0 to 1."""
 
     @model_validator(mode="after")
     def _has_a_bound(self) -> Self:

@@ -29,7 +29,7 @@ def warm_up(plan: Plan) -> None:
         prices.cost(plan.spec.models[name], 1, 1)
     for info in plan.metrics.values():
         if info.corpus:
-            corpus.score_item(info.corpus, "", [""])
+            corpus.warm_up(info.corpus)
 
 
 def missing_settings(plan: Plan) -> list[Problem]:

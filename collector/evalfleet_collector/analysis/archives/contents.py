@@ -20,11 +20,13 @@ from evalfleet_shared.records.packing import REPEATS, unpack
 from evalfleet_shared.records.workers import SICK_WORKERS
 from evalfleet_shared.spec.plan import Plan
 
-# These reach sacrebleu, some of whose other tokenizers download a model.
+# The first three reach sacrebleu, some of whose other tokenizers download a model.
 _CORPUS_OPTIONS: dict[str, tuple[object, ...]] = {
     "tokenize": (None, "13a", "zh", "char", "intl", "none", "ja-mecab", "ko-mecab"),
     "lowercase": (False, True),
     "word_order": tuple(range(10)),
+    "ignore_case": (False, True),
+    "listed": (False, True),
 }
 
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evalfleet_collector.analysis.comparison.changes import Regression, worst_regressions
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
 from evalfleet_collector.analysis.comparison.costs import cost_per_answer
 from evalfleet_collector.analysis.comparison.overall import OverallComparison, overall_comparisons
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
+from evalfleet_collector.analysis.summary.corpora import corpus_warnings
 from evalfleet_collector.analysis.summary.models import PairwiseSummary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import ERRORED, Positions, metrics_of
@@ -20,6 +21,7 @@ from evalfleet_collector.stats.paired import Estimate, holm
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.corpus import scorer_of
 
 FIRST_IDS = 10
 Change = Literal["better", "worse", "unclear"]  # unclear: not significant once corrected
@@ -45,7 +47,8 @@ class MetricComparison(Difference):
     newly_errored: int = 0  # of those, the ones that the base scored and the candidate errored on
     improved: int = 0
     regressed: int = 0
-    corpus: Difference | None = None  # on sacrebleu's scale
+    corpus: Difference | None = None  # on its own scale
+    corpus_name: str = Field(default="corpus", exclude=True)
     regressions: list[Regression] = []  # the worst first
 
 
@@ -131,6 +134,7 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
             improved=int((gains > 0).sum()),
             regressed=int((gains < 0).sum()),
             corpus=_difference(corpus) if corpus else None,
+            corpus_name=scorer_of(after[key].info).name if corpus else "corpus",
             regressions=worst_regressions(db, paired, regressions),
         )
     _correct_p_values(list(comparison.metrics.values()))
@@ -150,6 +154,11 @@ def _selection_notes(base: Experiment, candidate: Experiment) -> list[str]:
 def _add_totals(db: Database, comparison: Comparison, base: Experiment, candidate: Experiment) -> None:
     before, after = summary_of(db, base), summary_of(db, candidate)
     comparison.summary_metrics = overall_comparisons(before, after)
+    for experiment, summary in ((base, before), (candidate, after)):
+        for key, info in experiment.plan.metrics.items():
+            if key in before.metrics and key in after.metrics:
+                doubts = corpus_warnings(info, summary.metrics[key].corpus)
+                comparison.notes += [f"In {experiment.id}, {doubt}" for doubt in doubts]
     old, new = before.latency, after.latency
     comparison.cost = BothSides(base=before.usage.cost, candidate=after.usage.cost)
     comparison.cost_per_answer = BothSides(base=cost_per_answer(db, base), candidate=cost_per_answer(db, candidate))

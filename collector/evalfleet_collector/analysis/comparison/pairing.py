@@ -2,28 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from evalfleet_collector.analysis.comparison.matching import match_examples
 from evalfleet_collector.analysis.summary.clusters import clustering_of, shared_clustering
-from evalfleet_collector.analysis.summary.values import (
-    Metric,
-    MetricValues,
-    Positions,
-    corpus_statistics,
-    metrics_of,
-    values_of,
-)
+from evalfleet_collector.analysis.summary.corpora import corpus_statistics
+from evalfleet_collector.analysis.summary.values import Metric, MetricValues, Positions, metrics_of, values_of
 from evalfleet_collector.stats.bootstrap import Corpus, blocks_for, paired_bootstrap
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
 from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_shared import corpus
+from evalfleet_shared.corpus import scorer_of
+from evalfleet_shared.records.corpora import BlockPage
 
 
 @dataclass(frozen=True)
@@ -42,10 +37,12 @@ class Side:
 
     def corpus(self, db: Database) -> Corpus | None:
         """Returns None if the metric has no corpus score."""
-        spec, units = self.values.info.corpus, self.units
-        if spec is None or (sums := _block_sums(db, self, units.for_each_example(blocks_for(units.count)))) is None:
+        if self.values.info.corpus is None:
             return None
-        return Corpus(sums, partial(corpus.score_corpus, spec), units.examples, units)
+        scorer, units = scorer_of(self.values.info), self.units
+        blocks = units.for_each_example(blocks_for(units.count))
+        summed = scorer.block_sums(_block_pages(db, self, blocks), int(blocks.max()) + 1)
+        return summed and Corpus(summed.sums, summed.scorer, units.examples, units, scorer.span, summed.fingerprints)
 
 
 @dataclass(frozen=True)
@@ -148,14 +145,11 @@ def mismatch_of(base: MetricValues, candidate: MetricValues) -> str | None:
     return None
 
 
-def _block_sums(db: Database, side: Side, blocks: Positions) -> Floats | None:
+def _block_pages(db: Database, side: Side, blocks: Positions) -> Iterator[BlockPage]:
     """Each example weighs the same on both sides, however many of its repetitions were scored."""
     block_of = np.full(len(side.values.values), -1)
     block_of[side.positions] = blocks
-    scored, sums = side.values.measured.sum(axis=1), None
-    for positions, statistics in corpus_statistics(db, side.experiment, side.values.info.key):
-        if sums is None:
-            sums = np.zeros((blocks.max() + 1, statistics.shape[1]))
+    scored = side.values.measured.sum(axis=1)
+    for positions, statistics in corpus_statistics(db, side.experiment, side.values.info):
         paired = block_of[positions] >= 0
-        np.add.at(sums, block_of[positions[paired]], statistics[paired] / scored[positions[paired], None])
-    return sums
+        yield BlockPage(statistics[paired], block_of[positions[paired]], 1 / scored[positions[paired]])

@@ -9,12 +9,14 @@ from evalfleet_collector.analysis.baselines import covers_half, is_variant_of
 from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.gates.rules import errored_items
+from evalfleet_collector.analysis.gates.rules import corpus_name, errored_items
+from evalfleet_collector.analysis.summary.corpora import corpus_warnings
 from evalfleet_collector.analysis.summary.models import RuleResult
+from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import ABSENT, Metric, MetricValues
 from evalfleet_collector.formatting import counted, figure
-from evalfleet_collector.stats.bootstrap import CORPUS_SPAN
 from evalfleet_collector.store import history
+from evalfleet_shared.corpus import scorer_of
 from evalfleet_shared.spec.experiment import exceeds_max_errors
 
 _MOST = 0.9  # of the examples; datasets gain and lose a few all the time
@@ -39,15 +41,15 @@ def _about_bar(result: RuleResult, metric: Metric, values: MetricValues) -> Iter
     info = (
         values.as_passes().info if values.kind == "label" else values.info if values.kind == "boolean" else metric.info
     )
-    low, high = (0, CORPUS_SPAN) if result.corpus else (info.low, info.high)
+    low, high = (0, scorer_of(info).span) if result.corpus and info.corpus else (info.low, info.high)
     if low is None or high is None:
         return
-    scale = f"{'a corpus score' if result.corpus else result.metric} runs from {low:g} to {high:g}"
+    scale = f"{f'a {corpus_name(info)} score' if result.corpus else result.metric} runs from {low:g} to {high:g}"
     worst = low if info.higher_is_better else high
     bar = info.threshold if result.rule == "pass_rate" else result.bar  # there, the evaluator's decides for each item
     if result.bar >= high - low if result.rule == "max_drop" else bar == worst:
         yield f"The rule `{result.title}` can never fail: {scale}."
-    elif result.corpus and result.rule == "mean" and result.bar <= 1:
+    elif result.corpus and result.rule == "mean" and result.bar <= high / 100:
         yield f"The rule `{result.title}` asks for almost nothing: {scale}."
 
 
@@ -55,7 +57,7 @@ def _about_power(result: RuleResult, values: MetricValues) -> Iterator[str]:
     """Yields a warning if `max_drop: 0` passes a large drop, for want of examples."""
     if result.rule != "max_drop" or result.bar or result.verdict != "pass" or result.observed is None:
         return
-    span = CORPUS_SPAN if result.corpus else 1 if values.kind == "label" else values.span
+    span = scorer_of(values.info).span if result.corpus else 1 if values.kind == "label" else values.span
     if result.observed >= _LARGE_DROP * (span or float(np.nanmax(np.abs(values.values))) or 1):
         yield (
             f"{result.metric} is worse by {figure(result.observed)}, and passes only because there are too few examples"
@@ -101,11 +103,19 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
         yield f"This run has only {shared:,} of the {pairing.base.example_count:,} examples of {baseline}."
     yield from _about_archive(pairing) if pairing.base.imported else _about_plain_run(pairing)
     yield from (*pairing.notes, *pairing.cluster_notes)
+    yield from _about_corpus_scores(pairing, compared)
     for step in dict.fromkeys(metric.step for metric in compared):
         if settings := scoring_changes(pairing, step):
             yield f"{step} was scored in another way in {baseline}. What differs: {', '.join(settings)}."
     if (edits := edits_of(pairing)).count > edits.retrievals:
         yield f"Since {baseline}, there are changes to {edits}."
+
+
+def _about_corpus_scores(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str]:
+    """What lowered the baseline's score could hide a drop."""
+    for metric in (pairing.base_metrics[each.key] for each in compared if each.info.corpus):
+        for warning in corpus_warnings(metric.info, summary_of(pairing.db, pairing.base).metrics[metric.key].corpus):
+            yield f"In the baseline, {pairing.base.id}, {warning}"
 
 
 def _about_plain_run(pairing: Pairing) -> Iterator[str]:

@@ -13,16 +13,14 @@ from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairin
 from evalfleet_collector.analysis.gates.rules import (
     FIRST_OFFENDERS,
     errored_items,
-    errored_share,
     meets,
     scale_of,
     withhold_pass,
 )
-from evalfleet_collector.analysis.summary.metrics import corpus_scores
+from evalfleet_collector.analysis.summary.corpora import corpus_bounds, corpus_scores
 from evalfleet_collector.analysis.summary.models import Offender, RuleResult
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, Metric, MetricValues, Positions
 from evalfleet_collector.formatting import beside, counted, figure, interval
-from evalfleet_collector.stats.bootstrap import CORPUS_SPAN
 from evalfleet_collector.stats.intervals import ALPHA, Integers
 from evalfleet_collector.stats.paired import Estimate, most_significant_loss, paired_mean
 from evalfleet_collector.stats.units import Units
@@ -193,10 +191,12 @@ def _mean_extremes(paired: PairedMetric, comparable: _Comparable) -> _Extremes:
 
 
 def _corpus_extremes(pairing: Pairing, paired: PairedMetric, comparable: _Comparable, observed: Estimate) -> _Extremes:
-    """The errored items' share of the corpus scores 100, and then 0."""
-    [whole] = corpus_scores(pairing.db, pairing.base, paired.base.values, [np.sort(comparable.in_base)])
-    base = whole.score if whole else CORPUS_SPAN
-    share = errored_share(pairing.db, pairing.candidate, comparable.candidate, corpus=True)
-    deltas = (observed.candidate * (1 - share) + end * share - base for end in (CORPUS_SPAN, 0))
+    db, after = pairing.db, comparable.candidate
+    [base] = corpus_scores(db, pairing.base, paired.base.values.info, [np.sort(comparable.in_base)])
+    [scored] = corpus_scores(db, pairing.candidate, after.info, [np.sort(comparable.in_candidate)])
+    assert base and scored  # there is an estimate
+    scored.score = observed.candidate  # in which each example weighs the same
+    lowest, highest = corpus_bounds(db, pairing.candidate, after, scored)
+    deltas = (highest - base.score, lowest - base.score)
     best, worst = (replace(observed, delta=delta, centre=delta) for delta in deltas)
     return _Extremes(best, worst, worst)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from evalfleet_collector.analysis.summary.corpora import corpus_bounds
 from evalfleet_collector.analysis.summary.models import MetricSummary, RuleResult, Verdict
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, FAILED, PASSED, MetricValues
 from evalfleet_collector.formatting import beside, counted, figure, percent
@@ -11,8 +12,8 @@ from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Integers
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.rows import all_examples
-from evalfleet_shared.records.examples import Example
+from evalfleet_shared.corpus import scorer_of
+from evalfleet_shared.records.metrics import MetricInfo
 
 FIRST_OFFENDERS = 5
 _NO_LIMIT = "could have any value, so it cannot pass. `resume --retry-errors` runs them again."
@@ -24,11 +25,11 @@ def meets(value: float, threshold: float, higher_is_better: bool = True) -> bool
 
 
 def judge_threshold(
-    result: RuleResult, metric: MetricValues, summary: MetricSummary, unknown: float
+    db: Database, experiment: Experiment, result: RuleResult, metric: MetricValues, summary: MetricSummary
 ) -> Integers | None:
     """Fills in the result, which starts as inconclusive. Returns the items that count against it, the worst first.
 
-    Errored items are tried at both ends of the scale. `unknown` is their share of the mean or of the corpus score.
+    Errored items are tried at both ends of the scale.
     """
     if result.rule == "pass_rate":
         return _judge_pass_rate(result, metric)
@@ -36,8 +37,7 @@ def judge_threshold(
         result.message = "No item has a number for it."
         return None
     if result.rule == "mean":
-        observed = summary.corpus.score if result.corpus and summary.corpus else summary.mean
-        return _judge_mean(result, metric, summary, observed, unknown)
+        return _judge_mean(db, experiment, result, metric, summary, summary.mean)
     return _judge_every_item(result, metric, summary)
 
 
@@ -58,10 +58,15 @@ def _judge_pass_rate(result: RuleResult, metric: MetricValues) -> Integers | Non
 
 
 def _judge_mean(
-    result: RuleResult, metric: MetricValues, summary: MetricSummary, observed: float, share: float
+    db: Database, experiment: Experiment, result: RuleResult, metric: MetricValues, summary: MetricSummary, mean: float
 ) -> Integers:
-    threshold, (low, high) = result.bar, (0, 100) if result.corpus else scale_of(metric)
-    bounds = (observed + (low - observed) * share, observed + (high - observed) * share)
+    threshold, (low, high) = result.bar, scale_of(metric)
+    if result.corpus and summary.corpus:
+        observed, low, high = summary.corpus.score, 0, scorer_of(metric.info).span
+        bounds = corpus_bounds(db, experiment, metric, summary.corpus)
+    else:
+        observed, share = mean, len(errored_items(metric)) / int((metric.outcomes >= ERRORED).sum())
+        bounds = (mean + (low - mean) * share, mean + (high - mean) * share)
     result.observed, result.bounds = observed, bounds
     result.verdict = _verdict(bounds, threshold, metric.info.higher_is_better)
     result.message = f"{beside(observed, threshold)} over {summary.scored:,}/{metric.outcomes.size:,} items."
@@ -72,7 +77,7 @@ def _judge_mean(
         result.message += f" With the {summary.errored:,} that errored anywhere from {low:g} to {high:g},"
         result.message += f" it would be {beside(bounds[0], threshold)} to {beside(bounds[1], threshold)}."
     if result.verdict == "fail":
-        return _misses(metric, threshold / 100 if result.corpus else threshold)
+        return _misses(metric, threshold / high if result.corpus else threshold)
     return errored_items(metric)
 
 
@@ -117,22 +122,8 @@ def errored_items(metric: MetricValues) -> Integers:
     return np.flatnonzero(metric.outcomes == ERRORED)
 
 
-def errored_share(db: Database, experiment: Experiment, metric: MetricValues, corpus: bool) -> float:
-    """Returns how much of a mean or a corpus score the errored items would make up.
-
-    In a corpus a long text weighs more, and long ones are the likeliest to error.
-    """
-    errored, attempted = (metric.outcomes == ERRORED).sum(axis=1), (metric.outcomes >= ERRORED).sum(axis=1)
-    share = float(errored.sum() / attempted.sum())
-    if not (corpus and share):
-        return share
-    lengths = np.fromiter((_reference_length(each, metric.info.key) for each in all_examples(db, experiment)), float)
-    return max(share, float(errored @ lengths / (attempted @ lengths or 1)))
-
-
-def _reference_length(example: Example, step: str) -> int:
-    references = (example.contexts | example.own_contexts.get(step, {})).get("reference", ())
-    return max(map(len, references), default=0)
+def corpus_name(info: MetricInfo) -> str:
+    return scorer_of(info).name if info.corpus else "corpus"
 
 
 def _misses(metric: MetricValues, threshold: float) -> Integers:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from evalfleet_collector.analysis.summary.values import is_open
+from evalfleet_shared.corpus import scorer_of
 from evalfleet_shared.errors import Problem, suggest
 from evalfleet_shared.records.metrics import MetricInfo
 from evalfleet_shared.spec.experiment import GateRule
@@ -75,7 +76,7 @@ def _rule_errors(rule: GateRule, info: MetricInfo) -> Iterator[tuple[str, str, s
     """Yields each key of the rule that is wrong, what is wrong with it, and the fix."""
     name = repr(rule.metric)
     if rule.corpus and info.corpus is None:
-        yield "corpus", f"{name} has no corpus score.", "Only BLEU and chrF have one."
+        yield "corpus", f"{name} has no corpus score.", "Only bleu, chrf and classification have one."
     elif rule.corpus and rule.mean is None and rule.max_drop is None:
         yield "corpus", "applies only to mean and max_drop.", "Leave it out."
     if rule.pass_rate is not None and not info.can_pass:
@@ -87,7 +88,7 @@ def _rule_errors(rule: GateRule, info: MetricInfo) -> Iterator[tuple[str, str, s
         if threshold is None:
             continue
         item_scale = (0, 1) if info.kind == "boolean" else (info.low, info.high)
-        low, high = (0, 100) if rule.corpus and key == "mean" else item_scale
+        low, high = (0, scorer_of(info).span) if rule.corpus and info.corpus and key == "mean" else item_scale
         if info.kind == "label":
             yield key, f"{name} gives labels, which have no {key}.", "Gate its pass_rate."
         elif low is not None and high is not None and not low <= threshold <= high:

@@ -11,8 +11,8 @@ from evalfleet_collector.analysis.gates import cautions, summary_rules
 from evalfleet_collector.analysis.gates.drops import judge_against_baseline
 from evalfleet_collector.analysis.gates.rules import (
     FIRST_OFFENDERS,
+    corpus_name,
     errored_items,
-    errored_share,
     judge_threshold,
 )
 from evalfleet_collector.analysis.gates.validation import SummaryKeys, rule_problems
@@ -125,12 +125,12 @@ class _Judging:
     def _over_items(self, rule: GateRule, metric: Metric) -> Iterator[RuleResult]:
         db, experiment, figures = self._db, self._experiment, self._summary.metrics[rule.metric]
         values = values_of(db, experiment, metric)
-        for result in _pending_results(rule, metric.info.higher_is_better):
+        for result in _pending_results(rule, metric.info.higher_is_better, corpus_name(metric.info)):
             items: Integers | None = None
             if not figures.scored:
                 result.message, items = "No item was scored.", errored_items(values)
             elif result.rule != "max_drop":
-                items = judge_threshold(result, values, figures, errored_share(db, experiment, values, result.corpus))
+                items = judge_threshold(db, experiment, result, values, figures)
             elif self.pairing:
                 items = judge_against_baseline(result, metric, values, self.pairing, self._tests)
                 if result.observed is not None:
@@ -177,15 +177,15 @@ class _Judging:
         return f"No evaluator gave this metric. There are: {names}.{''.join(failed[:1])}"
 
 
-def _pending_results(rule: GateRule, higher_is_better: bool) -> Iterator[RuleResult]:
-    """Yields an inconclusive result for each threshold that the rule sets."""
-    side, corpus = "at least" if higher_is_better else "at most", "corpus " if rule.corpus else ""
+def _pending_results(rule: GateRule, higher_is_better: bool, name: str = "corpus") -> Iterator[RuleResult]:
+    """Yields an inconclusive result for each threshold that the rule sets. `name` is the corpus score's."""
+    side, corpus = "at least" if higher_is_better else "at most", f"{name} " if rule.corpus else ""
     loss = "drop" if higher_is_better else "rise"
     for kind in ("mean", "pass_rate", "min", "max_drop"):
         if (bar := getattr(rule, kind)) is None:
             continue
         titles = {
-            "mean": f"{'corpus score' if rule.corpus else 'mean'} {side} {bar:.10g}",
+            "mean": f"{f'{name} score' if rule.corpus else 'mean'} {side} {bar:.10g}",
             "pass_rate": f"pass rate at least {bar * 100:.10g}%",
             "min": f"every item {side} {bar:.10g}",
             "max_drop": f"{corpus}{loss} at most {bar:.10g}" if bar else f"no significant {corpus}{loss}",

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from evalfleet_collector.analysis.summary.clusters import Clustering
-from evalfleet_collector.analysis.summary.models import CorpusScore, MetricSummary, Preference
-from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions, corpus_statistics
+from evalfleet_collector.analysis.summary.corpora import corpus_scores
+from evalfleet_collector.analysis.summary.models import MetricSummary, Preference
+from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, MetricValues, Positions
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.trials import chance_of_all
 from evalfleet_collector.stats.units import Units
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_shared import corpus
+from evalfleet_shared.records.corpora import CorpusScore
 from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
 
 COMMONEST_LABELS = 50
@@ -22,14 +23,14 @@ COMMONEST_LABELS = 50
 def summarize_metric(
     db: Database, experiment: Experiment, metric: MetricValues, clustering: Clustering
 ) -> MetricSummary:
-    [score] = corpus_scores(db, experiment, metric, [np.arange(len(metric.values))])
+    [score] = corpus_scores(db, experiment, metric.info, [np.arange(len(metric.values))])
     return _figures(metric, clustering, score)
 
 
 def summarize_groups(
     db: Database, experiment: Experiment, metric: MetricValues, clustering: Clustering, groups: Sequence[Positions]
 ) -> list[MetricSummary]:
-    scored = zip(groups, corpus_scores(db, experiment, metric, groups), strict=True)
+    scored = zip(groups, corpus_scores(db, experiment, metric.info, groups), strict=True)
     return [_figures(metric.of_examples(positions), clustering.take(positions), score) for positions, score in scored]
 
 
@@ -76,28 +77,6 @@ def _label_counts(metric: MetricValues) -> dict[str, int]:
     indexes, counts = np.unique(metric.labels[metric.labels >= 0], return_counts=True)
     named = [(metric.label_names[index], int(count)) for index, count in zip(indexes, counts, strict=True)]
     return dict(sorted(named, key=lambda label: (-label[1], label[0]))[:COMMONEST_LABELS])
-
-
-def corpus_scores(
-    db: Database, experiment: Experiment, metric: MetricValues, groups: Sequence[Positions]
-) -> list[CorpusScore | None]:
-    """Each group's positions must be in ascending order."""
-    if (spec := metric.info.corpus) is None:
-        return [None] * len(groups)
-    sums: dict[int, Floats] = {}
-    reference_counts: list[set[int]] = [set() for _ in groups]
-    for positions, statistics in corpus_statistics(db, experiment, metric.info.key):
-        for index, group in enumerate(groups):
-            in_group = statistics[group[np.searchsorted(group, positions).clip(max=len(group) - 1)] == positions]
-            if len(in_group):
-                sums[index] = sums.get(index, 0) + in_group.sum(axis=0)
-                reference_counts[index].update(in_group[:, -1].astype(int).tolist())
-    return [
-        CorpusScore(score=corpus.score_corpus(spec, sums[index].tolist()), signature=corpus.signature(spec, counts))
-        if counts
-        else None
-        for index, counts in enumerate(reference_counts)
-    ]
 
 
 def summarize_preference(

@@ -6,6 +6,7 @@ from pydantic import BaseModel, computed_field
 
 from evalfleet_collector.formatting import figure
 from evalfleet_collector.stats import Interval
+from evalfleet_shared.records.corpora import CorpusScore
 from evalfleet_shared.records.frames import Frame
 from evalfleet_shared.records.stops import Status
 from evalfleet_shared.records.workers import SickWorker
@@ -55,11 +56,6 @@ class AnswerCounts(BaseModel):
     empty: int = 0
     refused: int = 0
     truncated: int = 0
-
-
-class CorpusScore(BaseModel):
-    score: float
-    signature: str
 
 
 class ClusterCounts(BaseModel):

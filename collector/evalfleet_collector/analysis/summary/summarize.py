@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.summary.answer_warnings import answer_warnings
 from evalfleet_collector.analysis.summary.choice_warnings import choice_warnings
 from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.conversation_warnings import conversation_warnings
+from evalfleet_collector.analysis.summary.corpora import corpus_warnings
 from evalfleet_collector.analysis.summary.errors import commonest_errors
 from evalfleet_collector.analysis.summary.function_warnings import trace_warnings, value_warnings
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
@@ -88,6 +89,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         summaries[key] = summarize_metric(db, experiment, values, clustering)
         noticed += [*value_warnings(metric, values), *worker_warnings(db, experiment, values)]
         noticed += trace_warnings(db, experiment, metric)
+        noticed += corpus_warnings(metric.info, summaries[key].corpus)
     noticed += [*answer_warnings(db, experiment), *tool_warnings(db, experiment)]
     noticed += retrieval_warnings(db, experiment)
     noticed += [*latency_warnings(db, experiment), *conversation_warnings(db, experiment)]

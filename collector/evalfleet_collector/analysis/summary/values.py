@@ -1,6 +1,5 @@
 """Reads one metric's scores as compact arrays, 11 bytes an item, with a row for each example."""
 
-import json
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -176,10 +175,3 @@ def _infer_info(metric: Metric, numbers: Floats) -> MetricInfo:
         high = high if high is None or high >= numbers.max() else None
     threshold = None if kind == "label" else metric.info.threshold  # a function's threshold applies only to its numbers
     return metric.info.model_copy(update={"kind": kind, "low": low, "high": high, "threshold": threshold})
-
-
-def corpus_statistics(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[Positions, Floats]]:
-    """Yields, page by page, the position of each scored item's example, and the item's statistics."""
-    for page in scans.statistics_pages(db, experiment, key):
-        items, texts = zip(*page, strict=True)
-        yield np.array(items) // experiment.repetitions, np.array(json.loads(f"[{','.join(texts)}]"), float)

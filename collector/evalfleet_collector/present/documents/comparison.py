@@ -144,7 +144,8 @@ def _metric_rows(comparison: Comparison, key: str, metric: MetricComparison) -> 
     counts["scored in both"] = Number(f"{metric.pairs:,}/{comparison.examples:,}", "unsure" if metric.unpaired else "")
     yield _difference(name, metric) | counts
     if metric.corpus:
-        yield _difference(Cell((Quoted(key), " corpus")), metric.corpus) | dict.fromkeys(counts, Cell())
+        name = Cell((Quoted(key), f" {metric.corpus_name}"))
+        yield _difference(name, metric.corpus) | dict.fromkeys(counts, Cell())
 
 
 def _difference(name: Cell, difference: Difference) -> dict[str, Cell]:
@@ -193,7 +194,7 @@ def _conclusions(comparison: Comparison) -> Iterator[Note]:
     for key, metric in comparison.metrics.items():
         tested.append((Quoted(key), metric))
         if metric.corpus:
-            tested.append(((Quoted(key), " corpus"), metric.corpus))
+            tested.append(((Quoted(key), f" {metric.corpus_name}"), metric.corpus))
     for change, label in _CHANGES.items():
         if names := [name for name, each in tested if each.change == change and each.p_value is not None]:
             yield Note((f"{label}: ", join(names)), TONES.get(change, ""))

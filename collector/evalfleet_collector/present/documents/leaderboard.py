@@ -42,7 +42,7 @@ def names_of(board: Leaderboard) -> dict[str, str]:
 
 
 def score_name(board: Leaderboard) -> Text:
-    measure = {"mean": "mean ", "corpus": "corpus ", "pass_rate": "the pass rate of "}[board.measure]
+    measure = {"mean": "mean ", "corpus": f"{board.corpus_name} ", "pass_rate": "the pass rate of "}[board.measure]
     return measure, Quoted(board.metric or ""), "" if board.higher_is_better else " (lower is better)"
 
 
