@@ -1,5 +1,6 @@
 """The check of a multiple-choice answer."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -26,6 +27,7 @@ from evalfleet_worker.evaluators.checks.choices.reading import chosen_in
 from evalfleet_worker.evaluators.normalization import references_of
 from evalfleet_worker.llm.client import ModelClient
 
+_INLINE_CHARACTERS = 10_000  # more could hold up the other items
 _LETTER = regex.compile(r"(?i)(?:(?:option|choice|answer:?)[ _]?)?[(\[]?([a-z])[)\]]?")
 _LETTER_AND_TEXT = regex.compile(r"(?s)\(?([A-Z])[).:] .*")
 _INDEX = regex.compile(r"\(?([01]?\d|2[0-6])(?:\.0)?\)?")
@@ -75,13 +77,16 @@ class Choice(BuiltIn):
         if 2 * kinds["text"] > kinds.total():
             self.text_references = True
         elif set(kinds) == {"index"} and min(numbers) <= 1 and max(numbers) - min(numbers) < len(numbers):
-            what = (
-                f"the references are numbers from {min(numbers)} to {max(numbers)}, which may count from 0 or from 1."
-            )
+            what = f"the references are numbers from {min(numbers)} to {max(numbers)}, and nothing says what they name."
             fix = "Set `index_base: 0` or `1`. If they are the options' texts, set `text_references: true`."
             raise Refused(Problem(what, fix, key=("evaluators", self.key)))
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
+        if len(case.response) + len(case.query) > _INLINE_CHARACTERS:
+            return [await asyncio.to_thread(self._measurement, case)]
+        return [self._measurement(case)]
+
+    def _measurement(self, case: Case) -> Measurement:
         references = references_of(case)
         options = self._options(case, references)
         expected = sorted({letter for text in references for letter in self._letters_of(text, options)})
@@ -90,32 +95,39 @@ class Choice(BuiltIn):
         if len(texts) != 1:
             hedge = f": it names {' and '.join(chosen)} together" if chosen else ""
             reason = f"It chooses no option{hedge}. The reference is {_described(expected, options)}."
-            return [Measurement(key=self.key, value=False, reason=reason, metadata={"chosen": None})]
+            return Measurement(key=self.key, value=False, reason=reason, metadata={"chosen": None})
         is_right = any(options.texts.get(letter, letter) in texts for letter in expected)
         verdict = "which is right" if is_right else f"and the reference is {_described(expected, options)}"
         reason = f"It chooses {_described(chosen[:1], options)}, {verdict}."
-        return [Measurement(key=self.key, value=is_right, reason=reason, metadata={"chosen": chosen[0]})]
+        return Measurement(key=self.key, value=is_right, reason=reason, metadata={"chosen": chosen[0]})
 
     def _options(self, case: Case, references: list[str]) -> Options:
+        """Raises StepError."""
         contexts, shown = case.contexts.to_dict(), options_in_text(case.query)
         if self.columns:
             options = Options.listed([as_text(contexts.get(name)) for name in self.columns])
         elif "choices" in contexts:
             options = options_in_context(contexts["choices"])
         else:
-            # A list in the query may be of something else, such as instructions, or be only partly understood.
-            letters = {match[1].upper() for text in references if (match := _LETTER.fullmatch(comparable(text)))}
-            in_columns = options_in_columns(case.example.columns)
-            if shown and letters and not self.text_references and not letters <= shown.texts.keys():
-                shown = None
-            is_numbered = shown and shown.first_number is not None
-            options = (in_columns if in_columns and is_numbered else shown) or in_columns or Options({})
-        if shown and [*map(comparable, shown.texts.values())] == [*map(comparable, options.texts.values())]:
-            options = replace(options, first_number=shown.first_number, are_labelled=shown.are_labelled)
+            options = options_in_columns(case.example.columns) or Options({})
+        if shown:
+            options = self._with_shown(options, shown, [*map(comparable, references)])
         has_numbers = any(character.isdigit() for text in options.texts.values() for character in text)
         if options.first_number is None and not options.are_labelled and not has_numbers:
             options = replace(options, first_number=self.index_base)
         return options
+
+    def _with_shown(self, options: Options, shown: Options, references: list[str]) -> Options:
+        """Takes the labels that the query shows, unless its list is of something else, such as instructions."""
+        letters = {match[1].upper() for match in map(_LETTER.fullmatch, references) if match}
+        if not options.texts:
+            return shown if self.text_references or letters <= shown.texts.keys() else options
+        given, seen = ([*map(comparable, each.texts.values())] for each in (options, shown))
+        if sorted(given) != sorted(seen):
+            return options
+        if given != seen and not self.text_references and (letters or any(map(_INDEX.fullmatch, references))):
+            raise StepError("the query has the options in another order than the row; give the reference as a text")
+        return shown
 
     def _letters_of(self, reference: str, options: Options) -> frozenset[str]:
         """Returns the options that a reference names. Raises StepError."""

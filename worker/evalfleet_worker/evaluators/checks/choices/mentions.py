@@ -29,7 +29,9 @@ _LABEL = regex.compile(
         | (?<!{_LETTER}['.\-]|[\\^°]) (?P<name>[A-Za-z]|\d\d?) (?!{_LETTER}|['.\-]{_LETTER}|[+#(^]|\ ?[=+]) \)? )""",
     regex.VERBOSE,
 )
-_INSIDE_A_WORD = regex.compile(rf"(?<={_LETTER})-?{_LETTER}|(?<={_LETTER}-){_LETTER}|(?<=\w)[+#]")
+_INSIDE_A_WORD = regex.compile(
+    rf"(?<={_LETTER})-?{_LETTER}|(?<={_LETTER}-){_LETTER}|(?<=\w)[+#]|(?<=\b\p{{Lu}}\.)\p{{Lu}}\b"
+)
 _IN_ARITHMETIC = regex.compile(r"(?<=\d)(?: ?[\\^]| ?[+*×/=] ?\d| - \d)|(?<=\d ?[+*×/^] ?|\d - )\d")
 _BEFORE_ITS_TEXT = regex.compile(r"[ .:,、(\-]{0,4}")
 _BEFORE_ITS_LABEL = regex.compile(rf"(?i)[ ,(]{{1,3}}(?:(?:{wording.OPTION}) )?")

@@ -1,6 +1,7 @@
 """A question's options, from the forms that datasets and prompts give them in."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
 from typing import Any
@@ -15,8 +16,8 @@ _LABEL = regex.compile(
     r"(?<![^\s:：?？。])[*_]{0,2}(?:[(\[（](\w\d?)[)\]）][.:]?|(\w\d?)(?:[)）、．：]|[.:](?!\w)))[*_]{0,2}"
 )
 _BARE_LABEL = regex.compile(r"(?i)(?:(?:option|choice)[ _]?)?[(\[]?([a-z]|\d\d?)[)\].:]?")
-_BULLETS = regex.compile(r"(?im)^(?:options|choices):\s*\n((?:[-*•] .*\n?){2,26})")
-_NO_TEXT = regex.compile(r"(?i)[\s,;/]*(?:or|and)?[\s,.]*")
+_BULLETS = regex.compile(r"(?im)^(?:options|choices):\s++((?:[-*•] .*+\n?){2,26})")
+_NO_TEXT = regex.compile(r"(?i)[\s,;/]*+(?:or|and)?[\s,.]*")
 _MALFORMED = "the context 'choices' should be a list of 2 to 26 options, or a mapping of their letters to their texts"
 
 
@@ -107,12 +108,19 @@ def _last_run(text: str, labels: list[regex.Match[str]], names: Sequence[str]) -
         ends = [*(label.start() for label in run[1:]), run[-1].end() + 2000]
         texts = [text[label.end() : end].lstrip().partition("\n")[0] for label, end in zip(run, ends, strict=True)]
         if not any(map(_NO_TEXT.fullmatch, texts)):  # as in "Reply with (A), (B) or (C)."
+            if "\n" not in text[run[0].end() : run[-1].start()] and not any(
+                ". " in each.strip() for each in texts[:-1]
+            ):
+                texts[-1] = regex.split(r"[.?] ", texts[-1])[0]  # the line may go on with an instruction
             return [regex.sub(r"(?:[,;]| or)$", "", each.strip().removesuffix(", or")) for each in texts]
     return None
 
 
 def options_in_columns(columns: Mapping[str, Any]) -> Options | None:
-    """Returns the options of columns that are named a, b, c and so on, or like `option_a`."""
+    """Returns the options in a column `options`, or in columns that are named a, b, c and so on, or like `option_a`."""
+    if isinstance(listed := parse_cell(columns.get("options")), list | dict):
+        with suppress(StepError):  # it may hold something else, such as settings
+            return options_in_context(listed)
     named = {match[1].upper(): value for name, value in columns.items() if (match := _BARE_LABEL.fullmatch(name))}
     count = next((index for index, letter in enumerate(LETTERS) if letter not in named), len(LETTERS))
     return Options.listed([as_text(named[letter]) for letter in LETTERS[:count]]) if count > 2 else None
