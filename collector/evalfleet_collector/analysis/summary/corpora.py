@@ -60,6 +60,7 @@ def corpus_bounds(db: Database, experiment: Experiment, metric: MetricValues, ob
 
 def _references(db: Database, experiment: Experiment, step: str) -> Iterator[tuple[int, int]]:
     """Yields the length and the hash of each example's references. Those that a function gives have no length."""
+    has_own = any(each.key == step and "reference" in each.contexts for each in experiment.plan.steps)
     for example in rows.all_examples(db, experiment):
-        references = (example.contexts | example.own_contexts.get(step, {})).get("reference", ())
+        references = (example.own_contexts.get(step, {}) if has_own else example.contexts).get("reference", ())
         yield max(map(len, references), default=0), hash(tuple(references))
