@@ -64,6 +64,7 @@ class Table:
     optional: Sequence[str] = ()  # the columns that a narrow layout may drop, in that order
     brief: int | None = None  # how many rows a brief layout needs
     keep_empty: bool = False  # the columns that have nothing under them
+    narrower: "Table | None" = None  # what a layout that cannot scroll shows instead, where this one does not fit
 
     def columns(self, charts: bool = False) -> dict[str, bool]:
         """Returns each heading that has something under it, and whether its column holds numbers."""

@@ -84,9 +84,12 @@ def _table(table: Table) -> Iterator[Part]:
     def width() -> int:
         return sum(widths[heading] + 2 for heading in headings) - 2
 
+    out = console.console()
+    if table.narrower and width() + len(headings) > out.width:
+        yield from _table(table.narrower)
+        return
     if table.title:
         yield _text(table.title, "strong")
-    out = console.console()
     # A script reads a piped list by position, so its columns are neither dropped nor folded.
     room = max(out.width, width()) if table.optional and not out.is_terminal else out.width
     for heading in table.optional:
@@ -106,7 +109,7 @@ def _grid(table: Table, headings: list[str], width: int | None = None) -> Grid:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
     grid.width, columns = width, table.columns()
     for heading in headings:
-        label, numeric = _text(shorten(heading, 24)), columns[heading]
+        label, numeric = _text(shorten(heading.rstrip(), 24)), columns[heading]
         grid.add_column(label, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
     for row in table.rows[: table.brief]:
         cells = [row[heading] for heading in headings]

@@ -38,7 +38,8 @@ def _score(entry: Entry) -> dict[str, Cell]:
     if (score := entry.score) is None:
         return {"score": Number(), "metric": Cell()}
     shown = headline_figure(score)
-    name = Quoted(score.metric), " corpus" if score.measure == "corpus" else "", "" if score.higher_is_better else " ↓"
+    measure = f" {score.corpus_name}" if score.measure == "corpus" else ""
+    name = Quoted(score.metric), measure, "" if score.higher_is_better else " ↓"
     return {"score": Number(shown, "bad" if entry.too_many_errors else "strong"), "metric": Cell(name, "soft")}
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from evalfleet_collector.analysis.summary.models import ErrorCount, MetricSummary, Slices, Summary
 from evalfleet_collector.formatting import counted, figure, interval, money, percent, score, seconds
 from evalfleet_collector.present import links
+from evalfleet_collector.present.documents.classes import classes_sections, slices_notes
 from evalfleet_collector.present.documents.pairwise import pairwise_section
 from evalfleet_collector.present.documents.reliability import cluster_lines, passes_in_repetitions, reliability_sections
 from evalfleet_collector.present.documents.verdict import variant_name, verdict_of
@@ -47,6 +48,7 @@ def summary_document(
     sections += reliability_sections(summary)
     if lines := list(_details(summary)):
         sections.append(Section("details", "", [Lines(lines)]))
+    sections += classes_sections(summary)
     if slicings:
         sections.append(slices_section(summary, slicings))
     if summary.errors:
@@ -99,7 +101,7 @@ def _details(summary: Summary) -> Iterator[Line]:
     yield from cluster_lines(summary)
     for key, metric in summary.metrics.items():
         if metric.corpus:
-            yield Line("corpus", (Quoted(key), f" {metric.corpus.score:.2f}"), Quoted(metric.corpus.signature))
+            yield Line(metric.corpus.name, (Quoted(key), f" {_corpus(metric)}"), Quoted(metric.corpus.signature))
     for key, overall in summary.summary_metrics.items():
         value = "errored" if overall.error else Quoted(score(overall.value))
         reason = overall.error or overall.reason
@@ -180,6 +182,11 @@ def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, C
     }
 
 
+def _corpus(metric: MetricSummary) -> str:
+    """Macro-F1 is a share, and the others run to 100."""
+    return figure(metric.corpus.score, like=1 if metric.corpus.classes else 10) if metric.corpus else ""
+
+
 def _tone_of_scored(metric: MetricSummary, items: int) -> Tone:
     if metric.errored and not metric.scored:
         return "bad"
@@ -194,6 +201,7 @@ def slices_section(summary: Summary, slicings: Sequence[Slices]) -> Section:
         if slices.left_out:
             shown = f"Only the {len(slices.slices)} largest slices are shown"
             section.blocks.append(Note(f"{shown}, which leaves out {counted(slices.left_out, 'example')}.", "soft"))
+    section.blocks += slices_notes(slicings)
     return section
 
 
@@ -204,7 +212,7 @@ def _slices_table(summary: Summary, slices: Slices, key: str) -> Table:
         figures = _figures(metric, part.items, summary.repetitions)
         if whole.kind == "label":
             figures = {"labels": Cell(_labels(metric)), "scored": figures["scored"], "passed": figures["passed"]}
-        figures["corpus"] = Number(f"{metric.corpus.score:.2f}" if metric.corpus else "")
+        figures[whole.corpus.name if whole.corpus else "corpus"] = Number(_corpus(metric))
         name = Cell("(none)", "soft") if part.value is None else Cell(Quoted(part.value))
         if summary.repetitions > 1 and key == next(iter(summary.metrics)):
             name.note = counted(part.examples, "example")
