@@ -21,6 +21,7 @@ from evalfleet.plans.clusters import with_checked_clusters
 from evalfleet.plans.context_checks import function_contexts
 from evalfleet.plans.figure_checks import figure_warnings
 from evalfleet.plans.function_checks import function_problems, function_warnings
+from evalfleet.plans.label_checks import check_labels
 from evalfleet.plans.provenance import provenance_of
 from evalfleet.plans.selection import Selection
 from evalfleet.plans.summary_checks import planning_problems
@@ -90,6 +91,7 @@ class Request(ABC):
                 problems += [warning for warning in builder.warnings if warning.key == COLUMNS_KEY]  # the likely cause
                 raise Refused(*dict.fromkeys(problems))
             builder.fit(spool.examples)
+            builder.warnings += check_labels(builder, spool.examples)
             builder.warnings += function_warnings(builder, code, spool.examples)
             builder.warnings += _import_warnings(code) if embedded else []
             builder.warnings += [] if detached else _import_warnings(summary_code)
