@@ -166,4 +166,6 @@ def _goal(case: Case) -> str:
 def _traced_calls(case: Case) -> list[str]:
     """An agent that returns only its text may still have recorded its tools' calls with `traceable`."""
     calls = [] if tool_calls_in(case.conversation) else [call for call in case.answer.calls if call.kind == "tool"]
+    if not tool_calls_in(case.conversation) and (case.answer.omitted_calls or case.answer.untraced_threads):
+        raise StepError("the trace lacks some of the target's calls, so the judge cannot see all that it did")
     return [as_text(call.model_dump(include={"name", "inputs", "outputs", "error"})) for call in calls]
