@@ -68,6 +68,12 @@ def test_the_terminal_shows_a_tree_with_times_usage_and_errors(printed):
     assert "denied refund" in " ".join(printed(row, brief=True).split())
 
 
+def test_a_call_in_the_conversation_is_marked_with_the_decision_on_it(printed):
+    request = {"id": "1", "function": {"name": "refund", "arguments": "{}"}, "approval": {"approved": False}}
+    row = row_of(Answer(messages=[Message({"role": "assistant", "tool_calls": [request]})]))
+    assert all("refund({}) [denied]" in text for text in (printed(row), printed(row, brief=True), markup_of(row)))
+
+
 def test_a_page_shows_a_tree_that_folds_with_no_script_and_a_timeline(page):
     style = html.environment().globals["style"]
     row = row_of(Answer(response="Done.", started_at=100, latency=2, calls=CALLS))
@@ -121,7 +127,7 @@ def test_claims_are_shown_with_their_verdicts_and_the_list_names_the_unsupported
         ({"ended": "done", "closing": "Thanks!"}, None, ["the simulated user was done", "not sent to the", "Thanks!"]),
         ({"ended": "max_turns"}, None, ["After 2 turns, user.max_turns was reached"]),
         ({"ended": "tool_call", "resumed": True}, None, ["a tool call that has no result", "was interrupted"]),
-        ({"user_failed": True}, "Boom.", ["After 2 turns, the simulated user failed."]),
+        ({"user_failed": True}, "the simulated user failed: Boom.", ["After 2 turns, the simulated user failed."]),
         ({}, "Boom.", ["After 2 turns, the target failed."]),
     ],
 )
@@ -131,6 +137,7 @@ def test_a_simulated_conversation_says_what_the_target_never_saw_and_how_it_ende
     row = row_of(Answer(response="Done.", history=history, error=error, simulation=simulation))
     brief = " ".join(printed(row, brief=True).split())
     assert "query Opening." in brief and said[0] in brief
+    assert brief.count("failed:") == bool(error)
     for text in (printed(row), markup_of(row)):
         assert all(each in text for each in ("hidden from the target", "Want a refund.", "The second.", *said))
         assert not simulation.user_failed or "target failed" not in text + brief

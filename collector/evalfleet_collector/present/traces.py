@@ -61,7 +61,8 @@ def trace_of(answer: Answer | None, limit: int | None = None) -> Trace | None:
     starts = [span.call.started_at for span in spans]
     began = min(filter(_seconds, [answer.started_at or 0, *starts]), default=0)
     shown = _chosen(spans, limit or MAX_SHOWN)
-    entries = {span: _entry(span, began) for span in spans if span in shown}
+    has_costs = any(span.call.cost is not None for span in spans)
+    entries = {span: _entry(span, began, has_costs) for span in spans if span in shown}
     top: list[Entry] = []
     for span, entry in entries.items():
         holder = span.parent
@@ -79,11 +80,11 @@ def trace_of(answer: Answer | None, limit: int | None = None) -> Trace | None:
     )
 
 
-def usage(totals: Totals) -> Iterator[str]:
+def usage(totals: Totals, with_cost: bool = True) -> Iterator[str]:
     has_tokens = totals.input_tokens is not None or totals.output_tokens is not None
     if has_tokens:
         yield f"{count(totals.input_tokens)} tokens in and {count(totals.output_tokens)} out"
-    if has_tokens or totals.cost is not None:
+    if with_cost and (has_tokens or totals.cost is not None):
         yield f"cost {money(totals.cost)}"
 
 
@@ -114,12 +115,13 @@ def _chosen(spans: list[Span], limit: int) -> set[Span]:
     return chosen
 
 
-def _entry(span: Span, began: float) -> Entry:
+def _entry(span: Span, began: float, has_costs: bool) -> Entry:
+    """A cost is said to be unknown only beside others that are known."""
     call, details = span.call, [span.call.kind]
     if span.depth > MAX_INDENT:
         details.append(f"level {span.depth + 1:,}")
     if span.totals:
-        details += list(usage(span.totals)) or ["tokens unknown"]
+        details += list(usage(span.totals, has_costs)) or ["tokens unknown"]
     return Entry(call, _seconds(call.started_at - began), _seconds(call.latency), details, list(_remarks(call)))
 
 

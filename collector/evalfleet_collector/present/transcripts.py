@@ -8,21 +8,25 @@ from evalfleet_collector.present.gallery import with_named_images
 from evalfleet_collector.present.traces import Remark, Trace, trace_of
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import Image, Message, as_messages, reread, to_chat_format
 from evalfleet_shared.records.metrics import MetricResult
+from evalfleet_shared.records.simulation import USER_FAILED
+
+_DECISIONS = {None: "", True: " [approved]", False: " [denied]"}
 
 
 @dataclass(frozen=True)
 class Turn:
     role: str
     text: str
-    calls: list[str]  # of tools, each as name(arguments)
+    calls: list[str]  # of tools, each as name(arguments) with any decision on it
     reasoning: str = ""
     images: list[Image] = field(default_factory=list)
 
     @classmethod
     def of(cls, message: Message) -> "Turn":
-        calls = [f"{call.name}({call.arguments_text})" for call in message.tool_calls]
+        calls = [f"{call.name}({call.arguments_text}){_DECISIONS[call.approved]}" for call in message.tool_calls]
         role = f"{message.role} (failed)" if message.is_error else message.role
         reasoning = "\n\n".join(part.text for part in message.reasoning)
         return cls(role, message.readable_text, calls, reasoning, [p for p in message.media if isinstance(p, Image)])
@@ -66,15 +70,15 @@ def ending(row: ItemRow) -> str | None:
         case "tool_call":
             how = "the target stopped at a tool call that has no result"
         case None:
-            how = f"{at_fault(row)} failed"
+            how = failure(row.answer)[0]
     resumed = " The conversation was interrupted, and went on from its stored turns." if simulation.resumed else ""
     return f"After {counted(simulation.turns, 'turn')}, {how}.{resumed}"
 
 
-def at_fault(row: ItemRow) -> str:
-    """Returns whose error the answer's is."""
-    simulation = row.answer and row.answer.simulation
-    return "the simulated user" if simulation and simulation.user_failed else "the target"
+def failure(answer: Answer) -> tuple[str, str]:
+    """Returns who failed, in words, and the error without those."""
+    what = USER_FAILED if answer.user_failed else "the target failed"
+    return what, (answer.error or "").removeprefix(f"{what}: ")
 
 
 def asked(row: ItemRow) -> list[Turn]:

@@ -8,7 +8,7 @@ from evalfleet_collector.formatting import beside, counted, score, seconds
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.model import TONES, Badge, Block, Document, Line, Lines, Note, Section, Tone
 from evalfleet_collector.present.text import Quoted, Text, join
-from evalfleet_collector.present.traces import Entry, Trace, is_denied, usage
+from evalfleet_collector.present.traces import Entry, is_denied, usage
 from evalfleet_collector.present.transcripts import Turn
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
@@ -114,7 +114,7 @@ def _heading(experiment: Experiment, row: ItemRow) -> Text:
 def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
     answer = row.answer or Answer()
     if answer.error:
-        yield Line("errored", Quoted(f"{transcripts.at_fault(row)} failed: {answer.error}"), tone="unsure")
+        yield Line("errored", Quoted(": ".join(transcripts.failure(answer))), tone="unsure")
         yield from _leads(answer)
     # Where the target failed, each metric only repeats that.
     metrics = [metric for metric in row.metrics.values() if not (answer.error and metric.error)]
@@ -197,20 +197,20 @@ def _in_short(metric: MetricResult) -> str:
 def _full(row: ItemRow) -> Iterator[Block]:
     answer = row.answer
     outputs = {name: value for name, value in transcripts.other_outputs(row).items() if value is not None}
-    trace, opened = transcripts.trace(row), transcripts.trace(row, _MAX_OPENED)
-    parts = {
+    before = {
         **_aside(transcripts.instructions(row)),
         "Conversation": [line for turn in transcripts.asked(row) for line in _turn(turn)],
         "Answer": list(_answer(row, answer)) if answer else [Line("answer", "The target has not been asked.")],
         **_aside(transcripts.closing(row)),
         "Other outputs": list(_fields(outputs)),
-        **({f"Trace: {trace.headline}": list(_trace(trace))} if trace else {}),
-        "Calls": list(_calls(opened, trace)) if trace and opened else [],
+    }
+    after = {
         "Contexts": list(_fields(transcripts.contexts(row))),
         "Scores": [line for metric in row.metrics.values() for line in _metric(metric)],
         "Usage": list(_usage(row, answer)) if answer else [],
     }
-    yield from (Lines(lines, title) for title, lines in parts.items() if lines)
+    blocks = [*before.items(), *_trace(row), *after.items()]
+    yield from (Lines(lines, title) for title, lines in blocks if lines)
 
 
 def _aside(turn: Turn | None) -> dict[str, list[Line]]:
@@ -240,10 +240,19 @@ def _answer(row: ItemRow, answer: Answer) -> Iterator[Line]:
     yield from _error(answer)
 
 
-def _trace(trace: Trace) -> Iterator[Line]:
-    for entry in trace.top:
-        yield from _branch(entry, "", "")
-    yield from (Line("", note, tone="unsure") for note in trace.notes)
+def _trace(row: ItemRow) -> Iterator[tuple[Text, list[Line]]]:
+    """Yields the tree, and then for each call what the tree has no room for."""
+    trace, opened = transcripts.trace(row), transcripts.trace(row, _MAX_OPENED)
+    if not (trace and opened):
+        return
+    notes = list(trace.notes)
+    if len(opened.entries) < len(trace.entries):
+        notes.append(f"The inputs and outputs of {len(opened.entries)} calls follow. --json has them all.")
+    tree = [line for entry in trace.top for line in _branch(entry, "", "")]
+    yield f"Trace: {trace.headline}", [*tree, *(Line("", note, tone="unsure") for note in notes)]
+    for entry in opened.entries:
+        values = [Line(name, as_text(value)) for name, value in entry.values.items()]
+        yield ("Call of ", Quoted(entry.call.name), f" at {entry.start}"), [*values, *_error(entry.call)]
 
 
 def _branch(entry: Entry, twig: str, indent: str) -> Iterator[Line]:
@@ -255,16 +264,6 @@ def _branch(entry: Entry, twig: str, indent: str) -> Iterator[Line]:
     for child in entry.children:
         twig, stem = ("└─ ", "   ") if child is entry.children[-1] else ("├─ ", "│  ")
         yield from _branch(child, indent + twig, indent + stem)
-
-
-def _calls(opened: Trace, whole: Trace) -> Iterator[Line]:
-    """Gives what the tree has no room for."""
-    for entry in opened.entries:
-        call = entry.call
-        if lines := [*_fields(entry.values), *_error(call)]:
-            yield from (_labelled(call.kind, call.name, f"at {entry.start}"), *lines)
-    if len(opened.entries) < len(whole.entries):
-        yield Line("", f"These are of {len(opened.entries)} calls. --json has them all.", tone="soft")
 
 
 def _metric(metric: MetricResult) -> Iterator[Line]:
