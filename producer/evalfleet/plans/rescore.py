@@ -40,7 +40,7 @@ class RescoreRequest(Request):
             "repetitions": original.repetitions,
             "user": original.user,
             "split": original.split if inherits_split else spec.split,
-            "cluster": spec.cluster if "cluster" in spec.model_fields_set else original.cluster,
+            "cluster": spec.cluster or original.cluster,
             **dict.fromkeys(("query", "target", "schedule")),
         }
         builder = PlanBuilder(spec.model_copy(update=changes), self.folder, StoredAnswers(parent=self.parent.id))

@@ -27,6 +27,7 @@ class Preference(BaseModel):
     errored: int = 0
     win_rate: float | None = None  # a tie counts as half; errored pairs are left out
     ci95: Interval | None = None
+    clusters: int | None = None  # that the interval rests on; None where no two judged examples share one
     preferred: Literal["base", "candidate"] | None = None  # only if no outcome of the unjudged pairs could turn it
     consistency: float | None = None  # the share of the pairs shown to the judge on which both orders agree
     favoured_first: int = 0  # pairs on which the orders disagree, by the position that the judge leaned to

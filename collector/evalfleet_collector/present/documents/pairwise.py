@@ -33,6 +33,7 @@ def _row(key: str, preference: Preference) -> dict[str, Cell]:
         "win rate": Number(percent(preference.win_rate), "strong"),
         "95% interval": Number(" to ".join(map(percent, preference.ci95)) if preference.ci95 else MISSING),
         **{name: Number(f"{getattr(preference, name):,}") for name in ("wins", "ties", "losses", "errored")},
+        "clusters": Number(f"{preference.clusters:,}" if preference.clusters else ""),
         "consistent": Number(percent(preference.consistency)),
     }
 
