@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalfleet.api.launching import selection_of
+from evalfleet.datasets.columns import spelling_of
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.variants import Variant
 from evalfleet.runs import launch
@@ -91,6 +92,8 @@ def _unheeded_keys(asked: Plan, stored: Plan) -> Iterator[str]:
     keys = asked.spec.model_fields_set - _CHECKED_APART - _CHANGE_NO_RESULT
     if isinstance(asked.answers, StoredAnswers):
         keys -= _SETTLED_BY_A_PARENT
+    if asked.spec.cluster and spelling_of(asked.spec.cluster, [stored.spec.cluster or ""]) == stored.spec.cluster:
+        keys -= {"cluster"}  # which is stored as the dataset spells it
     given, kept = (plan.spec.model_dump(mode="json", include=keys, exclude_none=True) for plan in (asked, stored))
     for key, value in given.items():
         yield from _differences(key, value, kept.get(key))

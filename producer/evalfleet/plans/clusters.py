@@ -1,5 +1,6 @@
 """Checks the `cluster` column against the examples that will be run."""
 
+import shlex
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -87,7 +88,8 @@ def _size_warnings(clustering: Clustering, is_partial: bool) -> Iterator[tuple[s
     column, units = clustering.column, clustering.units
     if is_partial and not clustering.has_turns and (not units.clusters or units.sizes.min() < units.sizes.max()):
         what = "this run takes only some rows, so it may have only a part of a cluster."
-        yield what, f"pass@k and pass^k stop at the smallest. To run whole clusters, use --where {column}=VALUE."
+        where = shlex.quote(f"{column}=VALUE")
+        yield what, f"pass@k and pass^k stop at the smallest. To run whole clusters, use --where {where}."
     elif not units.clusters and units.examples > 1:
         yield f"no two rows share a value of {column!r}, so nothing is clustered.", "Name the column that they share."
     if units.clusters == 1:

@@ -59,7 +59,7 @@ def clustering_of(db: Database, experiment: Experiment) -> Clustering:
     column = experiment.plan.spec.cluster
     if column is None and not scans.any_id_holds(db, experiment, "#"):  # which spares reading the examples
         return Clustering(Units(experiment.example_count))
-    return cached(experiment, "clusters", lambda: _read(db, experiment, column))
+    return cached(experiment, "clusters", lambda: _read(db, experiment, column), is_final=True)
 
 
 def _read(db: Database, experiment: Experiment, column: str | None) -> Clustering:
@@ -85,6 +85,8 @@ def cluster(examples: Iterable[Fields], column: str | None) -> Clustering:
 
 def label_in(cell: Any) -> str | None:
     """Returns one spelling for 1, "1" and 1.0, or None for a blank cell. A list is one value."""
+    if type(cell) is int:  # the commonest case, at a fraction of the time
+        return str(cell)
     if cell is NO_CELL or cell in ([], {}):
         return None
     text = as_text(cell) if isinstance(cell, list) else values_in(cell)[0]

@@ -117,9 +117,12 @@ class MetricValues:
         return replace(self, info=MetricInfo(key=self.info.key, kind="boolean", low=0, high=1), values=values)
 
 
-def cached(experiment: Experiment, what: Hashable, read: Callable[[], T]) -> T:
-    """Caches an array of a complete experiment, since one report asks for it several times. It must not be changed."""
-    if experiment.status != "completed":
+def cached(experiment: Experiment, what: Hashable, read: Callable[[], T], is_final: bool = False) -> T:
+    """Caches an array of a complete experiment, since one report asks for it several times. It must not be changed.
+
+    What `is_final` from the start, as the examples are, is cached while it runs too.
+    """
+    if experiment.status != "completed" and not is_final:
         return read()
     key = (experiment.key, experiment.lease_epoch, what)  # running it again takes a new lease
     with _cache_lock:

@@ -34,6 +34,10 @@ def reliability_sections(summary: Summary) -> Iterator[Section]:
     tasks = summary.clusters if summary.clusters and summary.clusters.are_tasks else None
     if not most or (most <= 2 and not tasks):
         return
+    if most == 1:
+        note = Note("pass@k and pass^k stop at k=1, since a cluster has only one example.", "soft")
+        yield Section("reliability", "", [note])
+        return
     ks = range(1, most + 1) if most <= _MAX_COLUMNS else [*(k for k in _ROUND_KS if k < most), most]
     rows = [
         {"trials": Cell((Quoted(key), f" {name}")), **{f"k={k}": Number(percent(chances[str(k)])) for k in ks}}
