@@ -121,7 +121,7 @@ class CellReader:
             self._warn_of_separator(column, cell, ";")
         elif self._searches_reference and _FOUND_BY_CHANCE.fullmatch(cell.strip()):
             what = f"{column!r} is a single letter or mark, which `contains` can find in a wrong answer."
-            self._warn(what, "Pick the choice out of the answer with `extract`.")
+            self._warn(what, "Use `choice`, or pick the choice out of the answer with `extract`.")
         elif self._row.text_only and (damage := self._damage.of(cell)):
             self._warn_of_damage(repr(column), damage)
 

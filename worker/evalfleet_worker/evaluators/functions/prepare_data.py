@@ -72,6 +72,9 @@ class PrepareData(Evaluator):
         self.resolve_options()
         return models
 
+    def awaits_metrics(self) -> bool:
+        return self._inner.awaits_metrics()
+
     def fit(self, references: Iterable[str]) -> None:
         self._inner.fit(references)
         self.resolve_options()
