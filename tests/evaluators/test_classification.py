@@ -11,9 +11,10 @@ from sklearn.metrics import f1_score
 
 from evalfleet import evaluate
 from evalfleet_collector.present import console
+from evalfleet_collector.stats.bootstrap import Corpus
 from evalfleet_collector.store import scans
 from evalfleet_shared.classes import MacroF1
-from evalfleet_shared.records.corpora import Unscored
+from evalfleet_shared.records.corpora import BlockPage, Unscored
 from support.provider import Http, completion
 
 EXAMPLE = Path(__file__).parents[2] / "examples/classifier/classifier.yaml"
@@ -172,6 +173,21 @@ def test_the_bounds_hold_whatever_the_errored_items_would_have_been():
         assert new or high == pytest.approx(max(scores))
 
 
+def test_the_standard_error_is_the_jackknifes_where_classes_are_rare():
+    generator = np.random.default_rng(1)
+    pairs = generator.integers(25, size=(60, 2)).astype(str).astype(object)
+    pairs[::2, 1], pairs[1::10, 1], blocks = pairs[::2, 0], "", np.arange(60) // 2
+
+    def score(kept):
+        return f1_score(*kept.T, labels=sorted(set(kept.flat) - {""}), average="macro")
+
+    summed = MacroF1().block_sums([BlockPage(pairs, blocks, np.full(60, 0.5))], 30)
+    corpus = Corpus(summed.sums, summed.scorer, 30, span=1)
+    error = np.std([score(pairs[blocks != block]) for block in range(30)]) * 29**0.5
+    assert corpus.score == pytest.approx(score(pairs))
+    assert np.ptp(corpus.interval(corpus.score)) / 2 == pytest.approx(2.045 * error, rel=0.05)
+
+
 def test_experiments_with_other_classes_are_compared_class_by_class(project, classify):
     truth = list("bcd") * 40
     base = [(each, "b" if index % 10 == 0 else each) for index, each in enumerate(truth)]
@@ -222,7 +238,7 @@ def test_the_tables_fit_a_terminal_and_keep_every_miss(project, classify, monkey
         classify([*zip(names, names, strict=True), *[(names[0], names[1])] * 2, (names[2], "")])
         text = project.cli("show", "trial").stdout
         confusion = text[text.index("Confusion of") : text.index("items done")].splitlines()
-        assert max(len(line) for line in confusion if "JSON" not in line) <= 80
+        assert max(len(line) for line in confusion if "commonest" not in line) <= 80
         return [line.split() for line in confusion], text
 
     grid, _ = shown(5)

@@ -18,7 +18,9 @@ MAX_BYTES = 60_000  # GitHub takes 65,536 characters; the rest is room for what 
 _RESERVE = 3000  # for each later chunk, so that none is crowded out
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WORD = re.compile(r"`(?P<code>[^`]{1,120})`[.,:;]*+(?!\S)|\S+")  # what we put in backticks stays together
-_PLAIN_WORD = re.compile(r"[(\[]?([A-Za-z]+([-'][a-z]+)*|p\d\d|[-+<>]?[0-9][0-9.,/]*%?|[-→↓≥≤×·…])?[)\]]?[.,:;]?")
+_PLAIN_WORD = re.compile(
+    r"[(\[]?([A-Za-z]+([-'][a-z]+)*|p\d\d|([Mm]acro-)?F1|[-+<>]?[0-9][0-9.,/]*%?|[-→↓≥≤×·…])?[)\]]?[.,:;]?"
+)
 _SIGNS = {"good": "✅ ", "bad": "❌ ", "unsure": "⚠️ ", "busy": "⏳ "}
 
 

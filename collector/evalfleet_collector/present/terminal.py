@@ -79,13 +79,16 @@ def _section(title: Text, blocks: Sequence[model.Block]) -> Iterator[Part]:
 
 def _table(table: Table) -> Iterator[Part]:
     headings = list(table.columns())
-    widths = {name: max(len(name), *(_text(row[name].text).cell_len for row in table.rows)) for name in headings}
+    widths = {
+        name: max(_text(name.rstrip()).cell_len, *(_text(row[name].text).cell_len for row in table.rows))
+        for name in headings
+    }
 
     def width() -> int:
         return sum(widths[heading] + 2 for heading in headings) - 2
 
     out = console.console()
-    if table.narrower and width() + len(headings) > out.width:
+    if table.narrower and width() > out.width:
         yield from _table(table.narrower)
         return
     if table.title:

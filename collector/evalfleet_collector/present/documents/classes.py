@@ -9,6 +9,7 @@ from evalfleet_collector.present.text import Quoted, Text
 from evalfleet_shared.records.corpora import CorpusScore
 
 _MAX_GRID = 20  # classes
+_MAX_HEADINGS = 80  # characters, in all
 _BRIEF_CLASSES, _BRIEF_CONFUSIONS, _MAX_CONFUSIONS = 15, 10, 100
 _CORNER = "reference ↓ answer →"
 
@@ -17,8 +18,10 @@ def classes_sections(summary: Summary) -> Iterator[Section]:
     for number, (key, metric) in enumerate(summary.metrics.items(), 1):
         if not ((corpus := metric.corpus) and corpus.classes):
             continue
-        legend = f"Macro-F1, {figure(corpus.score, 1)}, is the mean of the classes' F1."
+        legend = f"Macro-F1, {figure(corpus.score, 1)}, is the mean F1 of the classes."
         legend += f" Accuracy, {figure(metric.mean, 1)}, is the metric's mean."
+        if len(corpus.classes) > _MAX_GRID:
+            legend += " The worst classes come first."
         if summary.repetitions > 1:
             legend += " Each repetition counts as an item."
         if metric.errored:
@@ -68,14 +71,16 @@ def _commonest_mistake(corpus: CorpusScore, name: str) -> Text:
 def _confusion_section(section_id: str, key: str, corpus: CorpusScore) -> Section:
     title, mistakes = ("Confusion of ", Quoted(key)), _mistakes(corpus)
     if len(corpus.classes) <= _MAX_GRID:
-        table = _grid(corpus, numbered=False)
-        table.narrower = _grid(corpus, numbered=True)
-        table.narrower.narrower = mistakes if mistakes.rows else None
-        return Section(section_id, title, [table])
+        named, numbered = _grid(corpus, numbered=False), _grid(corpus, numbered=True)
+        named.narrower, numbered.narrower = numbered, mistakes if mistakes.rows else None
+        fits_a_page = sum(map(len, corpus.classes)) <= _MAX_HEADINGS
+        return Section(section_id, title, [named if fits_a_page else numbered])
     if not mistakes.rows:
         return Section(section_id, title, [Note("No class was taken for another.", "soft")])
-    note = "The commonest mistakes come first. The summary's JSON has the whole table."
-    del mistakes.rows[_MAX_CONFUSIONS:]
+    note = "The commonest mistakes come first. A share is of the items with that reference."
+    if (count := len(mistakes.rows)) > _MAX_CONFUSIONS:
+        note += f" The list ends at {_MAX_CONFUSIONS} of {count:,}, and the JSON has them all."
+        del mistakes.rows[_MAX_CONFUSIONS:]
     return Section(section_id, title, [mistakes, Note(note, "soft")])
 
 
