@@ -124,7 +124,7 @@ def test_claims_are_shown_with_their_verdicts_and_the_list_names_the_unsupported
 @pytest.mark.parametrize(
     ("simulation", "error", "said"),
     [
-        ({"ended": "done", "closing": "Thanks!"}, None, ["the simulated user was done", "not sent to the", "Thanks!"]),
+        ({"ended": "done"}, None, ["the simulated user was done"]),
         ({"ended": "max_turns"}, None, ["After 2 turns, user.max_turns was reached"]),
         ({"ended": "tool_call", "resumed": True}, None, ["a tool call that has no result", "was interrupted"]),
         ({"user_failed": True}, "the simulated user failed: Boom.", ["After 2 turns, the simulated user failed."]),

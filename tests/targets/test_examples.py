@@ -36,3 +36,11 @@ def test_the_retrieval_service_is_scored_with_no_key(project, spawn, monkeypatch
     assert (outcome.code, outcome.json["items"]["errored"], outcome.json["warnings"]) == (0, 0, [])
     ranks = {row["example_id"]: row["metrics"]["ranking_mrr"]["value"] for row in project.export(outcome.json["id"])}
     assert (ranks["limit"], ranks["late"]) == (1, 1 / 3)
+
+
+def test_the_simulated_customer_finds_the_agents_flaw_with_no_key(project):
+    outcome = project.cli("run", EXAMPLES / "agent/conversations.yaml", "--json")
+    assert (outcome.code, outcome.json["items"]["errored"], outcome.json["warnings"]) == (0, 0, [])
+    rows = project.export(outcome.json["id"])
+    assert [row["example_id"] for row in rows if not row["metrics"]["trajectory"]["value"]] == ["backs-out"]
+    assert [row["target"]["simulation"]["turns"] for row in rows] == [2, 3, 3, 2, 3]

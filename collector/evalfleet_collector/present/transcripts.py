@@ -53,11 +53,6 @@ def instructions(row: ItemRow) -> Turn | None:
     return Turn("The simulated user's instructions, hidden from the target", text, []) if text else None
 
 
-def closing(row: ItemRow) -> Turn | None:
-    text = row.answer and row.answer.simulation and row.answer.simulation.closing
-    return Turn("The simulated user's last words, not sent to the target", text, []) if text else None
-
-
 def ending(row: ItemRow) -> str | None:
     """Says how long a simulated conversation was, and how it ended."""
     if not (row.answer and (simulation := row.answer.simulation)):

@@ -26,7 +26,6 @@ class Simulation(BaseModel):
     turns: int = 0  # the user's messages that the target was asked to answer
     ended: Literal["done", "max_turns", "tool_call"] | None = None  # None if it broke off with an error
     resumed: bool = False  # one attempt began it, and another went on from what was stored
-    closing: str | None = None  # the user's last words, which the target was not asked to answer
     user_failed: bool = False  # the answer's error is the user's, and not the target's
 
 

@@ -201,7 +201,6 @@ def _full(row: ItemRow) -> Iterator[Block]:
         **_aside(transcripts.instructions(row)),
         "Conversation": [line for turn in transcripts.asked(row) for line in _turn(turn)],
         "Answer": list(_answer(row, answer)) if answer else [Line("answer", "The target has not been asked.")],
-        **_aside(transcripts.closing(row)),
         "Other outputs": list(_fields(outputs)),
     }
     after = {
