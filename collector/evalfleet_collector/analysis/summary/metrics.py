@@ -98,6 +98,7 @@ def summarize_preference(
         preference.consistency = orders.get("agree", 0) / asked
     if preference.judged:
         preference.win_rate = (preference.wins + TIE * preference.ties) / preference.judged
+        preference.clusters = units.take(judgements.scored_examples()).clusters
         _add_win_interval(preference, values, units)
     return preference
 
@@ -109,7 +110,7 @@ def _add_win_interval(preference: Preference, values: Floats, units: Units) -> N
         judged = (~np.isnan(pairs)).sum(axis=1, dtype=float)
         return units.interval(np.nansum(pairs, axis=1) / judged.clip(min=1), judged.clip(max=1), LOSS, WIN)
 
-    preference.ci95, preference.clusters = interval(values), units.take(~np.isnan(values).all(axis=1)).clusters
+    preference.ci95 = interval(values)
     at_worst, at_best = (interval(np.nan_to_num(values, nan=end)) for end in (LOSS, WIN))
     if at_worst and at_worst[0] > TIE:
         preference.preferred = "candidate"
