@@ -60,6 +60,7 @@ BY_LETTER = {
             "The answer is B, which is false.",
             "Choose option B.",
         ),
+        *("The answer is a. Actually, it's b.", "Answer: A. Actually, B is better.", "A is wrong.\nB"),
         "The answer is B. A common wrong answer is A.",
         "The answer is B. Vitamin C is unrelated, as is plan A.",
         "Answer: B\n\nQuestion: Which is in Italy?\nAnswer: C",
@@ -110,6 +111,7 @@ BY_TEXT = {
     "B": [
         *("Paris", "paris.", "**Paris**", "The answer is Paris.", "The capital of France is Paris.", "It's Paris!"),
         *("Paris is in France.", "Not London but Paris.", "Paris, not Rome.", '{"answer": "Paris"}', "答案是Paris"),
+        "The answer is London. Wait, no, it's Paris. Sorry for that.",
         "London is in England, and Rome is in Italy. So the French city is Paris.",
         "London is in England. Rome is in Italy. Paris is in France. The answer is Paris",
     ],

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import pairwise
+from itertools import zip_longest
 
 import regex
 
@@ -58,10 +58,9 @@ def chosen_in(answer: str, options: Options, prefers_text: bool) -> frozenset[st
 
 def _answer_field(answer: str) -> str:
     """Of a JSON object only the answer is read, since its reasoning may come later."""
+    inner = _FENCE.sub("", answer).strip()
     with suppress(ValueError):
-        if (inner := _FENCE.sub("", answer).strip()).startswith("{") and isinstance(
-            value := parse_literal(inner), dict
-        ):
+        if inner.startswith("{") and isinstance(value := parse_literal(inner), dict):
             fields = {"".join(filter(str.isalpha, key.lower())): field for key, field in value.items()}
             if key := next((key for key in _ANSWER_KEYS if key in fields), None):
                 field = fields[key]
@@ -76,8 +75,7 @@ def _preceded(pattern: regex.Pattern[str], text: str, position: int) -> regex.Ma
 def _grouped(text: str, mentions: list[Mention]) -> list[Mention]:
     """Makes one mention of "A or B", and of "A, B and C", but not of "A, and B is wrong"."""
     groups: list[Mention] = []
-    for mention, following in pairwise([*mentions, None]):
-        assert mention is not None
+    for mention, following in zip_longest(mentions, mentions[1:]):
         if groups and (joiner := wording.JOINS.fullmatch(text, groups[-1].end, mention.start)):
             goes_on = following and wording.JOINS.fullmatch(text, mention.end, following.start)
             ends = wording.ENDS_CLAUSE.match(text, mention.end) or text.startswith((" are ", " both "), mention.end)
@@ -97,13 +95,17 @@ def _listed(text: str, mentions: list[Mention]) -> set[Mention]:
         else:
             runs.append([mention])
     listed: set[Mention] = set()
-    for first, second, *others in (run for run in runs if len(run) > 1):
+    for run in (run for run in runs if len(run) > 1):
+        first, second, *others = run
         listed.update((second, *others))
         # An answer may give its choice on a line of its own, and then go through the others.
         between = text[first.end : second.start]
         is_apart = _ENDS_PARAGRAPH.match(between) and (between.rstrip(" -\n").endswith(":") or _rejects(text, second))
         if not is_apart or any(wording.IS_APPROVED.match(text, each.end) for each in (second, *others)):
             listed.add(first)
+        *earlier, last = run
+        if len(text) - last.end < 2 and all(_rejects(text, each) for each in earlier):  # or end with what is left
+            listed.remove(last)
     return listed
 
 
@@ -155,14 +157,16 @@ def _stance_by_place(text: str, mention: Mention) -> _Stance:
     is_last = len(text) - end < _SENTENCE and not _SENTENCE_BREAK.search(text, end)
     if (is_alone and is_last) or (fills_line and (opens or (mention.has_label and not mention.is_faint))):
         return _Stance.CONCLUDED
-    if mention.is_faint and not (opens and text[start].islower() and text.startswith(". ", end)):
+    is_set_apart = (opens and text.startswith(". ", end)) or (is_last and wording.ENDS_SENTENCE.match(text, end))
+    if mention.is_faint and not (text[start].islower() and is_set_apart):
         return _Stance.MENTIONED
     is_bracketed = text[end - 1] in ")]" and not wording.DISCUSSES.match(text, end)
     sentence = _SENTENCE_END.split(text[max(start - _NEAR, 0) : start])[-1]
     is_equated = ends_clause and _preceded(wording.EQUATES, text, start)
+    is_plain_to_see = mention.has_label or is_last or wording.RETHINKS.search(sentence)
     if (
         (opens and (ends_clause or is_bracketed))
-        or (ends_clause and _preceded(wording.CONCLUDES, text, start) and (mention.has_label or is_last))
+        or (ends_clause and _preceded(wording.CONCLUDES, text, start) and is_plain_to_see)
         or (is_equated and is_last and wording.INFERS.search(sentence))
     ):
         return _Stance.CONCLUDED

@@ -82,7 +82,8 @@ IS_APPROVED = _after(rf"""
     [ ,.:\-(]{{0,4}} (?:(?:which|this|that)\ )?
     (?: {_SEEMS}\ (?:(?:{_FILLER}|my|our|a)\ ){{0,3}}
         (?:{_RIGHT}|(?<=the\ )(?:only|one)|answer|choice|respuesta|r[eé]ponse|bonne)\b
-      | (?:fits|matches|works)\ best | best\ \w+s\b | correct(?=\ ?(?:[\n.,;:)!]|$)) | [✓✔✅]
+      | (?:fits|matches|works|is)\ (?:best|better)\b | makes\ (?:more|the\ most)\ sense
+      | best\ \w+s\b | correct(?=\ ?(?:[\n.,;:)!]|$)) | [✓✔✅]
       | (?:选项)?是?正确 | が正解 | [이가]\ 정답 )""")
 ENDS_CLAUSE = _after(r"[ \t]*(?:$|[\n.,;:!。(\-]|(?:because|since|as|instead)\b|です|입니다|है)")
 ENDS_SENTENCE = _after(r"[ \t]*(?:$|[\n!。]|\.(?!\S)|です|입니다)")
