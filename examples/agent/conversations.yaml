@@ -3,9 +3,9 @@
 # To let a model play the customer: --set 'user={model: gpt-5.4-mini, instructions: "{{ goal }}"}'
 name: conversations
 dataset: customers.jsonl
-target: {function: "support:agent"}
+target: {function: "dialogue:agent"}
 user:
-  function: "support:customer"
+  function: "dialogue:customer"
   instructions: "{{ goal }}"
   max_turns: 5
 evaluators:
