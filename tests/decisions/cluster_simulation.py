@@ -3,6 +3,7 @@
 import numpy as np
 
 from decisions.simulation import scores, verdict
+from evalfleet_collector.stats.bootstrap import Corpus, paired_bootstrap
 from evalfleet_collector.stats.paired import paired_mean
 from evalfleet_collector.stats.units import Units
 
@@ -36,18 +37,24 @@ def coverage(kind, sizes, clusters, mean, trials):
     return _covered(intervals, mean)
 
 
-def _comparisons(kind, sizes, clusters, mean, trials, loss):
+def _comparisons(kind, sizes, clusters, mean, trials, loss, estimate=paired_mean):
     """The candidate solves half of the clusters its own way, so that a cluster's differences are alike too."""
     generator = np.random.default_rng(4)
     for _ in range(trials):
         units, before = _sample(generator, sizes, clusters, mean)
         after = np.where(generator.random(clusters) < 0.5, before, generator.beta(mean / 2, (1 - mean) / 2, clusters))
         base, candidate = (scores(generator, kind, units.for_each_example(p), 1) for p in (before, after * (1 - loss)))
-        yield [paired_mean(base, candidate, 1, each) for each in (units, None)]
+        yield [estimate(base, candidate, 1, each) for each in (units, Units(units.examples))]
 
 
-def paired_coverage(kind, sizes, clusters, mean, trials):
-    estimates = _comparisons(kind, sizes, clusters, mean, trials, LOSS)
+def bootstrapped(base, candidate, span, units):
+    """Treats the mean as a corpus score: a ratio of two sums."""
+    sums = (np.stack([units.totals(side), units.sizes], axis=1) for side in (base, candidate))
+    return paired_bootstrap(*(Corpus(each, lambda s: s[0] / s[1], units.examples, units, span) for each in sums))
+
+
+def paired_coverage(kind, sizes, clusters, mean, trials, estimate=paired_mean):
+    estimates = _comparisons(kind, sizes, clusters, mean, trials, LOSS, estimate)
     return _covered([[each.interval() for each in both] for both in estimates], -LOSS * mean)
 
 
@@ -71,5 +78,7 @@ if __name__ == "__main__":
                 cells = [*(_range(each[:, 0]) for each in found.values()), _range(found[50][:, 1])]
                 what = "mean" if measure is coverage else "`delta`"
                 print("|", " | ".join([what, kind, sizes, *cells]), "|", flush=True)
+    found = np.array([paired_coverage("pass or fail", sizes, 50, 0.5, 1000, bootstrapped) for sizes in SIZES])
+    print(f"The bootstrap: {_range(found[:, 0])}; ignoring the clusters, {_range(found[:, 1])}")
     rates = np.array([alarms(kind, sizes, n, 0.8, 2000) for kind in KINDS for sizes in SIZES for n in (10, 50, 200)])
     print(f"False alarms of max_drop: 0: {_range(rates[:, 0])}; ignoring the clusters, {_range(rates[:, 1])}")

@@ -41,7 +41,7 @@ def test_copies_in_a_cluster_change_no_interval_or_verdict_of_any_command(projec
     gate = [{"metric": "exact_match", "max_drop": 0.1}, {"metric": "bleu", "max_drop": 0, "corpus": True}]
     found = {}
     for name, copies, keys in (("single", 1, {}), ("clustered", 5, {"cluster": "task"}), ("ignored", 5, {})):
-        keys |= {"name": name, "evaluators": ["exact_match", "bleu"], "gate": gate}
+        keys |= {"name": name, "evaluators": ["exact_match", "bleu", "classification"], "gate": gate}
         old, new = f"{name}-old", f"{name}-new"
         project.run(tasks("+++++++++++++++--++-", copies), "--id", old, **keys)
         found[name] = [
