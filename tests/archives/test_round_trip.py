@@ -150,11 +150,12 @@ def test_no_secret_and_no_local_folder_travels(project, provider, monkeypatch):
 # What an archive does not carry, and why. A new table or column goes here or into `archives/format.py`.
 LEFT_OUT = {
     **dict.fromkeys(["datasets", "dataset_versions", "dataset_tags", "dataset_examples"], "not a run's"),
-    **dict.fromkeys(["slots", "notices", "receipts"], "a driver's or a server's own state"),
+    **dict.fromkeys(["slots", "notices", "receipts", "conversations"], "a driver's or a server's own state"),
     **dict.fromkeys(["items.reuse_key", "scores.reuse_key"], "an archive is not a cache"),
     **dict.fromkeys(["experiments.pinned", "experiments.imported"], "each store decides"),
     **{f"experiments.{name}": "a key of one store" for name in ("pk", "key", "parent_pk", "baseline_pk", "matrix_pk")},
     **{f"{name}.experiment": "a key of one store" for name in ("examples", "items", "scores", "usage", "feedback")},
+    "image_uses": "follows from the images that an experiment's part holds",
     "matrices.pk": "a key of one store",
     **{
         f"experiments.{name}": "a driver's own state"

@@ -26,9 +26,8 @@ def test_a_run_is_resumed_after_its_files_are_gone(project, provider, mode):
     assert sent_images(provider.requests) == sorted([data_url(png(n))] for n in (0, 1, 2) * 2)
 
 
-def test_more_images_than_redis_can_hold_arrive_though_it_is_emptied(project, provider, start_redis, monkeypatch):
-    monkeypatch.setattr(image_feed, "MAX_QUEUED_BYTES", 2 * 2**20)
-    redis, seen, emptied = start_redis("--maxmemory", "10mb"), {}, threading.Event()
+def test_more_images_than_redis_can_hold_arrive_though_it_is_emptied(project, provider, start_redis):
+    redis, seen, emptied = start_redis("--maxmemory", "6mb"), {}, threading.Event()
     client = redis.client()
 
     def reply(request):
@@ -43,7 +42,7 @@ def test_more_images_than_redis_can_hold_arrive_though_it_is_emptied(project, pr
     outcome = project.run(dataset(project, 24, 400), "--redis", redis.url, **KEYS | {"evaluators": ["has_image"]})
     assert outcome.json["items"] == {"total": 24, "done": 24, "errored": 0}
     assert seen == {f"Name {n}": [data_url(png(n, 400))] for n in range(24)}
-    assert "errorstat_OOM" not in client.info("errorstats") and client.keys("*:images") == []
+    assert client.keys("*:images") == []
 
 
 def test_the_images_in_flight_are_limited(project, provider, monkeypatch):

@@ -18,9 +18,19 @@ from evalfleet_worker.errors import StepError
 _IN_JSON = re.compile(f'"({REFERENCE.pattern})"')
 
 
+class ImageReader(io.BytesIO):
+    """It cannot be iterated, since a trace that records a function's arguments would then read it to its end."""
+
+    __iter__ = __next__ = None  # type: ignore[assignment]
+
+
 class ItemImages:
     def __init__(self, data_urls: dict[str, str] | None = None) -> None:
         self._data_urls = data_urls or {}  # by reference
+
+    def release(self) -> None:
+        """A finished item is in reference cycles, and the garbage collector does not know how much it holds."""
+        self._data_urls = {}
 
     def inlined_json(self, text: str) -> str:
         """Returns a request with data for each reference. Raises StepError for one to any other image."""
@@ -34,13 +44,19 @@ class ItemImages:
 
     def inlined(self, value: Any) -> Any:
         """Returns the value with data for each reference."""
-        return _changed(value, lambda text: self._data_urls.get(text, text)) if self._data_urls else value
+
+        def data(leaf: object) -> object:
+            return self._data_urls.get(leaf, leaf) if type(leaf) is str else leaf
+
+        return _changed(value, data) if self._data_urls else value
 
     def referenced(self, value: Any) -> Any:
-        """Undoes `inlined`, so that a target which returns its conversation does not store the image again."""
+        """Undoes `inlined`, so that an answer or a trace that holds an image does not store it again."""
 
-        def reference(text: str) -> str:
-            return next((key for key, data in self._data_urls.items() if data == text), text)
+        def reference(leaf: object) -> object:
+            if type(leaf) is str:
+                return next((key for key, data in self._data_urls.items() if data == leaf), leaf)
+            return "<reader>" if isinstance(leaf, ImageReader) else leaf
 
         return _changed(value, reference) if self._data_urls else value
 
@@ -52,7 +68,7 @@ class ItemImages:
             head, _, data = url.partition(";base64,") if image.digest else ("", "", "")
             found[f"image_{number}"] = {
                 "presigned_url": url,
-                "reader": io.BytesIO(b64decode(data)) if data else None,
+                "reader": ImageReader(b64decode(data)) if data else None,
                 "mime_type": head.removeprefix("data:") or mimetypes.guess_type(urlsplit(url).path)[0],
             }
         return found
@@ -71,12 +87,10 @@ async def fetch_images(backend: WorkerBackend, key: str, tasks: Sequence[Task]) 
     return complete
 
 
-def _changed(value: Any, change: Callable[[str], str], depth: int = MAX_DEPTH) -> Any:
+def _changed(value: Any, change: Callable[[object], object], depth: int = MAX_DEPTH) -> Any:
     """Only plain containers are entered, and only so far, since a user's function may return anything."""
-    if type(value) is str:
-        return change(value)
     if depth and type(value) is dict:
         return {key: _changed(inner, change, depth - 1) for key, inner in value.items()}
     if depth and type(value) in (list, tuple):
         return type(value)(_changed(inner, change, depth - 1) for inner in value)
-    return value
+    return change(value)

@@ -13,6 +13,7 @@ from evalfleet.datasets.turns import split_turns
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_checks import OwnReferenceCheck, fixed_rankings, misnamed_contexts
 from evalfleet.plans.coverage import Coverage
+from evalfleet.plans.image_column import unsent_images
 from evalfleet.plans.row_binder import RowBinder
 from evalfleet.plans.target_view import TargetView
 from evalfleet.plans.template_checks import TemplateChecks
@@ -75,6 +76,7 @@ class Binder:
             if blank := images.problems():
                 return blank
             builder.warnings += images.warnings()
+        builder.warnings += unsent_images(builder, coverage.inputs)
         builder.warnings += self._withholder.warnings()
         builder.warnings += misnamed_contexts(builder, self._view, coverage)
         builder.warnings += fixed_rankings(builder, self._view, coverage)

@@ -1,16 +1,29 @@
 """Gives each example the images of `target.images`, and says what is wrong with that column as a whole."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from evalfleet.datasets.columns import ABSENT
 from evalfleet.datasets.image_files import ImageFiles, entries_in
 from evalfleet.datasets.saved_examples import Saved
+from evalfleet.plans.builder import PlanBuilder
 from evalfleet_collector.formatting import counted
 from evalfleet_shared.errors import Problem
+from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.examples import Example
 
 KEY = ("target", "images")
+
+_NAMES_IMAGES = re.compile(r"""(\[["'])?[^\s"']{1,500}\.(png|jpe?g|gif|webp)(["'].*\])?""", re.IGNORECASE)
+
+
+def unsent_images(builder: PlanBuilder, inputs: dict[str, object]) -> Iterator[Problem]:
+    """`inputs` has the first value of each. A model that is sent no image still answers, and is scored."""
+    if builder.target.model and builder.spec.target and not builder.spec.target.images:
+        for name in (name for name, value in inputs.items() if _NAMES_IMAGES.fullmatch(as_text(value).strip())):
+            what = f"the column {name!r} names images, and the model is not shown them."
+            yield Problem(what, f"If it should be, write `images: {name}`.", key=("target",))
 
 
 class ImageColumn:

@@ -4,7 +4,7 @@ from evalfleet.runs.outstanding import Outstanding
 from evalfleet_collector.store import images
 from evalfleet_collector.store.database import Database
 from evalfleet_shared.errors import Refused
-from evalfleet_shared.fleet.backend import DriverBackend
+from evalfleet_shared.fleet.backend import DriverBackend, RedisUnavailable
 from evalfleet_shared.fleet.messages import Task
 from evalfleet_shared.records.images import data_url
 
@@ -17,6 +17,7 @@ class ImageFeed:
 
     def __init__(self, db: Database, backend: DriverBackend, outstanding: Outstanding) -> None:
         self._db, self._backend, self._outstanding = db, backend, outstanding
+        self._max_queued = MAX_QUEUED_BYTES
         self._is_idle = True  # nothing that this driver put there is left
 
     def fitting(self, tasks: list[Task], workers: int) -> int:
@@ -30,7 +31,7 @@ class ImageFeed:
             is_first = not queued
             queued |= own
             held += sum(own.values())
-            fills_redis = sum(queued.values()) > MAX_QUEUED_BYTES and not is_first
+            fills_redis = sum(queued.values()) > self._max_queued and not is_first
             if fills_redis or held > MAX_BYTES_PER_WORKER * max(1, workers):
                 return count
         return len(tasks)
@@ -44,7 +45,11 @@ class ImageFeed:
         for digest in wanted - self._backend.keep_images(wanted):
             if (data := images.read(self._db, digest)) is None:
                 raise Refused(f"The store has lost the image {digest}.")
-            self._backend.put_image(digest, data_url(data))
+            try:
+                self._backend.put_image(digest, data_url(data))
+            except RedisUnavailable:  # it has just answered, so it is most likely full
+                self._max_queued //= 2
+                raise
         self._is_idle = not wanted
 
     def _queued(self) -> dict[str, int]:

@@ -180,6 +180,7 @@ class Engine:
         finally:
             ending = "finished" if finished else claim.ending or "released"
             report(ending=ending, reason=claim.reason, unreachable=claim.unreachable)
+            claim.images.release()
             del self._claims[claim]
             self._experiments.in_use[setup] -= 1
             self._running -= claim.started
