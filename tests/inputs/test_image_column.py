@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalfleet import evaluate
+from evalfleet import Client, evaluate, traceable
 from evalfleet_shared.records.images import MAX_IMAGE_BYTES, reference_to
 from support.pictures import data_url, images_in, png, sent_images
 from support.provider import Http
@@ -98,6 +98,10 @@ def test_a_target_that_would_not_see_the_images_is_refused(project, provider):
         outcome = project.run([{"query": "What?", "photo": "pets/cat.png"}], target=target, evaluators=["has_image"])
         assert outcome.code == 2 and cause in " ".join(outcome.stderr.split()), outcome.stderr
     assert provider.requests == []
+    outcome = project.run(
+        [{"query": "What?", "photo": ["pets/cat.png"]}], target={"model": "w"}, evaluators=["has_image"]
+    )
+    assert "'photo' names images, and the model is not shown them" in outcome.json["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -153,10 +157,13 @@ def test_the_responses_api_and_an_http_service_are_sent_the_data(project, provid
 
 
 def test_functions_get_the_images_of_rows_in_memory_and_of_a_stored_dataset(project):
-    from evalfleet import Client
+    @traceable
+    def size_of(image):
+        return len(image["presigned_url"])
 
     def target(inputs, metadata, extra=None, attachments=None):
         local, remote = attachments.values()
+        assert size_of(local) == len(CAT)
         assert (local["reader"].read(), local["mime_type"], "photo" in inputs) == (png(1), "image/png", False)
         assert (remote["presigned_url"], remote["reader"]) == (WEB, None)
         content = [{"type": "image_url", "image_url": {"url": local["presigned_url"]}}]
@@ -173,7 +180,7 @@ def test_functions_get_the_images_of_rows_in_memory_and_of_a_stored_dataset(proj
         evaluate({"function": target, "images": "photo"}, data=data, evaluators=[sees], name="trial")
         (row,) = project.export()
         assert (row["error"], row["metrics"]["sees"]["value"]) == (None, True)
-        assert "iVBOR" not in json.dumps(row)
+        assert "iVBOR" not in json.dumps(row) and "sha256" in str(row["target"]["calls"][0]["inputs"])
 
 
 def test_a_reference_to_an_image_that_the_row_lacks_reaches_no_model(project, provider):

@@ -207,16 +207,20 @@ class RunTree(RunNotes):
             return
         self._is_recorded, self._holder = True, record
         # Now, since the function may change its arguments, or never end.
-        record.inputs, self._first_inputs = storable_values(self.inputs), dict(self.inputs)
+        record.inputs, self._first_inputs = self._storable(self.inputs), dict(self.inputs)
         if record.id is None and record.number is not None and (item := _item_run_id(caller)):
             self.id = call_run_id(item, record.number)
+
+    def _storable(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The row's images are already stored."""
+        return storable_values(self._caller.claim.images.referenced(values) if self._caller else values)
 
     def _complete_record(self) -> None:
         record, first = self.record, self._first_inputs
         if self.inputs.keys() != first.keys() or any(self.inputs[name] is not first[name] for name in first):
-            record.inputs = storable_values(self.inputs)
+            record.inputs = self._storable(self.inputs)
         if self.outputs:
-            record.outputs = storable_values(as_outputs(self.outputs))
+            record.outputs = self._storable(as_outputs(self.outputs))
         record.name, record.error = str(self.name), None if self.error is None else str(self.error)
         record.metadata, record.tags = storable_values(self.metadata), storable_tags(self.tags)
         record.latency = record.latency or time.monotonic() - self._began

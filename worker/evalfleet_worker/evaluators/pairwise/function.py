@@ -33,7 +33,7 @@ class PairwiseFunction(Pairwise):
 
     async def rank(self, order: Order, case: Case, client: ModelClient) -> Ranking:
         function = client.functions.load(self.path)
-        example = example_of(case.example)
+        example = replace(example_of(case.example), attachments=client.functions.images.attachments(case.example))
         cautions: set[str] = set()
         runs = [
             run_of(case.example, case.repetition, answer, self.experiments[index], cautions.add)
