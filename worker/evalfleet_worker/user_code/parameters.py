@@ -1,9 +1,9 @@
 """Calls a user's function with those of the values on offer that it names."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from inspect import Parameter
+from inspect import Parameter, Signature
 from typing import Any
 
 from evalfleet_worker.errors import StepError
@@ -11,15 +11,24 @@ from evalfleet_worker.errors import StepError
 Wanted = list[tuple[Parameter, str]]  # each parameter to fill, with the name of its value
 
 
+def signature_of(function: Callable[..., Any]) -> Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return Signature()
+
+
+def by_name(signature: Signature, offered: Collection[str]) -> tuple[Wanted, list[Parameter]]:
+    """Returns the parameters that name a value on offer, and the required ones that do not."""
+    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    unknown = [p for p in named if p.name not in offered and p.default is p.empty]
+    return [(p, p.name) for p in named if p.name in offered], unknown
+
+
 def wanted_by(function: Callable[..., Any], offered: Sequence[str], what: str) -> Wanted:
     """A lone parameter of any other name gets the first value. Raises StepError if one cannot be filled."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # some built-in functions have no signature
-        parameters = {}.values()
-    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    wanted = [(p, p.name) for p in named if p.name in offered]
-    unknown = [p for p in named if p.name not in offered and p.default is p.empty]
+    signature = signature_of(function)
+    parameters, (wanted, unknown) = signature.parameters.values(), by_name(signature, offered)
     if len(unknown) == 1 and not wanted:
         return [(unknown[0], offered[0])]
     if not (wanted or unknown) and any(p.kind is p.VAR_POSITIONAL for p in parameters):  # a decorator's wrapper
