@@ -33,13 +33,11 @@ class Clustering:
     def take(self, positions: Positions) -> "Clustering":
         return replace(self, units=self.units.take(positions))
 
-    @property
-    def tasks(self) -> Units:
-        """The examples that are trials of one task. The turns of a conversation never are."""
-        return Units(self.units.examples) if self.has_turns else self.units
+    def are_tasks(self, repetitions: int) -> bool:
+        """Returns whether a cluster's rows are the trials of one task. Turns never are, and repetitions come first."""
+        return repetitions == 1 and not self.has_turns
 
-    @property
-    def counts(self) -> ClusterCounts | None:
+    def counts(self, repetitions: int) -> ClusterCounts | None:
         if not (units := self.units).clusters:
             return None
         return ClusterCounts(
@@ -48,7 +46,7 @@ class Clustering:
             effective=units.effective,
             smallest=int(units.sizes.min()),
             largest=int(units.sizes.max()),
-            are_tasks=not self.has_turns,
+            are_tasks=self.are_tasks(repetitions),
         )
 
     def __str__(self) -> str:

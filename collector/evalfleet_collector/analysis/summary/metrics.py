@@ -59,10 +59,12 @@ def _figures(metric: MetricValues, clustering: Clustering, corpus_score: CorpusS
         summary.clusters = clustering.units.take(metric.scored_examples()).clusters
     if metric.can_pass and passes.size:
         summary.pass_rate = float(passes.mean())
-        if passes.shape[1] > 1:
+        examples, repetitions = passes.shape
+        if repetitions > 1:
             summary.pass_at_k, summary.pass_all_k = float(passes.any(axis=1).mean()), float(passes.all(axis=1).mean())
-        if passes.size > (tasks := clustering.tasks).count:
-            passed, trials = tasks.totals(passes.sum(axis=1, dtype=float)), tasks.sizes * passes.shape[1]
+        tasks = clustering.units if clustering.are_tasks(repetitions) else Units(examples)
+        if passes.size > tasks.count:
+            passed, trials = tasks.totals(passes.sum(axis=1, dtype=float)), tasks.sizes * repetitions
             summary.pass_at = _by_k(1 - chance_of_all(trials - passed, trials))
             summary.pass_all = _by_k(chance_of_all(passed, trials))
     return summary

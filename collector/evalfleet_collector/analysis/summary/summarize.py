@@ -104,7 +104,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         partial=experiment.partial,
         selection=experiment.plan.selection,
         repetitions=experiment.repetitions,
-        clusters=clustering.counts,
+        clusters=clustering.counts(experiment.repetitions),
         max_errors=experiment.plan.spec.max_errors,
         answers=models.AnswerCounts(**rows.count_answers(db, experiment)),
         metrics=summaries,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evalfleet_collector.analysis.summary.models import MetricSummary, Summary
+from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present.model import Cell, Line, Note, Number, Section, Table
 from evalfleet_collector.present.text import Quoted
@@ -19,13 +19,6 @@ def cluster_lines(summary: Summary) -> Iterator[Line]:
             sizes = f"{clusters.smallest:,} to {sizes}"
         worth = f", as {clusters.effective:,.0f} of equal size" if round(clusters.effective) < clusters.count else ""
         yield Line("clusters", text, f"{sizes}; the intervals rest on these{worth}")
-
-
-def passes_in_repetitions(metric: MetricSummary, repetitions: int) -> tuple[float | None, float | None]:
-    """Returns pass@k and pass^k for that k. With clusters they are the clusters', so that a name has one figure."""
-    if repetitions > 1 and metric.pass_at and metric.pass_all:
-        return metric.pass_at[str(repetitions)], metric.pass_all[str(repetitions)]
-    return metric.pass_at_k, metric.pass_all_k
 
 
 def reliability_sections(summary: Summary) -> Iterator[Section]:
@@ -45,7 +38,10 @@ def reliability_sections(summary: Summary) -> Iterator[Section]:
         for name, chances in (("pass@k", metric.pass_at), ("pass^k", metric.pass_all))
         if chances
     ]
-    legend = f"pass@k: any of k trials of {'a cluster' if tasks else 'an example'} passes; pass^k: all of them do."
+    trials = "rows of a cluster" if tasks else "repetitions of an example"
+    legend = f"pass@k: any of k {trials} passes; pass^k: all of them do."
+    if any(metric.pass_all and metric.scored < summary.items.total for metric in summary.metrics.values()):
+        legend += " A trial with no score counts as not passed, which lowers both."
     if tasks and tasks.smallest < tasks.largest:
         legend += " Each cluster counts once, and k stops at the smallest."
     if len(ks) < most:

@@ -11,7 +11,7 @@ from evalfleet_collector.formatting import counted, figure, interval, money, per
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.classes import classes_sections, slices_notes
 from evalfleet_collector.present.documents.pairwise import pairwise_section
-from evalfleet_collector.present.documents.reliability import cluster_lines, passes_in_repetitions, reliability_sections
+from evalfleet_collector.present.documents.reliability import cluster_lines, reliability_sections
 from evalfleet_collector.present.documents.verdict import variant_name, verdict_of
 from evalfleet_collector.present.model import (
     Badge,
@@ -172,7 +172,7 @@ def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section
 
 
 def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, Cell]:
-    at_k, all_k = passes_in_repetitions(metric, repetitions)
+    at_k, all_k = metric.pass_at_k, metric.pass_all_k
     rates = {"passed": metric.pass_rate, f"pass@{repetitions}": at_k, f"pass^{repetitions}": all_k}
     return {
         "mean": Number(figure(metric.mean), "strong"),
