@@ -26,7 +26,6 @@ from evalfleet_collector.stats.paired import Estimate, most_significant_loss, pa
 from evalfleet_collector.stats.units import Units
 from evalfleet_shared.json_values import shorten
 
-_FEWEST_CLUSTERS = 6  # with fewer, not even a fall from pass to fail in all of them is significant
 _FIX = "To start afresh, run once without this rule, or choose another baseline."
 
 
@@ -59,7 +58,7 @@ def judge_drop(result: RuleResult, estimate: Estimate, sign: int, rules: int) ->
     scores = f"{figure(estimate.base)} to {figure(estimate.candidate)} over {counted(estimate.pairs, 'example')}"
     if clusters := estimate.units.clusters:
         scores += f" in {counted(clusters, 'cluster')}"
-    is_untestable = clusters and estimate.units.effective < _FEWEST_CLUSTERS
+    is_untestable = clusters and not _can_show_a_drop(estimate.units, alpha)
     dropped = f"Worse by {beside(drop, tolerance)}, interval {interval((low, high))}: {scores}."
     if low > tolerance:
         result.verdict, result.message = "fail", dropped
@@ -74,6 +73,11 @@ def judge_drop(result: RuleResult, estimate: Estimate, sign: int, rules: int) ->
         loss = "drop" if sign > 0 else "rise"
         caveat = f"A {loss} of up to {figure(high)} is not ruled out." if high > 0 else f"Any {loss} is ruled out."
         result.verdict, result.message = "pass", f"{change}: {scores}. {caveat}"
+
+
+def _can_show_a_drop(units: Units, alpha: float) -> bool:
+    """Returns whether a fall from pass to fail in every unit would be significant."""
+    return paired_mean(np.ones(units.examples), np.zeros(units.examples), 1, units).p_value < alpha
 
 
 def judge_against_baseline(
