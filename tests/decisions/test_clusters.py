@@ -99,9 +99,9 @@ def test_a_column_that_clusters_nothing_is_refused_or_warned_of(project):
         assert outcome.code == 2
         assert words in outcome.stdout + outcome.stderr
     unique = project.run(rows, **EXACT, cluster="id").json
-    assert "no two rows share" in unique["warnings"][0]
+    assert "no two rows of this run share" in unique["warnings"][0]
     assert (unique["clusters"], unique["metrics"]) == (None, run_matches(project, "++-+").json["metrics"])
-    assert "a part of a cluster" in project.run(rows, "--sample", 3, **EXACT, cluster="task").json["warnings"][0]
+    assert "a part of a cluster" in project.run(rows, "--sample", 3, **EXACT, cluster="task").json["warnings"][-1]
 
 
 def test_clusters_follow_rescores_archives_exports_and_either_side_of_a_comparison(project):
@@ -202,3 +202,24 @@ def test_no_scores_of_errored_rows_in_unequal_clusters_show_a_surer_drop_than_th
             alarms += 1
             assert simulation.verdict(most_significant_loss(base, lowest, highest, 1, False, units)).verdict == "fail"
     assert alarms > 100
+
+
+def test_a_collapse_never_passes_where_several_rules_leave_too_few_clusters(project):
+    keys = ["exact_match", "contains", "classification"]
+    keys = {"evaluators": keys, "cluster": "task", "gate": [{"metric": key, "max_drop": 0} for key in keys]}
+    project.run(tasks("+" * 6, 20), **keys)
+    assert project.run(tasks("-" * 6, 20), **keys).json["gate"]["verdict"] == "inconclusive"
+
+
+def test_a_run_of_some_rows_warns_only_where_it_may_cut_a_tasks_trials(project):
+    def warned(*flags, **keys):
+        warnings = project.run(rows, *flags, **EXACT, cluster="task", **keys).json["warnings"]
+        return " ".join(warning for warning in warnings if warning.startswith("cluster"))
+
+    rows = tasks("+" * 24, 2) + [row | {"id": f"f{n}"} for n, row in enumerate(tasks("-" * 24, 2))]
+    assert not warned("--id", "whole")
+    assert "the rows that passed are left out" in warned("--only-failed", "whole")
+    assert "a part of a cluster" in warned("--sample", 50)
+    assert not warned("--sample", 50, repetitions=2)
+    rows.pop(0)
+    assert not warned("--where", "half=0")

@@ -35,6 +35,8 @@ def with_checked_clusters(plan: Plan, spool: Spool) -> Plan:
     if cells.blank == spool.count:
         raise Refused(Problem(f"{named!r} is blank in every row.", "Fill it in, or name another column.", key=_KEY))
     found = [*cells.warnings(), *_size_warnings(clustering, spool.partial)]
+    if spool.partial and clustering.are_tasks(plan.spec.repetitions):
+        found += _cut_warnings(clustering, shlex.split(plan.selection or ""))
     warnings = [*plan.warnings, *(str(Problem(what, fix, key=_KEY)) for what, fix in found)]
     return plan.model_copy(
         update={"spec": plan.spec.model_copy(update={"cluster": cells.column}), "warnings": warnings}
@@ -84,14 +86,21 @@ class _Cells:
             yield f"some values of {self.column!r} differ only in case.", "They are separate clusters."
 
 
+def _cut_warnings(clustering: Clustering, selection: list[str]) -> Iterator[tuple[str, str]]:
+    """Yields a warning if the run's options may have left out some trials of a task. `--where` says which it wants."""
+    options, units = set(selection[::2]), clustering.units
+    fix = f"To run whole clusters, use --where {shlex.quote(f'{clustering.column}=VALUE')}."
+    if "--only-failed" in options:
+        yield "the rows that passed are left out of their clusters, so pass@k and pass^k are not the tasks' own.", fix
+    elif options != {"--where"} and (not units.clusters or units.sizes.min() < units.sizes.max()):
+        yield "this run may have only a part of a cluster, and pass@k and pass^k stop at the smallest.", fix
+
+
 def _size_warnings(clustering: Clustering, is_partial: bool) -> Iterator[tuple[str, str]]:
     column, units = clustering.column, clustering.units
-    if is_partial and not clustering.has_turns and (not units.clusters or units.sizes.min() < units.sizes.max()):
-        what = "this run takes only some rows, so it may have only a part of a cluster."
-        where = shlex.quote(f"{column}=VALUE")
-        yield what, f"pass@k and pass^k stop at the smallest. To run whole clusters, use --where {where}."
-    elif not units.clusters and units.examples > 1:
-        yield f"no two rows share a value of {column!r}, so nothing is clustered.", "Name the column that they share."
+    if not units.clusters and units.examples > 1:
+        fix = "It takes only some of the dataset." if is_partial else "Name the column that they share."
+        yield f"no two rows of this run share a value of {column!r}, so nothing is clustered.", fix
     if units.clusters == 1:
         what = f"every row has the same {column!r}, so there is one cluster, and no difference can be significant."
         yield what, "Name a column that tells independent groups of rows apart."
