@@ -61,7 +61,7 @@ def _about_power(result: RuleResult, values: MetricValues) -> Iterator[str]:
     if result.observed >= _LARGE_DROP * (span or float(np.nanmax(np.abs(values.values))) or 1):
         yield (
             f"{result.metric} is worse by {figure(result.observed)}, and passes only because there are too few examples"
-            " to be sure. With a `max_drop` above 0, such a drop has no verdict."
+            " or clusters to be sure. With a `max_drop` above 0, such a drop has no verdict."
         )
 
 
