@@ -1,9 +1,8 @@
 """Decides on the calls of a model target's tools that wait for approval."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from inspect import Parameter
 from typing import Any
 
 from evalfleet_shared.errors import Problem, suggest
@@ -17,6 +16,7 @@ from evalfleet_worker.llm.functions import FunctionRunner
 from evalfleet_worker.llm.tools import Approver, tool_name
 from evalfleet_worker.storable import storable
 from evalfleet_worker.user_code import CodeLoadError, UserCode
+from evalfleet_worker.user_code.parameters import Wanted, bound, by_name, signature_of
 
 _PARAMETERS = ("tool", "arguments", "conversation", "inputs", "metadata")
 
@@ -33,7 +33,7 @@ class Approvals:
         for path in self.functions():
             try:
                 with suppress(CodeLoadError):
-                    _parameters_of(code.function(path))
+                    _wanted(code.function(path))
             except StepError as error:
                 yield Problem(f"the approval function {path} cannot be called: {error}", key=("target", "tools"))
 
@@ -47,7 +47,7 @@ class Approvals:
             plain = {"conversation": conversation, "inputs": example.inputs, "metadata": example.metadata}
             values = {"tool": tool, "arguments": arguments, **to_json_value(plain)}
             try:
-                call = partial(function, **{name: values[name] for name in _parameters_of(function)})
+                call = bound(function, functions.inspected(rule, _wanted), values)
                 return _decision(storable(await functions.run_apart(call, self._timeout), "its result"))
             except StepError as error:
                 raise StepError(f"the approval function {rule} failed: {error}") from error
@@ -55,20 +55,17 @@ class Approvals:
         return dict.fromkeys(self._rules, approve)
 
 
-def _parameters_of(function: Callable[..., Any]) -> list[str]:
-    """Returns those to fill. None is filled by position, where a mix-up could approve a call. Raises StepError."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # some built-in functions have none
-        raise StepError("it has no signature.") from None
-    named = [
-        p.name for p in parameters if p.name in _PARAMETERS and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-    ]
-    for p in parameters:
-        if p.name not in named and p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-            fix = "Let it be passed by name." if p.name in _PARAMETERS else suggest(p.name, _PARAMETERS)
-            raise StepError(f"nothing fills its parameter {p.name!r}. {fix}")
-    return list(_PARAMETERS) if any(p.kind is p.VAR_KEYWORD for p in parameters) else named
+def _wanted(function: Callable[..., Any]) -> Wanted:
+    """Only names count, since a value that was given by position could approve a call by mistake. Raises StepError."""
+    signature = signature_of(function)
+    wanted, unknown = by_name(signature, _PARAMETERS)
+    if unknown:
+        raise StepError(f"nothing fills its parameter {unknown[0].name!r}. {suggest(unknown[0].name, _PARAMETERS)}")
+    if any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        wanted += [
+            (Parameter(name, Parameter.KEYWORD_ONLY), name) for name in _PARAMETERS if name not in signature.parameters
+        ]
+    return wanted
 
 
 def _decision(result: object) -> Approval:

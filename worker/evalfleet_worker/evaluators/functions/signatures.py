@@ -13,6 +13,7 @@ from typing import Any
 
 from evalfleet_shared.errors import suggest
 from evalfleet_worker.evaluators.functions.source import definition_in, result_key
+from evalfleet_worker.user_code.parameters import by_name
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,19 @@ def argument_plan(
 ) -> ArgumentPlan:
     """Plans the call, or raises ValueError. Two required parameters that are not both known get `pair`."""
     signature = function if isinstance(function, Signature) else inspect.signature(function)
-    kinds = {parameter.kind for parameter in signature.parameters.values()}
-    named = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    required = [p for p in named if p.default is p.empty]
-    if unknown := [p.name for p in required if p.name not in known]:
+    wanted, unfilled = by_name(signature, known)
+    if unknown := [p.name for p in unfilled]:
+        required = [*unfilled, *(p for p, _ in wanted if p.default is p.empty)]
         by_position = len(required) == 2 and all(p.kind != p.KEYWORD_ONLY for p in required)
         # As in (outputs, refrence_outputs), which would fail on every item if it were given the pair.
         is_a_typo = get_close_matches(unknown[0], known) and any(p.name not in (*unknown, *pair) for p in required)
         if by_position and not is_a_typo:
             return ArgumentPlan(list(pair), [])
         raise ValueError(f"has a parameter {unknown[0]!r} that nothing fills. {suggest(unknown[0], known)}")
-    if filled := [p for p in named if p.name in known]:
-        positional = [p.name for p in filled if p.kind == p.POSITIONAL_ONLY]
-        return ArgumentPlan(positional, [p.name for p in filled if p.name not in positional])
-    if Parameter.VAR_POSITIONAL in kinds:  # a decorator's wrapper
+    if wanted:
+        positional = [name for p, name in wanted if p.kind == p.POSITIONAL_ONLY]
+        return ArgumentPlan(positional, [name for _, name in wanted if name not in positional])
+    if any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):  # a decorator's wrapper
         return ArgumentPlan(list(pair), [])
     raise ValueError(f"takes nothing to evaluate. Give it any of: {', '.join(known)}.")
 
