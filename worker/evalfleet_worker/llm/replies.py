@@ -78,6 +78,8 @@ def _messages_of(fields: dict[str, Any], items: list[Any]) -> list[Message]:
     messages = conversation_in([*to_json_value(items), fields]) or []
     if unknown := unknown_in(messages):
         raise StepError(f"the reply holds {unknown}, which evalfleet cannot read", maybe_billed=True)
+    # A decision on a call is never the model's to give.
+    messages = [message.with_calls([call.with_approval(None) for call in message.tool_calls]) for message in messages]
     return messages if messages[-1].role == "assistant" else [*messages, Message.of("assistant", None)]
 
 
