@@ -98,6 +98,10 @@ def answer_documents(db: Database, experiment: Experiment) -> Iterator[str]:
     return _column(db, experiment, items.c.answer, DOCUMENTS_PAGE)
 
 
+def empty_answer_documents(db: Database, experiment: Experiment) -> Iterator[str]:
+    return _column(db, experiment, items.c.answer, DOCUMENTS_PAGE, items.c.empty.is_(True))
+
+
 def score_documents(db: Database, experiment: Experiment, key: str) -> Iterator[str]:
     """Yields the JSON of each of a metric's results that is not errored."""
     return _column(db, experiment, scores.c.data, DOCUMENTS_PAGE, scores.c.key == key, scores.c.outcome != "errored")

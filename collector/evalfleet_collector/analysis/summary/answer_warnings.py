@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from evalfleet_collector.analysis.summary.values import is_open
-from evalfleet_collector.store import rows
+from evalfleet_collector.formatting import counted
+from evalfleet_collector.store import rows, scans
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
+from evalfleet_shared.records.conversation import answer_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.formats.envelopes import literal_in
 from evalfleet_shared.spec.plan import TAKE_ANY_ANSWER
@@ -54,6 +56,28 @@ _MORE_THAN_THE_ANSWER: _Signs = {'{"response":"{': _object_with_sources, '{"resp
 
 
 def answer_warnings(db: Database, experiment: Experiment) -> Iterator[str]:
+    yield from _about_endings(db, experiment)
+    yield from _about_signs(db, experiment)
+
+
+def _about_endings(db: Database, experiment: Experiment) -> Iterator[str]:
+    """A log of a whole conversation often ends with the user's goodbye, which is no failure of the agent."""
+    answers = map(Answer.model_validate_json, scans.empty_answer_documents(db, experiment))
+    conversations = (answer_in(answer.outputs.get("output", answer.outputs)) for answer in answers)
+    speakers = ([message.role for message in messages or ()] for messages in conversations)
+    if not (count := sum("assistant" in roles and roles[-1] == "user" for roles in speakers)):
+        return
+    what = f"In {counted(count, 'item')}, the answer is empty because the conversation ends with the user's message."
+    if experiment.plan.spec.split == "per_turn":
+        yield f"{what} Remove those messages, or per_turn scores each as a turn that got no reply."
+    else:
+        yield (
+            f"{what} By default, the tool checks and goal_completion still score the earlier turns."
+            " For other evaluators to see the replies in them, set `split: full`."
+        )
+
+
+def _about_signs(db: Database, experiment: Experiment) -> Iterator[str]:
     """Users' functions and `json_schema` may well mean to read a whole object."""
     built_ins = {step.evaluator for step in experiment.plan.steps if not is_open(step)} - {"json_schema"}
     if not built_ins or experiment.kind == "pairwise" or experiment.plan.spec.target_model:
