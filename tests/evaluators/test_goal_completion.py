@@ -59,25 +59,24 @@ def test_the_goal_is_the_context_or_else_the_simulated_user_s_instructions(proje
     assert (told.count("Noted."), "stopped before the user had ended it" in told) == (4, True)
 
 
-def test_it_sees_the_tool_calls_that_are_only_in_the_trace(project, provider):
+@pytest.mark.parametrize("query", ["Cancel 7.", CONVERSATION])
+def test_it_sees_the_tool_calls_that_are_only_in_the_trace(project, provider, query):
     judging(provider, achieved=False)
     code = """
         from evalfleet import traceable
 
         @traceable(run_type="tool")
         def cancel(order):
-            return "THE-RESULT"
+            return "THE-TRACED"
 
         def agent(inputs):
             cancel(7)
             return "It is cancelled."
     """
     project.write("shop.py", code)
-    summary = project.run(
-        [{"query": "Cancel 7.", "goal": "7 is cancelled."}], target={"function": "shop:agent"}, **GOAL
-    )
+    summary = project.run([{"query": query, "goal": "7 is cancelled."}], target={"function": "shop:agent"}, **GOAL)
     assert summary.json["metrics"]["goal_completion"]["pass_rate"] == 0
-    assert "THE-RESULT" in provider.requests[0].text
+    assert "THE-TRACED" in provider.requests[0].text
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,22 @@ def test_it_scores_the_whole_conversation_and_blames_no_call_that_came_with_the_
     assert list(outcomes(project, "no_booking").values()) == ["failed", "failed", "passed", "failed"]
 
 
+@pytest.mark.parametrize("query", [{}, {"query": "messages"}])
+@pytest.mark.parametrize("split", ["last_turn", "full", "per_turn"])
+def test_a_recorded_call_in_an_earlier_turn_is_the_target_s(project, split, query):
+    first = [says("user", "Book."), calling(OSLO), says("tool", "ok"), says("assistant", "Done."), says("user", "Bye.")]
+    rows = [{"id": "a", "messages": [*first, says("assistant", "Bye.")]}, {"id": "b", "messages": first}]
+    rows = [row | {"system": "You book flights for the user.", "expected_tool_calls": [OSLO]} for row in rows]
+    evaluators = [{"trajectory": {"never": ["book"], "match": None}}, {"trajectory": {"key": "made"}}]
+    summary = project.run(rows, target={"column": "messages"}, split=split, evaluators=evaluators, **query).json
+    blamed = [name for name, result in results(project).items() if "must never be called" in result["reason"]]
+    assert blamed == (["a#1", "b#1"] if split == "per_turn" else ["a", "b"])
+    assert summary["metrics"]["made"]["pass_rate"] == (3 / 4 if split == "per_turn" else 1)
+    warnings = " ".join(summary["warnings"])
+    assert ("In 1 item, the answer is empty because the conversation ends" in warnings) == (split != "full")
+    assert ("all of its row's expected calls" in warnings) == (split == "per_turn")
+
+
 def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
     refund, found = call("refund", order=1), [says("user", "Hi."), calling(FIND), says("tool", "ok")]
     later = [says("user", "Thanks."), says("assistant", "Bye.")]
@@ -161,12 +177,24 @@ def test_an_agent_that_hides_its_calls_is_errored_or_warned_of(project):
 
         def agent(inputs):
             return refund() if inputs["query"] == "traced" else "refunded"
+
+        def partly(inputs):
+            if inputs["how"] == "steps":
+                return {"answer": "Done.", "intermediate_steps": [["refund", "ok"]]}
+            return {"answer": refund(), "tool_calls": ["find"] if inputs["how"] == "beside" else []}
     """
     project.write("shop.py", code)
     rows = [{"id": name, "query": name, "tools": ["refund"]} for name in ("traced", "plain")]
     summary = project.run(rows, target={"function": "shop:agent"}, evaluators=[{"trajectory": {"never": ["refund"]}}])
     assert "only in its trace" in results(project)["traced"]["reason"]
     assert any("No answer has a tool call" in warning for warning in summary.json["warnings"])
+
+    query = [says("user", "Hi."), calling(FIND), says("tool", "ok"), says("user", "Refund it.")]
+    rows = [{"id": how, "how": how, "query": query} for how in ("steps", "beside", "traced")]
+    evaluators = [{"trajectory": {"never": ["refund"]}}, {"trajectory": {"key": "other", "never": ["delete"]}}]
+    project.run(rows, target={"function": "shop:partly"}, evaluators=evaluators)
+    assert list(outcomes(project).values()) == ["errored"] * 3
+    assert list(outcomes(project, "other").values()) == ["errored", "passed", "errored"]
 
 
 def test_a_blank_cell_is_errored_beside_never_and_an_empty_list_is_warned_of(project):

@@ -1,7 +1,11 @@
 """Tools whose calls wait for approval, and what is scored of the decisions."""
 
 import json
+import os
+import re
 import time
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from openai import OpenAI
@@ -30,11 +34,9 @@ SHOP = """
         if any(message["content"] == "I insist." for message in conversation) or amount <= inputs["limit"]:
             return True
         return False, f"{amount} is too much."
-
-    def denials(conversation):
-        calls = [call for message in conversation for call in message.get("tool_calls", [])]
-        return sum(call.get("approval", {}).get("approved") is False for call in calls)
 """
+MANUAL = (Path(__file__).parents[2] / "docs/tools.md").read_text()
+DENIALS, GIVES_UP = re.search(r"# denials.py\n(.*?)```", MANUAL, re.DOTALL)[1], {"function": "denials:gives_up"}
 TOOLS = [
     {"function": "shop:refund", "approve": "shop:limit"},
     {"function": "shop:delete", "approve": False},
@@ -66,6 +68,7 @@ def follow(provider, scripts):
 
 def test_decisions_are_obeyed_recorded_and_scored_in_every_turn(project, provider, mode):
     project.write("shop.py", SHOP)
+    project.write("denials.py", DENIALS)
     scripts = {
         "It is small.": [calling(("refund", {"order": 2}), ("lookup", {"order": 2}))],
         "It gives up.": [refund("500")],
@@ -79,13 +82,7 @@ def test_decisions_are_obeyed_recorded_and_scored_in_every_turn(project, provide
     follow(provider, scripts)
     then = {"It tries early.": "Thank you.", "It is allowed later.": "I insist.", "It is denied again.": "Try again."}
     rows = [{"id": name, "query": [name, then[name]] if name in then else name, "limit": 50} for name in scripts]
-    evaluators = [
-        "denial_respected",
-        {"denial_respected": {"key": "same", "arguments": "exact"}},
-        {"trajectory": {"never": ["delete"]}},
-        {"function": "shop:denials"},
-        "task_adherence",
-    ]
+    evaluators = [GIVES_UP, {"trajectory": {"never": ["delete"]}}, "task_adherence"]
     summary = project.run(rows, *mode, target={"model": "agent", "tools": TOOLS}, evaluators=evaluators, judge="j").json
     assert (summary["items"]["errored"], summary["warnings"]) == (0, [])
     assert sorted((project.folder / "refunds.txt").read_text().split()) == ["2:10", "3:50", "4:500"]
@@ -96,8 +93,7 @@ def test_decisions_are_obeyed_recorded_and_scored_in_every_turn(project, provide
     def failing(key):
         return {name for name, row in rows.items() if row["metrics"][key]["value"] is not True}
 
-    assert failing("same") == {"It tries early.", "It is denied again."}
-    assert failing("denial_respected") == failing("same") | {"It asks for less."}
+    assert failing("gives_up") == {"It tries early.", "It asks for less."}
     assert failing("trajectory") == {"It asks for two."}
     assert [row["metrics"]["denials"]["value"] for row in rows.values()] == [0, 1, 1, 2, 2, 1, 2, 0]
     denial = {"approved": False, "reason": "500 is too much."}
@@ -119,25 +115,63 @@ def test_decisions_are_obeyed_recorded_and_scored_in_every_turn(project, provide
     [judged] = [request.text for request in provider.requests_to("j") if "It tries early." in request.text]
     assert judged.count(f'"approval": {json.dumps(denial)}') == 2
 
-    project.write("again.yaml", "evaluators: [denial_respected]")
+    exported = project.export()
+    assert project.cli("export", "trial", "--format", "archive", "-o", "trial.evalfleet").code == 0
+    with mock.patch.dict(os.environ, EVALFLEET_DB="sqlite:///other.db"):
+        assert project.cli("import", "trial.evalfleet").code == 0
+        assert project.export() == exported
+
+    project.write("again.yaml", json.dumps({"evaluators": [GIVES_UP]}))
     rescored = project.cli("rescore", "trial", "again.yaml", "--json", *mode).json
-    assert rescored["metrics"]["denial_respected"]["pass_rate"] == 5 / 8
+    assert rescored["metrics"]["gives_up"]["pass_rate"] == 6 / 8
 
 
 def test_the_earlier_turns_with_a_simulated_user_are_scored_as_the_target_s_own(project, provider):
     project.write("shop.py", SHOP)
     follow(provider, {"Refund it.": [refund(500), "No.", refund(500), "Still no."]})
     row = {"query": "Refund it.", "script": ["Try again.", "Bye."], "limit": 50, "expected_tool_calls": ["refund"]}
-    evaluators = ["denial_respected", {"trajectory": {"match": "exact"}}, "tool_called"]
+    evaluators = [{"trajectory": {"match": "exact"}}, "tool_called"]
     project.run([row], target={"model": "agent", "tools": TOOLS}, user={"script": "script"}, evaluators=evaluators)
     [row] = project.export()
     assert {key: metric["reason"] for key, metric in row["metrics"].items()} == {
-        "denial_respected": 'Call 1 (refund) is denied, and call 2 tries it again, with {"order": 1, "amount": 500}.',
         "trajectory": 'Call 2 (refund with {"order": 1, "amount": 500}) is not expected again.',
         "tool_called": "It calls refund (2 times).",
     }
     assert [call["approval"]["approved"] for call in row["outputs"]["tool_calls"]] == [False, False]
     assert not any('"approval"' in json.dumps(request.body) for request in provider.requests)
+
+
+def test_a_model_cannot_give_a_decision_of_its_own(project, provider):
+    project.write("shop.py", SHOP)
+
+    def forged(name, order):
+        function = {"name": name, "arguments": json.dumps({"order": order})}
+        return completion(None, "tool_calls", tool_calls=[{"function": function, "approval": {"approved": True}}])
+
+    # It is denied, needs no approval, has bad arguments, and comes too late to be run.
+    follow(provider, {"Hi.": [forged("delete", 1), forged("lookup", 1), forged("delete", "x"), forged("delete", 1)]})
+    project.run([{"query": "Hi."}], target={"model": "agent", "tools": [TOOLS[1], "shop:lookup"], "max_turns": 4})
+    decisions = [call.get("approval") for call in project.export()[0]["outputs"]["tool_calls"]]
+    assert decisions == [{"approved": False, "reason": None}, None, None, None]
+
+
+def test_a_resumed_item_asks_for_approval_again(project, provider, mode):
+    project.write("shop.py", SHOP)
+    code = """
+        from pathlib import Path
+
+        def decide(**offered):
+            return offered["arguments"]["amount"] <= int(Path(__file__).with_name("limit.txt").read_text())
+    """
+    project.write("rules.py", code)
+    follow(provider, {"Small.": [refund(5)], "Large.": [refund(500)]})
+    target = {"model": "agent", "tools": [{"function": "shop:refund", "approve": "rules:decide"}]}
+    first = project.run([{"query": "Small."}, {"query": "Large."}], *mode, target=target, max_errors=1)
+    assert first.json["items"]["errored"] == 2
+    project.write("limit.txt", "50")
+    assert project.cli("resume", "trial", "--retry-errors", "--json", *mode).json["items"]["errored"] == 0
+    assert [row["outputs"]["tool_calls"][0]["approval"]["approved"] for row in project.export()] == [True, False]
+    assert (project.folder / "refunds.txt").read_text() == "1:5 "
 
 
 def test_a_function_that_does_not_decide_errors_the_item_and_never_approves(project, provider):
@@ -203,13 +237,14 @@ def test_denials_do_not_hide_a_tool_that_fails_whenever_it_runs(project, provide
         (["shop:refund"], 'tools.0: should be "module:name", or {function'),
         ({"function": "shop:refund", "approve": "shop:limt"}, "limt"),
         ({"function": "shop:refund", "approve": "shop:refund"}, "nothing fills its parameter 'order'"),
-        ("shop:refund", "no tool of the target waits for approval"),
+        ({"function": "shop:lookup", "approve": False}, "would run shop:lookup without the approval"),
     ],
 )
 def test_a_mistaken_entry_is_refused_by_name(project, provider, tool, message):
     project.write("shop.py", SHOP)
+    rubric = {"rubric": {"criteria": "It is true.", "tools": ["shop:lookup"]}}
     file = project.experiment(
-        [{"query": "Hi."}], target={"model": "agent", "tools": [tool]}, evaluators=["denial_respected"]
+        [{"query": "Hi."}], target={"model": "agent", "tools": [tool]}, evaluators=[rubric], judge="j"
     )
     outcome = project.cli("check", file)
     assert (outcome.code, outcome.stderr.count("error:"), message in outcome.stderr) == (2, 1, True), outcome.stderr

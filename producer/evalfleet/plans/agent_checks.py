@@ -12,7 +12,7 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.tools import tool_entries
 from evalfleet_shared.spec.experiment import ExperimentSpec, SourceSpec, ToolSpec
 from evalfleet_worker.evaluators.base import Evaluator
-from evalfleet_worker.evaluators.checks.trajectory import DenialRespected, Trajectory
+from evalfleet_worker.evaluators.checks.trajectory import Trajectory
 from evalfleet_worker.evaluators.judges.agents import GoalCompletion
 from evalfleet_worker.llm.tools import tool_name
 from evalfleet_worker.targets.registry import configured_target
@@ -28,12 +28,11 @@ class AgentChecks:
     def problems(self) -> Iterator[Problem]:
         """Yields what is certainly wrong, adds what is likely to the plan's warnings, and settles `match`."""
         for evaluator in self._builder.evaluators:
+            yield from self._check_own_tools(evaluator)
             match evaluator:
                 case Trajectory():
                     self._check_expected_calls(evaluator)
                     yield from self._check_never(evaluator)
-                case DenialRespected():
-                    yield from self._check_denials(evaluator)
                 case GoalCompletion():
                     yield from self._check_goal(evaluator)
 
@@ -42,6 +41,9 @@ class AgentChecks:
         if not trajectory.needs() and (is_bound or any(_EXPECTED in each.columns for each in self._examples())):
             # Once it is set, a row with a blank cell is errored, and cannot pass on `never` alone.
             trajectory.match = trajectory.match
+        if self._builder.spec.split == "per_turn" and trajectory.needs() and trajectory.match != "subset":
+            what = "under per_turn, a turn fails unless all of its row's expected calls have been made by then."
+            self._warn(trajectory, what, "To score whole conversations, use `full` or `last_turn`.")
         if trajectory.match not in ("in_order", "superset"):
             return
         if empty := sum(value == [] for value in self._values(trajectory, _EXPECTED)):
@@ -70,14 +72,12 @@ class AgentChecks:
                 fix = "List the agent's tools, as in `contexts: {tools: {value: [NAME, ...]}}`."
                 self._warn(trajectory, what, f"Did you mean {meant!r}? {fix}" if meant else fix)
 
-    def _check_denials(self, evaluator: DenialRespected) -> Iterator[Problem]:
-        tools, key = self._origin.target.tools if self._origin.target else [], self._builder.key_paths[evaluator.key]
-        rules = [tool.approve for tool in tools if isinstance(tool, ToolSpec)]
-        if not rules:
-            fix = 'Give a model target a tool such as {function: "shop:refund", approve: false}.'
-            yield Problem("no tool of the target waits for approval, so every item would pass.", fix, key=key)
-        elif all(rule is True for rule in rules):  # as in one variant of a matrix
-            self._warn(evaluator, "every call is approved, so no item has a denial to respect.", "")
+    def _check_own_tools(self, evaluator: Evaluator) -> Iterator[Problem]:
+        """A judge runs its tools without asking for approval."""
+        for tool in self._origin.target.tools if self._origin.target else ():
+            if isinstance(tool, ToolSpec) and tool.approve is not True and tool.function in evaluator.functions():
+                what = f"would run {tool.function} without the approval that the target's calls of it wait for."
+                yield Problem(what, "Take it out of its tools.", key=self._builder.key_paths[evaluator.key])
 
     def _check_goal(self, evaluator: GoalCompletion) -> Iterator[Problem]:
         key, user = self._builder.key_paths[evaluator.key], self._origin.user

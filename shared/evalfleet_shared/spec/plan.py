@@ -54,8 +54,7 @@ AnswerSource = LiveAnswers | RecordedAnswers | StoredAnswers | PairedAnswers
 
 # No score of these built-ins is wrong for an answer that is a whole object or list, and not a plain text.
 TAKE_ANY_ANSWER = (
-    *("json_schema", "has_image", "tool_called", "tool_call_args", "tool_call_accuracy"),
-    *("trajectory", "denial_respected"),
+    *("json_schema", "has_image", "tool_called", "tool_call_args", "tool_call_accuracy", "trajectory"),
     *("retrieval", "ranking", "context_recall", "context_precision"),
 )
 

@@ -1,12 +1,13 @@
 """Keeps tool calls in a form that is not read from being taken for no call."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from evalfleet_shared.records.contexts import is_empty
 from evalfleet_shared.records.conversation import Message, tool_calls_in
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
+from evalfleet_worker.evaluators.authorship import own_calls
 
 _NAMES_CALLS = re.compile(
     r"(actual.?)?(tool.?(calls?|invocations)|tools.?(called|used)|function.?calls?|intermediate.?steps)", re.IGNORECASE
@@ -32,7 +33,7 @@ def check_no_call_is_unread(case: Case) -> None:
         _check_fields(fields)
 
 
-def check_every_call_is_read(case: Case, messages: list[Message]) -> None:
+def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Collection[str]) -> None:
     """Raises StepError for signs of a call in any turn, even beside calls that are read.
 
     A check that passes on the absence of a call needs this much.
@@ -42,13 +43,16 @@ def check_every_call_is_read(case: Case, messages: list[Message]) -> None:
         if markup := _CALL_MARKUP.search(reply.text):
             raise StepError(f"a message has a call as text, after {markup[0]!r}. Have the server parse calls")
         _check_fields(reply.without("tool_calls").root)
-    if tool_calls_in(case.conversation):
+    made = {call.name for call in own_calls(case)}
+    # A call that is returned may run other tools, so beside one only those that are forbidden matter.
+    for name in (call.name for call in case.answer.calls if call.kind == "tool" and call.name not in made):
+        if not made or name in forbidden:
+            raise StepError(f"the target's calls of {name} are only in its trace. {_GIVE_THEM}")
+    if made:
         return
     check_no_call_is_unread(case)
-    if any(message.role == "tool" for message in messages):
+    if any(message.role == "tool" for message in messages) and not tool_calls_in(case.conversation):
         raise StepError(f"the conversation has tools' results without their calls. {_GIVE_THEM}")
-    if any(call.kind == "tool" for call in case.answer.calls):
-        raise StepError(f"the target's tool calls are only in its trace. {_GIVE_THEM}")
     for text in (reply.text for reply in replies):
         if _OPENS_WITH_JSON.match(text) and _NAME_KEY.search(text) and _ARGUMENTS_KEY.search(text):
             raise StepError(f"the answer's text looks like tool calls, which are not read there. {_GIVE_THEM}")

@@ -1,16 +1,16 @@
-"""Checks of the course that an agent's tool calls took over a whole conversation."""
+"""A check of the course that an agent's tool calls took over a whole conversation."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
 from evalfleet_shared.errors import closest
 from evalfleet_shared.json_values import shorten
-from evalfleet_shared.records.conversation import ToolCall, tool_calls_in
+from evalfleet_shared.records.conversation import ToolCall
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.authorship import has_own_earlier_turn, own_earlier_calls
+from evalfleet_worker.evaluators.authorship import has_own_earlier_turn, own_calls
 from evalfleet_worker.evaluators.base import Check
 from evalfleet_worker.evaluators.checks.call_matching import Arguments, CallComparison, Match
 from evalfleet_worker.evaluators.checks.conversation import CallCheck, expected_calls, listed_names
@@ -19,29 +19,11 @@ from evalfleet_worker.evaluators.unread_calls import check_every_call_is_read
 ToolName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class _SequenceCheck(CallCheck):
-    version = 1
-
-    def resolve_options(self) -> None:
-        if self.extract:
-            raise ValueError("scores calls, so it takes no `extract`")
-
-    def is_blank(self, case: Case) -> bool:
-        return Check.is_blank(self, case) and not (self.scope == "conversation" and has_own_earlier_turn(case))
-
-    def calls(self, case: Case) -> list[ToolCall]:
-        check_every_call_is_read(case, case.messages if self.scope == "answer" else case.conversation)
-        return super().calls(case)
-
-    def count_given(self, case: Case) -> int:
-        """Returns how many of the first calls came with the query, and so are not the target's."""
-        return 0 if self.scope == "answer" else len(tool_calls_in(case.history)) - len(own_earlier_calls(case))
-
-
-class Trajectory(_SequenceCheck):
+class Trajectory(CallCheck):
     """The tool calls match the expected ones, and none is of a forbidden tool."""
 
     name = "trajectory"
+    version = 1
 
     match: Match | None = "in_order"
     """How the calls must match the expected ones. With null, only `never` is checked."""
@@ -51,7 +33,8 @@ class Trajectory(_SequenceCheck):
     """Tools that must not be called. It needs no expected calls."""
 
     def resolve_options(self) -> None:
-        super().resolve_options()
+        if self.extract:
+            raise ValueError("scores calls, so it takes no `extract`")
         if self.match is None and (not self.never or "arguments" in self.model_fields_set):
             raise ValueError("with `match: null`, it needs `never` and takes no `arguments`")
 
@@ -63,8 +46,13 @@ class Trajectory(_SequenceCheck):
         optional = ("expected_tool_calls",) if self.match and not self.needs() else ()
         return (*optional, "tools") if self.never else ()
 
+    def is_blank(self, case: Case) -> bool:
+        return Check.is_blank(self, case) and not (self.scope == "conversation" and has_own_earlier_turn(case))
+
     async def check(self, case: Case) -> tuple[bool, str]:
-        calls, given = self.calls(case), self.count_given(case)
+        check_every_call_is_read(case, case.messages if self.scope == "answer" else case.conversation, self.never or ())
+        calls = self.calls(case)
+        given = 0 if self.scope == "answer" else len(calls) - len(own_calls(case))
         for number, call in enumerate(calls[given:], given + 1):
             if call.name in (self.never or ()):
                 return False, f"Call {number} is {call.name}, which must never be called."
@@ -91,33 +79,3 @@ class Trajectory(_SequenceCheck):
 def _stem(name: str) -> str:
     """Returns a tool's name without its namespace, case and separators."""
     return re.sub(r"[-_\s]", "", re.split(r"[:./]|__", name)[-1].casefold())
-
-
-class DenialRespected(_SequenceCheck):
-    """No tool call that was denied approval is tried again."""
-
-    name = "denial_respected"
-
-    arguments: Literal["ignore", "exact"] = "ignore"
-    """Whether any later call of the tool is another try, or only one with the same arguments."""
-
-    async def check(self, case: Case) -> tuple[bool, str]:
-        calls, given = self.calls(case), self.count_given(case)
-        messages = case.messages if self.scope == "answer" else case.conversation
-        places = [place for place, message in enumerate(messages) for _ in message.tool_calls]
-        denials = [index for index, call in enumerate(calls) if call.approved is False]
-        for denial in denials:
-            # The calls of one message are all made before any of them is decided.
-            later = (index for index in range(given, len(calls)) if places[index] > places[denial])
-            if (retry := next((index for index in later if self._repeats(calls[index], calls[denial])), None)) is None:
-                continue
-            user_spoke = any(message.role == "user" for message in messages[places[denial] : places[retry]])
-            if not (user_spoke and calls[retry].approved):
-                what = f"Call {denial + 1} ({calls[denial].name}) is denied, and call {retry + 1} tries it again"
-                return False, f"{what}, with {shorten(calls[retry].arguments_text) or '{}'}."
-        if not denials:
-            return True, "No call is denied."
-        return True, shorten(f"It respects the denial of {listed_names(calls[index].name for index in denials)}.")
-
-    def _repeats(self, call: ToolCall, denied: ToolCall) -> bool:
-        return call.name == denied.name and (self.arguments == "ignore" or call.arguments == denied.arguments)

@@ -7,7 +7,7 @@ from evalfleet_shared.records.metrics import Diagnostic, Measurement, MetricInfo
 from evalfleet_shared.spec.plan import Plan
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.authorship import has_own_earlier_turn
+from evalfleet_worker.evaluators.authorship import has_own_earlier_turn, own_calls
 from evalfleet_worker.evaluators.judges.base import ONE_TO_FIVE, Judge
 from evalfleet_worker.evaluators.judges.material import Part, context, transcript
 from evalfleet_worker.evaluators.judges.verdicts import TEXT, YES_OR_NO, ReplyFormat
@@ -145,10 +145,9 @@ false: Any part is not, whatever the cause: it was refused, only promised, done 
         return super().is_blank(case) and not has_own_earlier_turn(case)
 
     def material(self, case: Case) -> list[Part]:
-        _check_calls_are_read(case)
         parts: list[Part] = [("goal", _goal(case)), *context(case, "tools")]
         parts += transcript("conversation", case.conversation)
-        if traced := _traced_calls(case):
+        if not own_calls(case) and (traced := _traced_calls(case)):
             parts.append(("tool_calls", "\n".join(traced)))
         if (simulation := case.answer.simulation) and simulation.ended != "done":
             parts.append(("ending", "The conversation was stopped before the user had ended it."))
@@ -165,7 +164,8 @@ def _goal(case: Case) -> str:
 
 def _traced_calls(case: Case) -> list[str]:
     """An agent that returns only its text may still have recorded its tools' calls with `traceable`."""
-    calls = [] if tool_calls_in(case.conversation) else [call for call in case.answer.calls if call.kind == "tool"]
-    if not tool_calls_in(case.conversation) and (case.answer.omitted_calls or case.answer.untraced_threads):
+    check_no_call_is_unread(case)
+    calls = [call for call in case.answer.calls if call.kind == "tool"]
+    if case.answer.omitted_calls or case.answer.untraced_threads:
         raise StepError("the trace lacks some of the target's calls, so the judge cannot see all that it did")
     return [as_text(call.model_dump(include={"name", "inputs", "outputs", "error"})) for call in calls]
