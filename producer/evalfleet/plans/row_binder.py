@@ -83,6 +83,7 @@ class RowBinder:
             example.recorded = self._recorded(self._recorded_column, run, values, text_only)
         if self.images:
             self.images.bind(example, self._column(self.images.path, values, text_only), saved, row.where)
+            values |= example.inputs | (saved.sources if saved else {})  # one may have held their names
         query_path = automatic.pop("query") if "query" in automatic else self._query_path(example, values)
         query = self._query(query_path, values, text_only)
         if query is not None and query is not ABSENT:
