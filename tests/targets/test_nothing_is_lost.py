@@ -261,7 +261,8 @@ def test_every_text_call_and_result_comes_out_or_the_item_is_errored(written):
     assert set(marks(judged)) == set(marks(written))
     assert not marks(judged, "thought")
 
-    read = [transcripts.asked(row), transcripts.answered(row), answer.reasoning]
+    turns = [*transcripts.asked(row), *transcripts.answered(row)]
+    read = [*((turn.role, turn.text, turn.calls, turn.reasoning) for turn in turns), answer.reasoning]
     assert (marks(read), marks(read, "thought")) == (marks(written), marks(written, "thought"))
 
 
