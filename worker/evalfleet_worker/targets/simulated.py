@@ -98,10 +98,10 @@ class SimulatedConversation(ConfiguredTarget):
         """Adds the target's reply, and returns how the conversation has ended, if it has."""
         clients, turn = attempt.clients("target", self._responder.functions()), progress.turns[-1]
         clients.meter.first_number = next_number(progress.answer) if progress.answer else 0
-        asked = self._asked(example, _conversation(example, progress), progress.id)
-        answer = await self._responder.measured_call(asked, clients)
+        conversation = _conversation(example, progress)
+        answer = await self._responder.measured_call(self._asked(example, conversation, progress.id), clients)
         if not answer.error:
-            reply = _reply_in(answer, last_user_text(turn.said))
+            reply = _reply_in(answer, conversation)
             try:
                 storable(to_chat_format([*progress.conversation, *reply]), "the conversation")
                 turn.reply = reply
@@ -183,9 +183,14 @@ class SimulatedConversation(ConfiguredTarget):
             yield Problem(what, "Use `full`, or `last_turn`.", key=("split",))
         if self.spec.query and self.spec.query.output is not None:
             yield Problem("is the user's opening message, so it cannot come from the outputs.", key=("query", "output"))
-        if templates.takes_all_inputs(self._user.user.instructions or ""):
+        instructions = self._user.user.instructions or ""
+        if templates.takes_all_inputs(instructions) or "get" in templates.columns_in([instructions]):
             what = "names `inputs` as a whole, so it is not clear which columns to keep from the target."
-            yield Problem(what, "Name each column, as in {{ goal }}.", key=("user", "instructions"))
+            yield Problem(
+                what,
+                "Name each column, as in {{ goal }} or {{ mood | default('calm') }}.",
+                key=("user", "instructions"),
+            )
         sent = [self.target.prompt] if self.target.prompt else self.templates() if self.target.http else None
         if sent is not None and templates.columns_in(sent).isdisjoint(("query", "conversation")):
             fix = "Write {{ query }} for the latest message, or {{ conversation }} for them all."
@@ -218,12 +223,27 @@ def _conversation(example: Example, progress: Progress) -> list[Message]:
     return [*example.with_images(first), *progress.conversation[len(first) :]]
 
 
-def _reply_in(answer: Answer, said: str) -> list[Message]:
-    """An agent that returns its whole conversation may put messages of its own in the user's role."""
-    whole = [*answer.history, *answer.messages]
-    ours = [index for index in user_indexes(answer.history) if whole[index].text == said]
-    reply = whole[ours[-1] + 1 :] if ours and answer.messages else answer.messages
-    return reply or [Message.of("assistant", answer.response or answer.refusal or "")]
+def _reply_in(answer: Answer, asked: list[Message]) -> list[Message]:
+    """Returns what the target added, which ends with its answer even if that was given beside its messages."""
+    reply = [*_own_steps(answer.history, asked), *answer.messages] if answer.messages else []
+    if reply and answer.response.strip() in assistant_text(reply):
+        return reply
+    if reply and reply[-1].role == "assistant" and not reply[-1].tool_calls:  # a draft, which no user would see
+        return [*reply[:-1], reply[-1].with_text(answer.response)]
+    return [*reply, Message.of("assistant", answer.response or answer.refusal or "")]
+
+
+def _own_steps(history: list[Message], asked: list[Message]) -> list[Message]:
+    """An agent may put messages of its own in the user's role, and so what it did before them is in its history.
+
+    The latest message may have been reworded, and an earlier one with the same text must not be taken for it.
+    """
+    *earlier, said = (asked[index].text for index in user_indexes(asked))
+    indexes = user_indexes(history)
+    if [history[index].text for index in indexes[: len(earlier)]] == earlier:
+        indexes = indexes[len(earlier) :]
+    ours = [index for index in indexes if history[index].text == said]
+    return history[ours[-1] + 1 :] if ours else []
 
 
 def _system_in(answer: Answer) -> list[Message]:
