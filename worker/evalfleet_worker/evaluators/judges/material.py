@@ -54,9 +54,14 @@ def images(name: str, media: Sequence[Media]) -> list[Part]:
 
 
 def query(case: Case) -> list[Part]:
-    """Returns the query, after any turns of a list that got no answer of their own."""
-    unanswered = [message for message in case.history[:-1] if message.is_scripted]
-    return with_row_images(case, transcript("earlier_conversation", unanswered) + _last_turn(case))
+    """Returns the query, after any turns of a list that got no answer of their own.
+
+    A simulated user's last message may be a bare "yes", so it comes after all that the two sides said.
+    """
+    earlier = [message for message in case.history[:-1] if message.is_scripted]
+    if case.answer.simulation:
+        earlier = [message for message in case.history[:-1] if message.role in ("user", "assistant") and message.text]
+    return with_row_images(case, transcript("earlier_conversation", earlier) + _last_turn(case))
 
 
 def with_row_images(case: Case, parts: list[Part]) -> list[Part]:
@@ -136,4 +141,10 @@ _PARTS = {"query": query, "response": response, "conversation": conversation, "a
 
 def select(case: Case, names: Sequence[str]) -> list[Part]:
     """Returns the named parts in order. A name that is not in `_PARTS` is a context's."""
-    return [part for name in names for part in (_PARTS[name](case) if name in _PARTS else context(case, name))]
+    parts: list[Part] = []
+    for name in names:
+        parts += _PARTS[name](case) if name in _PARTS else context(case, name)
+        if case.answer.simulation and name in ("query", "conversation") and "actions" not in names:
+            # Under `full`, the response answers these too.
+            parts += transcript("later_user_messages", [each for each in case.messages if each.role == "user"])
+    return parts
