@@ -39,6 +39,20 @@ def broken(conversation):
 
 def harsh(run):
     return not run.error
+
+def rewording(conversation):
+    conversation[-1]["content"] += " (with passages)"
+    return [*conversation, {"role": "assistant", "content": "ok"}]
+
+def observing(conversation):
+    steps = zip(["assistant", "user", "assistant"], ["look", "seen", "ok"])
+    return {"messages": [*conversation, *({"role": role, "content": text} for role, text in steps)]}
+
+def guarded(conversation):
+    return {"answer": "ok", "messages": [*conversation, {"role": "assistant", "content": "a draft"}]}
+
+def peeking(inputs, metadata):
+    return repr([{name: value for name, value in inputs.items() if name not in ("query", "conversation")}, metadata])
 """
 
 
@@ -154,6 +168,60 @@ def test_a_function_is_given_each_turn_and_never_the_users_columns(project, mode
     assert "app:broken returned a value of type dict" in broken["errors"][0]["cause"]
 
 
+@pytest.mark.parametrize(
+    ("target", "reply"),
+    [
+        ({"function": "app:rewording"}, ["ok"]),
+        ({"function": "app:observing"}, ["look", "seen", "ok"]),
+        ({"function": "app:guarded"}, ["ok"]),
+        ({"model": "agent", "prompt": "Customer: {{ query }}", "tools": ["app:lookup"]}, [None, "ok"]),
+    ],
+)
+def test_a_reply_is_only_what_the_target_added_even_if_the_user_repeats_a_message(project, provider, target, reply):
+    call = {"id": "1", "type": "function", "function": {"name": "lookup", "arguments": '{"order": 7}'}}
+    calling = completion(None, "tool_calls", tool_calls=[call])
+    provider.reply = lambda request: calling if request.body["messages"][-1]["role"] == "user" else "ok"
+    project.write("app.py", APP)
+    turns = ["yes", "yes", "no", "yes"]
+    project.run([{"turns": turns}], target=target, user={"script": "turns"})
+    assert spoken(project.export()[0]) == [text for turn in turns for text in (turn, *reply)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"query": "task.opening", "user": {"function": "app:counting", "instructions": "{{ task.wish }}"}},
+        {"query": {"template": "{{ task.opening }}"}, "user": {"script": "task.wish"}},
+        {"query": "task.opening", "user": {"script": "metadata.turns"}, "contexts": {"goal": "task.wish"}},
+    ],
+)
+def test_a_path_into_a_column_hides_it_even_if_the_query_is_read_from_it(project, keys):
+    project.write("app.py", APP)
+    turns = {"turns": ["secret"]} if "contexts" in keys else {}
+    row = {"inputs": {"task": {"opening": "hello", "wish": "secret"}, "plan": "gold"}, "metadata": turns}
+    project.run([row], target={"function": "app:peeking"}, **keys)
+    response = project.export()[0]["response"]
+    assert "gold" in response and "secret" not in response
+
+
+@pytest.mark.parametrize("split", ["full", "last_turn"])
+def test_a_judge_of_the_query_sees_each_of_the_users_messages_once(project, provider, split):
+    verdict = json.dumps({"reasoning": "r", "score": 5})
+    provider.reply = lambda r: verdict if r.body["model"] == "j" else talking(3)(r)
+    judges = ["coherence", "relevance", "groundedness", "task_adherence"]
+    project.run([{"goal": "g", "grounding": "text"}], **TALK, judge="j", evaluators=judges, split=split)
+    assert [[r.text.count(ask) for ask in whole(3)[::2]] for r in provider.requests_to("j")] == [[1, 1, 1]] * 4
+
+
+def test_a_matrix_can_vary_which_column_the_user_is_told(project, provider):
+    provider.reply = talking(1)
+    rows = [{"polite": f"{wish}, please", "rude": f"{wish}, now"} for wish in ("tea", "cake")]
+    keys = TALK | {"user": {"script": "polite"}, "evaluators": [{"contains": {"text": "reply"}}]}
+    outcome = project.run(rows, **keys, matrix={"user.script": ["polite", "rude"]})
+    assert outcome.code == 0, outcome.stderr
+    assert {request.text for request in provider.requests} == {text for row in rows for text in row.values()}
+
+
 def test_functions_and_services_can_tell_repetitions_apart(project, provider, mode):
     project.write("app.py", APP)
     rows, keys = [{"turns": ["a", "b", "c"]}], {"user": {"script": "turns"}, "repetitions": 3, "split": "last_turn"}
@@ -204,6 +272,8 @@ def test_the_query_opens_the_conversation_and_a_greeting_comes_before_the_user(p
         ({"user": PERSON | {"instructions": "You want {goal}."}}, "a field takes two braces"),
         ({"user": PERSON | {"instructions": "You want {{ blank }}."}}, "gives the user no instructions"),
         ({"user": PERSON | {"instructions": "{{ inputs }}"}}, "names `inputs` as a whole"),
+        ({"user": PERSON | {"instructions": "{{ plan }} {{ inputs.get('goal') }}"}}, "names `inputs` as a whole"),
+        ({"user": {"script": "plan"}, "query": "plan"}, "each message would be sent twice"),
         ({"user": {"script": "turn"}}, "no column 'turn'"),
         ({"user": {"script": "cut"}}, "a list that cannot be read"),
         ({"user": {"function": "app:by_inputs"}}, "a user's function takes one parameter"),
@@ -228,6 +298,16 @@ def test_a_likely_mistake_is_warned_of(project, provider, keys, message):
     provider.reply = lambda request: talking(1)(request) if "model" in request.body else Http(body={"answer": "ok"})
     keys = json.loads(json.dumps(keys).replace("URL", provider.url))
     assert [message in warning for warning in project.run(GOALS, **TALK | keys).json["warnings"]] == [True]
+
+
+def test_a_blank_goal_and_what_holds_for_only_one_turn_are_warned_of(project):
+    project.write("app.py", APP)
+    rows = [{"name": "Bo", "goal": goal, "mood": "", "question": "hello"} for goal in ("tea", None)]
+    user = {"function": "app:counting", "instructions": "{{ name }} {{ goal }}{% if mood %} {{ mood }}{% endif %}"}
+    keys = {"contexts": {"reference": {"output": "output"}}, "evaluators": ["exact_match"]}
+    warnings = project.run(rows, target={"function": "app:by_inputs"}, user=user, **keys).json["warnings"]
+    causes = ["'goal' is blank in 1 of 2", "'question' is the same at every turn", "the last turn's output alone"]
+    assert len(warnings) == 3 and all(cause in " ".join(warnings) for cause in causes)
 
 
 def test_the_budget_pauses_conversations_and_resuming_repeats_no_call(project, provider, mode):

@@ -223,8 +223,8 @@ class RowBinder:
 
     def _identity(self, example: Example, query: Any) -> object:
         """Returns what stays the same when the answers change."""
-        if scenario := example.scenario:
-            return [example.inputs, {name: example.columns[name] for name in scenario.columns}]
+        if scenario := example.scenario:  # whichever of its inputs the user is told, so that a matrix can vary that
+            return example.inputs | {name: example.columns[name] for name in scenario.columns}
         if self._spec.dataset.inputs is not None:
             return example.inputs
         if example.query is not None and (self._spec.query is None or self._spec.query.from_row):

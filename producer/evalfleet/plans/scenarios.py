@@ -1,9 +1,11 @@
 """Gives each row's simulated user their instructions and script, and says which columns are theirs alone."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from evalfleet.datasets.columns import ABSENT, column_of, path_prefixes, paths_in, value_at
+from evalfleet.datasets.columns import ABSENT, column_of, paths_in, value_at
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.target_view import TargetView
 from evalfleet_shared import templates
@@ -16,6 +18,8 @@ from evalfleet_shared.records.simulation import Scenario
 from evalfleet_shared.spec.experiment import MAX_USER_TURNS, UserSpec
 
 _PARTS = {"inputs", "outputs", "metadata"}
+_PART = re.compile(r"^(inputs|outputs|metadata)\.")
+_NAMES_A_MESSAGE = re.compile(r"(user.?)?(question|input|prompt|message|utterance)s?", re.IGNORECASE)
 
 
 class ScenarioBinder:
@@ -24,21 +28,32 @@ class ScenarioBinder:
     def __init__(self, user: UserSpec, builder: PlanBuilder, view: TargetView) -> None:
         self._user, self._spec, self._view = user, builder.spec, view
         self._named = templates.columns(user.instructions or "") - _PARTS
-        goals = [sources.get("goal") for sources in (self._spec.contexts, *(e.contexts for e in builder.evaluators))]
+        sources = (self._spec.contexts, *(evaluator.contexts for evaluator in builder.evaluators))
+        goals = [each.get("goal") for each in sources]
         self.paths = {*self._named, *filter(None, [user.script]), "goal", *(p for s in goals for p in paths_in(s))}
+        self._from_outputs = [name for each in sources for name, source in each.items() if source.output is not None]
         self._rows = self._shown = self._longest_script = self._opened = 0
+        self._blank: Counter[str] = Counter()  # rows, by the column of the instructions
+        self._unchanging: set[str] = set()
 
     def bind(self, example: Example, query_path: str | None, text_only: bool) -> None:
         """Moves the user's columns from the inputs to the metadata. Raises Refused."""
-        values, own = example.row_values(), self._own_columns(example, query_path)
+        query_column = query_path and _PART.sub("", query_path)
+        if query_column and query_column == _PART.sub("", self._user.script or ""):
+            what = f"{query_column!r} is both the query and the script, so each message would be sent twice."
+            raise Refused(Problem(what, "Remove any `query`, and call the column `turns`."))
+        values, own = example.row_values(), self._own_columns(example, query_column)
         instructions, script = self._instructions(values), self._script(values, text_only)
         example.metadata = example.metadata | {name: example.inputs[name] for name in own if name in example.inputs}
         example.inputs = {name: value for name, value in example.inputs.items() if name not in own}
-        example.scenario = Scenario(instructions=instructions, script=script, columns=own, query_column=query_path)
+        example.scenario = Scenario(instructions=instructions, script=script, columns=own, query_column=query_column)
         self._rows += 1
         self._opened += bool(example.query)
         self._longest_script = max(self._longest_script, len(script))
-        told = {*self._named, *filter(None, [self._user.script])} - {query_path}
+        self._blank.update(name for name in self._named & values.keys() if not as_text(values[name]).strip())
+        if self._view.sees_all_inputs:
+            self._unchanging.update(filter(_NAMES_A_MESSAGE.fullmatch, example.inputs.keys() - {query_column}))
+        told = {*self._named, *filter(None, [self._user.script])} - {query_column}
         self._shown += bool(told) and all(name in example.inputs and self._view.is_given(name) for name in told)
 
     def warnings(self) -> Iterator[Problem]:
@@ -52,12 +67,24 @@ class ScenarioBinder:
         if user.model and self._rows > 1 and not (self._named or self._opened):
             fix = "Name a column in it, as in {{ goal }}."
             yield Problem("is the same for every row.", fix, key=("user", "instructions"))
+        for name, rows in sorted(self._blank.items()):
+            if not re.search(rf"\bif .*\b{re.escape(name)}\b|\b{re.escape(name)} *(\||or )", user.instructions or ""):
+                what = f"{name!r} is blank in {rows:,} of {self._rows:,} rows, so the user is not told it."
+                fix = f"Fill it in, or if it is optional, put it after {{% if {name} %}}."
+                yield Problem(what, fix, key=("user", "instructions"))
+        for name in sorted(self._unchanging):
+            what = f"the function's input {name!r} is the same at every turn, and is not what the user says."
+            yield Problem(what, f"Read `query`, or write `query: {name}`.", key=("target", "function"))
+        if self._from_outputs and self._spec.split == "full":
+            what = f"every reply is scored, but the context {self._from_outputs[0]!r} is the last turn's output alone."
+            yield Problem(what, "Use `last_turn`, unless the target returns it for all the turns.", key=("split",))
 
-    def _own_columns(self, example: Example, query_path: str | None) -> list[str]:
+    def _own_columns(self, example: Example, query_column: str | None) -> list[str]:
         """A column is shared if the target's templates name it, if dataset.inputs lists it, or if it is the query."""
-        shared = {*self._view.columns, *(self._spec.dataset.inputs or ()), *path_prefixes(query_path or "")}
-        shared |= paths_in(self._spec.query)
-        found = (column_of(path.removeprefix("inputs."), example.columns) for path in self.paths)
+        shared = {*self._view.columns, *(self._spec.dataset.inputs or ()), query_column}
+        found = (
+            column_of(path, example.columns) or column_of(_PART.sub("", path), example.columns) for path in self.paths
+        )
         return sorted({column for column in found if column and column not in shared})
 
     def _instructions(self, values: dict[str, Any]) -> str | None:
