@@ -68,6 +68,7 @@ def test_repeats_short_lists_and_grades_at_a_cut(project):
 def test_every_form_of_an_id_scores_alike(project):
     cases = [
         ([0, 7], ["7"]),
+        ([[0, 7]], [[7, 2]]),
         (["0", " 7 "], 7.0),
         ("[0, 7]", "7.0"),
         ("['x', 'a']", "{'a'}"),
@@ -91,6 +92,7 @@ def test_what_cannot_be_scored_is_errored_by_name(project):
         (["a"], {"a": 0}, "no id with a grade above 0"),
         (["a"], {"a": "high"}, "not a number"),
         (["a"], [["a", 1], ["a", 2]], "two grades"),
+        (["a"], [["a", "2"]], "neither an id nor a document"),
         (None, ["a"], "lacks the context 'retrieved'"),
         ({"a": 0.1, "b": 0.9}, ["a"], "no order"),
         ([{"page_content": "text"}], ["a"], "no 'id'"),

@@ -36,7 +36,10 @@ def ranked_ids(value: object, id_field: str | None = None) -> list[str]:
     parsed = parse_ids(value, is_ranked=True)
     if isinstance(parsed, dict) and not _is_document(parsed, id_field):
         raise ValueError(f"is an object, {_NO_ORDER}")
-    return [_id_of(entry[0] if _is_pair(entry) else entry, id_field) for entry in _entries(parsed)]
+    entries = _entries(parsed)
+    if len(entries) == 1 and isinstance(entries[0], list) and len(set(map(type, entries[0]))) < 2:
+        entries = entries[0]  # Chroma and FAISS give one list for each query
+    return [_id_of(entry[0] if _is_pair(entry) else entry, id_field) for entry in entries]
 
 
 def grades_by_id(value: object, id_field: str | None = None) -> dict[str, float]:
@@ -62,11 +65,7 @@ def _judgments(value: Any, id_field: str | None) -> Iterator[tuple[object, objec
 
 
 def _entries(value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        return [value]
-    # Chroma and FAISS give one list for each query.
-    is_nested = len(value) == 1 and isinstance(value[0], list) and len(set(map(type, value[0]))) < 2
-    return list(value[0] if is_nested else value)
+    return value if isinstance(value, list) else [value]
 
 
 def _is_pair(entry: object) -> bool:
