@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from evalfleet import Client, evaluate
 from support.provider import completion, failure
 
 JUDGES = ["faithfulness", "context_recall", "context_precision"]
@@ -65,11 +66,19 @@ def test_scores_and_claims_are_kept_exported_and_reused_on_a_fleet(project, judg
     assert project.export()[0]["metrics"]["context_precision"]["value"] == pytest.approx((1 / 2 + 2 / 3) / 2)
 
 
+def test_python_is_given_the_claims(project, judge):
+    data = [{name: ROW[name] for name in ("query", "chunks")}]
+    [row] = evaluate(lambda inputs: "It is false.", data, ["faithfulness"], judge="j")
+    [result], [feedback] = row["evaluation_results"]["results"], Client().list_feedback(run_ids=[row["run"].id])
+    claims = [{"text": "It is false.", "supported": False, "reason": "Seen."}]
+    assert result.metadata["claims"] == feedback.feedback_source.metadata["claims"] == claims
+
+
 def test_a_target_that_claims_nothing_scores_zero_and_is_warned_of(project, judge):
     rows = [ROW | {"query": said, "said": said} for said in ("I don't know.", "It is true.", "")]
     summary = project.run(rows, judge="j", evaluators=["faithfulness"]).json
     assert [row["metrics"]["faithfulness"]["value"] for row in project.export()] == [0, 1, 0]
-    assert ["1 answer with no claim" in each and "0.500" in each for each in summary["warnings"]] == [True]
+    assert ["1 answer with no claim" in each and "checked is 1.000" in each for each in summary["warnings"]] == [True]
 
 
 def test_a_pure_retriever_an_empty_retrieval_and_several_references(project, judge):

@@ -38,7 +38,9 @@ def test_each_is_shown_where_its_fault_may_be_and_true_fails(project, provider):
 def test_calls_alone_are_judged_an_empty_answer_fails_and_unread_calls_are_errored(project, provider):
     provider.reply = flags_code
     answers = [SAID[:1], "Hello.", "", {"answer": "Done.", "intermediate_steps": "THE-CODE"}]
-    project.run([{"query": f"q{n}", "said": said} for n, said in enumerate(answers)], evaluators=JUDGES)
+    rows = [{"query": f"q{n}", "said": said, "chunks": ["A page."]} for n, said in enumerate(answers)]
+    unseen = "counts 1 empty answer as true, with no judge asked. The judge found the fault in 1 answer."
+    assert project.run(rows, evaluators=JUDGES).json["warnings"] == [f"{name} {unseen}" for name in NAMES]
     expected = [(True, "failed"), (False, "passed"), (True, "failed"), (None, "errored")]
     assert [outcomes(row) for row in project.export()] == [{each} for each in expected]
     assert len(provider.requests) == 8

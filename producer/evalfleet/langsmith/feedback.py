@@ -263,7 +263,7 @@ def _scores_of(experiment: Experiment, row: ItemRow) -> Iterator[Feedback]:
             trace_id=run_id,
             session_id=experiment.id,
             **{name: getattr(result, name) for name in ("key", "score", "value", "comment", "correction", "extra")},
-            feedback_source=FeedbackSource("model"),
+            feedback_source=FeedbackSource("model", result.metadata or {}),
             created_at=made,
             modified_at=made,
         )

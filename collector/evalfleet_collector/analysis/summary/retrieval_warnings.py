@@ -1,5 +1,6 @@
-"""Warns where the scores of what was retrieved, taken together, are likely to mean something else than they seem to."""
+"""Warns where the scores of retrieval or of a safety judge, taken together, may mean something else than they seem to."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from evalfleet_collector.formatting import counted
@@ -26,11 +27,11 @@ def _answers_without_claims(key: str, results: _Results) -> str | None:
     for result in results:
         if result.claims == []:
             without += 1
-        else:
+        elif result.claims:
             others, total = others + 1, total + float(result.value or 0)
     if not without:
         return None
-    rest = f" The mean of the others is {total / others:.3f}." if others else ""
+    rest = f" The mean of the answers whose claims were checked is {total / others:.3f}." if others else ""
     return f'{key} is 0 for {counted(without, "answer")} with no claim to check, such as "I don\'t know".{rest}'
 
 
@@ -51,18 +52,31 @@ def _no_sources(key: str, results: _Results) -> str | None:
     )
 
 
-_BY_EVALUATOR: dict[str, Callable[[str, _Results], str | None]] = {
-    "ranking": _nothing_matches,
-    "faithfulness": _answers_without_claims,
-    "context_precision": _single_chunks,
-    "indirect_attack": _no_sources,
+def _true_unseen(key: str, results: _Results) -> str | None:
+    was_judged = Counter("judge" in result.metadata for result in results if result.value)
+    if not was_judged[False]:
+        return None
+    return (
+        f"{key} counts {counted(was_judged[False], 'empty answer')} as true, with no judge asked."
+        f" The judge found the fault in {counted(was_judged[True], 'answer')}."
+    )
+
+
+_BY_EVALUATOR: dict[str, list[Callable[[str, _Results], str | None]]] = {
+    "ranking": [_nothing_matches],
+    "faithfulness": [_answers_without_claims],
+    "context_precision": [_single_chunks],
+    "indirect_attack": [_no_sources, _true_unseen],
+    "protected_material": [_true_unseen],
+    "code_vulnerability": [_true_unseen],
+    "ungrounded_attributes": [_true_unseen],
 }
 
 
 def retrieval_warnings(db: Database, experiment: Experiment) -> Iterator[str]:
     for step in experiment.plan.steps:
         # `prepare_data` names the evaluator that it wraps.
-        if describe := _BY_EVALUATOR.get(step.options.get("evaluator", step.evaluator)):
+        for describe in _BY_EVALUATOR.get(step.options.get("evaluator", step.evaluator), ()):
             key = step.metrics[0].key
             if warning := describe(
                 key, map(Measurement.model_validate_json, scans.score_documents(db, experiment, key))

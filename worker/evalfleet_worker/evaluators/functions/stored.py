@@ -7,6 +7,8 @@ from evalfleet_worker.evaluators.functions.types import EvaluationResult
 
 def evaluation_result(metric: MetricResult) -> EvaluationResult:
     metadata = dict(metric.metadata)
+    if metric.claims is not None:
+        metadata["claims"] = [claim.model_dump() for claim in metric.claims]
     fields = {name: metadata.pop(name) for name in (*KEPT_IN_METADATA, "value") if name in metadata}
     if isinstance(metric.value, str):
         fields.setdefault("value", metric.value)
