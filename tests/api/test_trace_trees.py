@@ -12,7 +12,7 @@ from contextlib import suppress
 import openai
 import pytest
 
-from evalfleet import evaluate, get_current_run_tree, trace, traceable
+from evalfleet import evaluate, evaluate_comparative, evaluators, get_current_run_tree, trace, traceable
 from evalfleet.wrappers import wrap_openai
 from evalfleet_shared.records.answers import Answer, ChildCall
 from evalfleet_shared.records.traces import continue_trace, depth_first, spans_of
@@ -102,6 +102,46 @@ def test_an_evaluator_that_takes_the_flat_list_for_a_tree_is_warned_of():
     assert "'ported'" in warning and "run.tree()" in warning
 
 
+def test_prepare_data_and_a_pairwise_function_are_warned_of_too(project):
+    def target(inputs):
+        with trace("step"), trace("inner"):
+            return str(get_current_run_tree().id)
+
+    def picks(run, example):
+        return {"prediction": len(run.child_runs[0].child_runs), "reference": "0"}
+
+    def fewer(runs):
+        return [-len(run.child_runs[0].child_runs) for run in runs]
+
+    both = [evaluate(target, [{"q": "a"}], [evaluators.exact_match(prepare_data=picks)]) for _ in range(2)]
+    compared = evaluate_comparative(both, [fewer])
+    for results, key in ((both[0], "exact_match"), (compared, "fewer")):
+        [warning] = project.cli("summary", results.experiment_name, "--json").json["warnings"]
+        assert f"{key!r} read the `child_runs` of a call" in warning
+
+
+def test_the_flat_list_has_no_calls_of_a_pool_unless_it_was_handed_a_run(ask):
+    fetch = traceable(name="fetch")(lambda: (ask(), traceable(name="inner")(int)()))
+
+    @traceable
+    def target(inputs):
+        with ThreadPoolExecutor(1) as pool, trace("step") as step:
+            pool.submit(fetch).result()
+            pool.submit(fetch, langsmith_extra={"parent": step, "name": "handed"}).result()
+            list(pool.map(traceable(name="many")(lambda n: n), range(196)))
+        return ask().id
+
+    def tokens(run):
+        return sum(call.total_tokens for call in run.child_runs if call.run_type == "llm")
+
+    results = evaluate(target, [{"q": "a"}], [tokens], models=MODELS)
+    [warning], [row] = results.summary.warnings, results
+    assert results.summary.metrics["tokens"].mean == 15 and "thread pool" in warning
+    assert [call.name for call in row["run"].child_runs] == ["target", "step", "handed", "inner", "chat"]
+    inside = [(name, ["chat", "inner"]) for name in ("fetch", "handed")]
+    assert shape(row["run"].tree()) == [("step", [*inside, *["many"] * 196]), "chat"]
+
+
 def test_items_at_once_keep_their_own_calls_in_a_shared_pool(ask):
     together = threading.Barrier(4)
 
@@ -167,6 +207,8 @@ def test_generators_streams_and_tasks_that_are_cancelled_or_left_running(project
     assert call == {"id": "1", "type": "function", "function": {"name": "find", "arguments": '{"q": 1}'}}
     cancelled, running = project.export(results.experiment_name)[0]["target"]["calls"][-2:]
     assert (cancelled["error"], running["unfinished"]) == ("the call was cancelled", True)
+    flat = next(iter(results))["run"].child_runs
+    assert (flat[-2].error, flat[-2].tree().error) == (None, "the call was cancelled")
     assert "unfinished" not in cancelled and running["latency"] > 0
 
 

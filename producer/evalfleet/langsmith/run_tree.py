@@ -16,7 +16,7 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_list, to_json_value
 from evalfleet_shared.records.answers import ChildCall
 from evalfleet_shared.records.run_ids import call_run_id, item_run_id
-from evalfleet_shared.records.traces import MAX_CALLS
+from evalfleet_shared.records.traces import CANCELLED, MAX_CALLS
 from evalfleet_worker.errors import error_message
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.meter import RunNotes, current_parent
@@ -41,6 +41,7 @@ class RunTree(RunNotes):
         self.reference_example_id = caller.claim.task.example.id if caller else None
         self.record = ChildCall(name=name, kind=run_type, started_at=self.start_time.timestamp())
         self._is_recorded = False
+        self._thread: int | None = None  # in which it began
         self._holder: ChildCall | None = None  # the record under which the calls that are made in it go
 
     @classmethod
@@ -65,14 +66,19 @@ class RunTree(RunNotes):
         tags: Iterable[str] | None = None,
         run_id: object = None,
         enabled: bool = True,
+        tree_only: bool = False,
     ) -> Self:
         """Starts a run inside `parent`, or else inside the current one, whose metadata and tags it inherits."""
         if not isinstance(parent, RunTree | None):
             fix = "Give a run from trace or get_current_run_tree."
             raise Refused(Problem(f"A parent of type {type(parent).__name__} is not supported.", fix))
+        was_handed, thread = parent is not None, threading.get_ident()
         parent = parent or get_current_run_tree()
+        if parent and not caller:  # a pool's job finds its parent in another thread
+            tree_only = tree_only or bool(parent.record.tree_only) or not (was_handed or parent._thread == thread)
         caller = caller or (parent._caller if parent else None)  # a thread may be handed a run without its context
         run = cls(str(name), str(run_type), caller, parent)
+        run._thread, run.record.tree_only = thread, tree_only or None
         inherited = parent or RunNotes()
         run.inputs, run.metadata = dict(inputs or {}), {**inherited.metadata, **(metadata or {})}
         run.tags = [*inherited.tags, *(tag for tag in as_list(tags) if tag not in inherited.tags)]
@@ -185,7 +191,7 @@ class RunTree(RunNotes):
             yield
         except (Exception, asyncio.CancelledError) as error:
             if not isinstance(error, tuple(as_list(not_errors))):
-                self.error = error_message(error) if isinstance(error, Exception) else "the call was cancelled"
+                self.error = error_message(error) if isinstance(error, Exception) else CANCELLED
             raise
         finally:
             self.end_time = self.end_time or datetime.now(UTC)

@@ -58,7 +58,9 @@ class _Recording:
                 run = self.options_for(options.url)
                 parent = run.get("parent") or get_current_run_tree()
                 if isinstance(parent, RunTree) and parent.session_id:
-                    stack.enter_context(RunTree.begin(None, run_type="llm", inputs=body, **run).ending())
+                    stack.enter_context(
+                        RunTree.begin(None, run_type="llm", inputs=body, tree_only=True, **run).ending()
+                    )
                 else:
                     note_untraced()
             yield

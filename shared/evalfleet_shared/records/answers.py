@@ -52,6 +52,7 @@ class ChildCall(BaseModel):
     tags: list[str] = Field(default_factory=list)
     approval: Approval | None = None
     is_target: bool | None = None  # it is the call of a traced target itself
+    tree_only: bool | None = None  # `run.child_runs` leaves it out, as it does what a thread pool's job calls
     unfinished: bool | None = None  # it was still running when the target returned, and `latency` is up to then
     omitted_calls: int | None = None  # those made in it once the item had its most
 

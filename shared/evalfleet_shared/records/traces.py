@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evalfleet_shared.records.answers import Answer, ChildCall
 
 MAX_CALLS = 200  # that are kept of the user's code, for one answer or one turn of a simulated conversation
+CANCELLED = "the call was cancelled"  # the error of such a call
 
 # What an evaluator is warned of. The summary finds each among the stored scores by its text.
 READ_AS_A_TREE = (
@@ -18,6 +19,10 @@ READ_INCOMPLETE = (
     f"read a trace that lacks some calls: those after the first {MAX_CALLS}, or those in a thread that was started"
     " without `contextvars.copy_context().run`."
 )
+READ_WITHOUT_POOLS = (
+    "read `run.child_runs`, which leaves out some calls, such as those in a thread pool. Walk `run.tree()` instead."
+)
+CAUTIONS = (READ_AS_A_TREE, READ_INCOMPLETE, READ_WITHOUT_POOLS)
 
 
 class Totals(NamedTuple):

@@ -58,6 +58,7 @@ class Meter:
         self.root: RunNotes | None = None  # the step's own run, once the user's code has asked for it
         self.has_uncounted_calls = False  # a user's function may have made calls that are not in `results`
         self._waited, self._waiters, self._waiting_since = 0.0, 0, 0.0
+        self._begun = [0, 0]  # by `tree_only`, so that a pool's calls crowd none out of the flat list
         self._numbering = threading.Lock()  # an item's calls may begin in several threads
 
     @property
@@ -77,7 +78,9 @@ class Meter:
     def add_call(self, call: ChildCall, parent: ChildCall | None = None, is_own: bool = False) -> bool:
         """Gives the call its place in the trace. Returns False if it is one too many, and is only counted."""
         with self._numbering:
-            if len(self.child_calls) >= MAX_CALLS and not is_own:
+            if not is_own:
+                self._begun[bool(call.tree_only)] += 1
+            if not is_own and self._begun[bool(call.tree_only)] > MAX_CALLS:
                 self.omitted_calls += 1
                 if parent:
                     parent.omitted_calls = (parent.omitted_calls or 0) + 1

@@ -8,7 +8,9 @@ from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.json_values import shorten
-from evalfleet_shared.records.traces import READ_AS_A_TREE, READ_INCOMPLETE
+from evalfleet_shared.records.traces import CAUTIONS
+
+_GIVEN_RUNS = ("function", "prepare_data", "pairwise_function")
 
 
 def value_warnings(metric: Metric, values: MetricValues) -> Iterator[str]:
@@ -30,9 +32,9 @@ def value_warnings(metric: Metric, values: MetricValues) -> Iterator[str]:
 
 def trace_warnings(db: Database, experiment: Experiment, metric: Metric) -> Iterator[str]:
     """A function that misses some of an item's calls finds no fault with them."""
-    cautions = (READ_AS_A_TREE, READ_INCOMPLETE)
-    if metric.info.kind == "unknown" and (found := rows.first_score_holding(db, experiment, metric.key, cautions)):
-        for caution in cautions:
+    reads_runs = any(step.key == metric.step and step.evaluator in _GIVEN_RUNS for step in experiment.plan.steps)
+    if reads_runs and (found := rows.first_score_holding(db, experiment, metric.key, CAUTIONS)):
+        for caution in CAUTIONS:
             if any(caution in note.message for note in found.diagnostics):
                 yield f"For some items, the function that gives {metric.key!r} {caution}"
 

@@ -15,7 +15,7 @@ from evalfleet_shared.spec.experiment import DEFAULT_TIMEOUT, ExperimentSpec, Fu
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.base import Evaluator
-from evalfleet_worker.evaluators.functions.types import example_of, run_of
+from evalfleet_worker.evaluators.functions.types import diagnostics_of, example_of, run_of
 from evalfleet_worker.evaluators.registry import evaluator_types
 from evalfleet_worker.llm.client import ModelClient
 
@@ -83,7 +83,8 @@ class PrepareData(Evaluator):
         return [self.path, *self._inner.functions()]
 
     async def measure(self, case: Case, client: ModelClient) -> list[Measurement]:
-        run = run_of(case.example, case.repetition, case.answer, case.experiment_id)
+        cautions: set[str] = set()
+        run = run_of(case.example, case.repetition, case.answer, case.experiment_id, cautions.add)
         prepared = await client.functions.run(
             client.functions.load(self.path), self.timeout, run, example_of(case.example)
         )
@@ -101,4 +102,7 @@ class PrepareData(Evaluator):
         if prepared.get("input") is not None:
             answer.query = as_text(prepared["input"])
             answer.history = as_messages(answer.query)
-        return await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), client)
+        results = await self._inner.evaluate(Case(case.example, case.repetition, answer, response, contexts), client)
+        for result in results:
+            result.diagnostics = [*result.diagnostics, *diagnostics_of(cautions)]
+        return results

@@ -16,7 +16,16 @@ from evalfleet_shared.records import examples
 from evalfleet_shared.records.answers import Answer, ChildCall
 from evalfleet_shared.records.metrics import Diagnostic
 from evalfleet_shared.records.run_ids import call_run_id, item_run_id
-from evalfleet_shared.records.traces import READ_AS_A_TREE, READ_INCOMPLETE, Span, Totals, depth_first, spans_of
+from evalfleet_shared.records.traces import (
+    CANCELLED,
+    READ_AS_A_TREE,
+    READ_INCOMPLETE,
+    READ_WITHOUT_POOLS,
+    Span,
+    Totals,
+    depth_first,
+    spans_of,
+)
 
 
 @dataclass
@@ -182,11 +191,19 @@ def run_of(
     run.metadata = {"repetition": repetition, "model": answer.model} | run.metadata
     if answer.error and answer.traceback:
         run.error = f"{answer.error}\n\n{answer.traceback}"
-    run.child_runs = _calls_in(run, spans_of(answer), warn)[: len(answer.calls)]
+    if answer.calls or answer.own_calls or answer.untraced_threads:
+        _add_calls(run, answer, warn)
+    return run
+
+
+def _add_calls(run: Run, answer: Answer, warn: Callable[[str], None]) -> None:
+    runs = _calls_in(run, spans_of(answer), warn)
+    run.child_runs = [each for each, call in zip(runs, answer.calls, strict=False) if not call.tree_only]
     if answer.omitted_calls or answer.untraced_threads:
         for each in (run, run.tree()):
             each.child_runs = _Misleading(each.child_runs, partial(warn, READ_INCOMPLETE))
-    return run
+    elif len(run.child_runs) < len(answer.calls):
+        run.child_runs = _Misleading(run.child_runs, partial(warn, READ_WITHOUT_POOLS))
 
 
 def _calls_in(root: Run, spans: list[Span], warn: Callable[[str], None]) -> list[Run]:
@@ -205,6 +222,8 @@ def _calls_in(root: Run, spans: list[Span], warn: Callable[[str], None]) -> list
         else:
             run._tree = _with_totals(replace(run, child_runs=[]), span.totals or Totals())
             parent.tree().child_runs.append(run.tree())
+        if call.error == CANCELLED:  # released evaluators take any error in the flat list for a failure
+            run.error = None
         if span.children:
             run.child_runs = _Misleading((), partial(warn, READ_AS_A_TREE))
     return [runs[span] for span in spans]
