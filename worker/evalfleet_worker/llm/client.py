@@ -134,6 +134,8 @@ class ModelClient:
             self.answered_by = encodable(name) if isinstance(name := reply.get("model"), str) else None
             return result
 
+        if not caller.meter.traces_model_calls:
+            return await caller.call_model(spec, path, body, send)
         # It has no texts, since the answer holds the conversation.
         call = ChildCall(name=spec.model, started_at=time.time())
         caller.meter.add_call(call, is_own=True)

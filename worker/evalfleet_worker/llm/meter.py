@@ -53,6 +53,7 @@ class Meter:
         self.results: list[CallResult[Any]] = []
         self.child_calls: list[ChildCall] = []  # those that the user's code made
         self.own_calls: list[ChildCall] = []  # those that evalfleet made, of models and tools
+        self.traces_model_calls = False  # evalfleet's own, of which a lone one says no more than the answer does
         self.omitted_calls, self.has_untraced_threads = 0, False
         self.first_number = 0  # of its calls; a later turn of a conversation follows on from the earlier ones
         self.root: RunNotes | None = None  # the step's own run, once the user's code has asked for it

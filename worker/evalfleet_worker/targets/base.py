@@ -151,7 +151,7 @@ class LiveTarget(ConfiguredTarget, ABC):
         answer.started_at, answer.latency, answer.latency_inflated = started_at, latency, is_noticeable(delay, latency)
         answer.input_tokens, answer.output_tokens, answer.cost = meter.totals()
         answer.unpriced = answer.cost is None and answer.input_tokens is not None and not meter.has_uncounted_calls
-        add_trace(answer, meter, may_take_steps=bool(self.target.tools or self.spec.user))
+        add_trace(answer, meter)
         return answer
 
     def reuse_key(self, example: Example, repetition: int) -> str | None:

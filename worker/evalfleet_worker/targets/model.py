@@ -63,6 +63,7 @@ class ModelTarget(LiveTarget):
         if earlier and self._model_spec.api == "responses":
             params = asking_for_reasoning(params)
         calls: list[ChildCall] = []
+        clients.meter.traces_model_calls = bool(earlier or self.target.tools or self.spec.user)
         for turn in earlier:
             exchange = await self._exchange([*sent, *turn], params, example, clients)
             answer = self._answer_of(exchange, [*history, *turn], example)

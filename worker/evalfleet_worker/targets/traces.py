@@ -8,15 +8,14 @@ from evalfleet_worker.llm.meter import Meter
 from evalfleet_worker.storable import storable, storable_tags, storable_values
 
 
-def add_trace(answer: Answer, meter: Meter, may_take_steps: bool) -> None:
-    """A lone call to a model says no more than the answer does. It is kept only where other items may have several."""
-    listed = {call.number for call in answer.calls}
-    own = [call for call in meter.own_calls if call.number not in listed]
+def add_trace(answer: Answer, meter: Meter) -> None:
+    if meter.own_calls:
+        listed = {call.number for call in answer.calls}
+        answer.own_calls = _storable_calls([call for call in meter.own_calls if call.number not in listed]) or None
     if calls := [*answer.calls, *meter.child_calls]:
         answer.calls = _storable_calls(sorted(calls, key=lambda call: call.started_at))
-    if own and (may_take_steps or len(own) > 1):
-        answer.own_calls = _storable_calls(own)
-    answer.omitted_calls, answer.untraced_threads = meter.omitted_calls or None, meter.has_untraced_threads or None
+    if meter.omitted_calls or meter.has_untraced_threads:
+        answer.omitted_calls, answer.untraced_threads = meter.omitted_calls or None, meter.has_untraced_threads or None
     if meter.root:
         answer.metadata, answer.tags = storable_values(meter.root.metadata), storable_tags(meter.root.tags)
 
