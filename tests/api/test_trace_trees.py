@@ -116,12 +116,12 @@ def test_prepare_data_and_a_pairwise_function_are_warned_of_too(project):
     both = [evaluate(target, [{"q": "a"}], [evaluators.exact_match(prepare_data=picks)]) for _ in range(2)]
     compared = evaluate_comparative(both, [fewer])
     for results, key in ((both[0], "exact_match"), (compared, "fewer")):
-        [warning] = project.cli("summary", results.experiment_name, "--json").json["warnings"]
+        [warning] = project.cli("show", results.experiment_name, "--json").json["warnings"]
         assert f"{key!r} read the `child_runs` of a call" in warning
 
 
 def test_the_flat_list_has_no_calls_of_a_pool_unless_it_was_handed_a_run(ask):
-    fetch = traceable(name="fetch")(lambda: (ask(), traceable(name="inner")(int)()))
+    fetch = traceable(name="fetch")(lambda: (ask(), traceable(name="inner")(lambda: 0)()))
 
     @traceable
     def target(inputs):

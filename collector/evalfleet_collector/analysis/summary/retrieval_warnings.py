@@ -1,4 +1,4 @@
-"""Warns where the scores of retrieval or of a safety judge, taken together, may mean something else than they seem to."""
+"""Warns where the scores of retrieval or of a safety judge, taken together, may mislead."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
