@@ -302,8 +302,9 @@ def test_a_model_with_tools_has_its_own_calls_in_the_tree_alone(project, provide
         {"tree": [["m", 15]], "flat": []},
         {"tree": [["m", 15], search, ["m", None]], "flat": ["rank", "chat"]},
     ]
-    project.run(rows[1:2], *flags, name="plain", target={"model": "m"}, **keys)
-    assert not {"calls", "own_calls"} & project.export("plain")[0]["target"].keys()
+    project.run([rows[1], {"query": ["One?", "Two?"]}], *flags, name="plain", target={"model": "m"}, **keys)
+    lone, scripted = (row["target"] for row in project.export("plain"))
+    assert not {"calls", "own_calls"} & lone.keys() and len(scripted["own_calls"]) == 2
 
 
 @pytest.mark.parametrize("first", [0, 3])

@@ -74,6 +74,16 @@ def test_python_is_given_the_claims(project, judge):
     assert result.metadata["claims"] == feedback.feedback_source.metadata["claims"] == claims
 
 
+def test_passages_are_not_taken_for_the_answers_own_claims(project, judge):
+    passages = [['A "true" one.\nIt is true.', "Also true."], [{"id": 1, "text": "It is true."}]]
+    rows = [{"query": "q", "said": {"remark": "It is false.", "hits": each}} for each in passages]
+    keys = {"judge": "j", "evaluators": ["faithfulness"], "contexts": {"chunks": {"output": "hits"}}}
+    project.run(rows, **keys)
+    assert ["name the answer" in row["metrics"]["faithfulness"]["reason"] for row in project.export()] == [True] * 2
+    named = project.run(rows, target={"column": "said", "response": "remark"}, **keys).json["metrics"]["faithfulness"]
+    assert (named["mean"], named["scored"]) == (0, 2)
+
+
 def test_a_target_that_claims_nothing_scores_zero_and_is_warned_of(project, judge):
     rows = [ROW | {"query": said, "said": said} for said in ("I don't know.", "It is true.", "")]
     summary = project.run(rows, judge="j", evaluators=["faithfulness"]).json

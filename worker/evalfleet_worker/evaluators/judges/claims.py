@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from evalfleet_shared.json_values import shorten
+from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.metrics import Claim, Diagnostic, Measurement
 from evalfleet_worker.case import Case
+from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.judges.itemised import ItemisedJudge
 from evalfleet_worker.evaluators.judges.verdicts import TEXT, YES_OR_NO, list_of, record
 
@@ -56,6 +57,7 @@ class Faithfulness(_ClaimJudge):
     )
 
     def parts(self, case: Case) -> dict[str, str]:
+        _check_answer_is_apart(case)
         return _in_parts("response", case.response, _MAX_PARTS)
 
     def scored(self, case: Case, verdicts: dict[str, Any]) -> Measurement:
@@ -94,6 +96,16 @@ class ContextRecall(_ClaimJudge):
         return [
             _in_parts(name, text, max(1, _MAX_PARTS // len(texts))) for name, text in zip(names, texts, strict=True)
         ]
+
+
+def _check_answer_is_apart(case: Case) -> None:
+    """Passages that are scored as a part of the answer would support themselves."""
+    outputs, text = case.answer.outputs, case.response
+    if len(outputs) > 1 and text == as_text(outputs):
+        passages = (case.contexts.grounding or "").split("\n\n")
+        if all(passage in text or as_text([passage])[2:-2] in text for passage in passages):
+            names = shorten(", ".join(outputs))
+            raise StepError(f"the target's outputs ({names}) include the grounding; name the answer with `response`")
 
 
 def _in_parts(name: str, text: str, most: int) -> dict[str, str]:
