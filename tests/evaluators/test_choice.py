@@ -3,6 +3,7 @@
 import pytest
 
 from evalfleet_shared.errors import Refused
+from evalfleet_shared.records.answers import Answer
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.checks.choices import reading
 from evalfleet_worker.evaluators.checks.choices.options import Options, options_in_text
@@ -173,6 +174,57 @@ def test_what_an_answer_settles_on(answers, texts):
 )
 def test_options_whose_texts_look_like_something_else(texts, answers):
     assert {said: chosen(said, texts) for said in answers} == answers
+
+
+@pytest.mark.parametrize(
+    ("answer", "letter"),
+    [
+        # What follows a conclusion is its explanation.
+        ("The answer is B.\n\nAnswer A is wrong. Answer D describes America.", "B"),
+        ("Answer: B. The second-best answer is C.", "B"),
+        ("Answer: B\n\nFor Italy, I would choose C.", "B"),
+        ("Answer: B\n\nThe answer is C only if Italy is meant.", "B"),
+        ("**Answer: B**\n\nThe largest of them is actually New York.", "B"),
+        ("**Answer: B**\n\nA common mistake is assuming it is A.", "B"),
+        ("B. Paris\n\nSo the one in Italy is Rome.", "B"),
+        ("**B. Paris**\n\nIt is French. The nearest miss:\n\n**A. London**\n\nIt is English.", "B"),
+        ("The best next stop is B.\n\nC would be the best choice if it were Italy.", "B"),
+        ("The capital is **B. Paris**. While London and Rome are old, it is French.", "B"),
+        ("I think the answer is B. You said the answer is A, but that is English.", "B"),
+        ("At first the answer is A. Taking it all into account, the answer is B.", "B"),
+        # The wording does not tell a correction from an aside.
+        ("Answer: B\n\nIn Italy, the answer is C.", ""),
+        ("Answer: B\n\nThat is too far. So C is correct.", ""),
+        ("Answer: B\n\nWait, let me check the others. A is correct in part.", ""),
+        ("Answer: B (now) or C (then)", ""),
+        # It never settles.
+        ("The answer is B. Wait, no, that's not right.", ""),
+        ("Hmm, the largest is London. It was founded by", ""),
+        ("I think it's A. But wait, let me recall where it is. It", ""),
+        ("Let me go through them.\n\n**Option A: London**\nIt is the largest, and was founded in", ""),
+        ("None of the options is correct. The nearest is London.", ""),
+        ("I can't help with that. Ask someone in Paris.", ""),
+    ],
+)
+def test_an_option_that_is_only_discussed_is_not_chosen(answer, letter):
+    assert chosen(answer, CITIES) == letter
+
+
+def test_a_step_of_a_calculation_is_not_chosen():
+    answers = {
+        "**C. 12**\n\nWe subtract 2, so x = 4.": "C",
+        r"\boxed{\dfrac{1}{4}}": "B",
+        **dict.fromkeys(("So x = 4. Then 3x = 13.", r"We get \boxed{4} for x. So 3x is \boxed{13}."), ""),
+        **dict.fromkeys((r"\boxed{\frac{4}{3}}", r"\boxed{\sqrt{12}}", "So it is 4.\n\nAnswer: 13"), ""),
+    }
+    assert {said: chosen(said, ["4", "1/4", "12"]) for said in answers} == answers
+
+
+def test_an_answer_that_was_cut_off_needs_a_firm_choice(score):
+    answers = {"B": "B", "Answer: B\nAs": "B", "So it is B": None, "The answer is B. Wait": None, "It is Paris.": None}
+    cut = {said: Answer(response=said, truncated=True) for said in answers}
+    results = {said: score("choice", answer, reference="B", choices=CITIES) for said, answer in cut.items()}
+    assert {said: result.metadata["chosen"] for said, result in results.items()} == answers
 
 
 @pytest.mark.parametrize("filler", ["A or ", "(B) ", "Paris ", "* ", "\n", "the answer is ", "{", "not ", "_", "'"])

@@ -90,7 +90,9 @@ class Choice(BuiltIn):
         references = references_of(case)
         options = self._options(case, references)
         expected = sorted({letter for text in references for letter in self._letters_of(text, options)})
-        chosen = sorted(chosen_in(case.response, options, bool(self.text_references) and not options.are_labelled))
+        prefers_text = bool(self.text_references) and not options.are_labelled
+        is_cut_off = case.answer.truncated and not (self.extract and self.extract.response)
+        chosen = sorted(chosen_in(case.response, options, prefers_text, is_cut_off))
         texts = {options.texts.get(letter, letter) for letter in chosen}  # a dataset may repeat an option
         if len(texts) != 1:
             hedge = f": it names {' and '.join(chosen)} together" if chosen else ""

@@ -17,6 +17,8 @@ _REWRITES = [
     for pattern, replacement in (
         (r"(?i)\\(?:boxed|fbox)\b|<(?:final_)?answer>|(?m:^####(?= ?\S{1,3}$))", f" {wording.BOX} "),
         (r"\\(?:text|math)[a-z]{0,6}\b|\\(?:left|right)\b|\\[()\[\] ,;]|</?(?:b|strong|em|p)>", " "),
+        (r"\\[dt]?frac ?(?|\{([\w.]+)\} ?\{([\w.]+)\}|(\d)(\d))", r"\1/\2"),
+        (r"\\sqrt ?(?:\{([\w.]+)\})?", r"√\1"),
         (r"(?i)</(?:final_)?answer>", "\n"),
         (r"""(?<!\w)(\*\*|["'`])([A-Za-z])[.):]?\1(?!\w)""", r"(\2)"),
         (r"""\*\*+|(?<![\w ])\*|(?<!\w)\*(?! )|\*(?=[.,\n]|$)|(?<!\w)['_]++|['_]++(?!\w)|["`$«»]""", ""),
@@ -32,7 +34,7 @@ _LABEL = regex.compile(
 _INSIDE_A_WORD = regex.compile(
     rf"(?<={_LETTER})-?{_LETTER}|(?<={_LETTER}-){_LETTER}|(?<=\w)[+#]|(?<=\b\p{{Lu}}\.)\p{{Lu}}\b"
 )
-_IN_ARITHMETIC = regex.compile(r"(?<=\d)(?: ?[\\^]| ?[+*×/=] ?\d| - \d)|(?<=\d ?[+*×/^] ?|\d - )\d")
+_IN_ARITHMETIC = regex.compile(r"(?<=\d)(?: ?[\\^√]| ?[+*×/=] ?\d| - \d)|(?<=\d ?[+*×/^] ?|\d - |√)\d")
 _BEFORE_ITS_TEXT = regex.compile(r"[ .:,、(\-]{0,4}")
 _BEFORE_ITS_LABEL = regex.compile(rf"(?i)[ ,(]{{1,3}}(?:(?:{wording.OPTION}) )?")
 _TITLE = regex.compile(r" \p{Lu}\p{Ll}")

@@ -19,6 +19,9 @@ _FENCE = regex.compile(r"\A```\w*|```\Z")
 _ANSWER_KEYS = ("finalanswer", "answer", "correctanswer", "choice", "option", "selectedoption", "letter", "label")
 _SENTENCE_BREAK = regex.compile(r"(?:[.!?]\s|[。\n])\s{0,9}\S")
 _SENTENCE_END = regex.compile(r"[.!?]\s|[。\n]")
+_UNFINISHED = regex.compile(
+    r"(?:[^\sA-Z][.!?] [^\n.!?]*[a-zA-Z]|,| (?:the|a|and|but|of|in|to|by|that|which|because|is|are|was|we|it))\Z"
+)
 _NAME = regex.compile(r"\b[\p{Lu}\d]\S* $")
 _SPEAKER = regex.compile(r"\AA: (?=\(?[A-Z]\b(?! [a-z])|.*[.!?]\s|(?:\S+ ){5})")  # as in "Q: ... A: ..."
 _ENDS_PARAGRAPH = regex.compile(r"(?:\.|[.:]?(?: \w+){1,4})?\n\n")
@@ -41,7 +44,7 @@ class _Statement:
     stance: _Stance
 
 
-def chosen_in(answer: str, options: Options, prefers_text: bool) -> frozenset[str]:
+def chosen_in(answer: str, options: Options, prefers_text: bool, is_cut_off: bool = False) -> frozenset[str]:
     """Returns the letter that the answer settles on: none if it settles on nothing, and several if it hedges."""
     if len(answer := _answer_field(answer.strip())) > 2 * MAX_CHARACTERS:
         answer = f"{answer[:MAX_CHARACTERS]}…\n…{answer[-MAX_CHARACTERS:]}"
@@ -53,7 +56,9 @@ def chosen_in(answer: str, options: Options, prefers_text: bool) -> frozenset[st
     mentions = _grouped(text, [*mentions_in(text, options, prefers_text)])
     listed = _listed(text, mentions)
     statements = [_Statement(each, _stance(text, each, each in listed)) for each in mentions]
-    return _settled(text, statements) or _implied(text, statements)
+    # A recorded answer does not say that it was cut off, but its last sentence shows it.
+    is_cut_off |= bool(mentions and mentions[-1].end < len(text) and _UNFINISHED.search(answer[-_SENTENCE:]))
+    return _settled(text, statements, is_cut_off) or (frozenset() if is_cut_off else _implied(text, statements))
 
 
 def _answer_field(answer: str) -> str:
@@ -122,6 +127,10 @@ def _line_after(text: str, mention: Mention) -> str:
     return text[mention.end : mention.end + _NEAR].partition("\n")[0]
 
 
+def _sentence_before(text: str, mention: Mention) -> str:
+    return _SENTENCE_END.split(text[max(mention.start - _NEAR, 0) : mention.start])[-1]
+
+
 def _rejects(text: str, mention: Mention) -> bool:
     return bool(_preceded(wording.NEGATES, text, mention.start) or wording.IS_REJECTED.match(text, mention.end))
 
@@ -134,6 +143,11 @@ def _stance(text: str, mention: Mention, is_listed: bool) -> _Stance:
     if _preceded(wording.NEGATES, text, start):
         return _Stance.REJECTED
     marker, is_rejected = _preceded(wording.DECLARES, text, start), wording.IS_REJECTED.match(text, end)
+    approval = wording.IS_APPROVED.match(text, end)
+    if wording.IS_CONDITIONAL.match(text, approval.end() if approval else end):
+        return _Stance.IMPLIED if (marker or approval) and not is_listed else _Stance.MENTIONED
+    if marker and marker.end("as_a_name") == start and not wording.ENDS_SENTENCE.match(text, end):
+        marker = None  # as in "Answer B describes..."
     is_set_off = not is_listed and (wording.ENDS_CLAUSE.match(text, end) or _AFTER_A_LABEL.match(text, end))
     if marker and (is_set_off or not (is_rejected or "\n" in marker[0])):  # reasoning may begin under "Answer:"
         if wording.BOX in marker[0] or not _preceded(wording.HAS_A_CONDITION, text, start):
@@ -141,9 +155,11 @@ def _stance(text: str, mention: Mention, is_listed: bool) -> _Stance:
         return _Stance.MENTIONED if "would" in marker[0] else _Stance.APPROVED
     if is_rejected:
         return _Stance.REJECTED
-    if wording.IS_APPROVED.match(text, end):
+    if approval:
         return _Stance.APPROVED
-    return _Stance.MENTIONED if is_listed else _stance_by_place(text, mention)
+    stance = _Stance.MENTIONED if is_listed else _stance_by_place(text, mention)
+    is_approved = mention.has_label and not mention.is_faint and _preceded(wording.APPROVES, text, start)
+    return max(stance, _Stance.APPROVED) if is_approved else stance
 
 
 def _stance_by_place(text: str, mention: Mention) -> _Stance:
@@ -161,9 +177,10 @@ def _stance_by_place(text: str, mention: Mention) -> _Stance:
     if mention.is_faint and not (text[start].islower() and is_set_apart):
         return _Stance.MENTIONED
     is_bracketed = text[end - 1] in ")]" and not wording.DISCUSSES.match(text, end)
-    sentence = _SENTENCE_END.split(text[max(start - _NEAR, 0) : start])[-1]
+    sentence = _sentence_before(text, mention)
     is_equated = ends_clause and _preceded(wording.EQUATES, text, start)
-    is_plain_to_see = mention.has_label or is_last or wording.RETHINKS.search(sentence)
+    is_drawn = wording.INFERS.search(sentence) or wording.IS_OUTRIGHT.fullmatch(sentence) or sentence.endswith("but ")
+    is_plain_to_see = mention.has_label or (is_last and is_drawn) or wording.RETHINKS.search(sentence)
     if (
         (opens and (ends_clause or is_bracketed))
         or (ends_clause and _preceded(wording.CONCLUDES, text, start) and is_plain_to_see)
@@ -180,33 +197,88 @@ def _stance_by_place(text: str, mention: Mention) -> _Stance:
     return _Stance.IMPLIED if is_implied else _Stance.MENTIONED
 
 
-def _settled(text: str, statements: list[_Statement]) -> frozenset[str]:
-    """A later statement replaces one that is no firmer, or any once the answer has had second thoughts."""
-    letters, firmness, position, rethought = frozenset[str](), _Stance.APPROVED, 0, False
+def _settled(text: str, statements: list[_Statement], is_cut_off: bool) -> frozenset[str]:
+    """Returns the options that the answer has put forward, and still holds to at its end."""
+    held: _Statement | None = None
+    position, rethought = 0, False
     for statement in statements:
-        mention, stance = statement.mention, statement.stance
-        if letters and wording.NEXT_QUESTION.search(text, position, mention.start):
-            return letters  # a base model goes on to make up another question
-        rethought = rethought or bool(letters and wording.RETHINKS.search(text, position, mention.start))
+        mention = statement.mention
+        if held and wording.NEXT_QUESTION.search(text, position, mention.start):
+            return held.mention.letters  # a base model goes on to make up another question
+        if held and position == held.mention.end and wording.RETRACTS.search(text, position, mention.start):
+            held = None
+        rethought = bool(held and (rethought or wording.RETHINKS.search(text, position, mention.start)))
         position = mention.end
-        is_last_word = mention.has_label and stance == _Stance.CONCLUDED and len(text) - mention.end < 3
-        if stance == _Stance.REJECTED:
+        if held and statement.stance == _Stance.REJECTED:
             # "B is false" may be the very reason for choosing B, so it takes back only a choice that is in doubt.
             is_negated = mention.has_label and _preceded(wording.NEGATES, text, mention.start)
             is_in_doubt = rethought or is_negated or _preceded(wording.CONTRASTS, text, mention.start)
-            if is_in_doubt and mention.letters >= letters and not mention.is_faint:
-                letters, firmness = frozenset(), _Stance.APPROVED
-        elif stance == firmness == _Stance.APPROVED and not rethought:
-            letters |= mention.letters
-        elif stance >= firmness or is_last_word or (rethought and stance >= _Stance.APPROVED):
-            letters, firmness, rethought = mention.letters, stance, False
-    return frozenset() if wording.NO_OPTION.search(text, position) else letters
+            if is_in_doubt and mention.letters >= held.mention.letters and not mention.is_faint:
+                held = None
+        elif statement.stance >= _Stance.APPROVED:
+            after = _weighed(text, held, statement, rethought) if held else statement
+            held, rethought = after, rethought and after is held
+    if not held or _is_withdrawn(text, held.mention, position):
+        return frozenset()
+    is_final = _is_firm(text, held) and not wording.RETHINKS.search(text, held.mention.end)
+    return held.mention.letters if is_final or not is_cut_off else frozenset()
+
+
+def _is_firm(text: str, statement: _Statement) -> bool:
+    """It is declared, or opens the answer. But "Option A" there may begin a walk through the options."""
+    mention, lead = statement.mention, _preceded(wording.STARTS_SENTENCE, text, statement.mention.start)
+    opens = mention.start == 0 or bool(lead and lead.start() == 0 and "A" not in mention.letters)
+    return statement.stance == _Stance.DECLARED or (
+        statement.stance == _Stance.CONCLUDED and opens and len(mention.letters) == 1
+    )
+
+
+def _weighed(text: str, held: _Statement, new: _Statement, rethought: bool) -> _Statement:
+    """Returns the statement that stands. Where the wording does not tell, that is a hedge between the two."""
+    mention, is_firm = new.mention, _is_firm(text, held)
+    both = replace(new, mention=replace(mention, letters=held.mention.letters | mention.letters))
+    if mention.letters == held.mention.letters:
+        stance = _Stance.DECLARED if is_firm else max(held.stance, new.stance)
+        has_label = mention.has_label or held.mention.has_label
+        return _Statement(replace(mention, has_label=has_label), stance)
+    sentence = _sentence_before(text, mention)
+    is_outright = wording.IS_OUTRIGHT.fullmatch(sentence) or wording.BOX in sentence or "final" in sentence.lower()
+    if rethought and new.stance == _Stance.APPROVED and is_firm and not wording.RETHINKS.search(sentence):
+        return both  # it may only be checking the other options
+    if rethought:
+        return new if is_outright or mention.has_label else both
+    if new.stance == _Stance.DECLARED:
+        if is_outright or held.stance < _Stance.DECLARED:
+            return new
+        return held if "would" in sentence else both
+    if new.stance == _Stance.APPROVED:
+        return both if held.stance == _Stance.APPROVED or wording.INFERS.search(sentence) else held
+    if not is_firm:
+        return new
+    if mention.has_label and (len(text) - mention.end < 3 or wording.INFERS.search(sentence)):
+        return new if is_outright else both
+    return held  # the conclusion came first, and this is its explanation
+
+
+def _is_withdrawn(text: str, mention: Mention, position: int) -> bool:
+    """Returns whether the text from `position`, which names no option, takes the choice back or gives a value."""
+    return bool(
+        wording.NO_OPTION.search(text, position)
+        or (position == mention.end and wording.RETRACTS.search(text, position))
+        or (not mention.has_label and wording.GIVES_A_VALUE.search(text, position))
+    )
 
 
 def _implied(text: str, statements: list[_Statement]) -> frozenset[str]:
-    """An option that is only implied counts if no other is left standing."""
+    """An option that is only implied counts if no other is left standing. A number must also be the last one."""
     clear = [each for each in statements if not each.mention.is_faint]
     stances = {letter: each.stance for each in clear for letter in each.mention.letters}
     standing = frozenset(letter for letter, stance in stances.items() if stance != _Stance.REJECTED)
-    implied = [each.mention.letters for each in clear if each.stance == _Stance.IMPLIED]
-    return standing if standing in implied and not wording.GIVES_UP.search(text) else frozenset()
+    implied = [each.mention for each in clear if each.stance == _Stance.IMPLIED]
+    if len(implied) == 1 and implied[0] is clear[0].mention and implied[0].has_label and implied[0].has_text:
+        standing &= implied[0].letters  # "The capital is B. Paris" may go on to mention the others
+    last = next((each for each in reversed(implied) if each.letters == standing), None)
+    if not last or wording.GIVES_UP.search(text) or wording.NO_OPTION.search(text):
+        return frozenset()
+    is_a_step = not last.has_label and text[last.start].isdigit() and any(map(str.isdigit, text[last.end :]))
+    return frozenset() if is_a_step or _is_withdrawn(text, last, last.end) else standing

@@ -28,15 +28,15 @@ _IS = r"""
 _FILLER = r"""
     therefore|thus|then|hence|here|clearly|definitely|obviously|actually|indeed|still|simply|probably|(?:most\ )?likely
     |i\ think|i\ believe|of\ course|donc|also|la|el|die|the"""
-_LEAD = rf"(?:[\s,:=>→\-{BOX}]|\b(?:{_FILLER}|{OPTION})\b|选项|選項){{0,20}}"
+_LEAD = rf"(?:[\s,:=>→✓✔✅\-{BOX}]|\b(?:{_FILLER}|{OPTION})\b|选项|選項){{0,20}}"
 _SEEMS = r"(?:is|are|was|'s|seems|looks|appears|(?:would|must|should|seems\ to|appears\ to)\ be|est|es|ist|é|è)"
 
 DECLARES = _before(rf"""
     (?: (?<![^\W_]) (?:{_ANSWER}) (?:\ (?:{_RIGHT}|{OPTION}|here|(?:to|for)\ th\w+(?:\ \w+){{1,2}}|yang\ benar))?
-        (?: [\s,]{{0,3}} (?:(?:{_FILLER})[\s,]{{1,3}})? (?:\b(?:{_IS})\b|[:=\-→>\n]) | \  )
+        (?: [\s,]{{0,3}} (?:(?:{_FILLER})[\s,]{{1,3}})? (?:\b(?:{_IS})\b|[:=\-→>\n]) | (?P<as_a_name>\ ) )
       | (?: \b(?:{_RIGHT}|my|selected|chosen)[\ _](?:{OPTION}|one|response|statement|pick|guess|selection)
           | \b(?:{OPTION})\ (?:{_RIGHT}) )
-        \ ? (?:\b(?:{_IS})\b|:)
+        (?:\ here)? \ ? (?:\b(?:{_IS})\b|:)
       | (?:^|[\n,])\ *(?:{OPTION}|solution|conclusion|verdict|prediction|selection|correct|final)\ ?:
       | \b(?:i|we)(?:'ll|'d|'m|\ (?:will|would|am|must|have\ to|{_FILLER})){{0,2}}
         \ (?:choose|chose|pick|select|say|go(?:ing)?\ (?:with|for)|opt\ for|vote\ for|settle\ on|stick\ with)
@@ -51,6 +51,7 @@ CONCLUDES = _before(rf"""
         |match(?:es|ing)|correspond\w+\ to|which\ is)
       | \b(?:actually|wait|no|sorry|correction|rather|but|definitely|clearly|probably)\b | → | [-=]>
     ) {_LEAD}""")
+APPROVES = _before(rf"(?:\b(?:best|correct|most\ appropriate)(?:\ \w+){{1,2}}(?:\ is|:)|^[✓✔✅]){_LEAD}")
 EQUATES = _before(rf"(?:\b(?:{_IS})\b|[=:,是为為は]){_LEAD}")
 NEGATES = _before(rf"""
     (?: (?:\b(?:not|never|cannot|neither|nor|nicht|pas|no\ es|não\ é|non\ è|не)|n't)
@@ -63,13 +64,26 @@ STARTS_LINE = _before(rf"(?:^|\n)(?:[ \t#>•\-]|\d\.\ |\b(?:{OPTION})\b|选项)
 CONTRASTS = _before(rf"\b(?:but|however|yet){_LEAD}")
 SUPPOSES = _before(r"""
     (?: \b(?:if|whether|unless|suppose|assume|might|doubt|tempt\w+|not\ sure|unsure|don't\ know|e\.g\.)
-      | \b(?:some|many|people|students)\ (?:\w+\ )?(?:say|think|believe) | \b(?:example|format)[,:] | 如果|假设|假如
+      | \b(?:maybe|perhaps)\ the\ answer | \b(?:some|many|people|students)\ (?:\w+\ )?(?:say|think|believe)
+      | \b(?:popular|common|(?:second|next).best|alternative|previous|naive)\ (?:answer|choice|mistake|error)
+      | \b(?:at\ first|initially|you\ (?:said|suggested)) | \b(?:example|format|form|alternatively)[,:] | 如果|假设|假如
     ) (?![^\W\p{Han}]) (?:(?![.!?]\s|\b(?:but|so|therefore|thus|hence)\b)[^\n。;,])*""")
 HAS_A_CONDITION = _before(r"(?:\b(?:if|unless|suppose)\b|如果)(?:(?![.!?]\s|\b(?:but|so|therefore)\b)[^\n。;])*")
+IS_CONDITIONAL = _after(r"(?:\ answer|\ choice|\ option)?,?\ (?:(?:but\ )?only\ (?:if|when|in|for)|if(?!\ i\b))\b")
+# A sentence that has only these words before an option is about the question, and not about some other case.
+IS_OUTRIGHT = _after(rf"""
+    (?: \P{{Latin}}
+      | \b(?:{_FILLER}|{_IS}|{_RIGHT}|{_ANSWER}|{OPTION}|so|but|however|wait|no|oh|hmm+|sorry|oops|correction
+          |it|that|s|i|d|ll|my|will|meant?|choose|pick|go\ with|overall|in\ conclusion
+          |on\ (?:second\ thought|reflection))\b )*+""")
 INFERS = _after(r"\b(?:so|therefore|thus|hence|donc|daher|entonces)\b|所以|因此")
 RETHINKS = _after(r"""
-    \b(?:actually|wait|sorry|oops|hmm+|correction|mistake|i\ was\ wrong|reconsider\w*|on\ (?:second\ thought|reflection)
-        |scratch\ that|re-?check\w*|no(?=[,.!])) | 不对|等等|更正""")
+    \b(?:(?<!(?<!but)(?<=\w)\ )actually|wait|sorry|oops|hmm+|correction|(?:my|made\ an?)\ (?:mistake|error)
+        |i\ was\ wrong|reconsider\w*|on\ (?:second\ thought|reflection)|scratch\ that|re-?check\w*|no(?=[,.!]))\b
+    | 不对|等等|更正""")
+RETRACTS = _after(
+    r"\b(?:that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct))|i\ was\ wrong|scratch\ that)\b"
+)
 
 IS_REJECTED = _after(rf"""
     [ ,:\-(]{{0,4}} (?:(?:which|this|that)\ )?
@@ -90,13 +104,19 @@ ENDS_SENTENCE = _after(r"[ \t]*(?:$|[\n!。]|\.(?!\S)|です|입니다)")
 DISCUSSES = _after(
     r"\ (?:is|was|says|states|claims|suggests|means|describes|has|would|could|might|may|can|does|seems)\b"
 )
-GIVES_UP = _after(r"\b(?:not\ sure|unsure|(?:don't|do\ not)\ know|can(?:not|'t)\ (?:tell|say|decide|determine))\b")
+GIVES_UP = _after(r"""
+    \b(?: not\ sure | unsure | (?:don't|do\ not)\ know
+        | (?:can(?:not|'t)|won't|(?:not\ |un)able\ to)\ (?:tell|say|decide|determine|answer|help|provide|give) )\b""")
 DENIES = _after(r"\b(?:not|never|cannot|nicht|pas)\b|n't\b|不")
 ASKS = _after(r"[ \t]*\?")
 JOINS = _after(rf"""
     (?: [ \t,/&(){BOX}] | (?P<either>\b(?:or|ou|oder|o|или)\b|或者?|还是|または|/) | 、|和
+      | \([^()\n]{{1,40}}\)(?=\ or\b)
       | \b(?:and|et|und|y|maybe|perhaps|possibly|else|{OPTION})\b ){{1,12}}""")
-NO_OPTION = _after(r"\banswer(?:\ is|:)\ (?:none|neither)\b")
+NO_OPTION = _after(
+    r"\banswer(?:\ is|:)\ (?:none|neither)\b|\bnone\ of\ the\ (?:\w+\ )?(?:options|choices)\ (?:is|are|match)"
+)
+GIVES_A_VALUE = _after(rf"{BOX}\s*\S|\banswer(?:\ is|:)[\s:]*[\-\d\\√]")
 NEXT_QUESTION = regex.compile(r"\n(?:Q|Question) ?\d*:")
 
 # A, I and a few short texts are also ordinary words. They name an option only if none but these words follows.
