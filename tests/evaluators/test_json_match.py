@@ -78,6 +78,27 @@ def test_a_list_is_one_reference_in_every_format_unless_it_is_declared(project):
     assert means(project.run(rows, dataset=dataset, evaluators=["json_match"]).json) == {"": 1}
 
 
+def test_it_never_changes_how_another_evaluator_reads_a_list(project):
+    rows = [{"query": "q", "reference": ["a", "b"], "said": "a"}]
+    own = {"contexts": {"reference": "reference"}}
+    for evaluators in (["json_match", "f1"], [{"json_match": own}, "f1"], ["json_match", {"f1": own}]):
+        outcome = project.run(rows, evaluators=evaluators)
+        assert (outcome.code, "several accepted answers for f1" in " ".join(outcome.stderr.split())) == (2, True)
+    rows.append({"query": "whole", "reference": ["a", "b"], "said": '["a","b"]'})
+    whole = {"json_match": {"contexts": {"reference": {"template": "{{ reference }}"}}}}
+    assert means(project.run(rows, evaluators=[whole, "non_empty"]).json) == {"": 0.5, "non_empty": 1}
+    assert means(project.run(rows, evaluators=["json_match", "non_empty"]).json) == {"": 0.5, "non_empty": 1}
+    assert means(project.run(rows[:1], evaluators=[whole, "f1"]).json) == {"": 0, "f1": 1}
+
+
+def test_fields_are_not_taken_from_what_extract_leaves_out(project):
+    rows = [{"query": "q", "reference": '{"data": {"a": 1}}', "said": '{"a": 1}'}]
+    options = {"extract": {"reference": r"\{[^{}]*\}"}}
+    assert project.run(rows, evaluators=[{"json_match": options | {"fields": True}}]).code == 2
+    summary = project.run(rows, evaluators=[{"json_match": options | {"fields": ["a"]}}]).json
+    assert means(summary) == {"": 1, "_fields": 1, "_a": 1}
+
+
 def test_an_object_is_compared_whole_although_one_of_its_fields_passes_for_the_answer(project):
     objects = [{"name": "x"}, {"answer": "B", "sure": True}, {"person": {"name": "x"}}]
     rows = [{"query": str(each), "reference": each, "said": each} for each in objects]

@@ -10,13 +10,14 @@ from evalfleet.datasets.cells import are_texts
 from evalfleet.datasets.locations import locate
 from evalfleet.datasets.rows import Row
 from evalfleet_shared.cells import parse_cell
-from evalfleet_shared.errors import Problem
+from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.conversation import answer_in, scripted_turns
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_worker.evaluators.base import Evaluator
 from evalfleet_worker.evaluators.checks.json_match import JsonMatch
+from evalfleet_worker.evaluators.functions.function import Function
 
 NAMES_SEVERAL = re.compile(
     r"answers|(?<!p)references|truths|aliases|(?:accept|alternat).{0,40}s$|accept(?:ed|able)$", re.IGNORECASE
@@ -82,26 +83,40 @@ class ReferenceLists:
         self._warn, self._split, self._declared = warn, spec.split, set(spec.dataset.lists)
         self._prompts = f"{spec.target.system} {spec.target.prompt}" if spec.target else ""
         self._signs: defaultdict[str, _Signs] = defaultdict(_Signs)  # by column
-        self._holds_json: defaultdict[str | None, bool] = defaultdict(bool)  # by column; None is the automatic one
+        self._readers: dict[str | None, list[Evaluator]] = {}  # by column; None is the automatic one
         for evaluator in evaluators:
             source = evaluator.contexts.get("reference") or spec.contexts.get("reference")
-            self._holds_json[source.column if source else None] |= isinstance(evaluator, JsonMatch)
+            is_a_reader = "reference" in (*evaluator.needs(), *evaluator.may_use()) or isinstance(evaluator, Function)
+            if is_a_reader and (source is None or source.column):
+                self._readers.setdefault(source.column if source else None, []).append(evaluator)
 
     def declare(self, columns: Iterable[str]) -> None:
         """Takes more columns whose lists are known to be several answers."""
         self._declared.update(columns)
 
     def read(self, column: str, cell: Any, parsed: Any, exchange: Exchange) -> Any:
-        """Returns a list for several answers, and the cell for one."""
+        """Returns a list for several answers, and the cell for one. Raises Refused."""
         if exchange.is_one_turn and exchange.example.contexts.get("reference") == [cell]:
             return cell  # a rescore keeps a turn's one answer, although it looks like a list
         is_by_turn = isinstance(parsed, list) and exchange.has_turn_for_each(parsed)
         if is_by_turn and self._split == "per_turn":
             return parsed
-        if self._holds_json.get(column, self._holds_json[None]) and not self._is_settled(column, exchange.example):
+        readers = self._readers.get(column, [])
+        if not readers or column.lower() == "reference" or [column] == [*exchange.example.outputs]:
+            readers = readers + self._readers.get(None, [])
+        others = [each.key for each in readers if not isinstance(each, JsonMatch)]
+        if len(others) == len(readers) or self._is_settled(column, exchange.example):
+            return self._read_as_usual(column, cell, parsed, exchange, is_by_turn)
+        if not others:  # to json_match, a list is one value
             if isinstance(parsed, list) and NAMES_SEVERAL.search(column):
                 self._warn_of_one_answer(column)
             return as_text(cell)
+        if isinstance(self._read_as_usual(column, cell, parsed, exchange, is_by_turn), list):
+            what = f"a list in {column!r} is one answer for json_match, but several accepted answers for {others[0]}."
+            raise Refused(Problem(what, _SETTLE))
+        return cell
+
+    def _read_as_usual(self, column: str, cell: Any, parsed: Any, exchange: Exchange, is_by_turn: bool) -> Any:
         is_by_turn = is_by_turn and not exchange.example.data_column  # such as lines that are to be sorted
         if is_by_turn and self._split == "full":
             what = f"{column!r} has a reference for each turn, but `split: full` scores all the answers as one text."

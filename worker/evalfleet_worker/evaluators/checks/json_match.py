@@ -59,7 +59,7 @@ class JsonMatch(BuiltIn):
             self.found_fields = None
             return
         paths, counts = dict.fromkeys([] if self.fields is True else self.fields), Counter[str]()
-        for reference in references:
+        for reference in () if self.extract and self.extract.reference else references:
             with suppress(StepError):  # its row is errored when it is scored
                 nodes = dict(nodes_of(_reference_value(reference)))
                 if self.fields is True:
@@ -69,7 +69,11 @@ class JsonMatch(BuiltIn):
                 self._refuse(f"the references have more than {MAX_FIELDS} fields.", _NAME_THEM)
         total = counts.pop("", 0)
         if self.fields is True and not paths:
-            fix = f"If they are fetched during the run: {_NAME_THEM.lower()}" if not total else "Leave `fields` out."
+            fix = (
+                f"If they are fetched or extracted during the run: {_NAME_THEM.lower()}"
+                if not total
+                else "Leave `fields` out."
+            )
             self._refuse("no reference in the dataset is a JSON object with fields.", fix)
         for path in (path for path in paths if total and not counts[path]):
             self._refuse(f"no reference has the field {path!r}.", suggest(path, counts))
