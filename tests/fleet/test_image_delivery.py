@@ -45,6 +45,21 @@ def test_more_images_than_redis_can_hold_arrive_though_it_is_emptied(project, pr
     assert client.keys("*:images") == []
 
 
+def test_a_worker_dies_with_more_images_than_redis_can_hold(project, provider, start_redis):
+    redis, has_died = start_redis("--maxmemory", "8mb"), threading.Event()
+    provider.reply = lambda request: "A pet." if has_died.wait(90) else None
+    (worker,) = project.workers(redis)
+    file = project.experiment(dataset(project, 20, 400), **KEYS | {"evaluators": ["has_image"]})
+    driver = project.start("run", file, "--json", "--redis", redis.url)
+    wait_until(lambda: len(provider.requests) == 20)
+    worker.kill()
+    has_died.set()
+    project.workers(redis)
+    assert driver.wait() == 0 and driver.json["items"] == {"total": 20, "done": 20, "errored": 0}
+    assert sent_images(provider.requests[20:]) == sorted([data_url(png(n, 400))] for n in range(20))
+    assert redis.client().keys("*:images") == []
+
+
 def test_the_images_in_flight_are_limited(project, provider, monkeypatch):
     monkeypatch.setattr(image_feed, "MAX_BYTES_PER_WORKER", 3 * len(png(0)))
     running, counts = [], []

@@ -86,12 +86,11 @@ class Dispatcher:
         ticket = secrets.token_hex(4)
         for task in tasks:
             task.ticket, task.alone = ticket, self.outstanding.is_suspect(task)
-            worst_cost = state.budget.worst_cost(task)
-            self.outstanding[task.item] = Delivery(ticket, now, worst_cost, sent_at=now, size=sizes[task.item])
-            self.outstanding[task.item].images = task.example.stored_images
+            worst_cost, size, images = state.budget.worst_cost(task), sizes[task.item], task.example.stored_images
+            self.outstanding[task.item] = Delivery(ticket, now, worst_cost, sent_at=now, size=size, images=images)
         self.record_risk()
         try:
-            self._images.update()
+            self._images.put(tasks)
         except (RedisUnavailable, StoreUnavailable):
             self._put_back([task.item for task in tasks])
             raise
@@ -141,7 +140,7 @@ class Dispatcher:
         unclaimed = [item for item, delivery in self.outstanding.items() if not delivery.claimed]
         self.has_begun |= state.done > state.experiment.done or len(unclaimed) < len(self.outstanding)
         self._take_back(lost + unclaimed if state.stopping else lost)
-        self._images.update()
+        self._images.drop_claimed()
 
     def error_remaining(self, cause: str, now: float) -> None:
         self._take_back(list(self.outstanding))

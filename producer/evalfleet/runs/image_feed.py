@@ -36,13 +36,12 @@ class ImageFeed:
                 return count
         return len(tasks)
 
-    def update(self) -> None:
-        """Leaves exactly the images of the unclaimed items. Raises RedisUnavailable or StoreUnavailable."""
-        wanted = self._queued().keys()
-        if self._is_idle and not wanted:
+    def put(self, tasks: list[Task]) -> None:
+        """Takes outstanding tasks that are about to be sent. Raises RedisUnavailable or StoreUnavailable."""
+        if not (wanted := {digest for task in tasks for digest in task.example.stored_images}):
             return
         self._is_idle = False
-        for digest in wanted - self._backend.keep_images(wanted):
+        for digest in wanted - self._backend.keep_images(self._queued().keys()):
             if (data := images.read(self._db, digest)) is None:
                 raise Refused(f"The store has lost the image {digest}.")
             try:
@@ -50,7 +49,11 @@ class ImageFeed:
             except RedisUnavailable:  # it has just answered, so it is most likely full
                 self._max_queued //= 2
                 raise
-        self._is_idle = not wanted
+
+    def drop_claimed(self) -> None:
+        """It adds none, since a dead worker's may not fit: a task that lacks one is lost, and is sent again."""
+        if not self._is_idle:
+            self._is_idle = not self._backend.keep_images(self._queued().keys())
 
     def _queued(self) -> dict[str, int]:
         unclaimed = (delivery for delivery in self._outstanding.values() if delivery.images and not delivery.claimed)

@@ -17,7 +17,7 @@ from evalfleet_shared.fleet.round_trips import RoundTrips
 
 MAX_BATCHES = 200
 MAX_READ_BYTES = 4 * 2**20  # a reply is a second copy in Redis's memory
-IMAGE_SECONDS = 60  # for which images outlast a driver that died; the next one puts them there again
+IMAGE_SECONDS = 60  # for which images outlast a driver that died; the next one sends their tasks again
 
 
 class RedisDriverBackend:
