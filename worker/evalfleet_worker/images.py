@@ -5,6 +5,7 @@ import mimetypes
 import re
 from base64 import b64decode
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +23,19 @@ class ImageReader(io.BytesIO):
     """It cannot be iterated, since a trace that records a function's arguments would then read it to its end."""
 
     __iter__ = __next__ = None  # type: ignore[assignment]
+
+    def close(self) -> None:
+        """It stays open for another attempt."""
+
+
+def rewind_readers(value: object) -> None:
+    """Takes a call that is to be tried again, which would otherwise read each of its images as empty."""
+    if isinstance(value, ImageReader):
+        value.seek(0)
+    elif isinstance(value, partial):
+        _changed((value.args, value.keywords), rewind_readers)
+    elif attachments := getattr(value, "attachments", None):  # of an evaluator's `example`
+        _changed(attachments, rewind_readers)
 
 
 class ItemImages:

@@ -15,6 +15,7 @@ from evalfleet_worker.execution.admission import Turn
 from evalfleet_worker.execution.children import Children, current_children
 from evalfleet_worker.execution.contention import Contention
 from evalfleet_worker.execution.timing import Timing, current_timing
+from evalfleet_worker.images import rewind_readers
 from evalfleet_worker.llm import retry
 from evalfleet_worker.llm.caller import Caller, current_caller
 from evalfleet_worker.llm.meter import current_parent
@@ -54,10 +55,10 @@ class FunctionRunner:
         caller = self._caller
         if not caller.has_begun:
             caller.claim.check()
-        retries, (args, kwargs) = 0, self.images.inlined((args, kwargs))
+        retries, call = 0, partial(function, *self.images.inlined(args), **self.images.inlined(kwargs))
         while True:
             try:
-                return self.images.referenced(await self._attempt(partial(function, *args, **kwargs), timeout))
+                return self.images.referenced(await self._attempt(call, timeout))
             except Exception as error:
                 failure = retry.classify(error, is_model=False)
                 action, delay = retry.after_function(failure, retries, caller.spec.retries, random.random())
@@ -65,6 +66,7 @@ class FunctionRunner:
                     raise self._failure(error) from error
             retries += 1
             caller.meter.root = None  # what a failed attempt set on its run is no part of the answer
+            rewind_readers(call)
             with caller.meter.waiting():
                 await caller.claim.sleep(delay)
 
