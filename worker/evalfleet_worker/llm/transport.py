@@ -1,5 +1,6 @@
 """Sends HTTP requests, through any proxy, and says what a failure to connect means."""
 
+import io
 import socket
 import ssl
 import time
@@ -17,6 +18,7 @@ from evalfleet_worker.llm.proxies import Proxy, proxy_for
 MAX_REPLY_BYTES = 4 * MAX_ANSWER_BYTES  # JSON's escapes take room
 CONNECT_SECONDS = 10
 PLAIN_SECONDS = 2  # a port that has never spoken TLS, and answers without it for this long, is the wrong one
+_MAX_PLAIN_BODY = 2**20  # aiohttp warns of more bytes at once, since they would block the loop
 _READ_HEADERS = {name.encode() for name in providers.READ_HEADERS}  # httpx2 scans all headers for each lookup
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")  # by OpenSSL's version
 
@@ -94,7 +96,7 @@ class Transport(httpx2.AsyncBaseTransport):
             method,
             str(url),
             headers=headers,
-            data=content or None,
+            data=io.BytesIO(content) if len(content) > _MAX_PLAIN_BODY else content or None,
             allow_redirects=False,
             proxy=str(proxy.settings.url) if proxy else None,
             proxy_headers=proxy.headers if proxy and is_secure else None,
