@@ -98,10 +98,57 @@ def test_a_target_that_would_not_see_the_images_is_refused(project, provider):
         outcome = project.run([{"query": "What?", "photo": "pets/cat.png"}], target=target, evaluators=["has_image"])
         assert outcome.code == 2 and cause in " ".join(outcome.stderr.split()), outcome.stderr
     assert provider.requests == []
-    outcome = project.run(
-        [{"query": "What?", "photo": ["pets/cat.png"]}], target={"model": "w"}, evaluators=["has_image"]
-    )
-    assert "'photo' names images, and the model is not shown them" in outcome.json["warnings"][0]
+
+
+def test_images_that_no_model_is_shown_get_a_warning(project, provider):
+    def warnings(rows, **keys):
+        return " ".join(ok(project.run(rows, **{"evaluators": ["relevance"], "judge": "j"} | keys)).json["warnings"])
+
+    for cell in (["pets/cat.png"], "['a.png', 'b.png']", "Scan 2 (1).JPG", f"{WEB}?w=300", CAT):
+        rows = [{"query": "Open a.png", "photo": ""}, {"query": "What?", "photo": cell}]
+        found = warnings(rows, target={"model": "w"})
+        assert "'photo' names images, and the model is not shown them" in found and "'query'" not in found
+    rows = [{"query": "What?", "said": "A cat.", "photo": "pets/cat.png"}]
+    assert warnings(rows, evaluators=["fluency"]) == ""
+    assert "'photo' names images, and the judge is not shown them" in warnings(rows)
+    assert warnings(rows, target=RECORDED) == ""
+    ok(project.cli("export", "trial", "--format", "dataset", "-o", "saved.jsonl"))
+    assert "'photo' names images" in warnings([], dataset="saved.jsonl", target={"model": "w"})
+
+
+@pytest.mark.parametrize("rest", [{"bytes": None}, {"question": "What is it?"}])
+def test_a_name_within_a_column_reaches_no_model(project, provider, rest):
+    keys = {"target": {"model": "w", "images": "image.path"}, "evaluators": ["relevance"], "judge": "j"}
+    ok(project.run([{"image": rest | {"path": "pets/cat.png"}}], **keys))
+    ok(project.cli("export", "trial", "--format", "dataset", "-o", "saved.jsonl"))
+    ok(project.run([], dataset="saved.jsonl", **keys))
+    assert sent_images(provider.requests_to("w")) == [[CAT]] * 2
+    assert not any("pets" in request.text for request in provider.requests)
+    assert all(("What is it?" in request.text) == ("question" in rest) for request in provider.requests)
+
+
+def test_a_function_that_is_tried_again_reads_the_image_again(project):
+    sizes = {}
+
+    def read(name, attachments):
+        with attachments["image_1"]["reader"] as reader:
+            sizes.setdefault(name, []).append(len(reader.read()))
+        if not sizes[name][1:]:
+            raise ConnectionError
+        return 1
+
+    evaluators = [lambda attachments: read("own", attachments), lambda example: read("example", example.attachments)]
+    target = {"function": lambda inputs, attachments: read("target", attachments), "images": "photo"}
+    evaluate(target, data=[{"query": "What?", "photo": "pets/cat.png"}], evaluators=evaluators)
+    assert sizes == dict.fromkeys(("target", "own", "example"), [len(png(1))] * 2)
+
+
+def test_a_budget_and_a_token_limit_count_a_large_image_as_any_other(project, provider):
+    project.write("big.png", png(1, 800))  # 640,000 tokens and $1.60 if its base64 were text
+    rows = [{"query": f"What is {n}?", "photo": "big.png"} for n in range(3)]
+    keys = {"target": MODEL, "evaluators": ["has_image"], "models": {"w": {"model": "gpt-4o", "tpm": 500_000}}}
+    assert project.run(rows, budget=0.01, **keys).json["status"] == "paused" and provider.requests == []
+    assert project.run(rows, budget=0.5, **keys).json["items"] == {"total": 3, "done": 3, "errored": 0}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from evalfleet.datasets.turns import split_turns
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_checks import OwnReferenceCheck, fixed_rankings, misnamed_contexts
 from evalfleet.plans.coverage import Coverage
-from evalfleet.plans.image_column import unsent_images
+from evalfleet.plans.image_column import UnsentImages
 from evalfleet.plans.row_binder import RowBinder
 from evalfleet.plans.target_view import TargetView
 from evalfleet.plans.template_checks import TemplateChecks
@@ -35,6 +35,7 @@ class Binder:
         self._withholder = Withholder(builder, self._view, self._rows.sources)
         self._own_reference = OwnReferenceCheck(builder, self._rows.sources.get("reference"))
         self._templates = TemplateChecks(builder, self._view)
+        self._unsent_images = UnsentImages(builder)
 
     def bind(self, rows: Iterable[Row]) -> Iterator[Entry]:
         """Raises Refused at the end, naming the first few bad rows."""
@@ -76,7 +77,7 @@ class Binder:
             if blank := images.problems():
                 return blank
             builder.warnings += images.warnings()
-        builder.warnings += unsent_images(builder, coverage.inputs)
+        builder.warnings += self._unsent_images.warnings()
         builder.warnings += self._withholder.warnings()
         builder.warnings += misnamed_contexts(builder, self._view, coverage)
         builder.warnings += fixed_rankings(builder, self._view, coverage)
@@ -111,6 +112,7 @@ class Binder:
     def _entry(self, row: Row, run: Run | None, stored: Example | None) -> Entry:
         """A row that comes with a stored example gives that example only its contexts. Raises ValueError."""
         example, has_own_id, query_path = self._rows.bind(row, run, stored)
+        self._unsent_images.note(example, query_path, run.saved if run else None)
         if self._view.is_live:
             self._templates.check(example)
             self._withholder.withhold(example, query_path)

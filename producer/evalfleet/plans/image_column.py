@@ -6,23 +6,49 @@ from typing import Any
 
 from evalfleet.datasets.columns import ABSENT
 from evalfleet.datasets.image_files import ImageFiles, entries_in
+from evalfleet.datasets.locations import locate, replaced
 from evalfleet.datasets.saved_examples import Saved
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet_collector.formatting import counted
+from evalfleet_shared import templates
+from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem
-from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.examples import Example
+from evalfleet_worker.evaluators.judges.base import Judge
 
 KEY = ("target", "images")
 
-_NAMES_IMAGES = re.compile(r"""(\[["'])?[^\s"']{1,500}\.(png|jpe?g|gif|webp)(["'].*\])?""", re.IGNORECASE)
+_ROWS_LOOKED_AT = 200
+_NAMES_IMAGES = re.compile(
+    r"""(\[["'])?(data:image/.*|[^\n"]{1,500}\.(png|jpe?g|gif|webp)(\?\S+)?(["'].*\])?)""", re.IGNORECASE
+)
 
 
-def unsent_images(builder: PlanBuilder, inputs: dict[str, object]) -> Iterator[Problem]:
-    """`inputs` has the first value of each. A model that is sent no image still answers, and is scored."""
-    if builder.target.model and builder.spec.target and not builder.spec.target.images:
-        for name in (name for name, value in inputs.items() if _NAMES_IMAGES.fullmatch(as_text(value).strip())):
-            what = f"the column {name!r} names images, and the model is not shown them."
+class UnsentImages:
+    """Finds a column of images where there is no `target.images`. A model that is sent none still answers."""
+
+    def __init__(self, builder: PlanBuilder) -> None:
+        target = builder.spec.target
+        is_judged = any(isinstance(each, Judge) and each.needs_query for each in builder.evaluators)
+        self._blind = (
+            "the model" if builder.target.model else "the judge" if builder.target.column and is_judged else ""
+        )
+        self._rows_left = _ROWS_LOOKED_AT if self._blind and target and not target.images else 0
+        self._columns: dict[str, None] = {}
+
+    def note(self, example: Example, query_path: str | None, saved: Saved | None) -> None:
+        if not self._rows_left:
+            return
+        self._rows_left -= 1
+        for name, cell in (example.columns if saved and saved.images else example.inputs).items():
+            first = cell[0] if isinstance(cell, list) and cell else cell
+            text = first.strip() if isinstance(first, str) else ""
+            if _NAMES_IMAGES.fullmatch(text) and not (name == query_path and " " in text):  # a question may end in one
+                self._columns[name] = None
+
+    def warnings(self) -> Iterator[Problem]:
+        for name in self._columns:
+            what = f"the column {name!r} names images, and {self._blind} is not shown them."
             yield Problem(what, f"If it should be, write `images: {name}`.", key=("target",))
 
 
@@ -46,6 +72,11 @@ class ImageColumn:
         }
         if self._column in example.inputs:
             example.metadata[self._column] = example.inputs.pop(self._column)
+        elif (place := locate(example, self.path)) and place.part == "inputs":  # it is within a column
+            example.metadata[self._column] = cell
+            rest = example.inputs[place.column] = replaced(parse_cell(example.inputs[place.column]), place.keys, None)
+            if not any(templates.strings_in(rest)):
+                example.metadata[place.column] = example.inputs.pop(place.column)
         if self._column in example.metadata and any(image.digest and not image.name for image in images):
             shown = [image.name or image.url for image in images]  # or each example would keep its data URLs
             example.metadata[self._column] = shown if shown[1:] else shown[0]
