@@ -147,3 +147,18 @@ def test_a_tools_parameters_are_found_under_each_spelling(key):
 def test_an_entry_with_no_name_is_not_read_as_a_tool_called_arguments(key):
     with pytest.raises(ValueError, match="name: Field required"):
         Contexts.of({"expected_tool_calls": [{key: {"city": ["Oslo"]}}]})
+
+
+@pytest.mark.parametrize("evaluator", ["tool_called", "tool_call_args"])
+def test_an_earlier_call_is_the_targets_where_one_column_is_both_query_and_answer(project, evaluator):
+    call = {"id": "1", "type": "function", "function": {"name": "delete", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "done"},
+        {"role": "user", "content": "Why?"},
+        {"role": "assistant", "content": "Sorry."},
+    ]
+    rows = [{"system": "You help people with their many accounts.", "messages": messages, "expected_tool_calls": []}]
+    summary = project.run(rows, query="messages", target={"column": "messages"}, evaluators=[evaluator]).json
+    assert summary["metrics"][evaluator]["mean"] == 0

@@ -4,10 +4,11 @@ from functools import reduce
 
 _V3 = "run bot.yaml --id v3 --set models.small.model=picky --set notify= --set repetitions=2"
 _JAPAN = {"item": 4, "example_id": "japan", "repetition": 0, "value": None, "baseline_value": None}
-_CORRECTED_EVALUATORS = [
-    *("gleu", "f1", "string_distance", "string_similarity", "keywords", "exact_match", "contains", "numeric_match"),
-    *("non_empty", "json_schema", "tool_called", "tool_call_args"),
-]
+_CORRECTED_EVALUATORS = {  # with the version of each
+    **dict.fromkeys(("gleu", "f1", "string_distance", "string_similarity", "keywords", "exact_match"), "2"),
+    **dict.fromkeys(("contains", "numeric_match", "non_empty", "json_schema"), "2"),
+    **dict.fromkeys(("tool_called", "tool_call_args"), "3"),
+}
 
 # By recorded file, and then by the keys that lead to the value.
 CORRECTIONS = {
@@ -23,8 +24,8 @@ CORRECTIONS = {
     **{
         f"0.1.0/{store}-build_on.json": {
             ("compare every-evaluator every-again", "json", "comparisons", 0, "differences"): [
-                {"part": "evaluator", "what": f"{name}.version", "base": "1", "candidate": "2"}
-                for name in _CORRECTED_EVALUATORS
+                {"part": "evaluator", "what": f"{name}.version", "base": "1", "candidate": version}
+                for name, version in _CORRECTED_EVALUATORS.items()
             ]
         }
         for store in ("sqlite", "postgres")

@@ -8,7 +8,7 @@ def given_messages(case: Case) -> list[Message]:
     return as_messages(case.answer.query or case.example.query)
 
 
-def own_earlier_calls(case: Case) -> list[ToolCall]:
+def _own_earlier_calls(case: Case) -> list[ToolCall]:
     """The target did not make the calls in a conversation that it was given and went on from."""
     calls, given = tool_calls_in(case.history), given_messages(case)
     if given == case.conversation:
@@ -20,7 +20,7 @@ def own_earlier_calls(case: Case) -> list[ToolCall]:
 
 def own_calls(case: Case) -> list[ToolCall]:
     """Returns the calls that the target made in any turn."""
-    earlier = tool_calls_in(case.history) if _is_all_recorded(case) else own_earlier_calls(case)
+    earlier = tool_calls_in(case.history) if _is_all_recorded(case) else _own_earlier_calls(case)
     return earlier + tool_calls_in(case.messages)
 
 

@@ -23,7 +23,7 @@ from evalfleet_shared.records.conversation import (
 from evalfleet_shared.records.tools import ExpectedCall, match_calls
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
-from evalfleet_worker.evaluators.authorship import given_messages, own_earlier_calls
+from evalfleet_worker.evaluators.authorship import given_messages, own_calls
 from evalfleet_worker.evaluators.base import Check
 from evalfleet_worker.evaluators.unread_calls import check_no_call_is_unread
 
@@ -31,7 +31,7 @@ ANY_TOOL = "*"
 
 
 class CallCheck(Check):
-    version = 2
+    version = 3
     sees_tool_calls = True
 
     scope: Literal["conversation", "answer"] = "conversation"
@@ -52,7 +52,7 @@ class CallCheck(Check):
         return _assistant_turns(case.history) <= _assistant_turns(given_messages(case))
 
     def check_no_call(self, case: Case) -> tuple[bool, str]:
-        calls = tool_calls_in(case.messages) + ([] if self.scope == "answer" else own_earlier_calls(case))
+        calls = tool_calls_in(case.messages) if self.scope == "answer" else own_calls(case)
         if calls:
             return False, shorten(f"No call is expected, and it calls {listed_names(call.name for call in calls)}.")
         check_no_call_is_unread(case)
