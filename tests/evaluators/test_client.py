@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from evalfleet_worker.claims import ClaimedItem, Permit
 from evalfleet_worker.llm.caller import Caller
 from evalfleet_worker.llm.client import ModelClient
 from evalfleet_worker.llm.resources import WorkerResources
@@ -13,7 +14,8 @@ from evalfleet_worker.user_code import UserCode
 
 def test_only_the_functions_that_an_evaluator_declares_can_be_loaded(tmp_path):
     code = UserCode(tmp_path, {"checks:declared": len, "checks:other": abs})
-    claim = SimpleNamespace(manifest=SimpleNamespace(plan=SimpleNamespace(spec=SimpleNamespace(models={}))))
+    manifest = SimpleNamespace(plan=SimpleNamespace(spec=SimpleNamespace(models={})))
+    claim = ClaimedItem("key", manifest, Permit(), None)
 
     async def new_client():
         return ModelClient(Caller(WorkerResources(None, "worker", 1, False), code, claim, "judge"), ["checks:declared"])
