@@ -88,8 +88,10 @@ class Choice(BuiltIn):
 
     def _measurement(self, case: Case) -> Measurement:
         references = references_of(case)
-        options = self._options(case, references)
-        expected = sorted({letter for text in references for letter in self._letters_of(text, options)})
+        own = self._own_options(case)
+        options = self._options(own, case.query, references)
+        base = own.first_number if self.index_base is None else self.index_base  # ARC numbers some rows' options
+        expected = sorted({letter for text in references for letter in self._letters_of(text, options, base)})
         prefers_text = bool(self.text_references) and not options.are_labelled
         is_cut_off = case.answer.truncated and not (self.extract and self.extract.response)
         chosen = sorted(chosen_in(case.response, options, prefers_text, is_cut_off))
@@ -103,16 +105,18 @@ class Choice(BuiltIn):
         reason = f"It chooses {_described(chosen[:1], options)}, {verdict}."
         return Measurement(key=self.key, value=is_right, reason=reason, metadata={"chosen": chosen[0]})
 
-    def _options(self, case: Case, references: list[str]) -> Options:
-        """Raises StepError."""
-        contexts, shown = case.contexts.to_dict(), options_in_text(case.query)
+    def _own_options(self, case: Case) -> Options:
+        """Returns the options as the row gives them. Raises StepError."""
+        contexts = case.contexts.to_dict()
         if self.columns:
-            options = Options.listed([as_text(contexts.get(name)) for name in self.columns])
-        elif "choices" in contexts:
-            options = options_in_context(contexts["choices"])
-        else:
-            options = options_in_columns(case.example.columns) or Options({})
-        if shown:
+            return Options.listed([as_text(contexts.get(name)) for name in self.columns])
+        if "choices" in contexts:
+            return options_in_context(contexts["choices"])
+        return options_in_columns(case.example.columns) or Options({})
+
+    def _options(self, options: Options, query: str, references: list[str]) -> Options:
+        """Returns the options as the target saw them. Raises StepError."""
+        if shown := options_in_text(query):
             options = self._with_shown(options, shown, [*map(comparable, references)])
         has_numbers = any(character.isdigit() for text in options.texts.values() for character in text)
         if options.first_number is None and not options.are_labelled and not has_numbers:
@@ -131,7 +135,7 @@ class Choice(BuiltIn):
             raise StepError("the query has the options in another order than the row; give the reference as a text")
         return shown
 
-    def _letters_of(self, reference: str, options: Options) -> frozenset[str]:
+    def _letters_of(self, reference: str, options: Options, base: int | None) -> frozenset[str]:
         """Returns the options that a reference names. Raises StepError."""
         text, texts = comparable(reference), {letter: comparable(own) for letter, own in options.texts.items()}
         exact = frozenset(letter for letter, own in options.texts.items() if own == reference.strip())
@@ -140,9 +144,9 @@ class Choice(BuiltIn):
             return by_text
         if index := _INDEX.fullmatch(text):
             number = int(index[1])
+            if base is not None and (letter := options.letter_at(number, base)):
+                return frozenset(letter)
             if self.index_base is not None:
-                if letter := options.letter_at(number, self.index_base):
-                    return frozenset(letter)
                 raise StepError(f"the reference is the number of no option, with `index_base: {self.index_base}`")
             if not by_text or number <= len(texts):
                 raise StepError(f"the reference is a number; {_SAY_WHICH}")

@@ -95,6 +95,9 @@ class Classification(BuiltIn):
         """Returns None for an answer that can be no class."""
         if len(label := spelling(response)) > 2 * MAX_LABEL_LENGTH:  # which leaves room for quotes
             return None
+        listed = parse_cell(label)  # scikit-learn's `predict` gives a list, even for one row
+        if isinstance(listed, list) and len(listed) == 1 and self.class_of(label) not in self._listed:
+            label = spelling(as_text(listed[0]))
         if not label or not self.classes:
             return label
         return self._listed.get(self.class_of(label))
