@@ -54,7 +54,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(known)
     if meant := closest(name, names) or _completion(name, names):
         return f"Did you mean {meant!r}?"
-    return f"Choose from: {', '.join(names[:40])}." if names else ""
+    return f"Choose from: {listing(names)}." if names else ""
+
+
+def listing(names: Iterable[str], most: int = 60) -> str:
+    """Says how many are left out, so that a name is not taken to be missing."""
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:

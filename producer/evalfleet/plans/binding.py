@@ -11,7 +11,7 @@ from evalfleet.datasets.spool import Entry
 from evalfleet.datasets.tally import Tally
 from evalfleet.datasets.turns import split_turns
 from evalfleet.plans.builder import PlanBuilder
-from evalfleet.plans.context_checks import OwnReferenceCheck, fixed_rankings, misnamed_contexts
+from evalfleet.plans.context_checks import OwnReferenceCheck, answers_in_query, fixed_rankings, misnamed_contexts
 from evalfleet.plans.coverage import Coverage
 from evalfleet.plans.image_column import UnsentImages
 from evalfleet.plans.row_binder import RowBinder
@@ -81,6 +81,7 @@ class Binder:
         builder.warnings += self._withholder.warnings()
         builder.warnings += misnamed_contexts(builder, self._view, coverage)
         builder.warnings += fixed_rankings(builder, self._view, coverage)
+        builder.warnings += answers_in_query(builder, coverage)
         builder.warnings += self._own_reference.warnings()
         builder.warnings += self._rows.scenarios.warnings() if self._rows.scenarios else ()
         mistakes = self._templates.problems(coverage.columns, coverage.inputs)

@@ -1,5 +1,6 @@
 """Finds contexts and columns that were probably meant to be a built-in context, and references that are the answer."""
 
+import re
 from collections.abc import Iterator
 
 from evalfleet.datasets.columns import path_prefixes, paths_in
@@ -17,10 +18,12 @@ from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import SourceSpec
 from evalfleet_worker.evaluators.base import Evaluator
 from evalfleet_worker.evaluators.functions.function import Function
+from evalfleet_worker.evaluators.judges.base import Judge
 from evalfleet_worker.user_code import UserCode
 
 # As keys under `contexts` these mean the reference, but a column of such a name is as often an input.
 _ALSO_INPUTS = ("answer", "answers", "label", "target", "solution", "keyword", "ref", "tool", "chunk")
+_ANSWER_KEY = re.compile(r"(?i)(reference|expected|gold|ground.?truth)")
 
 
 def misnamed_contexts(builder: PlanBuilder, view: TargetView, coverage: Coverage) -> Iterator[Problem]:
@@ -82,6 +85,16 @@ def fixed_rankings(builder: PlanBuilder, view: TargetView, coverage: Coverage) -
             what = "scores what the dataset says was retrieved, so nothing that the target does can change it."
             fix = "To score the target's own results, write `contexts: {retrieved: {output: PATH}}`."
             yield Problem(what, fix, key=builder.key_paths[evaluator.key])
+
+
+def answers_in_query(builder: PlanBuilder, coverage: Coverage) -> Iterator[Problem]:
+    """Yields a warning where no query is named, so that judges take a column of right answers for a part of it."""
+    target, inputs = builder.spec.target, coverage.inputs_as_query
+    if builder.spec.query or (target and target.model) or len(inputs) < 2:  # a model's prompt is the query
+        return
+    if (keys := sorted(filter(_ANSWER_KEY.match, inputs))) and any(isinstance(e, Judge) for e in builder.evaluators):
+        what = f"no query is named, so judges are shown all the inputs as the query, with the column {keys[0]!r}."
+        yield Problem(what, "Name the question's column with `query:`.", key=("dataset",))
 
 
 def function_contexts(builder: PlanBuilder, code: UserCode, may_import: bool) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evalfleet.plans.builder import PlanBuilder
 from evalfleet.plans.context_names import context_like
-from evalfleet_shared.errors import KeyPath, Problem, suggest
+from evalfleet_shared.errors import KeyPath, Problem, listing, suggest
 from evalfleet_shared.records.contexts import ANY_CONTEXT, retrieved_contexts
 from evalfleet_shared.records.conversation import conversation_in
 from evalfleet_shared.records.examples import Example
@@ -24,6 +24,7 @@ class Coverage:
         self.inferred: set[str] = set()  # the lone outputs that were taken as the reference
         self.has_tools = builder.target.has_tools
         self._has_query = False  # or something that can stand for one
+        self.inputs_as_query: set[str] = set()  # of the first row that has no query, so that judges are shown these
         self.paths: set[str | None] = set()
         self.contexts: set[tuple[str | None, str]] = set()  # the step (None for all), and the context's name
         self.template_errors: dict[str | None, str | None] = {}  # None once the template has been filled in
@@ -33,6 +34,8 @@ class Coverage:
 
     def note_example(self, example: Example) -> None:
         _add_names(self.inputs, example.inputs)
+        if not (self.inputs_as_query or example.query or example.scenario or conversation_in(example.recorded)):
+            self.inputs_as_query = example.inputs.keys() - example.contexts.keys()
         if not self._has_query:
             may_be_conversation = isinstance(example.recorded, dict) or conversation_in(example.recorded)
             self._has_query = bool(example.query or example.inputs or example.images or may_be_conversation)
@@ -68,8 +71,11 @@ class Coverage:
     def _absent_context(self, name: str, keys: list[str]) -> Problem:
         others = f" (as for {', '.join(keys[1:])})" if keys[1:] else ""
         fix = f"Bind it, as in `contexts: {{{name}: COLUMN}}`. {self._listing()}"
-        if name == "retrieved" and isinstance(self._builder.answers, LiveAnswers):
+        is_live = isinstance(self._builder.answers, LiveAnswers)
+        if name == "retrieved" and is_live:
             fix = "Name the target's output that holds it, as in `contexts: {retrieved: {output: PATH}}`."
+        elif name in ("chunks", "grounding") and is_live and self._spec.target and not self._spec.target.model:
+            fix += " If the target returns its passages, write `contexts: {chunks: {output: PATH}}`."
         if misspelt := [key for key in self._spec.contexts if context_like(key) == name]:
             fix = f"Under `contexts`, did you mean {name!r} for {misspelt[0]!r}?"
         if name in self._spec.contexts or name in self.columns:
@@ -84,7 +90,7 @@ class Coverage:
         return "A file's text is `{file: PATH}`." if column.startswith("file://") else suggest(column, self.columns)
 
     def _listing(self) -> str:
-        return f"The columns are: {', '.join(list(self.columns)[:40])}."
+        return f"The columns are: {listing(self.columns)}."
 
     def _named_columns(self) -> Iterator[tuple[KeyPath, str | None]]:
         dataset = self._spec.dataset

@@ -51,6 +51,9 @@ def _about_bar(result: RuleResult, metric: Metric, values: MetricValues) -> Iter
         yield f"The rule `{result.title}` can never fail: {scale}."
     elif result.corpus and result.rule == "mean" and result.bar <= high / 100:
         yield f"The rule `{result.title}` asks for almost nothing: {scale}."
+    elif result.rule == "mean" and info.kind == "boolean" and not info.higher_is_better and result.bar > 0.5:
+        what = f"The rule `{result.title}` lets most items fail, since true is the fault."
+        yield f"{what} For the share that must be free of it, use `pass_rate`."
 
 
 def _about_power(result: RuleResult, values: MetricValues) -> Iterator[str]:
