@@ -51,6 +51,8 @@ def rule_problems(
                 suggest(rule.metric, {**known, **dict.fromkeys(summary_keys.spelled)})
                 or "Add an evaluator that gives it."
             )
+            if scored := [key for key, each in metrics.items() if _names_macro_f1(rule.metric, each)]:
+                fix = f"It is a corpus score: write `metric: {scored[0]}` with `corpus: true`."
             if open_keys:
                 fix += " If a function gives it, name it under that function's `metrics`."
             errors = iter([("metric", f"no evaluator gives {rule.metric!r}.", fix)])
@@ -62,6 +64,11 @@ def _summary_rule_errors(rule: GateRule) -> Iterator[tuple[str, str, str]]:
     if rule.pass_rate is not None:
         what = f"{rule.metric!r} is one value for the whole experiment, so it has no pass rate."
         yield "pass_rate", what, "Gate it with `mean`; true counts as 1."
+
+
+def _names_macro_f1(key: str, info: MetricInfo) -> bool:
+    """The words may come in any order, as in scikit-learn's `f1_macro`."""
+    return bool(info.corpus and info.corpus.metric == "macro_f1") and "macro" in key.lower() and "f1" in key.lower()
 
 
 def _looks_like_a_typo(key: str, metrics: Mapping[str, MetricInfo]) -> bool:

@@ -15,9 +15,9 @@ _CORNER = "reference ↓ answer →"
 
 
 def classes_sections(summary: Summary) -> Iterator[Section]:
-    for number, (key, metric) in enumerate(summary.metrics.items(), 1):
-        if not ((corpus := metric.corpus) and corpus.classes):
-            continue
+    found = [(key, each, each.corpus) for key, each in summary.metrics.items() if each.corpus and each.corpus.classes]
+    for number, (key, metric, corpus) in enumerate(found, 1):
+        suffix = f"-{number}" if found[1:] else ""  # the report's menu shows the ids
         legend = f"Macro-F1, {figure(corpus.score, 1)}, is the mean F1 of the classes."
         legend += f" Accuracy, {figure(metric.mean, 1)}, is the metric's mean."
         if len(corpus.classes) > _MAX_GRID:
@@ -28,8 +28,8 @@ def classes_sections(summary: Summary) -> Iterator[Section]:
             legend += f" Left out here and below: {counted(metric.errored, 'errored item')}."
         if summary.partial:
             legend += " This is a part of the dataset, and any class that it lacks is left out."
-        yield Section(f"classes-{number}", ("Classes of ", Quoted(key)), [_classes(corpus), Note(legend, "soft")])
-        yield _confusion_section(f"confusion-{number}", key, corpus)
+        yield Section(f"classes{suffix}", ("Classes of ", Quoted(key)), [_classes(corpus), Note(legend, "soft")])
+        yield _confusion_section(f"confusion{suffix}", key, corpus)
 
 
 def slices_notes(slicings: Sequence[Slices]) -> list[Note]:

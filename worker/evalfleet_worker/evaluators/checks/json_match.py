@@ -141,7 +141,9 @@ def _reference_value(text: str) -> Any:
     except RepeatedKey:
         raise StepError("the reference gives one key two values") from None
     except ValueError:
-        raise StepError("the reference is not JSON; to compare plain texts, use exact_match") from None
+        is_meant = text.lstrip().startswith(("{", "["))
+        fix = "check its quotes, commas and brackets" if is_meant else "to compare plain texts, use exact_match"
+        raise StepError(f"the reference is not JSON; {fix}") from None
 
 
 def _whole_answer(case: Case, references: list[Any]) -> str:
