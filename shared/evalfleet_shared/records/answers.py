@@ -26,6 +26,7 @@ class Simulation(BaseModel):
     turns: int = 0  # the user's messages that the target was asked to answer
     ended: Literal["done", "max_turns", "tool_call"] | None = None  # None if it broke off with an error
     resumed: bool = False  # one attempt began it, and another went on from what was stored
+    repeats_calls: bool = False  # each turn's tool calls begin with all those of the turn before
     user_failed: bool = False  # the answer's error is the user's, and not the target's
 
 

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import dropwhile, pairwise, takewhile
 from typing import Any
 
 from evalfleet_shared import templates
@@ -137,6 +137,7 @@ class SimulatedConversation(ConfiguredTarget):
         answer.query, answer.simulation = None, simulation
         simulation.instructions = (example.scenario or Scenario()).instructions
         simulation.turns, simulation.resumed = len(progress.turns), progress.resumed
+        simulation.repeats_calls = not self.model and _repeats_calls(progress.turns)
         answer.truncated |= simulation.ended == "tool_call"
         return answer
 
@@ -244,6 +245,17 @@ def _own_steps(history: list[Message], asked: list[Message]) -> list[Message]:
         indexes = indexes[len(earlier) :]
     ours = [index for index in indexes if history[index].text == said]
     return history[ours[-1] + 1 :] if ours else []
+
+
+def _repeats_calls(turns: list[Turn]) -> bool:
+    """An agent that keeps a session may report all of its calls so far. It may also have made them again."""
+    made = (
+        [(call.name, call.arguments) for message in turn.reply for call in message.tool_calls]
+        for turn in turns
+        if turn.reply
+    )
+    pairs = list(pairwise(dropwhile(lambda calls: not calls, made)))
+    return bool(pairs) and all(later[: len(earlier)] == earlier for earlier, later in pairs)
 
 
 def _system_in(answer: Answer) -> list[Message]:
