@@ -14,6 +14,7 @@ from evalfleet_shared.spec.plan import TAKE_ANY_ANSWER
 from evalfleet_worker.evaluators.base import Evaluator
 from evalfleet_worker.evaluators.functions.function import EMPTY_WHERE_MISSING, Function
 from evalfleet_worker.evaluators.functions.source import certain_keys, definition_of, uses_as_dict
+from evalfleet_worker.targets.function import OF_A_TURN
 from evalfleet_worker.user_code import UserCode
 
 Examples = Callable[[], Iterable[Example]]
@@ -21,6 +22,7 @@ Examples = Callable[[], Iterable[Example]]
 _SAMPLED_ROWS = 20
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _YIELDS_A_MESSAGE = re.compile(r"'role':|\brole=|Message\(|(?:message|msg)s?(?:\W*|'\]\[-1\]\))$")
+_OF_A_CHAT = re.compile(r"(?:\w+_)?(?:messages?|msgs?|history|prompt|question|text)")
 _PLAIN_TYPES = {"str", "int", "float", "bool", "bytes", "list", "List", "Sequence", "Literal"}
 _WRAPPING_TYPES = {"Optional", "Union", "Annotated", "None", "typing"}
 
@@ -65,21 +67,30 @@ def _name_and_path(evaluator: Evaluator) -> tuple[str, str | None]:
 
 
 def _mistaken_parameter(builder: PlanBuilder, code: UserCode, examples: Examples) -> Iterator[Problem]:
-    """A target is given the dict of inputs, whatever its parameter is called."""
+    """A target is given the dict of inputs, unless its parameters name what a simulated user's turn offers."""
     if (path := builder.target.function) is None or (definition := definition_of(code, path)) is None:
         return
     arguments = definition.args
     parameters = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
+    has_user, who = builder.spec.user is not None, f"The target {path.partition(':')[2]}"
+    names = {parameter.arg for parameter in parameters}
+    if has_user and not names.isdisjoint(OF_A_TURN):
+        if names.isdisjoint(("inputs", "conversation", "conversation_id")):
+            what = f"{who} is given only the latest message, and no id that is new for each conversation."
+            yield Problem(what, "Take `conversation`, or `conversation_id` if it keeps the earlier turns itself.")
+        return
     if not parameters or uses_as_dict(definition, name := parameters[0].arg):
         return
     columns = list(dict.fromkeys(column for each in islice(examples(), _SAMPLED_ROWS) for column in each.inputs))
     annotation = parameters[0].annotation
-    if _is_plain(annotation) if annotation else (name in columns and name != "inputs"):
+    names_a_value = (name in columns and name != "inputs") or (has_user and _OF_A_CHAT.fullmatch(name))
+    if _is_plain(annotation) if annotation else names_a_value:
         column = name if name in columns or not columns else columns[0]
         yield Problem(
-            f"The target {path.partition(':')[2]} is given a dict of all the row's inputs, but its parameter"
-            f" {name!r} seems to expect one value.",
-            f"Take `inputs`, and read `inputs[{column!r}]`.",
+            f"{who} is given a dict of all the row's inputs, but its parameter {name!r} seems to expect one value.",
+            "Take `conversation`, or `query` and `conversation_id`."
+            if has_user
+            else f"Take `inputs`, and read `inputs[{column!r}]`.",
         )
 
 

@@ -15,6 +15,7 @@ from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.contexts import BUILT_IN_CONTEXTS
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import HttpSpec
+from evalfleet_worker.targets.function import OF_A_TURN
 
 # The first group is a LaTeX command, as in \boxed{answer}.
 _SINGLE_BRACES = re.compile(r"(\\[A-Za-z]{2,20})?\{([^{}\n\"':!]{1,100})(?:![rs])?\}")
@@ -60,6 +61,8 @@ class TemplateChecks:
                     templates.render(template, values)
             except templates.TemplateError as error:
                 fix = f"The target sees only the inputs: {', '.join(example.inputs)}."
+                if self._view.has_user:
+                    fix = f"The target sees only: {', '.join(dict.fromkeys([*OF_A_TURN, *example.inputs]))}."
                 raise Refused(Problem(f"for the target, {error}.", fix)) from None
         if (warning := self._builder.target.warning_for(example)) and warning not in self._builder.warnings:
             self._builder.warnings.append(warning)

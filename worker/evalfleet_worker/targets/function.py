@@ -21,7 +21,7 @@ from evalfleet_worker.user_code import CodeLoadError, UserCode
 from evalfleet_worker.user_code.parameters import Wanted, bound, wanted_by
 
 _NAMES = ("inputs", "metadata", "attachments")
-_OF_A_TURN = ("query", "conversation", "conversation_id")  # with a simulated user
+OF_A_TURN = ("query", "conversation", "conversation_id")  # with a simulated user
 
 
 class FunctionTarget(LiveTarget):
@@ -59,14 +59,14 @@ class FunctionTarget(LiveTarget):
         if not (self.spec.user or self.target.images):
             return _bind(function, functions.inspected(self._path, _parameters_of), example)
         named = example.target_values()
-        turn = {name: named[name] for name in _OF_A_TURN} if self.spec.user else {}
+        turn = {name: named[name] for name in OF_A_TURN} if self.spec.user else {}
         values = functions.images.inlined(to_json_value(_available(example) | turn | {"inputs": example.inputs | turn}))
         values["attachments"] = functions.images.attachments(example)
         return bound(function, functions.inspected(self._path, self._wanted), values)
 
     def _wanted(self, function: Callable[..., Any]) -> Wanted:
         """Raises StepError, also for a function that would answer without the images."""
-        wanted = wanted_by(function, (*_NAMES, *_OF_A_TURN) if self.spec.user else _NAMES, "a target")
+        wanted = wanted_by(function, (*_NAMES, *OF_A_TURN) if self.spec.user else _NAMES, "a target")
         if self.target.images and not any(name in ("attachments", "conversation") for _, name in wanted):
             raise StepError("to be given `target.images`, it must take `attachments`, as `f(inputs, attachments)` does")
         return wanted
