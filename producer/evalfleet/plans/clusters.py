@@ -1,6 +1,7 @@
 """Checks the `cluster` column against the examples that will be run."""
 
 import shlex
+import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -73,7 +74,7 @@ class _Cells:
             self.exists = self.exists or cell is not NO_CELL
             if label := label_in(cell):
                 self._labels.append(hash(label))
-                self._folded_labels.append(hash(label.casefold()))
+                self._folded_labels.append(hash(unicodedata.normalize("NFKC", label).casefold().rstrip(".")))
             else:
                 self.blank, self._first_blank = self.blank + 1, self._first_blank or example["id"]
             yield example
@@ -83,7 +84,8 @@ class _Cells:
             what = f"{self.column!r} is blank in {counted(self.blank, 'example')}, such as {self._first_blank!r}."
             yield what, "Each such row is a cluster of its own. If it belongs with others, fill it in."
         if len(np.unique(self._folded_labels)) < len(np.unique(self._labels)):
-            yield f"some values of {self.column!r} differ only in case.", "They are separate clusters."
+            what = f"some values of {self.column!r} differ only in case, a final period or their Unicode form."
+            yield what, "They are separate clusters."
 
 
 def _cut_warnings(clustering: Clustering, selection: list[str]) -> Iterator[tuple[str, str]]:

@@ -44,7 +44,7 @@ class Coverage:
         if not self.columns:
             return []
         problems = [
-            Problem(f"the dataset has no column {column!r}.", self._column_fix(column), key=key)
+            Problem(f"the dataset has no column {column!r}.", self._column_fix(column, key), key=key)
             for key, column in self._named_columns()
             if column is not None and column not in self.paths and column not in self.columns
         ]
@@ -84,7 +84,9 @@ class Coverage:
             f"needs the context {name!r}{others}, and no row has it.", fix, key=self._builder.key_paths[keys[0]]
         )
 
-    def _column_fix(self, column: str) -> str:
+    def _column_fix(self, column: str, key: KeyPath) -> str:
+        if key[0] in ("dataset", "target"):  # these take no other kind of source
+            return "Write only the column's name." if "{{" in column else suggest(column, self.columns)
         if "{{" in column:
             return 'A template is written as `{template: "..."}`.'
         return "A file's text is `{file: PATH}`." if column.startswith("file://") else suggest(column, self.columns)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
 
 from evalfleet_shared.json_values import parse_literal, shorten
 from evalfleet_shared.records.conversation import ToolCall
@@ -105,7 +105,7 @@ class ExpectedCall(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    name: str
+    name: Annotated[str, StringConstraints(strip_whitespace=True)]
     arguments: Annotated[dict[str, Any] | None, BeforeValidator(_parse_text)] = None
     one_of: dict[str, list[Any]] | None = None  # by argument, the values that are accepted
 
@@ -114,6 +114,8 @@ class ExpectedCall(BaseModel):
     def _convert_other_forms(cls, entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry
+        if "name" not in entry and not entry.keys().isdisjoint(("role", "tool_calls")) and len(entry) > 1:
+            raise ValueError("this is a message. List only the calls of a reference conversation, as {name, arguments}")
         is_keyed_by_name = len(entry) == 1 and entry.keys().isdisjoint(_NEVER_NAMES)
         if is_keyed_by_name and isinstance(accepted := next(iter(entry.values())), dict):
             are_choices = all(isinstance(values, list) for values in accepted.values())  # the Berkeley leaderboard's

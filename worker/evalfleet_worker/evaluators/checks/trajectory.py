@@ -13,7 +13,7 @@ from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.authorship import has_own_earlier_turn, own_calls
 from evalfleet_worker.evaluators.base import Check
 from evalfleet_worker.evaluators.checks.call_matching import Arguments, CallComparison, Match
-from evalfleet_worker.evaluators.checks.conversation import CallCheck, expected_calls, listed_names
+from evalfleet_worker.evaluators.checks.conversation import CallCheck, expected_calls
 from evalfleet_worker.evaluators.unread_calls import check_every_call_is_read
 
 ToolName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -57,7 +57,7 @@ class Trajectory(CallCheck):
             if call.name in (self.never or ()):
                 return False, f"Call {number} is {call.name}, which must never be called."
         self._check_spelling(case, calls)
-        made = shorten(f"It calls {listed_names(call.name for call in calls[given:]) or 'no tool'}.")
+        made = shorten(f"It calls {', '.join(call.name for call in calls[given:]) or 'no tool'}.")
         avoided = [f"It never calls {' or '.join(self.never)}."] if self.never else []
         if self.match is None or case.contexts.expected_tool_calls is None:
             return True, " ".join([*avoided, made])
