@@ -158,6 +158,7 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
         "as text in an earlier turn": [*found, says("assistant", f"<tool_call>{json.dumps(refund)}"), *later],
         "in another field": [*found, says("assistant", "Done.") | {"toolInvocations": [refund]}, *later],
         "beside the answer": {"answer": "Done.", "intermediate_steps": [[refund, "ok"]]},
+        "nested": {"answer": "Done.", "data": {"tool_calls": [refund]}},
         "as the answer": [refund],
         "only a result": [says("user", "Hi."), says("tool", "refunded"), says("assistant", "Done.")],
         "respelt": [calling(call("shop.Refund"))],

@@ -341,6 +341,22 @@ def test_rows_are_known_by_their_goals_in_comparisons_and_for_reuse(project, pro
     assert len(provider.requests_to("j")) == 4
 
 
+@pytest.mark.parametrize(
+    "holding", [lambda calls: {"intermediate_steps": calls}, lambda calls: {"a": {"tool_calls": calls}}]
+)
+def test_an_earlier_turns_call_in_an_unread_form_is_never_taken_for_none(project, holding):
+    said = ["Refund it.", "Thanks.", "Bye.", END]
+    results = evalfleet.evaluate(
+        lambda query, conversation_id: {"answer": "Done.", **holding([["refund", 1]] if query == said[0] else [])},
+        data=GOALS[:1],
+        user=lambda conversation: said[len(conversation) // 2],
+        evaluators=[{"trajectory": {"never": ["refund"]}}],
+    )
+    [row] = project.export(results.experiment_name)
+    assert (row["target"]["simulation"]["turns"], row["target"]["simulation"]["ended"]) == (3, "done")
+    assert "are not read" in row["metrics"]["trajectory"]["reason"]
+
+
 def test_check_forecasts_both_speakers_and_python_takes_a_function(project, provider):
     provider.reply = talking(3)
     assert project.cli("check", project.experiment(GOALS, **TALK), "--json").json["forecast"]["calls"] == 2 * 7

@@ -3,16 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 
-from evalfleet_shared.records.contexts import is_empty
+from evalfleet_shared.records.call_fields import call_fields
 from evalfleet_shared.records.conversation import Message, tool_calls_in
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
 from evalfleet_worker.evaluators.authorship import own_calls
 
-_NAMES_CALLS = re.compile(
-    r"(actual.?)?(tool.?(calls?|invocations)|tools.?(called|used)|function.?calls?|intermediate.?steps)", re.IGNORECASE
-)
-_SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}")  # as a table's cell spells it
 _CALL_MARKUP = re.compile(
     r"<tool_call>|<function(_calls?>|=)|\[TOOL_CALLS\]|<\|python_tag\|>|^Action Input:", re.MULTILINE
 )
@@ -51,6 +47,7 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
     if made:
         return
     check_no_call_is_unread(case)
+    _check_fields(case.answer.outputs, nested=True)
     if any(message.role == "tool" for message in messages) and not tool_calls_in(case.conversation):
         raise StepError(f"the conversation has tools' results without their calls. {_GIVE_THEM}")
     for text in (reply.text for reply in replies):
@@ -58,7 +55,6 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
             raise StepError(f"the answer's text looks like tool calls, which are not read there. {_GIVE_THEM}")
 
 
-def _check_fields(fields: Mapping[str, object]) -> None:
-    for name, value in fields.items():
-        if _NAMES_CALLS.fullmatch(str(name)) and not (is_empty(value) or str(value).strip().lower() in _SAYS_NONE):
-            raise StepError(f"the calls in {name!r} are not read. {_GIVE_THEM}")
+def _check_fields(fields: Mapping[str, object], nested: bool = False) -> None:
+    for name, _ in call_fields(fields, nested):
+        raise StepError(f"the calls in {name!r} are not read. {_GIVE_THEM}")

@@ -85,11 +85,9 @@ class ModelUser(User):
             raise StepError(f"its model refused: {storable(reply.refusal, 'the refusal')}")
         if reply.truncated:
             raise StepError("its message was cut off at the model's output cap")
-        text, endings = _ENDING.subn("", storable(reply.text, "its message"))
-        if not (text.strip() or endings):
+        if not reply.text.strip():
             raise StepError("its model gave an empty message")
-        # Words beside the marker, such as a last "yes", are still answered, or the target could never act on them.
-        return Utterance(text.strip() if any(map(str.isalnum, text)) or not endings else None, is_last=bool(endings))
+        return _utterance(reply.text.strip())
 
     def identity(self) -> object:
         model = self._spec.user_model
@@ -112,7 +110,7 @@ class FunctionUser(User):
         if not (isinstance(said, str) and said.strip()):
             given = "a blank text" if isinstance(said, str) else f"a value of type {type(said).__name__}"
             raise StepError(f"{path} returned {given}. Return the next message, or None to end the conversation")
-        return Utterance(storable(said, "its message"))
+        return _utterance(said)
 
     def code_problems(self, code: UserCode) -> Iterator[Problem]:
         try:
@@ -126,6 +124,14 @@ def user_of(spec: ExperimentSpec) -> User:
     assert spec.user is not None
     kinds: dict[str, type[User]] = {"model": ModelUser, "script": ScriptedUser, "function": FunctionUser}
     return kinds[spec.user.kind](spec)
+
+
+def _utterance(said: str) -> Utterance:
+    """Words beside the marker, such as a last "yes", are still answered, or the target could never act on them."""
+    text, endings = _ENDING.subn("", storable(said, "its message"))
+    if not endings:
+        return Utterance(text)
+    return Utterance(text.strip() if any(map(str.isalnum, text)) else None, is_last=True)
 
 
 def _scenario(example: Example) -> Scenario:
