@@ -1,4 +1,4 @@
-"""Every archive that a release wrote opens in this one. Never edit a folder under `archives`: add one for a version."""
+"""Every archive that a release wrote opens in this one. Never edit a folder under `archives`: add one instead."""
 
 import json
 from pathlib import Path
