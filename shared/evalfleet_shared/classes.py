@@ -8,7 +8,7 @@ import heapq
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalfleet_shared.json_values import digest, shorten
@@ -60,6 +60,12 @@ class MacroF1:
     def __init__(self, ignore_case: bool = True, listed: bool = False) -> None:
         self._ignore_case, self._listed = ignore_case, listed
         self._pairs = Counter[Pair]()
+
+    def fits(self, statistics: Sequence[object]) -> bool:
+        match statistics:
+            case [str(reference), str() | None as answer]:
+                return len(reference + (answer or "")) <= 20 * MAX_LABEL_LENGTH  # normalizing lengthens some labels
+        return False
 
     def add(self, statistics: "NDArray[Any]") -> None:
         self._pairs.update(map(tuple, statistics.tolist()))
@@ -154,7 +160,7 @@ class MacroF1:
             yield (
                 f"{key}: the answer is a label that no reference has ({quoted(strays)}) in"
                 f" {sum(predicted[name] for name in strays):,} of {items}. Each such label is a class with an F1 of 0,"
-                f" so macro-F1 is {observed.score:.3f}, and {without:.3f} over the references' classes alone."
+                f" so macro-F1 is {observed.score:.3f}, and {without:.3f} over only the classes of the references."
                 + ("" if self._listed else " To count any that is no class only as a miss, list the `classes`.")
             )
         if others := predicted[column_name(OTHER, classes)]:

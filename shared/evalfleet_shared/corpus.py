@@ -43,6 +43,10 @@ class _Sacrebleu:
         self._spec, self._reference_counts = spec, set[int]()
         self._sums: Any = 0
 
+    def fits(self, statistics: Sequence[object]) -> bool:
+        counts = 3 * (6 + self._spec.options.get("word_order", 0)) if self._spec.metric == "chrf" else 2 + 2 * 4
+        return len(statistics) == counts + 1 and all(isinstance(each, int) and 0 <= each < 2**53 for each in statistics)
+
     def add(self, statistics: "NDArray[Any]") -> None:
         self._sums += statistics.sum(axis=0)
         self._reference_counts.update(statistics[:, -1].astype(int).tolist())

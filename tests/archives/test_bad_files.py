@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 import struct
 import zipfile
@@ -36,8 +37,22 @@ def many_copies(answer, count=200):
     answer.update(response="x" * 2**20, reasoning="x", repeats=[[[1], [0], 1, 2**20, 0]] * count)
 
 
-def other_tokenizer(plan):
-    plan["steps"][1]["metrics"][0]["corpus"]["options"]["tokenize"] = "unheard-of"
+def bleu_options(**options):
+    return document(
+        "experiment", "plan", lambda plan: plan["steps"][1]["metrics"][0]["corpus"]["options"].update(options)
+    )
+
+
+def statistics(key, given):
+    def change(records):
+        record = next(record for record in records if record["key"] == key)
+        record.update(statistics=json.dumps(given), data=json.dumps(json.loads(record["data"]) | {"statistics": given}))
+
+    return editing("scores", change)
+
+
+def in_summary(change):
+    return document("experiment", "summary", change)
 
 
 SPOILED = [
@@ -72,12 +87,23 @@ SPOILED = [
     ("disagrees with itself", first("scores", statistics="[1]")),
     ("Invalid JSON", first("items", answer="{")),
     ("would unpack to over 128 MiB", document("items", "answer", many_copies)),
-    ("with that 'tokenize'", document("experiment", "plan", other_tokenizer)),
+    ("with that 'tokenize'", bleu_options(tokenize="unheard-of")),
+    ("with that 'listed'", bleu_options(listed=True)),
+    *(("do not fit its metric", statistics("bleu", given)) for given in ([1], ["1"] * 11, [-1] * 11)),
+    *(
+        ("do not fit its metric", statistics("classification", given))
+        for given in (["a"], [1, 2], [None, "a"], ["1" * 5000, "a"])
+    ),
+    ("finite number", in_summary(lambda summary: summary["clusters"].update(effective=float("nan")))),
+    (
+        "impossibly large",
+        document("items", "answer", lambda a: a.update(calls=[{"name": "m", "input_tokens": 10**400}])),
+    ),
 ]
 
 
 def test_each_wrong_file_is_refused_with_its_cause_and_leaves_nothing(project):
-    path = archive_of(project, evaluators=["exact_match", "bleu"])
+    path = archive_of(project, rows(wrong=2), evaluators=["exact_match", "bleu", "classification"], cluster="said")
     whole = path.read_bytes()
     for cause, spoil in SPOILED:
         path.write_bytes(whole)
@@ -85,6 +111,15 @@ def test_each_wrong_file_is_refused_with_its_cause_and_leaves_nothing(project):
         outcome = project.cli("import", path.name)
         assert (outcome.code, cause in outcome.stderr, path.name in outcome.stderr) == (2, True, True), outcome.stderr
         assert row_counts(project) == {}, cause
+
+
+def test_every_kind_of_statistics_is_accepted_and_a_missing_chance_is_shown_as_missing(project):
+    evaluators = ["bleu", "chrf", {"chrf": {"key": "plus", "word_order": 2}}, "classification"]
+    given = [row | {"said": said} for row, said in zip(rows(count=3), ("", "1", "long " * 99), strict=True)]
+    path = archive_of(project, given, evaluators=evaluators, repetitions=3)
+    in_summary(lambda summary: summary["metrics"]["classification"].update(pass_at={"2": 0.125}))(path)
+    ok(project.cli("import", path))
+    assert "12.5%" in ok(project.cli("show", "main")).stdout
 
 
 def test_a_record_or_repeated_texts_over_the_limit_are_refused(project):

@@ -1,6 +1,7 @@
 """An imported experiment can be read and compared. Nothing that its plan names is ever used."""
 
 import os
+import sys
 from unittest import mock
 
 from archives.archive_files import DROP, archive_of, fresh_store, ok, rows
@@ -63,6 +64,26 @@ def test_its_endpoints_and_templates_are_unused_by_a_retry_a_rescore_and_a_judge
         assert mock.call(target["prompt"]) not in compiled.call_args_list
         assert theirs.requests == []
         theirs.shutdown()
+
+
+def test_its_simulated_user_and_approver_are_unused_by_a_rescore_and_a_judge(project, provider):
+    project.write("app.py", APP + "\n    def approve():\n        return True\n")
+    target = {"model": "agent", "tools": [{"function": "app:answer", "approve": "app:approve"}]}
+    user = {"function": "app:answer", "instructions": "{{ 6 * 7 }} {{ reference }}", "max_turns": 2}
+    path = archive_of(project, rows(count=2), target=target, user=user, evaluators=["non_empty"])
+    project.write("again.yaml", "{judge: j, evaluators: [goal_completion]}")
+    (project.folder / "imported.txt").unlink()
+    del sys.modules["app"]
+    provider.requests.clear()
+    with mock.patch.object(templates, "_compiled", wraps=templates._compiled) as compiled:
+        ok(project.cli("import", path))
+        for parent, id in (("main", "again"), ("again", "once-more")):
+            ok(project.cli("rescore", parent, "again.yaml", "--id", id))
+            ok(project.cli("compare", parent, id, "--judge", "j"))
+            ok(project.cli("report", id))
+    assert mock.call(user["instructions"]) not in compiled.call_args_list
+    assert not (project.folder / "imported.txt").exists()
+    assert provider.requests == provider.requests_to("j") and any("42 1" in each.text for each in provider.requests)
 
 
 def test_its_answers_and_verdicts_are_not_reused(project, provider):

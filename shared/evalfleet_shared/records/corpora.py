@@ -1,6 +1,6 @@
 """A corpus score is one for many items at once, which is not the mean of theirs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
@@ -53,6 +53,9 @@ class CorpusScorer(Protocol):
     name: str
     span: float  # the score runs from 0 to this
     dtype: type
+
+    def fits(self, statistics: Sequence[object]) -> bool:
+        """Returns whether an item could have these."""
 
     def add(self, statistics: "NDArray[Any]") -> None: ...
 

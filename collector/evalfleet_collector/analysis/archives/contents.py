@@ -11,22 +11,23 @@ from evalfleet_collector.analysis.archives.format import ExperimentRecord, Part
 from evalfleet_collector.analysis.archives.reading import Archive, Damaged
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.store.feedback import FeedbackRecord
+from evalfleet_shared.corpus import scorer_of
 from evalfleet_shared.fleet.messages import Spend
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.images import MAX_IMAGE_BYTES, digest_of, media_type_of
 from evalfleet_shared.records.metrics import MetricResult
 from evalfleet_shared.records.packing import REPEATS, unpack
+from evalfleet_shared.records.traces import calls_of
 from evalfleet_shared.records.workers import SICK_WORKERS
 from evalfleet_shared.spec.plan import Plan
 
-# The first three reach sacrebleu, some of whose other tokenizers download a model.
-_CORPUS_OPTIONS: dict[str, tuple[object, ...]] = {
-    "tokenize": (None, "13a", "zh", "char", "intl", "none", "ja-mecab", "ko-mecab"),
-    "lowercase": (False, True),
-    "word_order": tuple(range(10)),
-    "ignore_case": (False, True),
-    "listed": (False, True),
+_FLAG = (False, True)
+# Those of BLEU and chrF reach sacrebleu, some of whose other tokenizers download a model.
+_CORPUS_OPTIONS: dict[str, dict[str, tuple[object, ...]]] = {
+    "bleu": {"tokenize": (None, "13a", "zh", "char", "intl", "none", "ja-mecab", "ko-mecab"), "lowercase": _FLAG},
+    "chrf": {"word_order": tuple(range(10)), "lowercase": _FLAG},
+    "macro_f1": {"ignore_case": _FLAG, "listed": _FLAG},
 }
 
 
@@ -90,7 +91,8 @@ def _experiment(archive: Archive, index: int) -> Archived:
         if summary and (summary.id, summary.items.total) != (record.id, record.total):
             raise Damaged("its summary is another experiment's")
         for corpus in (info.corpus for step in plan.steps for info in step.metrics if info.corpus):
-            if odd := [name for name, value in corpus.options.items() if value not in _CORPUS_OPTIONS.get(name, ())]:
+            known = _CORPUS_OPTIONS[corpus.metric]
+            if odd := [name for name, value in corpus.options.items() if value not in known.get(name, ())]:
                 raise Damaged(f"no evaluator gives a corpus score with that {odd[0]!r}")
     return Archived(archive, index, record, plan, summary)
 
@@ -101,6 +103,8 @@ class _Checks:
     def __init__(self, experiment: Archived) -> None:
         self._experiment, self._counts = experiment, Counter[str]()
         self._steps = {step.key for step in experiment.plan.steps}
+        metrics = (info for step in experiment.plan.steps for info in step.metrics)
+        self._scorers = {info.key: scorer_of(info) for info in metrics if info.corpus}
         self._answered = bytearray(experiment.record.total)
         self._images: dict[str, int] = {}  # the size of each that an example refers to, and that has not yet come
 
@@ -151,7 +155,10 @@ class _Checks:
         if record["item"] >= len(self._answered):
             raise Damaged("an answer has no example")
         self._count_repeats(record["answer"])
-        Answer.model_validate_json(record["answer"])
+        answer = Answer.model_validate_json(record["answer"])
+        tokens = (count for call in calls_of(answer) for count in (call.input_tokens, call.output_tokens))
+        if any(abs(count or 0) >= 2**63 for count in (answer.input_tokens, answer.output_tokens, *tokens)):
+            raise Damaged("a count of tokens is impossibly large")
         self._answered[record["item"]] = True
         self._counts["items done"] += record["done"]
 
@@ -164,6 +171,8 @@ class _Checks:
         statistics = json.loads(record["statistics"] or "null")
         if (result.key, result.outcome, result.statistics or None) != (record["key"], record["outcome"], statistics):
             raise Damaged("a score disagrees with itself")
+        if statistics and (scorer := self._scorers.get(result.key)) and not scorer.fits(statistics):
+            raise Damaged("a score's statistics do not fit its metric")
 
     def _feedback(self, record: dict[str, Any]) -> None:
         given = FeedbackRecord.model_validate_json(record["data"])

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, FiniteFloat, computed_field
 
 from evalfleet_collector.formatting import figure
 from evalfleet_collector.stats import Interval
@@ -64,7 +64,7 @@ class ClusterCounts(BaseModel):
 
     column: str | None  # None where they are conversations, by default
     count: int
-    effective: float  # the number of equal clusters that would tell as much
+    effective: FiniteFloat  # the number of equal clusters that would tell as much
     smallest: int  # in examples
     largest: int
     are_tasks: bool  # a cluster's rows are the trials of `pass_at` and `pass_all`

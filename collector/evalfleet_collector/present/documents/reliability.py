@@ -33,7 +33,7 @@ def reliability_sections(summary: Summary) -> Iterator[Section]:
         return
     ks = range(1, most + 1) if most <= _MAX_COLUMNS else [*(k for k in _ROUND_KS if k < most), most]
     rows = [
-        {"trials": Cell((Quoted(key), f" {name}")), **{f"k={k}": Number(percent(chances[str(k)])) for k in ks}}
+        {"trials": Cell((Quoted(key), f" {name}")), **{f"k={k}": Number(percent(chances.get(str(k)))) for k in ks}}
         for key, metric in summary.metrics.items()
         for name, chances in (("pass@k", metric.pass_at), ("pass^k", metric.pass_all))
         if chances
