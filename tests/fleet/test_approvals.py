@@ -188,11 +188,12 @@ def test_a_function_that_does_not_decide_errors_the_item_and_never_approves(proj
     causes = {"hangs": "timed out", "raises": "KeyError", "none": "returned None", "no": "returned 'no'"}
     causes |= {"one": "returned 1", "pair": "returned ['yes'", "list": "returned [False]"}
     follow(provider, {name: [refund(1)] for name in causes})
-    target = {"model": "agent", "tools": [{"function": "shop:refund", "approve": "rules:decide"}], "timeout": 0.3}
-    project.run([{"id": name, "query": name} for name in causes], target=target, max_errors=1)
-    for row in project.export():
-        assert "the approval function rules:decide failed" in row["error"]
-        assert causes.pop(row["example_id"]) in row["error"]
+    target = {"model": "agent", "tools": [{"function": "shop:refund", "approve": "rules:decide"}]}
+    for names, timeout in ((["hangs"], 0.05), (list(causes)[1:], 60)):  # a busy machine must not time the others out
+        project.run([{"id": name, "query": name} for name in names], target=target | {"timeout": timeout}, max_errors=1)
+        for row in project.export():
+            assert "the approval function rules:decide failed" in row["error"]
+            assert causes.pop(row["example_id"]) in row["error"]
     assert (causes, (project.folder / "refunds.txt").exists()) == ({}, False)
 
 
@@ -213,7 +214,8 @@ def test_from_python_the_function_s_time_and_tokens_are_not_the_target_s(project
         return time.time() - run.end_time.timestamp()
 
     target = {"model": "agent", "tools": [{"function": pay, "approve": approve}]}
-    results = evaluate(target, data=[{"query": "Refund it."}], evaluators=[left_out])
+    with client:
+        results = evaluate(target, data=[{"query": "Refund it."}], evaluators=[left_out])
     [row] = project.export(results.experiment_name)
     assert row["outputs"]["tool_calls"][0]["output"] == "paid"
     assert (row["metrics"]["left_out"]["value"] >= 0.29, row["target"]["input_tokens"]) == (True, 20)

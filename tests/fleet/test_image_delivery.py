@@ -3,6 +3,8 @@
 import shutil
 import threading
 
+import pytest
+
 from evalfleet.runs import image_feed
 from support.pictures import data_url, images_in, png, sent_images
 from support.processes import wait_until
@@ -45,6 +47,7 @@ def test_more_images_than_redis_can_hold_arrive_though_it_is_emptied(project, pr
     assert client.keys("*:images") == []
 
 
+@pytest.mark.chaos
 def test_a_worker_dies_with_more_images_than_redis_can_hold(project, provider, start_redis):
     redis, has_died = start_redis("--maxmemory", "8mb"), threading.Event()
     provider.reply = lambda request: "A pet." if has_died.wait(90) else None
