@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from evalfleet_shared.errors import Problem, Refused, closest
 
-NO_ATTACHMENTS = "Put a file's path or URL among the inputs."
+NO_ATTACHMENTS = "Put a file's path or URL among the inputs. If it is an image, name that column as `target.images`."
 _NO_SERVICE = "Nothing is sent to LangSmith."
 _ROWS = "Iterate the results of evaluate, or read the items with `evalfleet rows` or `evalfleet export`."
 _PAGES = "`evalfleet serve` shows the experiments in a browser."

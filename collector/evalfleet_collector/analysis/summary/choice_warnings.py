@@ -19,5 +19,5 @@ def choice_warnings(db: Database, experiment: Experiment) -> Iterator[str]:
             yield (
                 f"{key} found no chosen option in {count:,} of {counted(len(undecided), 'answer')}, which therefore"
                 f" fail. `evalfleet rows {experiment.id} --outcome failed` shows them."
-                ' Ask the target to end with "Answer: LETTER", or give it more tokens if it was cut off.'
+                " Ask the target to end with `Answer: LETTER`, or give it more tokens if it was cut off."
             )
