@@ -53,6 +53,10 @@ def test_right_answers_that_judges_would_take_for_the_query_are_warned_of(projec
     assert "'reference_contexts'" in warning and "THE-KEY" in provider.requests[-1].text
     assert project.run([row], **keys, query="user_input").json["warnings"] == []
     assert "THE-KEY" not in provider.requests[-1].text
+    unseen = project.run([row | {"reference": "So."}], judge="judge", evaluators=["fluency", "completeness"])
+    assert unseen.json["warnings"] == [] and not any("THE-KEY" in each.text for each in provider.requests[-2:])
+    order = {"question": "Where is it?", "reference_number": "R1", "expected_delivery": "May", "said": "Sent."}
+    assert project.run([order], judge="judge", evaluators=["relevance"]).json["warnings"] == []
 
 
 def test_refusals_and_errors_name_the_fix(project):

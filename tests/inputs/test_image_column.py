@@ -116,6 +116,18 @@ def test_images_that_no_model_is_shown_get_a_warning(project, provider):
     assert "'photo' names images" in warnings([], dataset="saved.jsonl", target={"model": "w"})
 
 
+def test_a_stray_name_or_an_image_in_the_messages_gets_no_warning(project, provider):
+    cells = [("a.py", "The upload fails for logo.png"), ("logo.png", "I cannot log in."), ("b.md", "Thanks.")]
+    mixed = [{"query": f"https://files.invalid/{file}", "file": file, "ticket": ticket} for file, ticket in cells]
+    asked = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": CAT}}]}
+    for rows, target in (
+        (mixed, {"model": "w"}),
+        ([{"query": [asked], "photo": "cat.png"}], {"model": "w"}),
+        ([{"said": [asked, {"role": "assistant", "content": "A cat."}], "photo": "cat.png"}], {"column": "said"}),
+    ):
+        assert ok(project.run(rows, target=target, evaluators=["relevance"], judge="j")).json["warnings"] == []
+
+
 @pytest.mark.parametrize("rest", [{"bytes": None}, {"question": "What is it?"}])
 def test_a_name_within_a_column_reaches_no_model(project, provider, rest):
     keys = {"target": {"model": "w", "images": "image.path"}, "evaluators": ["relevance"], "judge": "j"}

@@ -23,7 +23,10 @@ from evalfleet_worker.user_code import UserCode
 
 # As keys under `contexts` these mean the reference, but a column of such a name is as often an input.
 _ALSO_INPUTS = ("answer", "answers", "label", "target", "solution", "keyword", "ref", "tool", "chunk")
-_ANSWER_KEY = re.compile(r"(?i)(reference|expected|gold|ground.?truth)")
+_ANSWER_KEY = re.compile(
+    r"(?i)(reference|expected|gold(en)?|ground.?truth)s?"
+    r"($|.?(answer|output|response|result|label|solution|text|context|passage|doc|chunk|fact|tool))"
+)
 
 
 def misnamed_contexts(builder: PlanBuilder, view: TargetView, coverage: Coverage) -> Iterator[Problem]:
@@ -92,9 +95,14 @@ def answers_in_query(builder: PlanBuilder, coverage: Coverage) -> Iterator[Probl
     target, inputs = builder.spec.target, coverage.inputs_as_query
     if builder.spec.query or (target and target.model) or len(inputs) < 2:  # a model's prompt is the query
         return
-    if (keys := sorted(filter(_ANSWER_KEY.match, inputs))) and any(isinstance(e, Judge) for e in builder.evaluators):
+    if (keys := sorted(filter(_ANSWER_KEY.match, inputs))) and any(map(_sees_query, builder.evaluators)):
         what = f"no query is named, so judges are shown all the inputs as the query, with the column {keys[0]!r}."
         yield Problem(what, "Name the question's column with `query:`.", key=("dataset",))
+
+
+def _sees_query(evaluator: Evaluator) -> bool:
+    shown = getattr(evaluator, "shows", ["conversation"])  # one that gathers its own material takes that
+    return isinstance(evaluator, Judge) and ("query" in shown or "conversation" in shown)
 
 
 def function_contexts(builder: PlanBuilder, code: UserCode, may_import: bool) -> dict[str, list[str]]:

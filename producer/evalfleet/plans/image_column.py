@@ -1,6 +1,7 @@
 """Gives each example the images of `target.images`, and says what is wrong with that column as a whole."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from evalfleet_collector.formatting import counted
 from evalfleet_shared import templates
 from evalfleet_shared.cells import parse_cell
 from evalfleet_shared.errors import Problem
+from evalfleet_shared.records.conversation import as_messages, conversation_in, media_in
 from evalfleet_shared.records.examples import Example
 from evalfleet_worker.evaluators.judges.base import Judge
 
@@ -34,20 +36,24 @@ class UnsentImages:
             "the model" if builder.target.model else "the judge" if builder.target.column and is_judged else ""
         )
         self._rows_left = _ROWS_LOOKED_AT if self._blind and target and not target.images else 0
-        self._columns: dict[str, None] = {}
+        self._filled, self._naming = Counter[str](), Counter[str]()  # cells, by column
 
     def note(self, example: Example, query_path: str | None, saved: Saved | None) -> None:
         if not self._rows_left:
             return
         self._rows_left -= 1
+        if media_in([*as_messages(example.query), *(conversation_in(example.recorded) or ())]):
+            return  # they are in its messages, and a column may only say where they came from
         for name, cell in (example.columns if saved and saved.images else example.inputs).items():
             first = cell[0] if isinstance(cell, list) and cell else cell
             text = first.strip() if isinstance(first, str) else ""
+            self._filled[name] += text not in ("", "[]")
             if _NAMES_IMAGES.fullmatch(text) and not (name == query_path and " " in text):  # a question may end in one
-                self._columns[name] = None
+                self._naming[name] += 1
 
     def warnings(self) -> Iterator[Problem]:
-        for name in self._columns:
+        """A column of links, of files or of prose has an image's name only now and then."""
+        for name in (name for name, count in self._naming.items() if count > self._filled[name] / 2):
             what = f"the column {name!r} names images, and {self._blind} is not shown them."
             yield Problem(what, f"If it should be, write `images: {name}`.", key=("target",))
 
