@@ -192,6 +192,10 @@ def test_options_whose_texts_look_like_something_else(texts, answers):
         ("The capital is **B. Paris**. While London and Rome are old, it is French.", "B"),
         ("I think the answer is B. You said the answer is A, but that is English.", "B"),
         ("At first the answer is A. Taking it all into account, the answer is B.", "B"),
+        ("The answer is B. None of the other options are correct.", "B"),
+        ("It is Paris. None of the remaining choices is in France.", "B"),
+        ("The answer is B. Some think Lyon, but that is incorrect.", "B"),
+        ("Answer B because it is the capital.", "B"),
         # The wording does not tell a correction from an aside.
         ("Answer: B\n\nIn Italy, the answer is C.", ""),
         ("Answer: B\n\nThat is too far. So C is correct.", ""),

@@ -81,9 +81,10 @@ RETHINKS = _after(r"""
     \b(?:(?<!(?<!but)(?<=\w)\ )actually|wait|sorry|oops|hmm+|correction|(?:my|made\ an?)\ (?:mistake|error)
         |i\ was\ wrong|reconsider\w*|on\ (?:second\ thought|reflection)|scratch\ that|re-?check\w*|no(?=[,.!]))\b
     | 不对|等等|更正""")
-RETRACTS = _after(
-    r"\b(?:that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct))|i\ was\ wrong|scratch\ that)\b"
-)
+RETRACTS = _after(r"""
+    \b(?: that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct))
+          (?<!\b(?:some|many|people|students)\b[^.!?\n]{0,100})  # which is said of what others think
+        | i\ was\ wrong | scratch\ that )\b""")
 
 IS_REJECTED = _after(rf"""
     [ ,:\-(]{{0,4}} (?:(?:which|this|that)\ )?
@@ -100,6 +101,7 @@ IS_APPROVED = _after(rf"""
       | best\ \w+s\b | correct(?=\ ?(?:[\n.,;:)!]|$)) | [✓✔✅]
       | (?:选项)?是?正确 | が正解 | [이가]\ 정답 )""")
 ENDS_CLAUSE = _after(r"[ \t]*(?:$|[\n.,;:!。(\-]|(?:because|since|as|instead)\b|です|입니다|है)")
+GIVES_A_REASON = _after(r",?\ (?:because|since)\b")
 ENDS_SENTENCE = _after(r"[ \t]*(?:$|[\n!。]|\.(?!\S)|です|입니다)")
 DISCUSSES = _after(
     r"\ (?:is|was|says|states|claims|suggests|means|describes|has|would|could|might|may|can|does|seems)\b"
@@ -113,9 +115,9 @@ JOINS = _after(rf"""
     (?: [ \t,/&(){BOX}] | (?P<either>\b(?:or|ou|oder|o|или)\b|或者?|还是|または|/) | 、|和
       | \([^()\n]{{1,40}}\)(?=\ or\b)
       | \b(?:and|et|und|y|maybe|perhaps|possibly|else|{OPTION})\b ){{1,12}}""")
-NO_OPTION = _after(
-    r"\banswer(?:\ is|:)\ (?:none|neither)\b|\bnone\ of\ the\ (?:\w+\ )?(?:options|choices)\ (?:is|are|match)"
-)
+NO_OPTION = _after(r"""
+    \banswer(?:\ is|:)\ (?:none|neither)\b
+    | \bnone\ of\ the\ (?!other|remaining|incorrect|wrong)(?:\w+\ )?(?:options|choices)\ (?:is|are|match)""")
 GIVES_A_VALUE = _after(rf"{BOX}\s*\S|\banswer(?:\ is|:)[\s:]*[\-\d\\√]")
 NEXT_QUESTION = regex.compile(r"\n(?:Q|Question) ?\d*:")
 
