@@ -65,15 +65,12 @@ def test_a_worker_dies_with_more_images_than_redis_can_hold(project, provider, s
 
 def test_the_images_in_flight_are_limited(project, provider, monkeypatch):
     monkeypatch.setattr(image_feed, "MAX_BYTES_PER_WORKER", 3 * len(png(0)))
-    running, counts = [], []
+    counts, put = [], image_feed.ImageFeed.put
 
-    def reply(request):
-        running.append(request)
-        counts.append(len(running))
-        wait_until(lambda: len(provider.requests) >= 3)
-        running.remove(request)
-        return "A pet."
+    def counting(feed, tasks):
+        counts.append(len(feed._outstanding))  # calls at the provider overlap only by chance
+        put(feed, tasks)
 
-    provider.reply = reply
+    monkeypatch.setattr(image_feed.ImageFeed, "put", counting)
     assert project.run(dataset(project, 9), **KEYS | {"evaluators": ["has_image"]}).json["items"]["done"] == 9
     assert max(counts) <= 3
