@@ -196,6 +196,13 @@ def test_options_whose_texts_look_like_something_else(texts, answers):
         ("It is Paris. None of the remaining choices is in France.", "B"),
         ("The answer is B. Some think Lyon, but that is incorrect.", "B"),
         ("Answer B because it is the capital.", "B"),
+        ("B is correct. It is better than answer A because it is in France.", "B"),
+        ("B. Paris\n\nStudents often choose answer A because it is bigger.", "B"),
+        ("Answer A, because it is in England, is incorrect. Answer B is correct.", "B"),
+        ("The answer is B. I rejected answer A because it is in England.", "B"),
+        ("Answer B, because it ignores friction, is wrong.", ""),
+        ("The answer is B. Wait, after some more thought, that is wrong.", ""),
+        ("Answer: B. Wait, that counts too many cases, so that is wrong. The count is 12.", ""),
         # The wording does not tell a correction from an aside.
         ("Answer: B\n\nIn Italy, the answer is C.", ""),
         ("Answer: B\n\nThat is too far. So C is correct.", ""),
@@ -279,8 +286,13 @@ def test_a_reference_is_never_guessed(score):
     assert score("choice", "1", {"index_base": 0}, reference=1, choices=CITIES).value is True
     assert score("choice", "A", {"text_references": True}, reference="A", choices=["B", "A"]).metadata["chosen"] == "B"
     assert score("choice", "C", reference="A", choices=["same", "other", "same"]).value is True
+    labelled = dict(zip("1234", numbers, strict=True))
+    assert score("choice", "C", reference=3, choices=labelled).value is True  # no option has that text
+    assert score("choice", "B", {"text_references": True}, reference=4, choices=labelled).value is True
     for options, reference, choices, message in [
         ({}, 2, numbers, "index_base"),
+        ({}, 4, labelled, "index_base"),
+        ({"text_references": True}, 3, labelled, "index_base"),
         ({}, 3, None, "index_base"),
         ({"index_base": 0}, 4, CITIES, "the number of no option"),
         ({}, "E", CITIES, "neither the letter nor the text"),

@@ -90,8 +90,7 @@ class Choice(BuiltIn):
         references = references_of(case)
         own = self._own_options(case)
         options = self._options(own, case.query, references)
-        base = own.first_number if self.index_base is None else self.index_base  # ARC numbers some rows' options
-        expected = sorted({letter for text in references for letter in self._letters_of(text, options, base)})
+        expected = sorted({each for text in references for each in self._letters_of(text, options, own.first_number)})
         prefers_text = bool(self.text_references) and not options.are_labelled
         is_cut_off = case.answer.truncated and not (self.extract and self.extract.response)
         chosen = sorted(chosen_in(case.response, options, prefers_text, is_cut_off))
@@ -135,8 +134,8 @@ class Choice(BuiltIn):
             raise StepError("the query has the options in another order than the row; give the reference as a text")
         return shown
 
-    def _letters_of(self, reference: str, options: Options, base: int | None) -> frozenset[str]:
-        """Returns the options that a reference names. Raises StepError."""
+    def _letters_of(self, reference: str, options: Options, first_label: int | None) -> frozenset[str]:
+        """Returns the options that a reference names, where the row may label them with numbers. Raises StepError."""
         text, texts = comparable(reference), {letter: comparable(own) for letter, own in options.texts.items()}
         exact = frozenset(letter for letter, own in options.texts.items() if own == reference.strip())
         by_text = exact or letters_with_text(text, texts) or letters_with_text(text.removesuffix(".0"), texts)
@@ -144,10 +143,13 @@ class Choice(BuiltIn):
             return by_text
         if index := _INDEX.fullmatch(text):
             number = int(index[1])
-            if base is not None and (letter := options.letter_at(number, base)):
-                return frozenset(letter)
             if self.index_base is not None:
+                if letter := options.letter_at(number, self.index_base):
+                    return frozenset(letter)
                 raise StepError(f"the reference is the number of no option, with `index_base: {self.index_base}`")
+            labelled = None if first_label is None or self.text_references else options.letter_at(number, first_label)
+            if labelled and by_text <= {labelled}:  # unless it is also another option's text
+                return frozenset(labelled)
             if not by_text or number <= len(texts):
                 raise StepError(f"the reference is a number; {_SAY_WHICH}")
         match = _LETTER.fullmatch(text) or (None if by_text else _LETTER_AND_TEXT.fullmatch(text))

@@ -30,6 +30,7 @@ _FILLER = r"""
     |i\ think|i\ believe|of\ course|donc|also|la|el|die|the"""
 _LEAD = rf"(?:[\s,:=>→✓✔✅\-{BOX}]|\b(?:{_FILLER}|{OPTION})\b|选项|選項){{0,20}}"
 _SEEMS = r"(?:is|are|was|'s|seems|looks|appears|(?:would|must|should|seems\ to|appears\ to)\ be|est|es|ist|é|è)"
+_OTHERS_THINK = r"\b(?:some|many|people|students)\ (?:\w+\ )?(?:say|think|believe|assume|choose|pick)"
 
 DECLARES = _before(rf"""
     (?: (?<![^\W_]) (?:{_ANSWER}) (?:\ (?:{_RIGHT}|{OPTION}|here|(?:to|for)\ th\w+(?:\ \w+){{1,2}}|yang\ benar))?
@@ -62,12 +63,12 @@ NEGATES = _before(rf"""
 STARTS_SENTENCE = _before(rf"(?:^|\n|[.!?]\ |[。！？])(?:[ \t#>•\-]|\b(?:{OPTION}|the)\b|选项){{0,12}}")
 STARTS_LINE = _before(rf"(?:^|\n)(?:[ \t#>•\-]|\d\.\ |\b(?:{OPTION})\b|选项){{0,12}}")
 CONTRASTS = _before(rf"\b(?:but|however|yet){_LEAD}")
-SUPPOSES = _before(r"""
+SUPPOSES = _before(rf"""
     (?: \b(?:if|whether|unless|suppose|assume|might|doubt|tempt\w+|not\ sure|unsure|don't\ know|e\.g\.)
-      | \b(?:maybe|perhaps)\ the\ answer | \b(?:some|many|people|students)\ (?:\w+\ )?(?:say|think|believe)
+      | \b(?:maybe|perhaps)\ the\ answer | {_OTHERS_THINK}
       | \b(?:popular|common|(?:second|next).best|alternative|previous|naive)\ (?:answer|choice|mistake|error)
       | \b(?:at\ first|initially|you\ (?:said|suggested)) | \b(?:example|format|form|alternatively)[,:] | 如果|假设|假如
-    ) (?![^\W\p{Han}]) (?:(?![.!?]\s|\b(?:but|so|therefore|thus|hence)\b)[^\n。;,])*""")
+    ) (?![^\W\p{{Han}}]) (?:(?![.!?]\s|\b(?:but|so|therefore|thus|hence)\b)[^\n。;,])*""")
 HAS_A_CONDITION = _before(r"(?:\b(?:if|unless|suppose)\b|如果)(?:(?![.!?]\s|\b(?:but|so|therefore)\b)[^\n。;])*")
 IS_CONDITIONAL = _after(r"(?:\ answer|\ choice|\ option)?,?\ (?:(?:but\ )?only\ (?:if|when|in|for)|if(?!\ i\b))\b")
 # A sentence that has only these words before an option is about the question, and not about some other case.
@@ -81,9 +82,8 @@ RETHINKS = _after(r"""
     \b(?:(?<!(?<!but)(?<=\w)\ )actually|wait|sorry|oops|hmm+|correction|(?:my|made\ an?)\ (?:mistake|error)
         |i\ was\ wrong|reconsider\w*|on\ (?:second\ thought|reflection)|scratch\ that|re-?check\w*|no(?=[,.!]))\b
     | 不对|等等|更正""")
-RETRACTS = _after(r"""
-    \b(?: that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct))
-          (?<!\b(?:some|many|people|students)\b[^.!?\n]{0,100})  # which is said of what others think
+RETRACTS = _after(rf"""
+    \b(?: that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct)) (?<!{_OTHERS_THINK}\b[^.!?\n]{{0,100}})
         | i\ was\ wrong | scratch\ that )\b""")
 
 IS_REJECTED = _after(rf"""
@@ -101,7 +101,7 @@ IS_APPROVED = _after(rf"""
       | best\ \w+s\b | correct(?=\ ?(?:[\n.,;:)!]|$)) | [✓✔✅]
       | (?:选项)?是?正确 | が正解 | [이가]\ 정답 )""")
 ENDS_CLAUSE = _after(r"[ \t]*(?:$|[\n.,;:!。(\-]|(?:because|since|as|instead)\b|です|입니다|है)")
-GIVES_A_REASON = _after(r",?\ (?:because|since)\b")
+GIVES_A_REASON = _after(r"\ (?:because|since)\b")
 ENDS_SENTENCE = _after(r"[ \t]*(?:$|[\n!。]|\.(?!\S)|です|입니다)")
 DISCUSSES = _after(
     r"\ (?:is|was|says|states|claims|suggests|means|describes|has|would|could|might|may|can|does|seems)\b"
