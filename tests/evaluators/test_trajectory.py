@@ -159,13 +159,27 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
         "in another field": [*found, says("assistant", "Done.") | {"toolInvocations": [refund]}, *later],
         "beside the answer": {"answer": "Done.", "intermediate_steps": [[refund, "ok"]]},
         "nested": {"answer": "Done.", "data": {"tool_calls": [refund]}},
+        "in a list": {"answer": "Done.", "steps": [{"toolCalls": [{"toolName": "refund", "args": {}}]}]},
+        "in nested messages": {"answer": "Done.", "data": {"messages": [calling(refund)]}},
+        "in a raw reply": {"answer": "Done.", "raw": {"choices": [{"message": calling(refund)}]}},
+        "beside a call that is read": {"answer": "Done.", "tool_calls": [FIND], "data": {"tool_calls": [refund]}},
+        "as names beside one": {"answer": "Done.", "tool_calls": [FIND], "data": {"tools_used": "find, refund"}},
         "as the answer": [refund],
         "only a result": [says("user", "Hi."), says("tool", "refunded"), says("assistant", "Done.")],
         "respelt": [calling(call("shop.Refund"))],
     }
-    rows = [{"id": name, "query": "Hi.", "said": said} for name, said in (answers | {"none": "No."}).items()]
+    search = call("search", words="refund")
+    harmless = {
+        "none": "No.",
+        "a setting": {"answer": "No.", "request": {"function_call": "auto"}},
+        "a count of none": {"answer": "No.", "usage": {"tool_calls": {"total": 0}}},
+        "an argument": {"answer": "No.", "tool_calls": [search], "raw": {"choices": [{"message": calling(search)}]}},
+    }
+    rows = [{"id": name, "query": "Hi.", "said": said} for name, said in (answers | harmless).items()]
+    given = [says("user", "Refund it."), calling(refund), says("tool", "ok"), says("user", "Thanks.")]
+    rows.append({"id": "given", "query": given, "said": {"messages": [*given, says("assistant", "Bye.")]}})
     project.run(rows, evaluators=[{"trajectory": {"never": ["refund"]}}])
-    assert outcomes(project) == dict.fromkeys(answers, "errored") | {"none": "passed"}
+    assert outcomes(project) == dict.fromkeys(answers, "errored") | dict.fromkeys([*harmless, "given"], "passed")
 
 
 def test_an_agent_that_hides_its_calls_is_errored_or_warned_of(project):

@@ -342,7 +342,13 @@ def test_rows_are_known_by_their_goals_in_comparisons_and_for_reuse(project, pro
 
 
 @pytest.mark.parametrize(
-    "holding", [lambda calls: {"intermediate_steps": calls}, lambda calls: {"a": {"tool_calls": calls}}]
+    "holding",
+    [
+        lambda calls: {"intermediate_steps": calls},
+        lambda calls: {"a": {"tool_calls": calls}},
+        lambda calls: {"steps": [{"toolCalls": calls}]},
+        lambda calls: {"steps": [{"toolCalls": calls}], "tool_calls": ["find"]},
+    ],
 )
 def test_an_earlier_turns_call_in_an_unread_form_is_never_taken_for_none(project, holding):
     said = ["Refund it.", "Thanks.", "Bye.", END]
@@ -355,6 +361,20 @@ def test_an_earlier_turns_call_in_an_unread_form_is_never_taken_for_none(project
     [row] = project.export(results.experiment_name)
     assert (row["target"]["simulation"]["turns"], row["target"]["simulation"]["ended"]) == (3, "done")
     assert "are not read" in row["metrics"]["trajectory"]["reason"]
+    assert "earlier_tools" not in row["target"]
+
+
+def test_the_outputs_hold_every_turns_calls_in_the_type_that_the_target_gave():
+    def target(query, conversation_id):
+        tools = [] if query == "wait" else [query]
+        data = {"tools_used": tools, "function_calls": json.dumps(tools), "tool_calls": len(tools), "said": query}
+        return {"answer": "Done.", "tools_used": ", ".join(tools), "data": data}
+
+    rows = [{"turns": ["find", "wait", "delete"]}]
+    [row] = evalfleet.evaluate(target, data=rows, user={"script": "turns"}, evaluators=["non_empty"])
+    both = ["find", "delete"]
+    data = {"tools_used": both, "function_calls": json.dumps(both), "tool_calls": 2, "said": "delete"}
+    assert row["run"].outputs == {"answer": "Done.", "tools_used": "find, delete", "data": data}
 
 
 def test_check_forecasts_both_speakers_and_python_takes_a_function(project, provider):

@@ -21,7 +21,8 @@ _METRIC_FIELDS = (
     "context",
     "metadata",
 )
-_OUTSIDE_TARGET = {"response", "outputs", "error", "figures_scored", "unpriced"}  # the last two are internal
+_INTERNAL = {"figures_scored", "unpriced", "sets", "earlier_tools"}
+_OUTSIDE_TARGET = {"response", "outputs", "error", *_INTERNAL}
 
 
 def exported(row: ItemRow) -> dict[str, Any]:

@@ -98,6 +98,7 @@ class Answer(Packable):
     metadata: dict[str, Any] = Field(default_factory=dict)  # what the user's code set on its run, as `tags` is
     tags: list[str] = Field(default_factory=list)
     simulation: Simulation | None = None
+    earlier_tools: dict[str, list[str]] | None = None  # that the outputs of its earlier turns named, by their paths
     reused: bool = False  # it was copied from an earlier experiment, in place of a call
     latency_inflated: bool = False  # by waits for the CPU, probably. It stays last, where the store looks for it.
 

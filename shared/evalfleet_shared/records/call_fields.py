@@ -4,19 +4,82 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from evalfleet_shared.cells import parse_cell
+from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.contexts import is_empty
+
+ANY_ENTRY = "*"  # in a path, stands for the entries of a list
 
 _NAMES_CALLS = re.compile(
     r"(actual.?)?(tool.?(calls?|invocations)|tools.?(called|used)|function.?calls?|intermediate.?steps)", re.IGNORECASE
 )
-_SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}")  # as a table's cell spells it
+_NAMES_A_TOOL = re.compile(r"(tool.?|function.?)?name|tool|function|action", re.IGNORECASE)
+_SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}", "auto")  # as a table's cell or a request spells it
 
 
-def call_fields(fields: Mapping[str, Any], nested: bool = False) -> Iterator[tuple[str, Any]]:
-    """Yields the dotted path and the value of each that is not empty."""
-    for name, value in fields.items():
-        if _NAMES_CALLS.fullmatch(str(name).rpartition(".")[2] if nested else str(name)):
-            if not (is_empty(value) or str(value).strip().lower() in _SAYS_NONE):
-                yield name, value
-        elif nested and isinstance(value, dict):
-            yield from ((f"{name}.{path}", inner) for path, inner in call_fields(value, nested))
+def holds_calls(name: object, value: object) -> bool:
+    return bool(_NAMES_CALLS.fullmatch(str(name))) and not _says_none(value)
+
+
+def tools_by_path(outputs: Mapping[str, Any], known: Mapping[str, list[str]] | None = None) -> dict[str, list[str]]:
+    """Returns the dotted path of each such field at any depth, and the tools that it names, after those `known`."""
+    found = dict(known or {})
+    for path, value in _fields_in(outputs, ()):
+        found[path] = sorted({*found.get(path, ()), *_tools_in(parse_cell(value))})
+    return found
+
+
+def with_earlier_calls(outputs: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """Puts an earlier turn's calls before these. A list's entries are left alone, since paths count them."""
+    joined = dict(outputs)
+    for name, before in earlier.items():
+        now = outputs.get(name)
+        if holds_calls(name, before):
+            joined[name] = before if _says_none(now) else _joined(before, now)
+        elif isinstance(before, dict) and isinstance(now, dict | None):
+            joined |= {name: inner} if (inner := with_earlier_calls(now or {}, before)) else {}
+    return joined
+
+
+def _says_none(value: object) -> bool:
+    if isinstance(value, dict) and all(map(_says_none, value.values())):
+        return True
+    return is_empty(value) or str(value).strip().lower() in _SAYS_NONE
+
+
+def _fields_in(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list):
+        for entry in value:
+            yield from _fields_in(entry, (*path, ANY_ENTRY))
+    elif isinstance(value, Mapping):
+        for name, inner in value.items():
+            if holds_calls(name.rpartition(".")[2], inner):  # a table's column may have a dotted name
+                yield ".".join((*path, name)), inner
+            else:
+                yield from _fields_in(inner, (*path, name))
+
+
+def _tools_in(value: object) -> Iterator[str]:
+    """A call's arguments are passed over, since one may be a word that is also a tool's name."""
+    if isinstance(value, str):
+        yield from re.findall(r"[^\s,;|]+", value)
+    elif isinstance(value, list):
+        for entry in value:  # a list within it is a call and its arguments or its result
+            yield from _tools_in(entry[:1] if isinstance(entry, list) else entry)
+    elif isinstance(value, dict):
+        named = [inner for key, inner in value.items() if _NAMES_A_TOOL.fullmatch(key)]
+        yield from _tools_in(named or [key for key, inner in value.items() if not _says_none(inner)])
+
+
+def _joined(before: Any, now: Any) -> Any:
+    """It keeps the type that the target gave wherever it can, since the user's evaluators expect that."""
+    match parse_cell(before), parse_cell(now):
+        case bool(), bool():
+            return True
+        case int() | float(), int() | float():
+            return before + now
+        case str(), str():
+            return f"{before}, {now}"
+        case parts:
+            calls = [call for part in parts for call in (part if isinstance(part, list) else [part])]
+            return as_text(calls) if isinstance(now, str) else calls

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from evalfleet_shared.records.call_fields import call_fields
+from evalfleet_shared.records.call_fields import ANY_ENTRY, holds_calls, tools_by_path
 from evalfleet_shared.records.conversation import Message, tool_calls_in
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -44,10 +44,10 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
     for name in (call.name for call in case.answer.calls if call.kind == "tool" and call.name not in made):
         if not made or name in forbidden:
             raise StepError(f"the target's calls of {name} are only in its trace. {_GIVE_THEM}")
+    _check_outputs(case, made, forbidden)
     if made:
         return
     check_no_call_is_unread(case)
-    _check_fields(case.answer.outputs, nested=True)
     if any(message.role == "tool" for message in messages) and not tool_calls_in(case.conversation):
         raise StepError(f"the conversation has tools' results without their calls. {_GIVE_THEM}")
     for text in (reply.text for reply in replies):
@@ -55,6 +55,20 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
             raise StepError(f"the answer's text looks like tool calls, which are not read there. {_GIVE_THEM}")
 
 
-def _check_fields(fields: Mapping[str, object], nested: bool = False) -> None:
-    for name, _ in call_fields(fields, nested):
-        raise StepError(f"the calls in {name!r} are not read. {_GIVE_THEM}")
+def _check_outputs(case: Case, made: set[str], forbidden: Collection[str]) -> None:
+    """A list may be the conversation itself, and so hold the calls that came with the query too."""
+    in_conversation = {call.name for call in tool_calls_in(case.conversation)}
+    for path, tools in tools_by_path(case.answer.outputs, case.answer.earlier_tools).items():
+        unread = set(tools) - (in_conversation if ANY_ENTRY in path.split(".") else made)
+        if not unread.isdisjoint(forbidden) or (not made and (unread or not tools)):
+            raise _not_read(path)
+
+
+def _check_fields(fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        if holds_calls(name, value):
+            raise _not_read(name)
+
+
+def _not_read(name: str) -> StepError:
+    return StepError(f"the calls in {name!r} are not read. {_GIVE_THEM}")

@@ -9,7 +9,7 @@ from evalfleet_shared import templates
 from evalfleet_shared.errors import Problem
 from evalfleet_shared.json_values import digest
 from evalfleet_shared.records.answers import Answer, Figure, Simulation
-from evalfleet_shared.records.call_fields import call_fields
+from evalfleet_shared.records.call_fields import tools_by_path, with_earlier_calls
 from evalfleet_shared.records.conversation import (
     Message,
     as_messages,
@@ -280,9 +280,7 @@ def _add_turn(progress: Progress, answer: Answer, meter: Meter) -> None:
         answer.metadata, answer.tags = earlier.metadata | answer.metadata, [*dict.fromkeys(earlier.tags + answer.tags)]
         answer.tools, answer.model = answer.tools or earlier.tools, answer.model or earlier.model
         answer.history = answer.history if _system_in(answer) else earlier.history
-        for name, before in call_fields(earlier.outputs, nested=True):  # or a check would miss an earlier turn's
-            now = answer.outputs.get(name)
-            joined = before + now if isinstance(before, list) and isinstance(now, list) else before
-            answer.outputs = answer.outputs | {name: joined}
+        answer.outputs = with_earlier_calls(answer.outputs, earlier.outputs)
+        answer.earlier_tools = tools_by_path(earlier.outputs, earlier.earlier_tools) or None
     answer.history, answer.messages = _system_in(answer), []  # the turns hold the rest
     progress.answer, progress.has_usage = answer, progress.has_usage or has_usage
