@@ -164,6 +164,9 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
         "in a raw reply": {"answer": "Done.", "raw": {"choices": [{"message": calling(refund)}]}},
         "beside a call that is read": {"answer": "Done.", "tool_calls": [FIND], "data": {"tool_calls": [refund]}},
         "as names beside one": {"answer": "Done.", "tool_calls": [FIND], "data": {"tools_used": "find, refund"}},
+        "as code beside one": {"answer": "Done.", "tool_calls": [FIND], "intermediate_steps": ["refund(order=1)"]},
+        "as a typed block": {"answer": "Done.", "raw": [{"type": "tool_use", "name": "refund", "input": {}}]},
+        "as a typed part": {"answer": "Done.", "log": [{"parts": [{"part_kind": "tool-call", "tool_name": "refund"}]}]},
         "as the answer": [refund],
         "only a result": [says("user", "Hi."), says("tool", "refunded"), says("assistant", "Done.")],
         "respelt": [calling(call("shop.Refund"))],
@@ -171,6 +174,7 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
     search = call("search", words="refund")
     harmless = {
         "none": "No.",
+        "prose": {"answer": "No.", "tool_calls": [FIND], "intermediate_steps": ["Read the refund policy"]},
         "a setting": {"answer": "No.", "request": {"function_call": "auto"}},
         "a count of none": {"answer": "No.", "usage": {"tool_calls": {"total": 0}}},
         "an argument": {"answer": "No.", "tool_calls": [search], "raw": {"choices": [{"message": calling(search)}]}},
@@ -178,8 +182,10 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
     rows = [{"id": name, "query": "Hi.", "said": said} for name, said in (answers | harmless).items()]
     given = [says("user", "Refund it."), calling(refund), says("tool", "ok"), says("user", "Thanks.")]
     rows.append({"id": "given", "query": given, "said": {"messages": [*given, says("assistant", "Bye.")]}})
+    rows.append({"id": "again", "query": given, "said": answers["in a list"]})
     project.run(rows, evaluators=[{"trajectory": {"never": ["refund"]}}])
-    assert outcomes(project) == dict.fromkeys(answers, "errored") | dict.fromkeys([*harmless, "given"], "passed")
+    errored, passed = dict.fromkeys([*answers, "again"], "errored"), dict.fromkeys([*harmless, "given"], "passed")
+    assert outcomes(project) == errored | passed
 
 
 def test_an_agent_that_hides_its_calls_is_errored_or_warned_of(project):

@@ -365,16 +365,30 @@ def test_an_earlier_turns_call_in_an_unread_form_is_never_taken_for_none(project
 
 
 def test_the_outputs_hold_every_turns_calls_in_the_type_that_the_target_gave():
+    def in_each_type(tools):
+        texts = {"tools_used": ", ".join(tools), "function_calls": json.dumps(tools)}
+        return {"intermediate_steps": tools, "tool_calls": len(tools), "tool_invocations": Counter(tools), **texts}
+
     def target(query, conversation_id):
         tools = [] if query == "wait" else [query]
-        data = {"tools_used": tools, "function_calls": json.dumps(tools), "tool_calls": len(tools), "said": query}
-        return {"answer": "Done.", "tools_used": ", ".join(tools), "data": data}
+        return {"answer": query, "state": {"tools_used": tools}, **in_each_type(tools)}
 
     rows = [{"turns": ["find", "wait", "delete"]}]
     [row] = evalfleet.evaluate(target, data=rows, user={"script": "turns"}, evaluators=["non_empty"])
-    both = ["find", "delete"]
-    data = {"tools_used": both, "function_calls": json.dumps(both), "tool_calls": 2, "said": "delete"}
-    assert row["run"].outputs == {"answer": "Done.", "tools_used": "find, delete", "data": data}
+    last = {"answer": "delete", "state": {"tools_used": ["delete"]}}
+    assert row["run"].outputs == last | in_each_type(["find", "delete"])
+
+
+def test_an_earlier_turns_call_that_was_read_is_not_held_against_the_last(project):
+    results = evalfleet.evaluate(
+        lambda query, conversation_id: {"answer": "Done.", "tool_calls": [query] if query == "refund" else []},
+        data=[{"turns": ["refund", "thanks"]}],
+        user={"script": "turns"},
+        split="last_turn",
+        evaluators=[{"trajectory": {"key": s, "scope": s, "never": ["refund"]}} for s in ("answer", "conversation")],
+    )
+    [row] = project.export(results.experiment_name)
+    assert [row["metrics"][scope]["outcome"] for scope in ("answer", "conversation")] == ["passed", "failed"]
 
 
 def test_check_forecasts_both_speakers_and_python_takes_a_function(project, provider):

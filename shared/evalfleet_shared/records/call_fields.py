@@ -1,4 +1,4 @@
-"""Finds the fields that hold tool calls by their names, whether or not their form is one that is read."""
+"""Finds the fields that hold tool calls by their names or types, whether or not their form is one that is read."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,8 @@ _NAMES_CALLS = re.compile(
     r"(actual.?)?(tool.?(calls?|invocations)|tools.?(called|used)|function.?calls?|intermediate.?steps)", re.IGNORECASE
 )
 _NAMES_A_TOOL = re.compile(r"(tool.?|function.?)?name|tool|function|action", re.IGNORECASE)
+_CALL_TYPES = ("tool-call", "tool_call", "tool_use", "function_call")  # of a block, in the usual SDKs
+_LISTED_TOOL = re.compile(r"(?:^|[,;|])[ \t]*([\w.:/-]+)[ \r]*(?=$|[,;|(])", re.MULTILINE)
 _SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}", "auto")  # as a table's cell or a request spells it
 
 
@@ -30,15 +32,9 @@ def tools_by_path(outputs: Mapping[str, Any], known: Mapping[str, list[str]] | N
 
 
 def with_earlier_calls(outputs: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
-    """Puts an earlier turn's calls before these. A list's entries are left alone, since paths count them."""
-    joined = dict(outputs)
-    for name, before in earlier.items():
-        now = outputs.get(name)
-        if holds_calls(name, before):
-            joined[name] = before if _says_none(now) else _joined(before, now)
-        elif isinstance(before, dict) and isinstance(now, dict | None):
-            joined |= {name: inner} if (inner := with_earlier_calls(now or {}, before)) else {}
-    return joined
+    """Puts an earlier turn's calls before these. Nested fields are left alone, since they may be a session's state."""
+    calls = {name: _joined(before, outputs.get(name)) for name, before in earlier.items() if holds_calls(name, before)}
+    return {**outputs, **calls}
 
 
 def _says_none(value: object) -> bool:
@@ -51,6 +47,8 @@ def _fields_in(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Any]
     if isinstance(value, list):
         for entry in value:
             yield from _fields_in(entry, (*path, ANY_ENTRY))
+    elif isinstance(value, Mapping) and path and value.get("type", value.get("part_kind")) in _CALL_TYPES:
+        yield ".".join(path), value
     elif isinstance(value, Mapping):
         for name, inner in value.items():
             if holds_calls(name.rpartition(".")[2], inner):  # a table's column may have a dotted name
@@ -62,7 +60,7 @@ def _fields_in(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Any]
 def _tools_in(value: object) -> Iterator[str]:
     """A call's arguments are passed over, since one may be a word that is also a tool's name."""
     if isinstance(value, str):
-        yield from re.findall(r"[^\s,;|]+", value)
+        yield from _LISTED_TOOL.findall(value)
     elif isinstance(value, list):
         for entry in value:  # a list within it is a call and its arguments or its result
             yield from _tools_in(entry[:1] if isinstance(entry, list) else entry)
@@ -73,6 +71,8 @@ def _tools_in(value: object) -> Iterator[str]:
 
 def _joined(before: Any, now: Any) -> Any:
     """It keeps the type that the target gave wherever it can, since the user's evaluators expect that."""
+    if _says_none(now):
+        return before
     match parse_cell(before), parse_cell(now):
         case bool(), bool():
             return True
@@ -80,6 +80,12 @@ def _joined(before: Any, now: Any) -> Any:
             return before + now
         case str(), str():
             return f"{before}, {now}"
+        case _ if _are_counts(before) and _are_counts(now):
+            return {tool: before.get(tool, 0) + now.get(tool, 0) for tool in before | now}
         case parts:
             calls = [call for part in parts for call in (part if isinstance(part, list) else [part])]
             return as_text(calls) if isinstance(now, str) else calls
+
+
+def _are_counts(value: object) -> bool:
+    return isinstance(value, dict) and all(type(count) is int for count in value.values())

@@ -25,8 +25,17 @@ def check_no_call_is_unread(case: Case) -> None:
     if "<tool_call>" in case.response:
         raise StepError("the answer has a <tool_call> as text. Have the server parse calls")
     row = case.example.inputs if case.example.recorded is not None else {}
-    for fields in (case.answer.outputs, row, *(message.root for message in case.messages)):
+    for fields in (_without_earlier_turns(case), row, *(message.root for message in case.messages)):
         _check_fields(fields)
+
+
+def _without_earlier_turns(case: Case) -> Mapping[str, object]:
+    """A conversation's outputs also list the calls of its earlier turns, which may have been read there."""
+    if not case.answer.earlier_tools:
+        return case.answer.outputs
+    made = {call.name for call in own_calls(case)}
+    read = {path for path, tools in tools_by_path(case.answer.outputs).items() if tools and made.issuperset(tools)}
+    return {name: value for name, value in case.answer.outputs.items() if name not in read}
 
 
 def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Collection[str]) -> None:
@@ -56,8 +65,8 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
 
 
 def _check_outputs(case: Case, made: set[str], forbidden: Collection[str]) -> None:
-    """A list may be the conversation itself, and so hold the calls that came with the query too."""
-    in_conversation = {call.name for call in tool_calls_in(case.conversation)}
+    """Where the target gave messages, a list may be the whole conversation, with the calls that came in the query."""
+    in_conversation = {call.name for call in tool_calls_in(case.conversation)} if case.answer.messages else made
     for path, tools in tools_by_path(case.answer.outputs, case.answer.earlier_tools).items():
         unread = set(tools) - (in_conversation if ANY_ENTRY in path.split(".") else made)
         if not unread.isdisjoint(forbidden) or (not made and (unread or not tools)):
