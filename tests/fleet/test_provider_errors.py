@@ -69,7 +69,9 @@ def test_no_credit_or_a_bad_key_pauses_with_its_cause_even_after_a_success(proje
     stored = project.stored()
     assert (outcome.code, stored.status, stored.done, stored.errored) == (3, "paused", 1, 0)
     assert cause in outcome.json["reason"]
-    assert len(provider.requests) == 2
+    asked = [request.text for request in provider.requests]
+    assert asked[:2] == ["question 0", "question 1"]
+    assert asked[2:] in ([], ["question 2"])  # it may have been queued before the pause, but nothing is asked again
 
 
 @pytest.mark.parametrize("dialect", ["openai", "anthropic", "gemini", "xai", "groq"])
