@@ -10,20 +10,23 @@ def values(project, key):
 
 
 def test_a_number_is_the_label_of_an_option_that_the_row_numbers(project):
-    texts = ["2", "4", "6", "8"]
+    texts = ["3", "4", "6", "8"]
     cases = [
         ("ABCD", "B", "How many?", "B"),
         ("1234", "2", "How many?", "B"),
         ("1234", "2", "How many?", "A"),
-        ("1234", "2", "How many?\nA. 2\nB. 4\nC. 6\nD. 8", "B"),
-        ("ABCD", "2", "How many?\n1. 2\n2. 4\n3. 6\n4. 8", "B"),  # a prompt's numbers say nothing of the dataset's
+        ("1234", "2", "How many?\nA. 3\nB. 4\nC. 6\nD. 8", "B"),
+        ("ABCD", "2", "How many?\n1. 3\n2. 4\n3. 6\n4. 8", "B"),  # a prompt's numbers say nothing of the dataset's
+        ("1234", "4", "How many?", "D"),  # the last option's label, and the second's text
     ]
     rows = [
         {"query": query, "choices": {"text": texts, "label": [*labels]}, "reference": reference, "said": said}
         for labels, reference, query, said in cases
     ]
     project.run(rows, evaluators=["choice"])
-    assert values(project, "choice") == [True, True, False, True, None]
+    assert values(project, "choice") == [True, True, False, True, None, None]
+    project.run(rows, evaluators=[{"choice": {"index_base": 1}}])
+    assert values(project, "choice") == [True, True, False, True, True, True]
 
 
 def test_a_list_of_one_label_is_that_label(project):
