@@ -76,7 +76,8 @@ class Units:
         units = self.take(scored := counts > 0)
         if not units.examples:
             return None
-        sums, counts = units.totals(sums[scored]), units.totals(counts[scored])
+        kept = slice(None) if units.examples == self.examples else scored  # a slice makes no copy
+        sums, counts = units.totals(sums[kept]), units.totals(counts[kept])
         if units.clusters:
             return mean_interval(_weighted(sums / counts, counts), low, high, _effective_count(counts))
         if counts.min() == counts.max():

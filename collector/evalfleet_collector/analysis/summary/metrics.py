@@ -36,25 +36,27 @@ def summarize_groups(
 
 def mean_and_interval(metric: MetricValues, units: Units) -> tuple[float, Interval | None]:
     """Examples with fewer scored repetitions weigh less in both. At least one item must have a number."""
-    numbers = metric.values[metric.measured]
-    mean = float(numbers[0] if numbers.min() == numbers.max() else numbers.mean())
     sums, counts = np.nansum(metric.values, axis=1), metric.measured.sum(axis=1, dtype=float)
-    return mean, units.interval(sums, counts, metric.info.low, metric.info.high)
+    return _mean_of(metric.values[metric.measured]), units.interval(sums, counts, metric.info.low, metric.info.high)
+
+
+def _mean_of(numbers: Floats) -> float:
+    return float(numbers[0] if numbers.min() == numbers.max() else numbers.mean())
 
 
 def _figures(metric: MetricValues, clustering: Clustering, corpus_score: CorpusScore | None) -> MetricSummary:
-    numbers, passes = metric.values[metric.measured], metric.outcomes == PASSED
+    passes = metric.outcomes == PASSED
     summary = MetricSummary(
         kind=metric.kind,
-        scored=int((metric.outcomes > ERRORED).sum()) if metric.kind == "label" else len(numbers),
+        scored=int((metric.outcomes > ERRORED if metric.kind == "label" else metric.measured).sum()),
         errored=int((metric.outcomes == ERRORED).sum()),
         threshold=metric.info.threshold,
         higher_is_better=metric.info.higher_is_better,
         labels=_label_counts(metric),
         corpus=corpus_score,
     )
-    if len(numbers):
-        summary.min, summary.max = float(numbers.min()), float(numbers.max())
+    if metric.measured.any():
+        summary.min, summary.max = float(np.nanmin(metric.values)), float(np.nanmax(metric.values))
         summary.mean, summary.ci95 = mean_and_interval(metric, clustering.units)
         summary.clusters = clustering.units.take(metric.scored_examples()).clusters
     if metric.can_pass and passes.size:
