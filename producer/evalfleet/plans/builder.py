@@ -146,7 +146,7 @@ class PlanBuilder:
         if source and source.value is not None:
             yield str(source.value)
         for example in examples():
-            yield from (example.contexts | example.own_contexts.get(evaluator.key, {})).get("reference", ())
+            yield from example.contexts_for(evaluator.key).get("reference", ())
 
     def _add_evaluator(self, entry: Any, key_path: KeyPath) -> None:
         evaluator = evaluator_from(entry, key_path)

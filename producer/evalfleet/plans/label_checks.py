@@ -40,7 +40,7 @@ def check_labels(builder: PlanBuilder, examples: Callable[[], Iterable[Example]]
 def _references(evaluator: Evaluator, examples: Callable[[], Iterable[Example]]) -> Iterator[tuple[str, list[str]]]:
     """Yields the id and the references of each example that has some in its row."""
     for example in examples():
-        if references := (example.contexts | example.own_contexts.get(evaluator.key, {})).get("reference"):
+        if references := example.contexts_for(evaluator.key).get("reference"):
             yield example.id, references
 
 

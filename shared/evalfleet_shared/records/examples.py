@@ -56,6 +56,10 @@ class Example(Packable):
     def query_text(self) -> str:
         return last_user_text(self.query)
 
+    def contexts_for(self, step: str) -> dict[str, Any]:
+        """Returns the row's contexts, with those that the step binds for itself in their place."""
+        return self.contexts | self.own_contexts.get(step, {})
+
     @property
     def stored_images(self) -> dict[str, int]:
         """Returns the bytes of each, by its digest."""

@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field, StrictInt
 
+from evalfleet_shared.errors import listing
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.document_ids import grades_by_id, ranked_ids
 from evalfleet_shared.records.metrics import Measurement, MetricInfo
@@ -96,8 +97,7 @@ def _discounted(gains: Iterable[tuple[int, float]]) -> float:
 
 
 def _listed(entries: Sequence[object]) -> str:
-    names = ", ".join(shorten(str(entry), 60) for entry in entries[:_NAMED])
-    return f"{names} and {len(entries) - _NAMED} more" if entries[_NAMED:] else names
+    return listing((shorten(str(entry), 60) for entry in entries), _NAMED)
 
 
 def _check_both_are_ids(retrieved: list[str], relevant: Iterable[str]) -> None:

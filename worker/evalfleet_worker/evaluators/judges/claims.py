@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from evalfleet_shared.errors import listing
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.metrics import Claim, Diagnostic, Measurement
 from evalfleet_worker.case import Case
@@ -41,8 +42,7 @@ class _ClaimJudge(ItemisedJudge):
         unsupported = [f'"{shorten(claim.text, 200)}"' for claim in claims if not claim.supported]
         reason = f"Supported claims: {len(claims) - len(unsupported)} of {len(claims)}."
         if unsupported:
-            more = f" and {len(unsupported) - _NAMED} more" if unsupported[_NAMED:] else ""
-            reason += f" Not supported: {', '.join(unsupported[:_NAMED])}{more}"
+            reason += f" Not supported: {listing(unsupported, _NAMED)}"
         return Measurement(key=self.key, value=_share(claims), reason=reason, claims=claims)
 
 
