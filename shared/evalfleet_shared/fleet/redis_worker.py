@@ -1,7 +1,10 @@
 """The worker's backend on a fleet, which uses Redis."""
 
+import asyncio
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -16,6 +19,24 @@ from evalfleet_shared.fleet.messages import Batch, Manifest, WorkerState
 from evalfleet_shared.fleet.quotas import QuotaGrant, QuotaRequest
 
 
+@contextmanager
+def _command() -> Iterator[None]:
+    """Raises RedisUnavailable for any failure of Redis, and CancelledError if the task was cancelled meanwhile.
+
+    redis-py sends through `asyncio.wait_for`, which on Python 3.11 swallows a cancellation that arrives as the
+    send ends. A loop such as the heartbeat's would then run on, and a worker that is stopping would wait for it.
+    """
+    task = asyncio.current_task()
+    assert task is not None
+    cancellations = task.cancelling()  # a task that is already cancelled may be cleaning up
+    try:
+        with redis_errors():
+            yield
+    finally:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
+
+
 class RedisWorkerBackend:
     def __init__(self, url: str) -> None:
         self._client = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=64, **CLIENT_OPTIONS))
@@ -23,12 +44,12 @@ class RedisWorkerBackend:
         self._scripts = {files[-1]: self._client.register_script(keys.lua("when_full", *files)) for files in sources}
 
     async def manifest(self, key: str) -> Manifest | None:
-        with redis_errors():
+        with _command():
             text = await self._client.get(keys.ExperimentKeys(key).manifest)
         return Manifest.model_validate_json(text) if text else None
 
     async def image(self, key: str, digest: str) -> str | None:
-        with redis_errors():
+        with _command():
             data_url: Any = await self._client.hget(keys.ExperimentKeys(key).images, digest)
         return data_url or None
 
@@ -42,12 +63,12 @@ class RedisWorkerBackend:
         return bool(await self._run("beat", names, state.id, state.model_dump_json(), WORKER_SECONDS))
 
     async def leave(self, worker: str) -> None:
-        with redis_errors():
+        with _command():
             await self._client.hdel(keys.WORKERS, worker)
 
     async def report(self, key: str, batch: Batch) -> None:
         stream, text = keys.ExperimentKeys(key).stream, batch.model_dump_json(exclude_defaults=True)
-        with redis_errors():
+        with _command():
             async with self._client.pipeline(transaction=False) as pipeline:
                 pipeline.xadd(stream, {"batch": text})
                 pipeline.expire(stream, keys.KEEP_SECONDS)
@@ -83,5 +104,5 @@ class RedisWorkerBackend:
         await self._client.aclose()
 
     async def _run(self, script: str, names: list[str], *arguments: Any) -> Any:
-        with redis_errors():
+        with _command():
             return await self._scripts[script](names, arguments)
