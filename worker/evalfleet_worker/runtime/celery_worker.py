@@ -28,6 +28,7 @@ T = TypeVar("T")
 REPORT_LINGER = 0.01
 MAX_ABANDONED_THREADS = 50
 STUCK_SECONDS = 60
+WATCH_SECONDS = 0.1
 
 
 def _envelope(body: str) -> Envelope:
@@ -46,7 +47,7 @@ class Worker:
         self._loop = new_event_loop()
         self._backend = RedisWorkerBackend(redis_url)
         self._engine = Engine(self._backend, slots, self._code, REPORT_LINGER, on_fleet=True)
-        self._stopping = threading.Event()
+        self._stopping = False  # not an Event: the signal's handler would wait for a lock that its own thread holds
         self._exit_code = 0
         self._last_consumed, self._handing_over = time.monotonic(), False
 
@@ -72,13 +73,12 @@ class Worker:
         consumer = threading.Thread(target=self._consume, name="evalfleet-celery", daemon=True)
         consumer.start()
         log.info("ready", worker=self._engine.id)
-        while not self._stopping.wait(0.25):
-            if not consumer.is_alive():
-                log.error("Celery's consumer has ended")
+        while not self._stopping:
+            if problem := self._fatal_problem(consumer):
+                log.error(problem)
                 self._stop(exit_code=1)
-            elif self._engine.resources.threads.abandoned > MAX_ABANDONED_THREADS:
-                log.error("too many functions hang past their timeouts; exiting for a restart")
-                self._stop(exit_code=1)
+            else:
+                time.sleep(WATCH_SECONDS)
         log.info("stopping", grace=self._grace)
         try:
             self._await(self._engine.stop(self._grace), timeout=self._grace + 15)
@@ -89,16 +89,24 @@ class Worker:
         self._await(self._backend.close())
         return self._exit_code
 
+    def _fatal_problem(self, consumer: threading.Thread) -> str | None:
+        if not consumer.is_alive() and not self._stopping:  # a signal ends it too, and may have come just now
+            return "Celery's consumer has ended"
+        if self._engine.resources.threads.abandoned > MAX_ABANDONED_THREADS:
+            return "too many functions hang past their timeouts; exiting for a restart"
+        return None
+
     def _code(self, manifest: Manifest) -> UserCode:
         """The plan's own folders are the driver's, and play no part here."""
         return UserCode(self._folders, None, manifest.plan.functions, self._allowed, manifest.code)
 
     def _stop(self, exit_code: int = 0) -> None:
-        if self._stopping.is_set():  # asked twice: give up the grace
+        if self._stopping:  # asked twice: give up the grace
+            self._grace = 0
             self._loop.call_soon_threadsafe(self._engine.abandon)
         self._exit_code = self._exit_code or exit_code
         celery_state.should_stop = 0  # type: ignore[assignment]
-        self._stopping.set()
+        self._stopping = True
 
     def _await(self, coroutine: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout)
