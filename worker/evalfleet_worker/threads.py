@@ -35,13 +35,12 @@ class Threads:
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._idle = threading.Semaphore(0)
-        self._abandoned: set[threading.Event] = set()
+        self._abandoned: tuple[threading.Event, ...] = ()  # replaced, never changed, since another thread reads it
 
     @property
     def abandoned(self) -> int:
         """The number of threads that still run a function which nobody waits for."""
-        self._abandoned = {ended for ended in self._abandoned if not ended.is_set()}
-        return len(self._abandoned)
+        return sum(not ended.is_set() for ended in self._abandoned)
 
     async def run(self, function: Job, wrap: Callable[[Job], Job] = lambda job: job) -> Any:
         """`wrap` is applied to the work that is about to be handed to a thread, if there is any."""
@@ -78,7 +77,7 @@ class Threads:
         try:
             return await future
         except asyncio.CancelledError:
-            self._abandoned.add(ended)
+            self._abandoned = (*(each for each in self._abandoned if not each.is_set()), ended)
             raise
 
     def _serve(self) -> None:
