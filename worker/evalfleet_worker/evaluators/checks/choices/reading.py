@@ -147,8 +147,13 @@ def _stance(text: str, mention: Mention, is_listed: bool) -> _Stance:
     if wording.IS_CONDITIONAL.match(text, approval.end() if approval else end):
         return _Stance.IMPLIED if (marker or approval) and not is_listed else _Stance.MENTIONED
     if marker and marker.end("as_a_name") == start and not wording.ENDS_SENTENCE.match(text, end):
-        is_argued = wording.GIVES_A_REASON.match(text, end) and _preceded(wording.PUTS_FORWARD, text, marker.start())
-        marker = marker if is_argued else None  # as in "Answer B describes..."
+        has_reason = wording.GIVES_A_REASON.match(text, end)
+        if has_reason and _preceded(wording.MAY_PUT_FORWARD, text, marker.start()):
+            # In the middle of an answer, "Answer A because..." may as well say why A is wrong.
+            is_correction = wording.RETHINKS.search(text, max(start - _NEAR, 0), start)
+            return _Stance.APPROVED if is_correction else _Stance.IMPLIED
+        if not (has_reason and _preceded(wording.PUTS_FORWARD, text, marker.start())):
+            marker = None  # as in "Answer B describes..."
     is_set_off = not is_listed and (wording.ENDS_CLAUSE.match(text, end) or _AFTER_A_LABEL.match(text, end))
     if marker and (is_set_off or not (is_rejected or "\n" in marker[0])):  # reasoning may begin under "Answer:"
         if wording.BOX in marker[0] or not _preceded(wording.HAS_A_CONDITION, text, start):

@@ -30,7 +30,8 @@ _FILLER = r"""
     |i\ think|i\ believe|of\ course|donc|also|la|el|die|the"""
 _LEAD = rf"(?:[\s,:=>→✓✔✅\-{BOX}]|\b(?:{_FILLER}|{OPTION})\b|选项|選項){{0,20}}"
 _SEEMS = r"(?:is|are|was|'s|seems|looks|appears|(?:would|must|should|seems\ to|appears\ to)\ be|est|es|ist|é|è)"
-_OTHERS_THINK = r"\b(?:some|many|people|students)\ (?:\w+\ )?(?:say|think|believe)"
+_OTHERS_THINK = r"\b(?:some|many|people|students)\ (?:(?!(?:i|we)\b)\w+\ )?(?:say|think|believe|assume|choose|pick)"
+_OTHERS_BEGIN = r"(?:[.!?]\ |\n)(?:some(?!\ (?:more|further)\b)|many|people|students)"
 
 DECLARES = _before(rf"""
     (?: (?<![^\W_]) (?:{_ANSWER}) (?:\ (?:{_RIGHT}|{OPTION}|here|(?:to|for)\ th\w+(?:\ \w+){{1,2}}|yang\ benar))?
@@ -47,9 +48,8 @@ DECLARES = _before(rf"""
       | {BOX}
     ) {_LEAD}""")
 PUTS_FORWARD = _before(r"""
-    (?:^|\n|[.!?]\ )[#\ ]*
-    | \b(?: so | therefore | thus | final | correct
-          | (?:i|we)(?:'ll|'d|\ will|\ would)?(?:\ (?:choose|pick|select|go\ with))? ),?\ """)
+    ^[#\ ]* | \b(?: final | correct | (?:i|we)(?:'ll|'d|\ will|\ would)?(?:\ (?:choose|pick|select|go\ with))? ),?\ """)
+MAY_PUT_FORWARD = _before(r"(?:\n|[.!?]\ )[#\ ]* | \b(?:so|therefore|thus),?\ ")
 CONCLUDES = _before(rf"""
     (?: \b(?:so|therefore|thus|hence|donc|daher|entonces)\b | 所以|因此|故 | \bi\ (?:think|believe|guess)
       | \b(?:it|that)(?:'s|\ (?:{_IS}))\b | \b(?:leav(?:es|ing)(?:\ us\ with)?
@@ -88,7 +88,7 @@ RETHINKS = _after(r"""
     | 不对|等等|更正""")
 RETRACTS = _after(rf"""
     \b(?: that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct))
-          (?<!(?:{_OTHERS_THINK}|(?:[.!?]\ |\n)(?:some|many|people|students))\b[^.!?\n]{{0,100}})  # of others' views
+          (?<!(?:{_OTHERS_THINK}|{_OTHERS_BEGIN})\b[^.!?\n]{{0,100}})  # of others' views
         | i\ was\ wrong | scratch\ that )\b""")
 
 IS_REJECTED = _after(rf"""
@@ -107,7 +107,7 @@ IS_APPROVED = _after(rf"""
       | (?:选项)?是?正确 | が正解 | [이가]\ 정답 )""")
 ENDS_CLAUSE = _after(r"[ \t]*(?:$|[\n.,;:!。(\-]|(?:because|since|as|instead)\b|です|입니다|है)")
 # Between two commas it is an aside, as in "Answer A, because it ignores friction, fails."
-GIVES_A_REASON = _after(r"(?:,(?![^.!?\n]{0,200},))?\ (?:because|since)\b")
+GIVES_A_REASON = _after(r"(?:,(?!(?:(?![.!?]\s)[^\n]){0,200},))?\ (?:because|since)\b")
 ENDS_SENTENCE = _after(r"[ \t]*(?:$|[\n!。]|\.(?!\S)|です|입니다)")
 DISCUSSES = _after(
     r"\ (?:is|was|says|states|claims|suggests|means|describes|has|would|could|might|may|can|does|seems)\b"
