@@ -44,7 +44,8 @@ class Masker:
     """Hides the known secrets in stored data. A text keeps its length, since records point into it by offsets."""
 
     def __init__(self) -> None:
-        self._secrets = sorted((each for each in _known_secrets() if not _WORD.fullmatch(each)), key=len, reverse=True)
+        known = tuple(_known_secrets())  # another thread may be adding to them
+        self._secrets = sorted((each for each in known if not _WORD.fullmatch(each)), key=len, reverse=True)
         self._in_json = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._secrets]
         self.count = 0  # of the texts that it has changed
 

@@ -21,7 +21,7 @@ from functools import partial, wraps
 from multiprocessing.pool import Pool
 from multiprocessing.process import BaseProcess
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from evalfleet_shared.logs import log
 from evalfleet_shared.once import once
@@ -38,7 +38,7 @@ class _Local(threading.local):
 
 
 _local = _Local()
-_calls: WeakSet["Children"] = WeakSet()  # those that have started a process
+_calls: WeakValueDictionary[int, "Children"] = WeakValueDictionary()  # by id, those that have started a process
 _unfinished: set["_Job"] = set()  # given up, and still running
 
 
@@ -126,7 +126,8 @@ class Children:
         if left := [child.pid for child in self.started if child.is_running]:
             what = "was given up, and processes that it started are left running, since other calls may use them"
             log.warning(f"{self.function} {what}", pids=left)
-        known = {child.pid for call in list(_calls) for child in call.started}
+        calls = [reference() for reference in _calls.valuerefs()]  # a copy, since other threads add to them
+        known = {child.pid for call in calls if call for child in call.started}
         if strays := processes.started_since(self._began, known):
             what = "was given up, and processes that it may have started are left running"
             log.warning(f"{self.function} {what}", pids=strays)
@@ -134,7 +135,7 @@ class Children:
 
     def note(self, handle: Any) -> None:
         self.started.append(_Child(handle.pid, handle, _local.pool or handle, is_late=self.given_up))
-        _calls.add(self)
+        _calls[id(self)] = self
 
     def child(self, pid: int | None) -> _Child | None:
         return next((child for child in reversed(self.started) if child.pid == pid), None)
