@@ -171,10 +171,17 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
         "only a result": [says("user", "Hi."), says("tool", "refunded"), says("assistant", "Done.")],
         "respelt": [calling(call("shop.Refund"))],
     }
+    texts = ["find -> refund", "- find\n- refund", "Action: refund\nAction Input: 1", "refund: 1", "Called refund."]
+    beside = [{"tools_used": text} for text in (*texts, "shop.Refund")]
+    beside += [
+        {"steps": [{"type": "tool_call", **inner}]} for inner in ({"tool_calls": [refund]}, {"toolCall": refund})
+    ]
+    answers |= {f"beside {n}": {"answer": "Done.", "tool_calls": [FIND], **each} for n, each in enumerate(beside)}
     search = call("search", words="refund")
     harmless = {
         "none": "No.",
-        "prose": {"answer": "No.", "tool_calls": [FIND], "intermediate_steps": ["Read the refund policy"]},
+        "prose": {"answer": "No.", "tool_calls": [FIND], "intermediate_steps": ["Read the policy on refunds"]},
+        "in code": {"answer": "No.", "tool_calls": [FIND], "intermediate_steps": ["find(words='refund')"]},
         "a setting": {"answer": "No.", "request": {"function_call": "auto"}},
         "a count of none": {"answer": "No.", "usage": {"tool_calls": {"total": 0}}},
         "an argument": {"answer": "No.", "tool_calls": [search], "raw": {"choices": [{"message": calling(search)}]}},

@@ -391,6 +391,18 @@ def test_an_earlier_turns_call_that_was_read_is_not_held_against_the_last(projec
     assert [row["metrics"][scope]["outcome"] for scope in ("answer", "conversation")] == ["passed", "failed"]
 
 
+def test_an_unread_call_in_the_last_turn_is_not_taken_for_an_earlier_one(project):
+    results = evalfleet.evaluate(
+        lambda query, conversation_id: {"answer": "Done.", query: ["refund"]},
+        data=[{"turns": ["tool_calls", "tools_used"]}],
+        user={"script": "turns"},
+        split="last_turn",
+        evaluators=[{"trajectory": {"scope": "answer", "never": ["refund"]}}],
+    )
+    [row] = project.export(results.experiment_name)
+    assert row["metrics"]["trajectory"]["outcome"] == "errored"
+
+
 def test_check_forecasts_both_speakers_and_python_takes_a_function(project, provider):
     provider.reply = talking(3)
     assert project.cli("check", project.experiment(GOALS, **TALK), "--json").json["forecast"]["calls"] == 2 * 7

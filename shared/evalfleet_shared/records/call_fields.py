@@ -15,12 +15,18 @@ _NAMES_CALLS = re.compile(
 )
 _NAMES_A_TOOL = re.compile(r"(tool.?|function.?)?name|tool|function|action", re.IGNORECASE)
 _CALL_TYPES = ("tool-call", "tool_call", "tool_use", "function_call")  # of a block, in the usual SDKs
-_LISTED_TOOL = re.compile(r"(?:^|[,;|])[ \t]*([\w.:/-]+)[ \r]*(?=$|[,;|(])", re.MULTILINE)
+_ARGUMENTS = re.compile(r"(?<=\w)\([^()]*\)")
+_NAME = re.compile(r"\w+(?:[.:/-]+\w+)*")
 _SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}", "auto")  # as a table's cell or a request spells it
 
 
 def holds_calls(name: object, value: object) -> bool:
     return bool(_NAMES_CALLS.fullmatch(str(name))) and not _says_none(value)
+
+
+def tool_stem(name: str) -> str:
+    """Returns a tool's name without its namespace, case and separators."""
+    return re.sub(r"[-_\s]", "", re.split(r"[:./]|__", name)[-1].casefold())
 
 
 def tools_by_path(outputs: Mapping[str, Any], known: Mapping[str, list[str]] | None = None) -> dict[str, list[str]]:
@@ -47,9 +53,9 @@ def _fields_in(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Any]
     if isinstance(value, list):
         for entry in value:
             yield from _fields_in(entry, (*path, ANY_ENTRY))
-    elif isinstance(value, Mapping) and path and value.get("type", value.get("part_kind")) in _CALL_TYPES:
-        yield ".".join(path), value
     elif isinstance(value, Mapping):
+        if path and value.get("type", value.get("part_kind")) in _CALL_TYPES:
+            yield ".".join(path), value
         for name, inner in value.items():
             if holds_calls(name.rpartition(".")[2], inner):  # a table's column may have a dotted name
                 yield ".".join((*path, name)), inner
@@ -60,7 +66,7 @@ def _fields_in(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Any]
 def _tools_in(value: object) -> Iterator[str]:
     """A call's arguments are passed over, since one may be a word that is also a tool's name."""
     if isinstance(value, str):
-        yield from _LISTED_TOOL.findall(value)
+        yield from _NAME.findall(_ARGUMENTS.sub(" ", value))  # in a text, any other word may be a call
     elif isinstance(value, list):
         for entry in value:  # a list within it is a call and its arguments or its result
             yield from _tools_in(entry[:1] if isinstance(entry, list) else entry)

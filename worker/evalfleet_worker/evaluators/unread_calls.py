@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from evalfleet_shared.records.call_fields import ANY_ENTRY, holds_calls, tools_by_path
+from evalfleet_shared.records.call_fields import ANY_ENTRY, holds_calls, tool_stem, tools_by_path
 from evalfleet_shared.records.conversation import Message, tool_calls_in
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -35,7 +35,8 @@ def _without_earlier_turns(case: Case) -> Mapping[str, object]:
         return case.answer.outputs
     made = {call.name for call in own_calls(case)}
     read = {path for path, tools in tools_by_path(case.answer.outputs).items() if tools and made.issuperset(tools)}
-    return {name: value for name, value in case.answer.outputs.items() if name not in read}
+    earlier = read.intersection(case.answer.earlier_tools)
+    return {name: value for name, value in case.answer.outputs.items() if name not in earlier}
 
 
 def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Collection[str]) -> None:
@@ -67,9 +68,10 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
 def _check_outputs(case: Case, made: set[str], forbidden: Collection[str]) -> None:
     """Where the target gave messages, a list may be the whole conversation, with the calls that came in the query."""
     in_conversation = {call.name for call in tool_calls_in(case.conversation)} if case.answer.messages else made
+    stems = set(map(tool_stem, forbidden))
     for path, tools in tools_by_path(case.answer.outputs, case.answer.earlier_tools).items():
         unread = set(tools) - (in_conversation if ANY_ENTRY in path.split(".") else made)
-        if not unread.isdisjoint(forbidden) or (not made and (unread or not tools)):
+        if not stems.isdisjoint(map(tool_stem, unread)) or (not made and (unread or not tools)):
             raise _not_read(path)
 
 

@@ -1,12 +1,12 @@
 """A check of the course that an agent's tool calls took over a whole conversation."""
 
-import re
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
 from evalfleet_shared.errors import closest
 from evalfleet_shared.json_values import shorten
+from evalfleet_shared.records.call_fields import tool_stem
 from evalfleet_shared.records.conversation import ToolCall
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -71,11 +71,6 @@ class Trajectory(CallCheck):
         """A near name may be another tool's, as with lock and unlock, so only the definitions show a misspelling."""
         defined, called = {tool.name for tool in case.contexts.tools or ()}, {call.name for call in calls}
         for name in (name for name in self.never or () if name not in defined | called):
-            respelt = (other for other in called if _stem(other) == _stem(name))
+            respelt = (other for other in called if tool_stem(other) == tool_stem(name))
             if meant := min(respelt, default=None) or closest(name, sorted(called & defined)):
                 raise StepError(f"`never` names {name!r}, but the tool is called {meant!r}")
-
-
-def _stem(name: str) -> str:
-    """Returns a tool's name without its namespace, case and separators."""
-    return re.sub(r"[-_\s]", "", re.split(r"[:./]|__", name)[-1].casefold())
