@@ -150,8 +150,8 @@ def _stance(text: str, mention: Mention, is_listed: bool) -> _Stance:
         has_reason = wording.GIVES_A_REASON.match(text, end)
         if has_reason and _preceded(wording.MAY_PUT_FORWARD, text, marker.start()):
             # In the middle of an answer, "Answer A because..." may as well say why A is wrong.
-            is_correction = wording.RETHINKS.search(text, max(start - _NEAR, 0), start)
-            return _Stance.APPROVED if is_correction else _Stance.IMPLIED
+            is_in_a_dismissal = wording.DISMISSES_OTHERS.search(text, max(start - _SENTENCE, 0), start)
+            return _Stance.IMPLIED if is_in_a_dismissal else _Stance.APPROVED
         if not (has_reason and _preceded(wording.PUTS_FORWARD, text, marker.start())):
             marker = None  # as in "Answer B describes..."
     is_set_off = not is_listed and (wording.ENDS_CLAUSE.match(text, end) or _AFTER_A_LABEL.match(text, end))
@@ -258,7 +258,8 @@ def _weighed(text: str, held: _Statement, new: _Statement, rethought: bool) -> _
             return new
         return held if "would" in sentence else both
     if new.stance == _Stance.APPROVED:
-        return both if held.stance == _Stance.APPROVED or wording.INFERS.search(sentence) else held
+        is_argued = wording.INFERS.search(sentence) or wording.GIVES_A_REASON.match(text, mention.end)
+        return both if held.stance == _Stance.APPROVED or is_argued else held
     if not is_firm:
         return new
     if mention.has_label and (len(text) - mention.end < 3 or wording.INFERS.search(sentence)):

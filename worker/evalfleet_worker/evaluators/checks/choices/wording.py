@@ -30,7 +30,9 @@ _FILLER = r"""
     |i\ think|i\ believe|of\ course|donc|also|la|el|die|the"""
 _LEAD = rf"(?:[\s,:=>→✓✔✅\-{BOX}]|\b(?:{_FILLER}|{OPTION})\b|选项|選項){{0,20}}"
 _SEEMS = r"(?:is|are|was|'s|seems|looks|appears|(?:would|must|should|seems\ to|appears\ to)\ be|est|es|ist|é|è)"
-_OTHERS_THINK = r"\b(?:some|many|people|students)\ (?:(?!(?:i|we)\b)\w+\ )?(?:say|think|believe|assume|choose|pick)"
+_OTHERS = r"\b(?:some|many|people|students)\ (?:(?!(?:i|we)\b)\w+\ )?"
+_OTHERS_THINK = rf"{_OTHERS}(?:say|think|believe|assume)"
+_OTHERS_CHOOSE = rf"{_OTHERS}(?:choose|pick)"
 _OTHERS_BEGIN = r"(?:[.!?]\ |\n)(?:some(?!\ (?:more|further)\b)|many|people|students)"
 
 DECLARES = _before(rf"""
@@ -48,8 +50,13 @@ DECLARES = _before(rf"""
       | {BOX}
     ) {_LEAD}""")
 PUTS_FORWARD = _before(r"""
-    ^[#\ ]* | \b(?: final | correct | (?:i|we)(?:'ll|'d|\ will|\ would)?(?:\ (?:choose|pick|select|go\ with))? ),?\ """)
-MAY_PUT_FORWARD = _before(r"(?:\n|[.!?]\ )[#\ ]* | \b(?:so|therefore|thus),?\ ")
+    ^[#\ ]*
+    | \b(?: (?<!\band\ )(?:so|therefore|thus) | final | correct
+          | (?:i|we)(?:'ll|'d|\ will|\ would)?(?:\ (?:choose|pick|select|go\ with))? ),?\ """)
+MAY_PUT_FORWARD = _before(r"(?:\n|[.!?]\ )[#\ ]*")
+DISMISSES_OTHERS = _after(r"""
+    \b(?:others?|rest|remaining)\b [^.!?\n]{0,30} (?:\b(?:wrong|incorrect|not)|n't)\b
+    | \b(?:rule\ out|eliminate|reject)\ the\ (?:others?|rest|remaining)\b""")
 CONCLUDES = _before(rf"""
     (?: \b(?:so|therefore|thus|hence|donc|daher|entonces)\b | 所以|因此|故 | \bi\ (?:think|believe|guess)
       | \b(?:it|that)(?:'s|\ (?:{_IS}))\b | \b(?:leav(?:es|ing)(?:\ us\ with)?
@@ -69,7 +76,7 @@ STARTS_LINE = _before(rf"(?:^|\n)(?:[ \t#>•\-]|\d\.\ |\b(?:{OPTION})\b|选项)
 CONTRASTS = _before(rf"\b(?:but|however|yet){_LEAD}")
 SUPPOSES = _before(rf"""
     (?: \b(?:if|whether|unless|suppose|assume|might|doubt|tempt\w+|not\ sure|unsure|don't\ know|e\.g\.)
-      | \b(?:maybe|perhaps)\ the\ answer | {_OTHERS_THINK}
+      | \b(?:maybe|perhaps)\ the\ answer | {_OTHERS_THINK} | {_OTHERS_CHOOSE}(?=\ (?:the\ )?answer\b)
       | \b(?:popular|common|(?:second|next).best|alternative|previous|naive)\ (?:answer|choice|mistake|error)
       | \b(?:at\ first|initially|you\ (?:said|suggested)) | \b(?:example|format|form|alternatively)[,:] | 如果|假设|假如
     ) (?![^\W\p{{Han}}]) (?:(?![.!?]\s|\b(?:but|so|therefore|thus|hence)\b)[^\n。;,])*""")
@@ -88,7 +95,7 @@ RETHINKS = _after(r"""
     | 不对|等等|更正""")
 RETRACTS = _after(rf"""
     \b(?: that(?:'s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct))
-          (?<!(?:{_OTHERS_THINK}|{_OTHERS_BEGIN})\b[^.!?\n]{{0,100}})  # of others' views
+          (?<!(?:{_OTHERS_THINK}|{_OTHERS_CHOOSE}|{_OTHERS_BEGIN})\b[^.!?\n]{{0,100}})  # of others' views
         | i\ was\ wrong | scratch\ that )\b""")
 
 IS_REJECTED = _after(rf"""
@@ -107,7 +114,8 @@ IS_APPROVED = _after(rf"""
       | (?:选项)?是?正确 | が正解 | [이가]\ 정답 )""")
 ENDS_CLAUSE = _after(r"[ \t]*(?:$|[\n.,;:!。(\-]|(?:because|since|as|instead)\b|です|입니다|है)")
 # Between two commas it is an aside, as in "Answer A, because it ignores friction, fails."
-GIVES_A_REASON = _after(r"(?:,(?!(?:(?![.!?]\s)[^\n]){0,200},))?\ (?:because|since)\b")
+GIVES_A_REASON = _after(r"""
+    (?: , (?! (?:(?![.!?]\s)[^\n]){0,200} , (?!\ (?:so|and|which|while|whereas|but)\b) ) )? \ (?:because|since)\b""")
 ENDS_SENTENCE = _after(r"[ \t]*(?:$|[\n!。]|\.(?!\S)|です|입니다)")
 DISCUSSES = _after(
     r"\ (?:is|was|says|states|claims|suggests|means|describes|has|would|could|might|may|can|does|seems)\b"
