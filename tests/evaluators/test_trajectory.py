@@ -172,7 +172,7 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
         "respelt": [calling(call("shop.Refund"))],
     }
     texts = ["find -> refund", "- find\n- refund", "Action: refund\nAction Input: 1", "refund: 1", "Called refund."]
-    beside = [{"tools_used": text} for text in (*texts, "shop.Refund")]
+    beside = [{"tools_used": text} for text in (*texts, "shop.Refund", "[(AgentAction(tool='refund'), 'ok')]")]
     beside += [
         {"steps": [{"type": "tool_call", **inner}]} for inner in ({"tool_calls": [refund]}, {"toolCall": refund})
     ]
@@ -181,7 +181,9 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
     harmless = {
         "none": "No.",
         "prose": {"answer": "No.", "tool_calls": [FIND], "intermediate_steps": ["Read the policy on refunds"]},
-        "in code": {"answer": "No.", "tool_calls": [FIND], "intermediate_steps": ["find(words='refund')"]},
+        "part of a name": {"answer": "No.", "tool_calls": [call("Search refund policy")]},
+        "part of a bare name": {"answer": "No.", "tool_calls": ["Search refund policy"]},
+        "in JSON": {"answer": "No.", "tool_calls": [search], "intermediate_steps": [json.dumps(search)]},
         "a setting": {"answer": "No.", "request": {"function_call": "auto"}},
         "a count of none": {"answer": "No.", "usage": {"tool_calls": {"total": 0}}},
         "an argument": {"answer": "No.", "tool_calls": [search], "raw": {"choices": [{"message": calling(search)}]}},

@@ -1,7 +1,7 @@
 """Finds the fields that hold tool calls by their names or types, whether or not their form is one that is read."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from evalfleet_shared.cells import parse_cell
@@ -15,8 +15,8 @@ _NAMES_CALLS = re.compile(
 )
 _NAMES_A_TOOL = re.compile(r"(tool.?|function.?)?name|tool|function|action", re.IGNORECASE)
 _CALL_TYPES = ("tool-call", "tool_call", "tool_use", "function_call")  # of a block, in the usual SDKs
-_ARGUMENTS = re.compile(r"(?<=\w)\([^()]*\)")
-_NAME = re.compile(r"\w+(?:[.:/-]+\w+)*")
+_SEPARATOR = re.compile(r"[,;|\n]")
+_WORD = re.compile(r"\w+(?:[.:/-]+\w+)*")
 _SAYS_NONE = ("0", "0.0", "false", "none", "null", "{}", "auto")  # as a table's cell or a request spells it
 
 
@@ -29,11 +29,16 @@ def tool_stem(name: str) -> str:
     return re.sub(r"[-_\s]", "", re.split(r"[:./]|__", name)[-1].casefold())
 
 
+def may_name(text: str, tools: Iterable[str]) -> bool:
+    """Returns whether the text, or a word of it, is one of the tools' names, however that is spelt."""
+    return not set(map(tool_stem, tools)).isdisjoint(map(tool_stem, [text, *_WORD.findall(text)]))
+
+
 def tools_by_path(outputs: Mapping[str, Any], known: Mapping[str, list[str]] | None = None) -> dict[str, list[str]]:
     """Returns the dotted path of each such field at any depth, and the tools that it names, after those `known`."""
     found = dict(known or {})
     for path, value in _fields_in(outputs, ()):
-        found[path] = sorted({*found.get(path, ()), *_tools_in(parse_cell(value))})
+        found[path] = sorted({*found.get(path, ()), *_tools_in(value)})
     return found
 
 
@@ -65,8 +70,8 @@ def _fields_in(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Any]
 
 def _tools_in(value: object) -> Iterator[str]:
     """A call's arguments are passed over, since one may be a word that is also a tool's name."""
-    if isinstance(value, str):
-        yield from _NAME.findall(_ARGUMENTS.sub(" ", value))  # in a text, any other word may be a call
+    if isinstance(value := parse_cell(value), str):
+        yield from filter(None, map(str.strip, _SEPARATOR.split(value)))
     elif isinstance(value, list):
         for entry in value:  # a list within it is a call and its arguments or its result
             yield from _tools_in(entry[:1] if isinstance(entry, list) else entry)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from evalfleet_shared.records.call_fields import ANY_ENTRY, holds_calls, tool_stem, tools_by_path
+from evalfleet_shared.records.call_fields import ANY_ENTRY, holds_calls, may_name, tools_by_path
 from evalfleet_shared.records.conversation import Message, tool_calls_in
 from evalfleet_worker.case import Case
 from evalfleet_worker.errors import StepError
@@ -68,10 +68,9 @@ def check_every_call_is_read(case: Case, messages: list[Message], forbidden: Col
 def _check_outputs(case: Case, made: set[str], forbidden: Collection[str]) -> None:
     """Where the target gave messages, a list may be the whole conversation, with the calls that came in the query."""
     in_conversation = {call.name for call in tool_calls_in(case.conversation)} if case.answer.messages else made
-    stems = set(map(tool_stem, forbidden))
     for path, tools in tools_by_path(case.answer.outputs, case.answer.earlier_tools).items():
         unread = set(tools) - (in_conversation if ANY_ENTRY in path.split(".") else made)
-        if not stems.isdisjoint(map(tool_stem, unread)) or (not made and (unread or not tools)):
+        if any(may_name(text, forbidden) for text in unread) or (not made and (unread or not tools)):
             raise _not_read(path)
 
 
