@@ -26,6 +26,7 @@ from evalfleet_worker.user_code import UserCode
 BEAT_SECONDS = 0.5
 PERMIT_SECONDS = WORKER_SECONDS - 2  # so that a worker stops calling before its claims can lapse
 PREEMPT_SECONDS = 5
+LEAVE_SECONDS = 5  # if Redis is not told by then, what the worker holds there lapses
 REFUSED_SECONDS = 2  # a full Redis that the driver is draining takes a report sooner
 
 
@@ -44,7 +45,7 @@ class Engine:
         self._unstarted: deque[asyncio.Future[None]] = deque()
         self._taken_out_of: set[tuple[str, int]] = set()
         self._slot_freed = asyncio.Event()
-        self._stopping = False
+        self._stopping = self._abandoned = False
         self._beats = itertools.count()
         self._next_alone: tuple[str, set[int]] | None = None  # claimed, and waiting for the worker to empty
         self._queue_seen_empty = time.monotonic()
@@ -97,6 +98,7 @@ class Engine:
         await self._wait_until(lambda: len(self._claims) < (1 if alone else self._capacity))
 
     def abandon(self) -> None:
+        self._abandoned = True
         for task in self._claims.values():
             task.cancel()
 
@@ -109,8 +111,8 @@ class Engine:
         return time.monotonic() - max(last_taken, self._queue_seen_empty)
 
     async def stop(self, grace: float) -> None:
-        """Lets calls in flight finish for that long, and hands everything else back."""
-        self._stopping = True
+        """Lets calls in flight finish and reach Redis for that long, and hands everything else back."""
+        self._stopping, deadline = True, time.monotonic() + grace
         self._slot_freed.set()
         for claim in self._claims:
             claim.interrupt("released")
@@ -119,15 +121,17 @@ class Engine:
         if running := list(self._claims.values()):
             self.abandon()
             await asyncio.wait(running, timeout=1)
+        while self._reporter.unsent_items() and not self._abandoned and time.monotonic() < deadline:
+            await self._reporter.flush(timeout=BEAT_SECONDS)
         await self._reporter.close(timeout=3)
         if self._heartbeat is not None:
             self._heartbeat.cancel()
             await asyncio.wait([self._heartbeat])
-        for limiter in self.resources.limiters.values():
-            await limiter.close()
         await self.resources.accounts.close()
-        with suppress(RedisUnavailable):
-            await self._backend.leave(self.id)
+        with suppress(RedisUnavailable, TimeoutError):
+            async with asyncio.timeout(LEAVE_SECONDS):
+                await asyncio.gather(*(limiter.close() for limiter in self.resources.limiters.values()))
+                await self._backend.leave(self.id)
         await self.resources.admission.close()
         await self.resources.connections.close()
 
