@@ -176,6 +176,7 @@ def test_calls_in_a_form_that_is_not_read_do_not_pass_as_no_call(project):
     beside += [
         {"steps": [{"type": "tool_call", **inner}]} for inner in ({"tool_calls": [refund]}, {"toolCall": refund})
     ]
+    beside.append({"intermediate_steps": [{"type": "step", "tool_call": refund}]})
     answers |= {f"beside {n}": {"answer": "Done.", "tool_calls": [FIND], **each} for n, each in enumerate(beside)}
     search = call("search", words="refund")
     harmless = {

@@ -76,7 +76,7 @@ def _tools_in(value: object) -> Iterator[str]:
         for entry in value:  # a list within it is a call and its arguments or its result
             yield from _tools_in(entry[:1] if isinstance(entry, list) else entry)
     elif isinstance(value, dict):
-        named = [inner for key, inner in value.items() if _NAMES_A_TOOL.fullmatch(key)]
+        named = [inner for key, inner in value.items() if _NAMES_A_TOOL.fullmatch(key) or holds_calls(key, inner)]
         yield from _tools_in(named or [key for key, inner in value.items() if not _says_none(inner)])
 
 
