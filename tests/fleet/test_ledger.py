@@ -125,3 +125,15 @@ def test_a_charge_that_redis_missed_is_sent_again(fleet):
     charge(2)
     fleet.server.start()
     wait_until(lambda: fleet.wait(asyncio.sleep(0.05)) or fleet.poll("ab")[1:3] == (7, 0))
+
+
+def test_a_worker_that_leaves_just_as_redis_returns_still_charges_its_calls(fleet, monkeypatch):
+    monkeypatch.setattr("evalfleet_worker.llm.accounts.LAST_TRY_SECONDS", 60)  # however busy the machine is
+    charge = fleet.reserve("a")
+    with fleet.server.client() as client:
+        client.save()
+    fleet.server.process.kill()
+    charge(2)
+    fleet.server.start()
+    fleet.wait(fleet.workers["a"].close())
+    assert fleet.poll("b").spent == 7

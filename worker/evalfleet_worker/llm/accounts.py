@@ -13,6 +13,7 @@ from evalfleet_shared.fleet.messages import Account
 
 _FORGET_SECONDS = 900
 _RETRY_SECONDS = 0.25
+LAST_TRY_SECONDS = 1
 
 
 @dataclass
@@ -96,6 +97,7 @@ class Accounts:
     async def close(self) -> None:
         """What is still unsent is written off by the driver, once this worker has left."""
         if self._resending is not None:
+            await asyncio.wait([self._resending], timeout=LAST_TRY_SECONDS)  # Redis may have just come back
             self._resending.cancel()
             await asyncio.wait([self._resending])
 
