@@ -18,6 +18,11 @@ def _known_secrets() -> set[str]:
     return {value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= _MIN_LENGTH}
 
 
+def _copy_of_secrets() -> tuple[str, ...]:
+    """Every reader needs a copy, since another thread may be adding to them."""
+    return tuple(_known_secrets())
+
+
 def register_secret(secret: str) -> str:
     """Marks a value as one that `redact` removes."""
     if len(secret) >= _MIN_LENGTH:
@@ -27,7 +32,7 @@ def register_secret(secret: str) -> str:
 
 def redact_answer(text: str) -> str:
     """Removes secrets from an answer. A key that is a word, such as "anything", is left so as not to change scores."""
-    for secret in tuple(_known_secrets()):
+    for secret in _copy_of_secrets():
         if secret in text and not _WORD.fullmatch(secret):
             text = text.replace(secret, "***")
     return text
@@ -35,7 +40,7 @@ def redact_answer(text: str) -> str:
 
 def redact(text: str) -> str:
     """Removes every known secret from a message, and any password in a URL."""
-    for secret in tuple(_known_secrets()):
+    for secret in _copy_of_secrets():
         text = text.replace(secret, "***")
     return _QUERY_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
 
@@ -44,8 +49,9 @@ class Masker:
     """Hides the known secrets in stored data. A text keeps its length, since records point into it by offsets."""
 
     def __init__(self) -> None:
-        known = tuple(_known_secrets())  # another thread may be adding to them
-        self._secrets = sorted((each for each in known if not _WORD.fullmatch(each)), key=len, reverse=True)
+        self._secrets = sorted(
+            (each for each in _copy_of_secrets() if not _WORD.fullmatch(each)), key=len, reverse=True
+        )
         self._in_json = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._secrets]
         self.count = 0  # of the texts that it has changed
 
