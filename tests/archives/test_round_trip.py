@@ -156,7 +156,7 @@ LEFT_OUT = {
     **{f"experiments.{name}": "a key of one store" for name in ("pk", "key", "parent_pk", "baseline_pk", "matrix_pk")},
     **{f"{name}.experiment": "a key of one store" for name in ("examples", "items", "scores", "usage", "feedback")},
     "image_uses": "follows from the images that an experiment's part holds",
-    "matrices.pk": "a key of one store",
+    **dict.fromkeys(["matrices.pk", "experiments.owner_pk"], "a key of one store"),
     **{
         f"experiments.{name}": "a driver's own state"
         for name in ("ready", "note", "lease_epoch", "lease_owner", "lease_until", "cancel_requested", "turn_epoch")

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from evalfleet_collector.analysis.trends import Point, Trend, chart_of
-from evalfleet_collector.web import pages, reader
+from evalfleet_collector.web import reader, row_pages
 from evalfleet_collector.web.cache import Cache, Pending
 from support.processes import wait_until
 
@@ -90,7 +90,7 @@ def test_rows_are_filtered_ordered_and_paged_on_either_database(project, any_sto
     searches = {'"no"': "b", "%": "b", "_": "", "好": "d", "answer": "e", "query": "", "\0": "e", "ask": "abcde"}
     assert {text: found(q=text) for text in searches} == searches
 
-    monkeypatch.setattr(pages, "PAGE_SIZE", 3)
+    monkeypatch.setattr(row_pages, "PAGE_SIZE", 3)
     second = client.get("/experiments/trial/rows?outcome=failed&page=2")
     assert ids_on(second) == ["c", "d", "d"]
     assert 'href="/experiments/trial-' in second.text

@@ -1,13 +1,9 @@
 """HTML: the Jinja environment of reports and served pages, and a report as one self-contained file."""
 
-import hashlib
 import json
 import re
-from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 from itertools import zip_longest
 from typing import Any, TextIO
 
@@ -18,6 +14,7 @@ from rapidfuzz.distance import Indel
 from evalfleet_collector import formatting
 from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples, query_of
 from evalfleet_collector.present import transcripts
+from evalfleet_collector.present.bundle import bundle, content_policy
 from evalfleet_collector.present.documents.report import Report
 from evalfleet_collector.present.gallery import Gallery, ReportGallery
 from evalfleet_collector.present.model import TONES
@@ -44,29 +41,10 @@ def environment(loader: BaseLoader = TEMPLATES, served: bool = False, gallery: G
     formats = ("figure", "count", "counted", "score", "seconds", "moment", "interval", "per_thousand")
     jinja.filters.update({name: getattr(formatting, name) for name in formats})
     jinja.filters.update({f.__name__: f for f in (plain, spans, kind, heading, along, readable, clipped, differences)})
-    jinja.globals.update(
-        style=Markup(_asset("page.css")), script=Markup(_asset("page.js")), policy=content_policy(served)
-    )
+    jinja.globals.update(style=Markup(bundle(".css")), script=Markup(bundle(".js")), policy=content_policy(served))
     jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts, query_of=query_of)
     jinja.globals.update(gallery=gallery or Gallery())
     return jinja
-
-
-def content_policy(served: bool) -> str:
-    """Only our own style and script may apply, and a report can load and send nothing."""
-    style, script = (
-        b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode() for name in ("page.css", "page.js")
-    )
-    origins, images = ("'self'", "data: 'self'") if served else ("'none'", "data:")
-    return (
-        f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src {images}; "
-        f"base-uri 'none'; connect-src {origins}; form-action {origins}"
-    )
-
-
-@cache
-def _asset(name: str) -> str:
-    return (files("evalfleet_collector.present") / "assets" / name).read_text(encoding="utf-8")
 
 
 def kind(value: object) -> str:

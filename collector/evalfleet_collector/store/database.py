@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Columns = TypeVarTuple("Columns")
 
-REVISION = "0006"
+REVISION = "0007"
 _BUSY_SECONDS = 60
 _WAL_BYTES = 16 * 2**20  # what SQLite cuts its log back to, after a large transaction
 _READ_ONLY = "25006"  # PostgreSQL's SQLSTATE

@@ -68,6 +68,7 @@ class Experiment:
     matrix_pk: int | None  # of the matrix of which it is a variant
     turn_epoch: int | None
     imported: str | None  # the digest of its content, if it came from an archive
+    owner_pk: int | None  # of the experiment that it explains, by judging the baseline's answers again
     now: float  # the database's clock when the row was read
 
     @cached_property

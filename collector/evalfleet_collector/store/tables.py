@@ -79,6 +79,7 @@ experiments = Table(
     Column("matrix_pk", Integer),
     Column("turn_epoch", Integer),  # of the lease under which this variant last had a turn to run
     Column("imported", Text),  # the digest of its content, if it came from an archive
+    Column("owner_pk", Integer),  # of the experiment that it explains, by judging the baseline's answers again
     sqlite_autoincrement=True,
 )
 

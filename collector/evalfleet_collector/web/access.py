@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.types import ASGIApp
 
-from evalfleet_collector.present.html import content_policy
+from evalfleet_collector.present.bundle import content_policy
 from evalfleet_collector.web.common import problem, render, wants_json
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.secrets import register_secret

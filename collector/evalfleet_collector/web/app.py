@@ -11,7 +11,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from evalfleet_collector.store.database import Database, StoreUnavailable
-from evalfleet_collector.web import api, pages
+from evalfleet_collector.web import api, pages, row_pages
 from evalfleet_collector.web.access import Guard
 from evalfleet_collector.web.cache import Pending
 from evalfleet_collector.web.common import problem, render, wants_json
@@ -27,7 +27,8 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
     app = FastAPI(title="evalfleet", version=version("evalfleet"), docs_url=None, redoc_url=None)
     app.state.reader = Reader(db, redis_url)
     app.add_middleware(Guard, token=token)
-    app.include_router(pages.router, include_in_schema=False)
+    for module in (row_pages, pages):
+        app.include_router(module.router, include_in_schema=False)
     # The guard checks the token; this only declares it in the OpenAPI document.
     app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
     app.add_exception_handler(Pending, lambda request, _: render("pending", 202))

@@ -13,6 +13,10 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.search import RowFilter
 from evalfleet_collector.web.reader import Reader
 
+PAGE_SIZE = 50
+
+Page = Annotated[int, Query(ge=1, le=10**7)]
+
 _templates = environment(ChoiceLoader([PackageLoader("evalfleet_collector.web"), TEMPLATES]), served=True)
 _templates.globals.update(links=links, header_of=header_of)
 

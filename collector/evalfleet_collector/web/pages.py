@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Path, Query, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from evalfleet_collector.analysis.baselines import baseline_of
@@ -14,16 +14,11 @@ from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import comparison_sections
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
 from evalfleet_collector.present.documents.summary import slices_section, summary_document
-from evalfleet_collector.store import images, matrices
-from evalfleet_collector.store.rows import rows_of
-from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep, render
+from evalfleet_collector.store import matrices
+from evalfleet_collector.web.common import PAGE_SIZE, Page, ReaderDep, render
 from evalfleet_shared.errors import Problem, Refused
-from evalfleet_shared.records.images import media_type_of
 
-PAGE_SIZE = 50
 ANSWERS_PAGE = 25  # examples, each with several answers
-
-Page = Annotated[int, Query(ge=1, le=10**7)]
 
 router = APIRouter()
 
@@ -53,28 +48,6 @@ def overview(reader: ReaderDep, id: str, by: str = "") -> Response:
         by=by,
         slices=slices_section(summary, [reader.slices(experiment, by)] if by else []),
     )
-
-
-@router.get("/experiments/{id}/rows")
-def rows(reader: ReaderDep, experiment: ExperimentDep, filters: FilterDep, page: Page = 1) -> Response:
-    keys = list(reader.summary(experiment).metrics)
-    total, items = reader.rows(experiment, filters, PAGE_SIZE, (page - 1) * PAGE_SIZE)
-    paging = {"page": page, "size": PAGE_SIZE, "total": total}
-    return render("experiment_rows", experiment=experiment, keys=keys, filters=filters, items=items, **paging)
-
-
-@router.get("/experiments/{id}/rows/{item}")
-def row(reader: ReaderDep, experiment: ExperimentDep, item: int) -> Response:
-    if not 0 <= item < experiment.total:
-        raise HTTPException(404, f"{experiment.id} has no item {item}.")
-    return render("experiment_row", experiment=experiment, row=rows_of(reader.db, experiment, [item])[0])
-
-
-@router.get("/images/{digest}")
-def image(reader: ReaderDep, digest: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> Response:
-    if (data := images.read(reader.db, digest)) is None:
-        raise HTTPException(404, "The store has no such image.")
-    return Response(data, media_type=media_type_of(data))
 
 
 @router.get("/compare")

@@ -332,6 +332,13 @@ class BaselineFile(Section):
         return self.file
 
 
+class ExplainSpec(Section):
+    """What is done to say why the scores moved, when the gate does not pass."""
+
+    rejudge: NonNegativeInt = 0
+    """How many of the baseline's answers are judged again, to find out whether the judge has drifted."""
+
+
 class ScheduleSpec(Section):
     """When `evalfleet serve` runs it."""
 
@@ -403,6 +410,8 @@ class ExperimentSpec(Section):
     """What max_drop compares with: previous, pinned, an id, another experiment's name, or {file: an archive}."""
     require_baseline: bool = False
     """Makes a max_drop that has nothing to compare with inconclusive. Otherwise it is skipped."""
+    explain: ExplainSpec | None = None
+    """When the gate does not pass, says why the scores moved from the baseline's."""
     schedule: ScheduleSpec | None = None
     """When `evalfleet serve` runs it."""
     notify: NotifySpec | None = None
