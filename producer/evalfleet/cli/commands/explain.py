@@ -1,0 +1,5 @@
+"""The command that says why scores moved."""
+
+from evalfleet.cli.common import Commands
+
+commands = Commands()
