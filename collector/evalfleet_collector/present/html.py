@@ -97,9 +97,8 @@ class Excerpt:
 def write(report: Report, out: TextIO) -> None:
     """Writes the report with as many of its rows as fit."""
     templates = environment(gallery=(gallery := ReportGallery(report.db)))
-    macros = templates.get_template("rows.html").module
-    changes = report.changes and _changes(report.db, report.changes, macros)
-    items = _items(report.db, report.experiment, report.metrics, macros)
+    changes = report.changes and _changes(report.db, report.changes, templates.get_template("changes.html").module)
+    items = _items(report.db, report.experiment, report.metrics, templates.get_template("rows.html").module)
     out.write(gallery.filled(templates.get_template("report.html").render(report=report, items=items, changes=changes)))
 
 
