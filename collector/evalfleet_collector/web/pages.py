@@ -12,8 +12,9 @@ from evalfleet_collector.analysis.summary.slices import columns_to_slice
 from evalfleet_collector.analysis.trends import chart_of, trend_names, trends_of
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.comparison import comparison_sections
+from evalfleet_collector.present.documents.slices import slices_section
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
-from evalfleet_collector.present.documents.summary import slices_section, summary_document
+from evalfleet_collector.present.documents.summary import summary_document
 from evalfleet_collector.store import matrices
 from evalfleet_collector.web.common import PAGE_SIZE, Page, ReaderDep, render
 from evalfleet_shared.errors import Problem, Refused

@@ -27,8 +27,8 @@ from evalfleet_collector.formatting import (
     signed,
 )
 from evalfleet_collector.present import links
+from evalfleet_collector.present.documents.cells import metric_name
 from evalfleet_collector.present.documents.pairwise import pairwise_section
-from evalfleet_collector.present.documents.summary import metric_name
 from evalfleet_collector.present.model import (
     TONES,
     Badge,

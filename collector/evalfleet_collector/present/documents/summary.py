@@ -6,12 +6,20 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from evalfleet_collector.analysis.summary.models import ErrorCount, MetricSummary, Slices, Summary
-from evalfleet_collector.formatting import counted, figure, interval, money, percent, score, seconds
+from evalfleet_collector.analysis.summary.models import ErrorCount, Slices, Summary
+from evalfleet_collector.formatting import counted, money, score, seconds
 from evalfleet_collector.present import links
-from evalfleet_collector.present.documents.classes import classes_sections, slices_notes
+from evalfleet_collector.present.documents.cells import (
+    commonest,
+    corpus_figure,
+    label_counts,
+    metric_figures,
+    metric_name,
+)
+from evalfleet_collector.present.documents.classes import classes_sections
 from evalfleet_collector.present.documents.pairwise import pairwise_section
 from evalfleet_collector.present.documents.reliability import cluster_lines, reliability_sections
+from evalfleet_collector.present.documents.slices import slices_section
 from evalfleet_collector.present.documents.verdict import variant_name, verdict_of
 from evalfleet_collector.present.model import (
     Badge,
@@ -19,23 +27,18 @@ from evalfleet_collector.present.model import (
     Document,
     Line,
     Lines,
-    Matrix,
     Note,
     Number,
     Section,
     Table,
-    Tone,
 )
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.uncounted import WRAPPING_HINT
 from evalfleet_shared.spec.plan import Provenance
 
 if TYPE_CHECKING:  # it loads NumPy
     from evalfleet_collector.analysis.distributions import Histogram
-
-_MAX_NAMES = 8
 
 
 def summary_document(
@@ -101,13 +104,13 @@ def _details(summary: Summary) -> Iterator[Line]:
     yield from cluster_lines(summary)
     for key, metric in summary.metrics.items():
         if metric.corpus:
-            yield Line(metric.corpus.name, (Quoted(key), f" {_corpus(metric)}"), Quoted(metric.corpus.signature))
+            yield Line(metric.corpus.name, (Quoted(key), f" {corpus_figure(metric)}"), Quoted(metric.corpus.signature))
     for key, overall in summary.summary_metrics.items():
         value = "errored" if overall.error else Quoted(score(overall.value))
         reason = overall.error or overall.reason
         yield Line("overall", (Quoted(key), ": ", value), Quoted(reason) if reason else "")
     if summary.models:
-        yield Line("answered by", _commonest(summary.models, sum(summary.models.values())))
+        yield Line("answered by", commonest(summary.models, sum(summary.models.values())))
     if functions := summary.usage.uncounted:
         yield Line("uncounted", ("calls made by ", Quoted(", ".join(functions))), WRAPPING_HINT)
     yield from _judges(summary)
@@ -122,7 +125,7 @@ def _judges(summary: Summary) -> Iterator[Line]:
     steps: dict[Text, list[Text]] = {}
     for step, counts in summary.judges.items():
         if counts.models:
-            steps.setdefault(_commonest(counts.models, sum(counts.models.values())), []).append(Quoted(step))
+            steps.setdefault(commonest(counts.models, sum(counts.models.values())), []).append(Quoted(step))
     for models, names in steps.items():
         yield Line("judged by", models, join(names))
 
@@ -142,10 +145,6 @@ def _provenance(provenance: Provenance) -> Iterator[str]:
         yield f"digest {provenance.code_digest}"
 
 
-def metric_name(key: str, higher_is_better: bool) -> Cell:
-    return Cell(Quoted(key)) if higher_is_better else Cell((Quoted(key), " ↓"), note="lower is better")
-
-
 def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section:
     if not summary.metrics:
         what = "Only summary evaluators gave results." if summary.summary_metrics else "Nothing has been scored."
@@ -155,70 +154,20 @@ def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section
     for key, metric in summary.metrics.items():
         row = {
             "metric": metric_name(key, metric.higher_is_better),
-            **_figures(metric, summary.items.total, repetitions),
+            **metric_figures(metric, summary.items.total, repetitions),
         }
         row["metric"].link = links.rows(summary.id, metric=key)
         if metric.errored:
             row["scored"].note = f"{metric.errored:,} errored"
         if metric.threshold is not None:
             row["passed"].note = f"passes at {'≥' if metric.higher_is_better else '≤'} {metric.threshold:g}"
-        row["distribution"] = Cell(note=_labels(metric)) if metric.labels else Cell(chart=histograms.get(key))
+        row["distribution"] = Cell(note=label_counts(metric)) if metric.labels else Cell(chart=histograms.get(key))
         rows.append(row)
     legend = "Means are over the scored items, and pass rates over all items"
     legend += "." if summary.status == "completed" else ", so one that has not been run counts as not passed."
     if any(metric.pass_at_k is not None for metric in summary.metrics.values()):
         legend += f" pass@{repetitions}: passed at least once; pass^{repetitions}: every time."
     return Section("metrics", "Metrics", [Table(rows, split_at="passed"), Note(legend, "soft")])
-
-
-def _figures(metric: MetricSummary, items: int, repetitions: int) -> dict[str, Cell]:
-    at_k, all_k = metric.pass_at_k, metric.pass_all_k
-    rates = {"passed": metric.pass_rate, f"pass@{repetitions}": at_k, f"pass^{repetitions}": all_k}
-    return {
-        "mean": Number(figure(metric.mean), "strong"),
-        "95% interval": Number(interval(metric.ci95, metric.mean)),
-        "scored": Number(f"{metric.scored:,}/{items:,}", _tone_of_scored(metric, items)),
-        **{heading: Number("" if rate is None else percent(rate)) for heading, rate in rates.items()},
-    }
-
-
-def _corpus(metric: MetricSummary) -> str:
-    """Macro-F1 is a share, and the others run to 100."""
-    return figure(metric.corpus.score, like=1 if metric.corpus.classes else 10) if metric.corpus else ""
-
-
-def _tone_of_scored(metric: MetricSummary, items: int) -> Tone:
-    if metric.errored and not metric.scored:
-        return "bad"
-    return "unsure" if metric.scored < items else ""
-
-
-def slices_section(summary: Summary, slicings: Sequence[Slices]) -> Section:
-    section = Section("slices", "Slices")
-    for slices in slicings:
-        tables = [_slices_table(summary, slices, key) for key in summary.metrics]
-        section.blocks.append(Matrix(tables, by=Quoted(slices.column)))
-        if slices.left_out:
-            shown = f"Only the {len(slices.slices)} largest slices are shown"
-            section.blocks.append(Note(f"{shown}, which leaves out {counted(slices.left_out, 'example')}.", "soft"))
-    section.blocks += slices_notes(slicings)
-    return section
-
-
-def _slices_table(summary: Summary, slices: Slices, key: str) -> Table:
-    rows, whole = [], summary.metrics[key]
-    for part in slices.slices:
-        metric = part.metrics.get(key, MetricSummary())
-        figures = _figures(metric, part.items, summary.repetitions)
-        if whole.kind == "label":
-            figures = {"labels": Cell(_labels(metric)), "scored": figures["scored"], "passed": figures["passed"]}
-        figures[whole.corpus.name if whole.corpus else "corpus"] = Number(_corpus(metric))
-        name = Cell("(none)", "soft") if part.value is None else Cell(Quoted(part.value))
-        if summary.repetitions > 1 and key == next(iter(summary.metrics)):
-            name.note = counted(part.examples, "example")
-        # The space keeps a dataset's column from replacing one of ours that has the same name.
-        rows.append({f"{slices.column} ": name, **figures})
-    return Table(rows, metric_name(key, whole.higher_is_better).text, split_at="passed")
 
 
 def _errors(summary: Summary) -> Section:
@@ -261,7 +210,7 @@ def _usage(summary: Summary) -> Section:
     rows = [
         {
             "role": Cell(role),
-            "models": Cell(_commonest(usage.models)),
+            "models": Cell(commonest(usage.models)),
             "calls": Number(f"{usage.calls:,}"),
             "tokens in": Number(f"{usage.input_tokens:,}"),
             "tokens out": Number(f"{usage.output_tokens:,}"),
@@ -271,18 +220,3 @@ def _usage(summary: Summary) -> Section:
         if usage.calls
     ]
     return Section("usage", "Usage", [Table(rows)])
-
-
-def _labels(metric: MetricSummary) -> Text:
-    return _commonest(metric.labels, metric.scored)
-
-
-def _commonest(counts: dict[str, int], total: int | None = None) -> Text:
-    """Lists the first names with their counts. Without a total, a lone name needs no count."""
-    if total is None and len(counts) == 1:
-        return Quoted(next(iter(counts)))
-    shown = list(counts.items())[:_MAX_NAMES]
-    parts: list[Text] = [(Quoted(shorten(name, 60)), f" ({count:,})") for name, count in shown]
-    if len(counts) > _MAX_NAMES:
-        parts.append(f"others ({(total or sum(counts.values())) - sum(count for _, count in shown):,})")
-    return join(parts)
