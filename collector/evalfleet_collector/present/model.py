@@ -38,7 +38,7 @@ class Cell:
     text: Text = ""
     tone: Tone = ""
     note: Text = ""
-    link: str = ""  # a path on the server
+    link: str = ""  # a path, which only a served page follows, or an anchor (`#…`), which a report follows too
     chart: "Progress | Whisker | Histogram | None" = None
 
 

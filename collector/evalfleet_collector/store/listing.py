@@ -1,6 +1,6 @@
 """Lists experiments together with the matrices that they belong to."""
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, func, select, true
 
 from evalfleet_collector.store import experiments, matrices
 from evalfleet_collector.store.database import Database
@@ -30,10 +30,18 @@ def counterpart(db: Database, matrix: Matrix, experiment: Experiment) -> Experim
 def runs_of(db: Database, name: str | None, limit: int | None, offset: int) -> list[Experiment]:
     """Returns the newest first. A matrix's name, or its id, stands for its variants."""
     limit = limit and min(limit, 2**63 - 1)  # the largest that SQL takes
+    return experiments.where(db, _listed(name), limit=limit, offset=offset)
+
+
+def count_runs(db: Database, name: str | None) -> int:
+    return int(db.fetch_column(select(func.count()).where(table.c.ready, _listed(name)))[0])
+
+
+def _listed(name: str | None) -> ColumnElement[bool]:
     if name is None:
-        return experiments.recent(db, None, limit, offset)
+        return true()
     named = select(groups.c.pk).where((groups.c.name == name) | (groups.c.id == name))
-    return experiments.where(db, (table.c.name == name) | table.c.matrix_pk.in_(named), limit=limit, offset=offset)
+    return (table.c.name == name) | table.c.matrix_pk.in_(named)
 
 
 def matrix_ids(db: Database, variants: list[Experiment]) -> dict[int | None, str]:

@@ -16,7 +16,9 @@ from evalfleet_collector.present.documents.slices import slices_section
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
 from evalfleet_collector.present.documents.summary import summary_document
 from evalfleet_collector.store import matrices
+from evalfleet_collector.store.listing import count_runs
 from evalfleet_collector.web.common import PAGE_SIZE, Page, ReaderDep, render
+from evalfleet_collector.web.paging import Paging
 from evalfleet_shared.errors import Problem, Refused
 
 ANSWERS_PAGE = 25  # examples, each with several answers
@@ -26,11 +28,11 @@ router = APIRouter()
 
 @router.get("/")
 def listing(reader: ReaderDep, name: str = "", page: Page = 1) -> Response:
-    entries = list_entries(reader.db, name or None, PAGE_SIZE + 1, (page - 1) * PAGE_SIZE)
-    shown = entries[:PAGE_SIZE]
+    paging = Paging(page, PAGE_SIZE, count_runs(reader.db, name or None))
+    shown = list_entries(reader.db, name or None, paging.size, paging.offset)
     listed = {"table": experiments_table(shown), "ids": [entry.id for entry in shown], "no_experiments": NO_EXPERIMENTS}
     listed["matrices"] = list(dict.fromkeys(entry.matrix for entry in shown if entry.matrix))
-    return render("listing", more=len(entries) > PAGE_SIZE, name=name, page=page, **listed)
+    return render("listing", name=name, paging=paging, **listed)
 
 
 @router.get("/experiments/{id}")
@@ -71,19 +73,17 @@ def comparison(
     before, after = reader.experiment(base), reader.experiment(candidate)
     compared, changes = reader.comparison(before, after)
     positions = changes.matching(outcome or None, metric or None)
-    shown = positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
+    paging = Paging(page, PAGE_SIZE, len(positions))
     return render(
         "compare",
         base=before,
         candidate=after,
         comparison=compared,
         sections=comparison_sections(compared),
-        examples=changed_examples(reader.db, changes, shown, metric or None),
+        examples=changed_examples(reader.db, changes, positions[paging.span], metric or None),
         outcome=outcome,
         metric=metric,
-        page=page,
-        size=PAGE_SIZE,
-        total=len(positions),
+        paging=paging,
     )
 
 
@@ -95,15 +95,15 @@ def leaderboard(
     page: Page = 1,
 ) -> Response:
     report = reader.leaderboard(ids, metric or None)
+    paging = Paging(page, ANSWERS_PAGE, len(report.disputes.order))
     return render(
         "leaderboard",
         report=report,
         ids=ids,
         metric=metric,
         keys=dict.fromkeys(key for entry in report.board.entries for key in entry.metrics),
-        examples=report.disputes.examples(report.disputes.order[(page - 1) * ANSWERS_PAGE : page * ANSWERS_PAGE]),
-        page=page,
-        size=ANSWERS_PAGE,
+        examples=report.disputes.examples(report.disputes.order[paging.span]),
+        paging=paging,
     )
 
 

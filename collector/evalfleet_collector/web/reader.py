@@ -78,10 +78,13 @@ class Reader:
 
         return self._cached(("leaderboard", matrix, metric), entrants, compute)
 
+    def count_rows(self, experiment: Experiment, filters: RowFilter) -> int:
+        return self._cached(filters, [experiment], partial(count_items, self.db, experiment, filters), quick=True)
+
     def rows(self, experiment: Experiment, filters: RowFilter, limit: int, offset: int) -> tuple[int, list[ItemRow]]:
         """Returns how many rows match, and one page of them."""
         page = partial(find_items, self.db, experiment, filters, limit, offset)
-        total = self._cached(filters, [experiment], partial(count_items, self.db, experiment, filters), quick=True)
+        total = self.count_rows(experiment, filters)
         numbers = self._cached((filters, limit, offset), [experiment], page, quick=True) if offset < total else []
         return total, rows_of(self.db, experiment, numbers)
 
