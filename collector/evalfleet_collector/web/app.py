@@ -11,23 +11,25 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from evalfleet_collector.store.database import Database, StoreUnavailable
-from evalfleet_collector.web import api, pages, row_pages
-from evalfleet_collector.web.access import Guard
+from evalfleet_collector.web import access, api, pages, row_pages
 from evalfleet_collector.web.cache import Pending
-from evalfleet_collector.web.common import problem, render, wants_json
+from evalfleet_collector.web.common import _templates, problem, render, wants_json
 from evalfleet_collector.web.reader import Reader
+from evalfleet_collector.web.sessions import visitor
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.backend import RedisUnavailable
 
 _NEEDS_REDIS = "Workers and quotas are read from Redis: "
+
+_templates.globals.update(visitor=visitor.get)
 
 
 def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAPI:
     # FastAPI's own documentation pages load from a CDN.
     app = FastAPI(title="evalfleet", version=version("evalfleet"), docs_url=None, redoc_url=None)
     app.state.reader = Reader(db, redis_url)
-    app.add_middleware(Guard, token=token)
-    for module in (row_pages, pages):
+    app.add_middleware(access.Guard, token=token)
+    for module in (access, row_pages, pages):
         app.include_router(module.router, include_in_schema=False)
     # The guard checks the token; this only declares it in the OpenAPI document.
     app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
