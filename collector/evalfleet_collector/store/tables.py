@@ -186,6 +186,23 @@ image_uses = Table("image_uses", metadata, _key("experiment"), _key("digest", Te
 
 EXPERIMENT_PARTS = (examples, items, scores, usage, receipts, feedback, conversations, image_uses)
 
+# People's pass or fail. A label belongs to an answer, and to no experiment: any that has the answer has the label.
+labels = Table(
+    "labels",
+    metadata,
+    _key("metric", AnyText),
+    _key("subject", Text),  # a digest of the next three, and of the example's content
+    _required("example_id", AnyText),
+    _required("repetition", Integer),
+    _required("answer_id", Text),
+    Column("choice", Text),  # pass, fail or skip; null until a person has chosen
+    _required("drawn", Boolean),  # at random
+    _required("revised", Boolean),  # the choice was changed after the judge's verdict had been shown
+    Column("question", Text),  # a digest of what the metric asked when the choice was made
+    Column("chosen_at", Double),
+    _required("version", Integer),  # counts the row's changes
+)
+
 datasets = Table(
     "datasets",
     metadata,

@@ -1,0 +1,76 @@
+"""Reads people's labels, and decides which of them are a random sample of an experiment.
+
+The sample is the start of the experiment's random order: as far as every item has been drawn, and then back to the last
+one that a person has seen. Where it ends depends on which items have labels, and never on what the labels say.
+"""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from evalfleet_collector.analysis.labels.questions import find_question
+from evalfleet_collector.analysis.labels.subjects import random_order, stored_labels
+from evalfleet_collector.store import labels
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.labels import Label
+from evalfleet_shared.json_values import digest
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A metric's labels in one experiment. Each is under its item's number, and is True for a pass."""
+
+    random: dict[int, bool] = field(default_factory=dict)  # the sample, in the order of the draw
+    skipped: list[int] = field(default_factory=list)  # the rest of the sample: skipped, or left blank before a label
+    chosen: dict[int, bool] = field(default_factory=dict)  # never drawn
+    stranded: dict[int, bool] = field(default_factory=dict)  # drawn for other answers, ahead of this experiment's draw
+    waiting: int = 0  # items after the sample that are drawn, and have no label yet
+    population: int = 0  # the items that could be drawn; 0 if none has been
+    revised: int = 0  # labels that were changed after the judge's verdict had been shown
+    outdated: int = 0  # labels that were given when the metric asked something else
+
+    @property
+    def all(self) -> dict[int, bool]:
+        return self.random | self.chosen | self.stranded
+
+
+def is_labelled(label: Label | None) -> bool:
+    return label is not None and label.choice in ("pass", "fail")
+
+
+def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
+    """Reads nothing of an experiment that has no labels. It need not be complete."""
+    stored = stored_labels(db, experiment, key)
+    if not stored or (question := find_question(db, experiment, key)) is None:
+        return Labels()
+    order = random_order(db, experiment, key)
+    start: list[int] = order[: len(stored)].tolist()
+    # Where every item has a label, nobody chose among them.
+    is_whole = len(start) == len(order) and all(is_labelled(stored.get(item)) for item in start)
+    drawn = list(takewhile(lambda item: is_whole or (item in stored and stored[item].drawn), start))
+    size = max((count for count, item in enumerate(drawn, 1) if stored[item].choice), default=0)
+    given = {item: label for item, label in stored.items() if is_labelled(label)}
+    passes = {item: label.choice == "pass" for item, label in given.items()}
+    random = {item: passes[item] for item in drawn[:size] if item in passes}
+    others = [item for item in passes if item not in random]
+    return Labels(
+        random=random,
+        skipped=[item for item in drawn[:size] if item not in passes],
+        chosen={item: passes[item] for item in others if not given[item].drawn},
+        stranded={item: passes[item] for item in others if given[item].drawn},
+        waiting=len(drawn) - size,
+        population=len(order),
+        revised=sum(label.revised for label in given.values()),
+        outdated=sum(label.question != question.digest for label in given.values()),
+    )
+
+
+def labelled_metrics(db: Database, experiment: Experiment) -> list[str]:
+    """Returns the keys that may have labels, in one query whose time does not grow with the experiment."""
+    return list(labels.versions(db, experiment))
+
+
+def stamp(db: Database, experiment: Experiment) -> str:
+    """Returns a text that changes whenever the experiment's labels do, and is empty if it has none."""
+    versions = labels.versions(db, experiment)
+    return digest(versions) if versions else ""

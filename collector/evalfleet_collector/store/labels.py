@@ -1,0 +1,134 @@
+"""People's labels. Each belongs to an answer, so it is found from any experiment that has that answer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select, update
+
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.scans import FIGURES_PAGE
+from evalfleet_collector.store.tables import examples, items, labels, scores
+from evalfleet_shared.records.metrics import MetricResult
+
+Choice = Literal["pass", "fail", "skip"]
+
+_PAGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """One repetition's answer to one example."""
+
+    subject: str  # a digest of the rest, and of the example's content
+    example_id: str
+    repetition: int
+    answer_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Label(Subject):
+    metric: str
+    choice: Choice | None = None  # None until a person has chosen
+    drawn: bool = False  # at random
+    revised: bool = False  # the choice was changed after the judge's verdict had been shown
+    question: str | None = None  # a digest of what the metric asked when the choice was made
+    chosen_at: float | None = None
+
+
+_COLUMNS = [labels.c[each.name] for each in fields(Label)]
+_THIS = (labels.c.metric == bindparam("of_metric"), labels.c.subject == bindparam("of_subject"))
+_CHOSEN = ("choice", "revised", "question", "chosen_at")
+
+
+def _item_of_label(experiment: Experiment) -> ColumnElement[int]:
+    """The item that has a label's id and answer, or null. As subqueries, so that no planner scans the experiment."""
+    position = select(examples.c.position).where(
+        examples.c.experiment == experiment.pk, examples.c.id == labels.c.example_id
+    )
+    number = position.correlate(labels).scalar_subquery() * experiment.repetitions + labels.c.repetition
+    answered = (items.c.experiment == experiment.pk, items.c.item == number, items.c.answer_id == labels.c.answer_id)
+    found = select(items.c.item).where(*answered, labels.c.repetition < experiment.repetitions)
+    return found.correlate(labels).scalar_subquery()
+
+
+def candidates(db: Database, experiment: Experiment, metric: str) -> list[tuple[int, Label]]:
+    """Returns the labels whose ids and answers the experiment has, with their items. The examples may differ."""
+    item = _item_of_label(experiment)
+    query = select(item, *_COLUMNS).where(labels.c.metric == metric, item.is_not(None))
+    return [(number, Label(*values)) for number, *values in db.fetch(query)]
+
+
+def versions(db: Database, experiment: Experiment) -> dict[str, int]:
+    """Returns, for each metric that has `candidates`, a number that rises with every change to them."""
+    query = select(labels.c.metric, func.sum(labels.c.version)).where(_item_of_label(experiment).is_not(None))
+    return {metric: int(total) for metric, total in sorted(db.fetch(query.group_by(labels.c.metric)))}
+
+
+def answer_ids(db: Database, experiment: Experiment, numbers: Sequence[int]) -> dict[int, str]:
+    """Returns, by item, the identity of each of these answers that is not an error."""
+    answered = (items.c.experiment == experiment.pk, items.c.item.in_(numbers), items.c.error.is_(None))
+    return dict(db.fetch(select(items.c.item, items.c.answer_id).where(*answered)))
+
+
+def positions_of(db: Database, experiment: Experiment, ids: Sequence[str]) -> dict[str, int]:
+    """Returns the position of each of these examples that the experiment has."""
+    query = select(examples.c.id, examples.c.position).where(examples.c.experiment == experiment.pk)
+    pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
+    return {name: position for page in pages for name, position in db.fetch(query.where(examples.c.id.in_(page)))}
+
+
+def _with_verdict(experiment: Experiment, metric: str, *outcomes: str) -> list[ColumnElement[bool]]:
+    return [scores.c.experiment == experiment.pk, scores.c.key == metric, scores.c.outcome.in_(outcomes)]
+
+
+def first_verdict(db: Database, experiment: Experiment, metric: str) -> tuple[str, MetricResult] | None:
+    """Returns the step and the result of a metric's first pass or failure."""
+    query = select(scores.c.step, scores.c.data).where(*_with_verdict(experiment, metric, "passed", "failed"))
+    found = db.fetch(query.order_by(scores.c.item).limit(1))
+    return next(((step, MetricResult.model_validate_json(data)) for step, data in found), None)
+
+
+def answer_pages(db: Database, experiment: Experiment, metric: str) -> Iterator[list[tuple[int, str, str]]]:
+    """Yields pages of the answers that a metric passed, failed or errored on: the item, its example's id, its own."""
+    judged = exists().where(*_with_verdict(experiment, metric, "passed", "failed", "errored"))
+    repetitions = experiment.repetitions
+    with db.reading() as connection:
+
+        def page(query: Select[*tuple[Any, ...]], number: ColumnElement[int], start: int, end: int) -> Sequence[Any]:
+            return connection.execute(query.where(number >= start, number < end)).all()
+
+        ids = select(examples.c.position, examples.c.id).where(examples.c.experiment == experiment.pk)
+        answers = select(items.c.item, items.c.answer_id).where(items.c.experiment == experiment.pk)
+        for start in range(0, experiment.total, FIGURES_PAGE):
+            end = start + FIGURES_PAGE
+            names = dict(page(ids, examples.c.position, start // repetitions, end // repetitions + 1))
+            in_page = judged.where(scores.c.item == items.c.item, scores.c.item >= start, scores.c.item < end)
+            found = page(answers.where(items.c.error.is_(None), in_page), items.c.item, start, end)
+            yield [(number, names[number // repetitions], answer_id) for number, answer_id in found]
+
+
+def save(db: Database, given: Sequence[Label]) -> None:
+    """Stores all or none. What was drawn stays so, and a choice replaces only one that was made before it."""
+    if not given:
+        return
+    # In one order, so that two writers never each wait for the other.
+    rows = [asdict(label) for label in sorted(given, key=lambda label: (label.metric, label.subject))]
+    keyed = [({"of_metric": row["metric"], "of_subject": row["subject"]}, row) for row in rows]
+    change = update(labels).where(*_THIS).values(version=labels.c.version + 1)
+    is_earlier = labels.c.chosen_at.is_(None) | (labels.c.chosen_at < bindparam("new_chosen_at"))
+    choose = change.where(is_earlier).values({name: bindparam(f"new_{name}") for name in _CHOSEN})
+    with db.writing() as connection:
+        connection.execute(db.insert_if_absent(labels), [{**row, "version": 1} for row in rows])
+        if drawn := [key for key, row in keyed if row["drawn"]]:
+            connection.execute(change.where(~labels.c.drawn).values(drawn=True), drawn)
+        if chosen := [key | {f"new_{name}": row[name] for name in _CHOSEN} for key, row in keyed if row["chosen_at"]]:
+            connection.execute(choose, chosen)
+
+
+def of_subjects(db: Database, metric: str, subjects: Sequence[str]) -> dict[str, Label]:
+    query = select(*_COLUMNS).where(labels.c.metric == metric)
+    pages = (subjects[start : start + _PAGE] for start in range(0, len(subjects), _PAGE))
+    found = (Label(*row) for page in pages for row in db.fetch(query.where(labels.c.subject.in_(page))))
+    return {label.subject: label for label in found}
