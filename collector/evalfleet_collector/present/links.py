@@ -22,6 +22,10 @@ def row(experiment_id: str, item: int) -> str:
     return f"{rows(experiment_id)}/{item}"
 
 
+def label(experiment_id: str, **query: object) -> str:
+    return to(f"{experiment(experiment_id)}/label", **query)
+
+
 def image(digest: str) -> str:
     return f"/images/{digest}"
 

@@ -1,6 +1,7 @@
 """Finds the examples that have the same id in two experiments, but not the same content."""
 
 import json
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,8 @@ class Edits:
     other_field: str | None = None  # the first input or output to differ, which code or a prompt may read
     has_images: bool = False  # some have other images
     first_ids: list[str] = field(default_factory=list)
+    positions: "array[int]" = field(default_factory=lambda: array("q"))  # of all of them, in the candidate
+    retrieval_positions: "array[int]" = field(default_factory=lambda: array("q"))
 
     def __str__(self) -> str:
         ids = ", ".join([*self.first_ids, "..."] if self.count > _FIRST_IDS else self.first_ids)
@@ -78,8 +81,9 @@ def _read(pairing: Pairing) -> Edits:
     for start in range(0, len(pairing.in_base), DOCUMENTS_PAGE):
         page = slice(start, start + DOCUMENTS_PAGE)
         before = example_documents_at(pairing.db, pairing.base, pairing.in_base[page].tolist())
-        after = example_documents_at(pairing.db, pairing.candidate, pairing.in_candidate[page].tolist())
-        for old_json, new_json in zip(before, after, strict=True):
+        positions = pairing.in_candidate[page].tolist()
+        after = example_documents_at(pairing.db, pairing.candidate, positions)
+        for position, old_json, new_json in zip(positions, before, after, strict=True):
             if old_json == new_json or (
                 (asked := parse_question(new_json)) == parse_question(old_json) and asked.query
             ):
@@ -92,6 +96,7 @@ def _read(pairing: Pairing) -> Edits:
             if not (has_other_query or other_contexts or other_fields):
                 continue
             edits.count += 1
+            edits.positions.append(position)
             if len(edits.first_ids) < _FIRST_IDS:
                 edits.first_ids.append(new["id"])
             edits.has_images |= has_other_images
@@ -103,6 +108,7 @@ def _read(pairing: Pairing) -> Edits:
                     edits.other_field = edits.other_field or other_fields[0]
                 elif other_contexts <= outputs:
                     edits.retrievals += 1
+                    edits.retrieval_positions.append(position)
                 else:
                     edits.passages += 1
     edits.replaced = sum(has_other_contexts or query in former_queries for query, has_other_contexts in reworded)
