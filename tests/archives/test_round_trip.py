@@ -155,6 +155,8 @@ LEFT_OUT = {
     **dict.fromkeys(["experiments.pinned", "experiments.imported"], "each store decides"),
     **{f"experiments.{name}": "a key of one store" for name in ("pk", "key", "parent_pk", "baseline_pk", "matrix_pk")},
     **{f"{name}.experiment": "a key of one store" for name in ("examples", "items", "scores", "usage", "feedback")},
+    **{f"labels.{name}": "follows from the item" for name in ("subject", "example_id", "repetition", "answer_id")},
+    "labels.version": "a count of one store's",
     "image_uses": "follows from the images that an experiment's part holds",
     **dict.fromkeys(["matrices.pk", "experiments.owner_pk"], "a key of one store"),
     **{
@@ -166,8 +168,9 @@ LEFT_OUT = {
 
 def test_every_table_and_column_is_carried_or_deliberately_left_out():
     records = {"experiments": format.ExperimentRecord, "matrices": format.MatrixRecord}
-    records |= {part.name: part.record for part in format.PARTS}
+    records |= {part.name: part.record for part in (*format.PARTS, format.LABELS)}
     carried = {f"{table}.{field}" for table, record in records.items() for field in record.model_fields}
+    carried.remove("labels.item")
     columns = {f"{name}.{column.name}" for name, table in tables.metadata.tables.items() for column in table.c}
     left_out = {column for column in columns if column in LEFT_OUT or column.partition(".")[0] in LEFT_OUT}
     assert columns - left_out == carried

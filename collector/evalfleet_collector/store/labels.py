@@ -32,7 +32,7 @@ class Label(Subject):
     metric: str
     choice: Choice | None = None  # None until a person has chosen
     drawn: bool = False  # at random
-    revised: bool = False  # the choice was changed after the judge's verdict had been shown
+    revised: bool = False  # a label was changed, once the judge's verdict could be seen
     question: str | None = None  # a digest of what the metric asked when the choice was made
     chosen_at: float | None = None
 

@@ -197,7 +197,7 @@ labels = Table(
     _required("answer_id", Text),
     Column("choice", Text),  # pass, fail or skip; null until a person has chosen
     _required("drawn", Boolean),  # at random
-    _required("revised", Boolean),  # the choice was changed after the judge's verdict had been shown
+    _required("revised", Boolean),  # a label was changed, once the judge's verdict could be seen
     Column("question", Text),  # a digest of what the metric asked when the choice was made
     Column("chosen_at", Double),
     _required("version", Integer),  # counts the row's changes

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evalfleet.cli.commands import analysis, archive, calibrate, comparison, explain, export, fleet, rows, run
+from evalfleet.cli.commands import analysis, archive, calibrate, comparison, explain, export, fleet, label, rows, run
 from evalfleet.cli.common import say
 from evalfleet.cli.suggestions import SuggestingGroup
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for group in (run, rows, analysis, comparison, explain, calibrate, export, archive, fleet):
+for group in (run, rows, analysis, comparison, explain, label, calibrate, export, archive, fleet):
     app.add_typer(group.commands)
 
 

@@ -57,8 +57,16 @@ class Archived:
                 for record in self.archive.records(self.index, part):
                     checks.add(part, record)
                     yield part.name, record
+        for record in self.labels():
+            with self.archive.refusing(format.member_name(self.index, format.LABELS.name)):
+                checks.label(record)
         with self.archive.refusing(self.record.id):
             checks.finish()
+
+    def labels(self) -> Iterator[dict[str, Any]]:
+        """Yields people's labels, which `rows` checks and does not yield. Raises Refused."""
+        with self.archive.refusing(format.member_name(self.index, format.LABELS.name)):
+            yield from self.archive.records(self.index, format.LABELS)
 
     def verify(self) -> None:
         """Reads all of it. Raises Refused."""
@@ -105,7 +113,7 @@ class _Checks:
         self._steps = {step.key for step in experiment.plan.steps}
         metrics = (info for step in experiment.plan.steps for info in step.metrics)
         self._scorers = {info.key: scorer_of(info) for info in metrics if info.corpus}
-        self._answered = bytearray(experiment.record.total)
+        self._answered, self._failed = bytearray(experiment.record.total), bytearray(experiment.record.total)
         self._images: dict[str, int] = {}  # the size of each that an example refers to, and that has not yet come
 
     def add(self, part: Part, record: dict[str, Any]) -> None:
@@ -121,6 +129,12 @@ class _Checks:
             self._image(record["digest"], record["data"])
         else:
             Spend.model_validate(record)
+
+    def label(self, record: dict[str, Any]) -> None:
+        if (item := record["item"]) >= len(self._answered) or not self._answered[item] or self._failed[item]:
+            raise Damaged("a label has no answer")
+        if record["choice"] and not record["chosen_at"]:
+            raise Damaged("a label has no time")
 
     def finish(self) -> None:
         record = self._experiment.record
@@ -159,7 +173,7 @@ class _Checks:
         tokens = (count for call in calls_of(answer) for count in (call.input_tokens, call.output_tokens))
         if any(abs(count or 0) >= 2**63 for count in (answer.input_tokens, answer.output_tokens, *tokens)):
             raise Damaged("a count of tokens is impossibly large")
-        self._answered[record["item"]] = True
+        self._answered[record["item"]], self._failed[record["item"]] = True, record["error"] is not None
         self._counts["items done"] += record["done"]
 
     def _score(self, record: dict[str, Any]) -> None:

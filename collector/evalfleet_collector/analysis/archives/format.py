@@ -133,6 +133,16 @@ class ImageRecord(Record):
     data: Base64Bytes
 
 
+class LabelRecord(Record):
+    metric: str
+    item: Count
+    choice: Literal["pass", "fail", "skip"] | None = None
+    drawn: bool
+    revised: bool
+    question: Token | None = None
+    chosen_at: Time | None = None
+
+
 @dataclass(frozen=True)
 class Part:
     """The rows that one of the store's tables has for an experiment. A record's fields are that table's columns."""
@@ -151,6 +161,8 @@ PARTS = (
     Part("feedback", FeedbackRow, ("id",)),
     Part("images", ImageRecord, ("digest",)),
 )
+# Labels belong to answers, and grow after a run has ended. So they are no part of what identifies an experiment.
+LABELS = Part("labels", LabelRecord, ("metric", "item"))
 DOCUMENTS = ("plan", "summary", "sick_workers", "data", "answer", "statistics")  # the fields that hold JSON
 
 
@@ -160,7 +172,7 @@ def member_name(index: int, part: str) -> str:
 
 def content_digest(parts: dict[str, str]) -> str:
     """Identifies an experiment's content, given its entry in the manifest."""
-    return digest(parts)
+    return digest({name: sha for name, sha in parts.items() if name != LABELS.name})
 
 
 def size_text(size: int) -> str:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from evalfleet_collector.analysis.archives.contents import Archived, experiments_in
+from evalfleet_collector.analysis.archives.labels import LabelChanges, merge_labels
 from evalfleet_collector.analysis.archives.reading import open_archive
 from evalfleet_collector.analysis.archives.writing import digest_of
 from evalfleet_collector.store import archives, experiments, matrices
@@ -25,6 +26,7 @@ class Imported(BaseModel):
     name: str
     experiments: list[str]  # their ids
     added: list[str]  # those that the store did not yet hold
+    labels: LabelChanges = Field(default_factory=LabelChanges, exclude=True)
 
 
 def import_archive(db: Database, path: Path, new_id: str | None = None) -> Imported:
@@ -55,7 +57,11 @@ def import_archive(db: Database, path: Path, new_id: str | None = None) -> Impor
                 arrivals.append(_arrival(each, id, each.record.name))
         if arrivals:
             archives.add(db, arrivals, matrix.model_dump() | {"id": whole_id} if matrix else None, stored_matrix)
-    return Imported(id=whole_id, name=whole.name, experiments=ids, added=added)
+        changes = LabelChanges()
+        for id, each in zip(ids, members, strict=True):
+            if stored := experiments.by_id(db, id):
+                changes += merge_labels(db, stored, each.labels())
+    return Imported(id=whole_id, name=whole.name, experiments=ids, added=added, labels=changes)
 
 
 def store_copy(db: Database, archived: Archived) -> Experiment:
@@ -63,6 +69,12 @@ def store_copy(db: Database, archived: Archived) -> Experiment:
 
     Unless it was imported, it is a copy whose id and name no run has, so that neither is ever taken for the other.
     """
+    copy = _held_or_copied(db, archived)
+    merge_labels(db, copy, archived.labels())
+    return copy
+
+
+def _held_or_copied(db: Database, archived: Archived) -> Experiment:
     if held := archives.with_digest(db, archived.digest):
         archived.verify()
         return held

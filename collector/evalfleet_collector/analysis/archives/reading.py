@@ -135,7 +135,7 @@ def _manifest(path: Path, packed: zipfile.ZipFile) -> Manifest:
         present = {name for name in packed.namelist() if not name.endswith("/")} - {format.MANIFEST}
         if odd := sorted(listed ^ present):
             raise Damaged(f"{shorten(odd[0])!r} is {'missing' if odd[0] in listed else 'not listed'}")
-    known = {part.name for part in (format.EXPERIMENT, *format.PARTS)}
+    known = {part.name for part in (format.EXPERIMENT, *format.PARTS, format.LABELS)}
     if unknown := sorted({part for parts in manifest.experiments for part in parts} - known):
         raise _refusal(path, f"holds {shorten(unknown[0])!r}, which this release does not know.", _upgrade(writer))
     return manifest

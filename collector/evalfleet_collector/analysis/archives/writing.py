@@ -7,11 +7,12 @@ import zipfile
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
+from itertools import chain
 from typing import IO, Any
 
 from pydantic_core import to_json
 
-from evalfleet_collector.analysis.archives import format
+from evalfleet_collector.analysis.archives import format, labels
 from evalfleet_collector.analysis.archives.format import Part
 from evalfleet_collector.store import archives, experiments
 from evalfleet_collector.store.database import Database
@@ -37,7 +38,7 @@ def write_archive(db: Database, members: Sequence[Experiment], matrix: Matrix | 
     with zipfile.ZipFile(file, "w") as archive:
         for index, experiment in enumerate(members):
             digests = {}
-            for part, blocks in _parts(db, experiment, masker):
+            for part, blocks in chain(_parts(db, experiment, masker), _labels(db, experiment, masker)):
                 digest = hashlib.sha256()
                 with archive.open(_entry(format.member_name(index, part)), "w", force_zip64=True) as member:
                     for block in blocks:
@@ -101,6 +102,11 @@ def _parts(db: Database, experiment: Experiment, masker: Masker) -> Iterator[tup
     for part in format.PARTS:
         if archives.has_rows(db, experiment, part.name):
             yield part.name, _blocks(experiment, _rows(db, experiment, part), masker)
+
+
+def _labels(db: Database, experiment: Experiment, masker: Masker) -> Iterator[tuple[str, Iterator[bytes]]]:
+    if rows := list(labels.records_of(db, experiment)):
+        yield format.LABELS.name, _blocks(experiment, rows, masker)
 
 
 def _rows(db: Database, experiment: Experiment, part: Part) -> Iterator[dict[str, Any]]:

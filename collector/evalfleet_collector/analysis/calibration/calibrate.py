@@ -19,13 +19,19 @@ from evalfleet_collector.analysis.calibration.sample import (
     ItemTally,
     Sample,
     classify,
+    classify_passes,
     classify_preferences,
     read_sample,
 )
+from evalfleet_collector.analysis.labels.questions import find_question
+from evalfleet_collector.analysis.labels.samples import labels_of
+from evalfleet_collector.analysis.summary.values import metrics_of
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
+from evalfleet_collector.store.texts import query_of
+from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.metrics import Value
 
@@ -51,7 +57,7 @@ class Disagreement(BaseModel):
 class Calibration(Agreement):
     id: str
     metric: str
-    labels: str  # the column
+    labels: str | None  # the column; null for stored labels
     positive: list[str]  # the labels that should pass; empty where verdicts are compared with labels directly
     negative: list[str]  # the other labels
     threshold: float | None
@@ -63,21 +69,52 @@ class Calibration(Agreement):
     disagreements: list[Disagreement] = []  # the widest
 
 
+class StoredCalibration(Calibration):
+    not_random: int  # the labels that are not in the random sample
+    skipped: int  # the items of that sample that have no label
+    outdated: int  # the labels that were given when the metric asked something else
+
+
+def calibrate_stored(db: Database, experiment: Experiment, metric: str) -> StoredCalibration:
+    """Uses all the stored labels, whether or not they were drawn at random. Raises Refused."""
+    labels = labels_of(db, experiment, metric)
+    if not labels.all:
+        if metric not in (metrics := metrics_of(db, experiment)):
+            raise Refused(Problem(f"{experiment.id} has no metric {metric!r}.", suggest(metric, metrics)))
+        fix = "Name the dataset's column of labels with --labels"
+        fix += ", or give some with `evalfleet label`." if find_question(db, experiment, metric) else "."
+        raise Refused(Problem(f"No answer of {experiment.id} has a stored label for {metric!r}.", fix))
+    sample = read_sample(db, experiment, metric, labels.all)
+    return StoredCalibration(
+        **dict(_measure(db, experiment, sample, classify_passes(sample), None)),
+        not_random=len(labels.all) - len(labels.random),
+        skipped=len(labels.skipped),
+        outdated=labels.outdated,
+    )
+
+
 def calibrate(
     db: Database, experiment: Experiment, metric: str, column: str, positive: Sequence[str] = ()
 ) -> Calibration:
     """`positive` are the labels that should pass. Raises Refused."""
     sample = read_sample(db, experiment, metric, column)
+    classes = (classify_preferences if _is_preference(experiment, sample) else classify)(sample, positive)
+    return _measure(db, experiment, sample, classes, column)
+
+
+def _is_preference(experiment: Experiment, sample: Sample) -> bool:
+    return experiment.kind == "pairwise" and sample.verdicts.numbers is not None
+
+
+def _measure(db: Database, experiment: Experiment, sample: Sample, classes: Classes, column: str | None) -> Calibration:
     labels, values = sample.labels, sample.verdicts.numbers
-    is_preference = experiment.kind == "pairwise" and values is not None
-    classes = classify_preferences(sample, positive) if is_preference else classify(sample, positive)
     figures = Agreement()
     if classes.labels is not None and classes.verdicts is not None:
         figures = agreement(classes.labels, classes.verdicts, classes.names, sample.examples, sample.clusters)
     calibration = Calibration(
         **dict(figures),
         id=experiment.id,
-        metric=metric,
+        metric=sample.info.key,
         labels=column,
         positive=labels.names_of(classes.positive)[:MAX_CLASSES],
         negative=labels.names_of(set(labels.distinct) - classes.positive)[:MAX_CLASSES] if classes.positive else [],
@@ -86,7 +123,7 @@ def calibrate(
         items=sample.tally,
         clusters=sample.clusters.count if sample.clusters else None,
     )
-    if values is not None and not is_preference:
+    if values is not None and not _is_preference(experiment, sample):
         calibration.best_threshold = _best_threshold(sample, classes, values)
         ranked = labels.numbers
         if ranked is None or (classes.positive and len(labels.distinct) == 2):
@@ -152,7 +189,7 @@ def _disagreements(
             value=row.metrics[sample.info.key].value,
             verdict=None if classes.verdicts is None else classes.names[classes.verdicts[index]],
             reason=row.metrics[sample.info.key].reason,
-            query=shorten(row.example.query_text),
+            query=shorten(query_of(row)),
             **_responses(row),
         )
         for index, row in zip(widest.values(), rows, strict=True)

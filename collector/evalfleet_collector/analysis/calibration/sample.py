@@ -1,8 +1,8 @@
 """Reads a metric's verdicts beside people's labels, and puts both in classes that can be compared."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -105,14 +105,19 @@ def _sorted_labels(labels: Iterable[Label]) -> list[Label]:
     return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
-def read_sample(db: Database, experiment: Experiment, metric: str, column: str) -> Sample:
-    """Raises Refused if there is nothing to compare."""
+def read_sample(db: Database, experiment: Experiment, metric: str, source: str | Mapping[int, bool]) -> Sample:
+    """`source` is the column of labels, or whether people passed each item. Raises Refused if none can be compared."""
     metrics = metrics_of(db, experiment)
     if metric not in metrics:
         raise Refused(Problem(f"{experiment.id} has no metric {metric!r}.", suggest(metric, metrics)))
     scores = values_of(db, experiment, metrics[metric])
-    written, by_example = _labels(db, experiment, column)
-    labels, outcomes = by_example.repeat(experiment.repetitions), scores.outcomes.ravel()
+    if isinstance(source, str):
+        written, by_example = _labels(db, experiment, source)
+        labels, origin = by_example.repeat(experiment.repetitions), f"The column {source!r}"
+    else:
+        written, labels, origin = ["fail", "pass"], np.full(experiment.total, -1), "The labels"
+        labels[list(source)] = list(source.values())
+    outcomes = scores.outcomes.ravel()
     labelled, gives_labels = labels >= 0, scores.kind == "label"
     items = np.flatnonzero(labelled & (scores.labels >= 0 if gives_labels else scores.measured).ravel())
     errored, unlabelled = int((labelled & (outcomes == ERRORED)).sum()), int((~labelled).sum())
@@ -128,7 +133,7 @@ def read_sample(db: Database, experiment: Experiment, metric: str, column: str) 
         items,
         len(positions),
         units.take(owners) if units.take(positions).clusters else None,
-        Column.of(written, labels[items], f"The column {column!r}"),
+        Column.of(written, labels[items], origin),
         Column.of(scores.label_names, scores.labels.ravel()[items].astype(int), f"The metric {metric!r}")
         if gives_labels
         else Column.of_numbers(scores.values.ravel()[items]),
@@ -186,6 +191,11 @@ def classify(sample: Sample, positive: Sequence[str]) -> Classes:
     elif isinstance(labels.distinct[0], float) and labels.numbers is None:
         fix += " Or, if the labels are a scale, leave blank those that are not numbers."
     raise Refused(Problem(f"It is unclear how {sample.info.key!r} maps to the labels {_listed(labels.names)}.", fix))
+
+
+def classify_passes(sample: Sample) -> Classes:
+    """Classifies stored labels, in which a pass is the good outcome whichever way the metric points."""
+    return replace(_two_classes(sample, {"pass"}), names=["pass", "fail"])
 
 
 def classify_preferences(sample: Sample, positive: Sequence[str]) -> Classes:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import asdict, replace
 
 from evalfleet_collector.analysis.labels.questions import Question
 from evalfleet_collector.analysis.labels.samples import is_labelled
@@ -44,7 +44,7 @@ def draw(db: Database, question: Question, count: int, with_skipped: bool = Fals
     """
     wanted, undrawn = _walk(db, question, count, with_skipped)
     subjects = subjects_of(db, question.experiment, undrawn).values()
-    labels.save(db, [Label(*astuple(subject), question.key, drawn=True) for subject in subjects])
+    labels.save(db, [Label(**asdict(subject), metric=question.key, drawn=True) for subject in subjects])
     return wanted
 
 
@@ -53,13 +53,8 @@ def choice_of(db: Database, question: Question, item: int) -> Choice | None:
     return next((label.choice for label in labels.of_subjects(db, question.key, subjects).values()), None)
 
 
-def record(
-    db: Database, question: Question, choices: Mapping[int, Choice | None], verdict_shown: bool = True
-) -> dict[int, Choice | None]:
-    """Stores all of the choices, by item, or none. None takes one back. Returns what each that changed was before.
-
-    `verdict_shown` says that the person is shown the judge's verdict on what is already labelled.
-    """
+def record(db: Database, question: Question, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
+    """Stores all of the choices, by item, or none. None takes one back. Returns what each that changed was before."""
     experiment = question.experiment
     subjects = subjects_of(db, experiment, (item for item in choices if 0 <= item < experiment.total))
     if missing := [item for item in choices if item not in subjects]:
@@ -67,12 +62,12 @@ def record(
     stored = labels.of_subjects(db, question.key, [each.subject for each in subjects.values()])
     changed, before, asked = [], {}, question.digest
     for item, choice in choices.items():
-        old = stored.get(subjects[item].subject) or Label(*astuple(subjects[item]), question.key)
+        old = stored.get(subjects[item].subject) or Label(**asdict(subjects[item]), metric=question.key)
         if choice != old.choice:
             before[item] = old.choice
         elif choice is None or old.question == asked:
             continue
-        revised = old.revised or (verdict_shown and is_labelled(old) and choice != old.choice)
+        revised = old.revised or (is_labelled(old) and choice != old.choice)
         # Another machine's clock may be ahead, and the later choice must win.
         now = max(time.time(), math.nextafter(old.chosen_at or 0, math.inf))
         changed.append(replace(old, choice=choice, revised=revised, question=asked, chosen_at=now))

@@ -44,8 +44,17 @@ def find_question(db: Database, experiment: Experiment, key: str) -> Question | 
     return Question(experiment, info, next(step for step in experiment.plan.steps if step.key == step_key))
 
 
-def question_of(db: Database, experiment: Experiment, key: str) -> Question:
-    """Raises Refused, with the reason, if people cannot label this metric of this experiment."""
+def _keys(db: Database, experiment: Experiment) -> list[str]:
+    return list(dict.fromkeys([*experiment.plan.metrics, *rows.metric_keys(db, experiment)]))
+
+
+def questions_of(db: Database, experiment: Experiment) -> list[Question]:
+    """Returns the metrics that people can label. Raises Refused for a comparison, or an unfinished experiment."""
+    _check(experiment)
+    return [question for key in _keys(db, experiment) if (question := find_question(db, experiment, key))]
+
+
+def _check(experiment: Experiment) -> None:
     name = experiment.id
     if experiment.kind == "pairwise":
         fix = "Label one of the experiments that it compares."
@@ -54,9 +63,14 @@ def question_of(db: Database, experiment: Experiment, key: str) -> Question:
         is_active = experiment.leased or experiment.status == "queued"
         fix = "Let it finish first." if is_active else f"Finish it first, with `evalfleet resume {name}`."
         raise Refused(Problem(f"{name} is unfinished, so a sample of it would miss some of its answers.", fix))
+
+
+def question_of(db: Database, experiment: Experiment, key: str) -> Question:
+    """Raises Refused, with the reason, if people cannot label this metric of this experiment."""
+    _check(experiment)
     if question := find_question(db, experiment, key):
         return question
-    keys = list(dict.fromkeys([*experiment.plan.metrics, *rows.metric_keys(db, experiment)]))
+    name, keys = experiment.id, _keys(db, experiment)
     if key not in keys:
         raise Refused(Problem(f"{name} has no metric {key!r}.", suggest(key, keys)))
     results = rows.first_results(db, experiment, key, 100)

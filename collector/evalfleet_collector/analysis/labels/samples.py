@@ -26,7 +26,7 @@ class Labels:
     stranded: dict[int, bool] = field(default_factory=dict)  # drawn for other answers, ahead of this experiment's draw
     waiting: int = 0  # items after the sample that are drawn, and have no label yet
     population: int = 0  # the items that could be drawn; 0 if none has been
-    revised: int = 0  # labels that were changed after the judge's verdict had been shown
+    revised: int = 0  # labels that were changed, once the judge's verdict could be seen
     outdated: int = 0  # labels that were given when the metric asked something else
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evalfleet_collector.analysis.calibration.agreement import Confusion
-from evalfleet_collector.analysis.calibration.calibrate import Calibration, Disagreement
+from evalfleet_collector.analysis.calibration.calibrate import Calibration, Disagreement, StoredCalibration
 from evalfleet_collector.formatting import MISSING, counted, percent
 from evalfleet_collector.present.model import Block, Cell, Document, Line, Lines, Note, Number, Section, Table
 from evalfleet_collector.present.text import Quoted
@@ -19,7 +19,9 @@ def calibration_document(result: Calibration) -> Document:
     left_out = ", ".join(f"{count:,} {why}" for why, count in excluded.items() if count)
     compared = f"{items.compared:,}/{items.total:,} items compared"
     blocks: list[Block] = [Note(f"{compared}; left out: {left_out}", "unsure") if left_out else Note(compared)]
-    if result.positive:
+    if isinstance(result, StoredCalibration):
+        blocks += [Note(caution, "unsure") for caution in _cautions(result)]
+    elif result.positive:
         bar = "" if result.threshold is None else f" ({_bar(result, result.threshold)})"
         blocks.append(Note(f"Should pass{bar}: {_listed(result.positive)}. Should fail: {_listed(result.negative)}."))
     if figures := list(_figures(result)):
@@ -32,8 +34,20 @@ def calibration_document(result: Calibration) -> Document:
         Section("advice", "", [Note(advice)] if (advice := _advice(result)) else []),
         Section("disagreements", "Where they differ most", examples),
     ]
-    subject = (Quoted(result.metric), " against the labels in ", Quoted(result.labels))
-    return Document(Quoted(result.id), [subject], sections=sections)
+    source = "the stored labels" if result.labels is None else ("the labels in ", Quoted(result.labels))
+    return Document(Quoted(result.id), [(Quoted(result.metric), " against ", source)], sections=sections)
+
+
+def _cautions(result: StoredCalibration) -> Iterator[str]:
+    if result.not_random:
+        yield (
+            f"Not drawn at random from this experiment: {counted(result.not_random, 'label')}. The figures describe"
+            " the labelled items, and may not hold for the rest."
+        )
+    if result.skipped:
+        yield f"Skipped: {counted(result.skipped, 'item')}. If those were the hard ones, the figures flatter the judge."
+    if result.outdated:
+        yield f"Given under other criteria: {counted(result.outdated, 'label')}."
 
 
 def _figures(result: Calibration) -> Iterator[Line]:

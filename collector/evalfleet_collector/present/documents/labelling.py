@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from evalfleet_collector.analysis.calibration.progress import LabelReport, Progress
+from evalfleet_collector.analysis.labels.cautions import cautions
 from evalfleet_collector.analysis.labels.questions import Question
 from evalfleet_collector.analysis.labels.samples import Labels
-from evalfleet_collector.formatting import counted
+from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present import transcripts
-from evalfleet_collector.present.model import TONES, Line, Lines, Note
+from evalfleet_collector.present.model import TONES, Block, Document, Line, Lines, Note, Section
+from evalfleet_collector.present.text import Quoted
 from evalfleet_collector.store.labels import Choice
 from evalfleet_collector.store.rows import ItemRow
-from evalfleet_shared.json_values import as_text, get_path
+from evalfleet_shared.json_values import as_text, get_path, shorten
 from evalfleet_shared.records.metrics import MetricInfo
 
 REVISING = (
@@ -194,26 +197,34 @@ def standing(labels: Labels) -> list[Note]:
     return notes + [Note(text, "unsure") for text in cautions(labels)]
 
 
-def cautions(labels: Labels) -> Iterator[str]:
-    if count := len(labels.skipped):
-        yield (
-            f"Skipped or left blank: {counted(count, 'item')} of the sample. Each could be a pass or a fail, so the"
-            " interval is wider until they have labels."
+def heading(question: Question, row: ItemRow, index: int, count: int) -> str:
+    repetitions = question.experiment.repetitions
+    repetition = f", repetition {row.repetition + 1} of {repetitions}" if repetitions > 1 else ""
+    return f"{index + 1:,} of {count:,}: {shorten(row.example.id, 80)}{repetition}"
+
+
+def sheet_instructions(question: Question, count: int, path: str, command: str) -> str:
+    """`command` reads the sheet back."""
+    return (
+        f"Wrote {counted(count, 'item')} to {path}. The question:\n\n"
+        f"{asked_by(question)}\n{meaning_of_pass(question)}\n\n"
+        "Write pass or fail in the column `label`. Work down from the top, in this order, and stop where you like:"
+        f" a blank row above a label widens the interval. Then run:\n{command}"
+    )
+
+
+def progress_document(progress: Progress) -> Document:
+    report, blocks = progress.report, list[Block]()
+    if lines := list(_figures(report)):
+        blocks.append(Lines(lines))
+    sections = [Section("figures", "", blocks), Section("standing", "", [*standing(progress.labels)])]
+    return Document(Quoted(report.id), [("people's labels of ", Quoted(report.metric))], sections=sections)
+
+
+def _figures(report: LabelReport) -> Iterator[Line]:
+    if compared := report.agreed + report.false_passes + report.false_fails:
+        detail = (
+            f"{report.agreed:,} of {compared:,}; the judge passed {report.false_passes:,} that people fail, and failed"
+            f" {report.false_fails:,} that they pass"
         )
-    if count := len(labels.chosen):
-        yield (
-            f"Not drawn at random: {counted(count, 'label')}, which only `calibrate` uses. For labels that count, label"
-            " the items that `evalfleet label` draws."
-        )
-    if count := len(labels.stranded):
-        yield (
-            f"Not counted yet: {counted(count, 'label')} from another experiment's sample. Alone, they would stand only"
-            " for the answers that the two share. They join this sample as you label the items that are drawn next."
-        )
-    if count := labels.outdated:
-        yield (
-            f"Given under other criteria: {counted(count, 'label')}. If the metric now asks something else, give it"
-            " another key, and label that."
-        )
-    if count := labels.revised:
-        yield f"Changed after the judge's verdict was shown: {counted(count, 'label')}, which may flatter the judge."
+        yield Line("agreement", percent(report.agreed / compared), detail, "strong")

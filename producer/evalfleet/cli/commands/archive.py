@@ -32,6 +32,10 @@ def import_(
         result = import_archive(store, file, new_id)
     variants = "" if result.experiments == [result.id] else f", with {counted(len(result.added), 'variant')}"
     done = f"Imported {result.id}{variants}." if result.added else f"The store already holds {result.id}."
+    if result.labels.added:
+        done += f" Stored {counted(result.labels.added, 'new label')}."
+    if result.labels.replaced:
+        say(f"The archive's later choices replaced {counted(result.labels.replaced, 'stored label')}.", "warning")
     cli.print(result, f"{done} To see it: {cli.command('show', result.id)}")
 
 

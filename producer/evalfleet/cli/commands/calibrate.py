@@ -16,8 +16,9 @@ def calibrate(
     experiment_id: options.Id,
     metric: Annotated[str, typer.Option("--metric", metavar="KEY", help="The metric to check.")],
     labels: Annotated[
-        str, typer.Option("--labels", metavar="COLUMN", help="The dataset's column with people's labels.")
-    ],
+        str | None,
+        typer.Option("--labels", metavar="COLUMN", help="The dataset's column of labels. Default: those from `label`."),
+    ] = None,
     positive: Annotated[
         list[str] | None,
         typer.Option("--positive", metavar="LABEL", help="A label whose items should pass. Repeatable."),
@@ -25,8 +26,17 @@ def calibrate(
 ) -> None:
     """Measure how well a judge agrees with people's labels."""
     from evalfleet_collector.analysis.calibration.calibrate import calibrate as calibrate_metric
+    from evalfleet_collector.analysis.calibration.calibrate import calibrate_stored
     from evalfleet_collector.present.documents.calibration import calibration_document
 
+    if positive and labels is None:
+        raise typer.BadParameter(
+            "it needs --labels, since a stored label is a pass or a fail.", param_hint="--positive"
+        )
     with cli.experiment(experiment_id) as (store, experiment):
-        result = calibrate_metric(store, experiment, metric, labels, positive or ())
+        result = (
+            calibrate_stored(store, experiment, metric)
+            if labels is None
+            else calibrate_metric(store, experiment, metric, labels, positive or ())
+        )
     cli.print(result, calibration_document(result))
