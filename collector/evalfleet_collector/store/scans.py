@@ -107,6 +107,17 @@ def score_documents(db: Database, experiment: Experiment, key: str) -> Iterator[
     return _column(db, experiment, scores.c.data, DOCUMENTS_PAGE, scores.c.key == key, scores.c.outcome != "errored")
 
 
+def answer_id_pages(db: Database, experiment: Experiment) -> Iterator[list[tuple[int, str]]]:
+    """Yields pages of the answered items, each with its answer's identity."""
+    return _pages(db, experiment, items, select(items.c.item, items.c.answer_id))
+
+
+def verdict_documents(db: Database, experiment: Experiment, key: str) -> Iterator[tuple[int, str | None, str]]:
+    """Yields the item, the reuse key and the JSON of each of a metric's results that is not errored."""
+    query = select(*scores.c["item", "reuse_key", "data"]).where(scores.c.key == key, scores.c.outcome != "errored")
+    return chain.from_iterable(_pages(db, experiment, scores, query, DOCUMENTS_PAGE))
+
+
 def escaped_ids(db: Database, experiment: Experiment) -> Iterator[str]:
     return _column(db, experiment, examples.c.id, FIGURES_PAGE)
 

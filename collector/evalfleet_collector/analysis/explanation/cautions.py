@@ -1,0 +1,59 @@
+"""Finds the reasons to doubt an explanation, and what it leaves out."""
+
+from collections.abc import Iterator
+
+from evalfleet_collector.analysis.comparison.pairing import Pairing
+from evalfleet_collector.analysis.explanation.models import Explanation
+from evalfleet_collector.analysis.summary.judges import judges_of
+from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.formatting import figure
+from evalfleet_collector.store.experiments import Experiment
+
+
+def errors_sentence(before: Summary, after: Summary) -> str | None:
+    """A mean leaves errored items out, so it cannot say that they are why a run did not pass."""
+    items, is_undecided = after.items, after.gate and after.gate.verdict == "inconclusive"
+    if not (after.too_many_errors or (is_undecided and items.errored > before.items.errored)):
+        return None
+    return f"{items.errored:,} of the {items.total:,} items errored, against {before.items.errored:,} before."
+
+
+def warnings_of(
+    explanation: Explanation, pairing: Pairing, before: Summary, after: Summary, rejudged: Experiment | None
+) -> Iterator[str]:
+    if not explanation.examples.shared:
+        yield "They have no example id in common. Give both datasets an `id` column."
+    yield from (*pairing.notes, *pairing.cluster_notes)
+    for side in (pairing.base, pairing.candidate):
+        if side.partial:
+            how = side.plan.selection or "--limit"
+            yield f"{side.id} ran only some of its dataset ({how}). The rest count as added or removed."
+            if "--only-failed" in how:
+                yield "Examples that were chosen for having failed tend to do better next time, by chance alone."
+    for key, metric in explanation.metrics.items():
+        old, new = (side.metrics[key].corpus if key in side.metrics else None for side in (before, after))
+        if old and new:
+            scores = f"The corpus score of {key} went from {figure(old.score)} to {figure(new.score)}."
+            yield f"{scores} It is no mean over examples, so it cannot be split: the parts are of the items' scores."
+        if metric.cause == "target" and metric.judge.identical and not metric.judge.rejudged:
+            yield (
+                f"The judge of {key} was checked only on answers that did not change, which are no random sample."
+                " `--rejudge N` checks it on the others."
+            )
+    if rejudged:
+        yield from _about_rejudging(pairing, after, rejudged)
+
+
+def _about_rejudging(pairing: Pairing, candidate: Summary, rejudged: Experiment) -> Iterator[str]:
+    if rejudged.status != "completed":
+        status, reason = rejudged.shown_status
+        yield f"Re-judging is {status}, with {rejudged.done:,}/{rejudged.total:,} answers done. {reason or ''}".strip()
+    if rejudged.errored:
+        yield f"Re-judging errored on {rejudged.errored:,} of its {rejudged.total:,} answers, which are left out."
+    for step, counts in judges_of(pairing.db, rejudged).items():
+        known = candidate.judges[step].models if step in candidate.judges else {}
+        if known and (others := sorted(counts.models.keys() - known.keys())):
+            yield (
+                f"{step} was judged again by {', '.join(others)}, which did not judge {candidate.id}."
+                " A drift that it shows may have come later."
+            )

@@ -1,0 +1,126 @@
+"""Says in a sentence or two why a metric moved. It is stored, so it is plain text, with a slice in backticks."""
+
+from evalfleet_collector.analysis.explanation.models import Explanation, MetricExplanation, Part, SliceChange
+from evalfleet_collector.formatting import counted, figure, signed
+from evalfleet_shared.json_values import shorten
+
+_MAX_NAME_LENGTH = 60
+_MOST, _NEARLY_ALL = 0.5, 0.8
+
+PART_NAMES: dict[Part, str] = {
+    "data": "the data",
+    "errors": "errors",
+    "judge": "the judge",
+    "target": "the target",
+    "target_or_judge": "the target or the judge",
+}
+
+
+def headline_of(explanation: Explanation, failed: str | None, errors: str | None) -> str:
+    """`failed` is the metric of the worst rule that did not pass, and `errors` a sentence on those that matter."""
+    sentences = []
+    if failed in explanation.unexplained:
+        sentences.append(f"The change in {name_of(failed)} cannot be explained: {explanation.unexplained[failed]}.")
+    key, metric = next(iter(explanation.metrics.items()), ("", None))
+    if metric is None:
+        sentences += [] if sentences else ["No metric can be compared with the baseline's."]
+    elif failed is None and len(explanation.metrics) > 1 and metric.cause == "noise":
+        is_still = not any(each.delta for each in explanation.metrics.values())
+        sentences.append("No metric changed." if is_still else "No metric moved by more than chance would explain.")
+    elif not sentences or metric.cause != "noise":
+        sentences.append(sentences_on(explanation, key, metric))
+    if errors and not (metric and metric.cause == "errors"):
+        sentences.append(errors)
+    return " ".join(sentences)
+
+
+def name_of(text: str) -> str:
+    return shorten(" ".join(text.split()), _MAX_NAME_LENGTH).replace("`", "'")
+
+
+def slice_name(each: SliceChange) -> str:
+    return f"{name_of(each.column)} = {'(empty)' if each.value is None else name_of(each.value)}"
+
+
+def sentences_on(explanation: Explanation, key: str, metric: MetricExplanation) -> str:
+    if metric.delta is None:
+        side = "this run" if metric.candidate is None else "the baseline"
+        return f"No item of {side} has a score for {name_of(key)}."
+    subject = name_of(key) if metric.measure == "mean" else f"The pass rate of {name_of(key)}"
+    parts = (_movement(subject, metric, metric.delta), _cause(explanation, metric), _judge(metric))
+    return " ".join(filter(None, parts))
+
+
+def _moved(delta: float, metric: MetricExplanation) -> str:
+    moved = f"{'rose' if delta > 0 else 'fell'} by {figure(abs(delta))}"
+    return moved if metric.higher_is_better else f"{moved} ({'worse' if delta > 0 else 'better'})"
+
+
+def _movement(subject: str, metric: MetricExplanation, delta: float) -> str:
+    start = f"{subject} {_moved(delta, metric) if delta else 'did not change'}"
+    if metric.cause == "noise":
+        return f"{start}, which is within chance." if delta else f"{start}."
+    if not metric.slices:
+        return f"{start}."
+    along = [each for each in metric.slices if each.delta * delta > 0]
+    clearest = min(along or metric.slices, key=lambda each: each.p_value)
+    where, share = f"`{slice_name(clearest)}`", clearest.contribution / delta if delta else 0
+    if not _MOST < share < 1 / _NEARLY_ALL:
+        return f"{start} overall, {'and' if along else 'but'} {_moved(clearest.delta, metric)} in {where}."
+    return f"{start}, {'all' if share > 0.999 else 'nearly all' if share >= _NEARLY_ALL else 'mostly'} in {where}."
+
+
+def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
+    offsets = [part for part in metric.supported if metric.parts[part] * (metric.delta or 0) < 0]
+    despite = f" It is partly offset by {_listed(metric, offsets)}." if offsets else ""
+    match metric.cause:
+        case "noise":
+            return None
+        case "target":
+            return f"The cause is the target.{despite}"
+        case "judge":
+            return f"The cause is the judge, which scores the same answers differently.{despite}"
+        case "data":
+            return f"The cause is the data: {_data(explanation, metric)}.{despite}"
+        case "errors":
+            now, then = metric.unscored.get("candidate", 0), metric.unscored.get("base", 0)
+            return f"The cause is errors: {counted(now, 'item')} had no score, against {then:,} before.{despite}"
+        case "unclear":
+            return _doubt(explanation, metric)
+
+
+def _listed(metric: MetricExplanation, parts: list[Part]) -> str:
+    *others, last = (f"{PART_NAMES[part]} ({signed(metric.parts[part])})" for part in parts)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _data(explanation: Explanation, metric: MetricExplanation) -> str:
+    counts = explanation.examples.model_dump()
+    (first, count), *others = [(how, counts[how]) for how in metric.data if counts[how]]
+    opening = f"{counted(count, 'example')} {'was' if count == 1 else 'were'} {first}"
+    return ", ".join([opening, *(f"{count:,} {how}" for how, count in others)])
+
+
+def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
+    examples = explanation.examples
+    if not examples.shared:
+        return "The cause is unclear, since the two runs have no example in common."
+    if len(metric.supported) > 1:
+        return f"There are several causes: {_listed(metric, metric.supported)}."
+    if "target_or_judge" in metric.parts_ci95 and metric.supported in ([], ["target_or_judge"]):
+        advice = "" if explanation.rejudged else "; `--rejudge 100` would tell which"
+        return f"The answers changed, but the judge may have too{advice}."
+    if examples.edited == examples.shared:
+        return "The cause is unclear, since every shared example was edited."
+    if metric.supported:
+        return f"The cause is unclear, though {_listed(metric, metric.supported)} played a part."
+    return "The cause is unclear."
+
+
+def _judge(metric: MetricExplanation) -> str | None:
+    judge = metric.judge
+    if judge.finding == "drifted" and judge.drift and metric.cause != "judge" and "judge" not in metric.supported:
+        return f"The judge has drifted: it moves the scores of old answers by {signed(judge.drift)}."
+    if judge.finding == "stable" and metric.cause not in ("noise", "judge"):
+        return "The judge scores old answers as before."
+    return None

@@ -1,0 +1,88 @@
+"""Why each metric moved, in the shape that `explain --json` prints. It holds all that is needed to show it again."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from evalfleet_collector.stats import Interval
+
+Cause = Literal["target", "judge", "data", "errors", "noise", "unclear"]
+# target_or_judge: the change on answers that changed, where nothing shows whether the judge did too
+Part = Literal["data", "errors", "judge", "target", "target_or_judge"]
+Measure = Literal["mean", "pass_rate"]
+# fixed: an unchanged check that calls no model; uncertain: no drift was found, but one that matters is not ruled out
+JudgeFinding = Literal["fixed", "stable", "drifted", "uncertain", "unchecked"]
+
+
+class SliceChange(BaseModel):
+    """A slice that changed more than the rest. The figures are over the examples that both experiments have."""
+
+    column: str
+    value: str | None  # None: the examples in which the column is missing or empty
+    examples: int
+    delta: float  # within the slice
+    rest: float  # outside it
+    contribution: float  # to the metric's delta
+    p_value: float  # corrected for the number of slices and metrics
+
+
+class JudgeEvidence(BaseModel):
+    """How the candidate's evaluator scores answers that the baseline's also scored."""
+
+    finding: JudgeFinding
+    drift: float | None = None  # the mean change in their scores
+    ci95: Interval | None = None
+    rejudged: int = 0  # examples whose baseline answers were judged again
+    identical: int = 0  # and those whose answers did not change, and were judged afresh
+    reused: int = 0  # and those whose verdicts were copied, which show nothing
+
+
+class MetricExplanation(BaseModel):
+    cause: Cause
+    measure: Measure  # the figure that is explained, as the two summaries give it
+    higher_is_better: bool = True  # of that figure
+    base: float | None = None
+    candidate: float | None = None
+    delta: float | None = None  # candidate minus base; None if a side has no score
+    ci95: Interval | None = None  # of delta
+    parts: dict[Part, float] = {}  # they add up to delta
+    parts_ci95: dict[Part, Interval] = {}  # of those that are not empty
+    supported: list[Part] = []  # the parts that are beyond chance, the largest first
+    data: dict[Literal["added", "removed", "edited"], float] = {}  # they add up to the part `data`
+    unscored: dict[Literal["base", "candidate"], int] = {}  # items that errored, or have no result for it
+    judge: JudgeEvidence
+    slices: list[SliceChange] = []  # the worst first
+
+
+class ExampleCounts(BaseModel):
+    shared: int = 0
+    added: int = 0
+    removed: int = 0
+    edited: int = 0  # of the shared ones
+
+
+class Change(BaseModel):
+    """Something besides the scores that differs between the two."""
+
+    what: str  # such as "commit", "target.prompt" or "tone.criteria"
+    base: str | None = None
+    candidate: str | None = None
+    diff: list[str] = []  # of a long text: the lines that differ, each after "-" or "+"
+
+
+class Rejudging(BaseModel):
+    answers: int  # that were drawn
+    scored: int  # of those, without an error
+    cost: float | None  # None where any call's cost is unknown
+
+
+class Explanation(BaseModel):
+    id: str
+    baseline: str
+    headline: str = ""  # a slice or an option stands in backticks
+    metrics: dict[str, MetricExplanation] = {}  # the one that matters most comes first
+    unexplained: dict[str, str] = {}  # by key, why a metric's change cannot be split
+    examples: ExampleCounts = ExampleCounts()
+    changes: list[Change] = []
+    rejudged: Rejudging | None = None
+    warnings: list[str] = []

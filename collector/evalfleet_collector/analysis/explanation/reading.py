@@ -1,0 +1,175 @@
+"""Reads what the store holds of one metric in two experiments, and in the baseline's answers as judged again."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
+from evalfleet_collector.analysis.explanation.alignment import Alignment
+from evalfleet_collector.analysis.explanation.models import Measure
+from evalfleet_collector.analysis.explanation.observations import Observations, Scorer, Scores
+from evalfleet_collector.analysis.explanation.verdicts import verdicts_of
+from evalfleet_collector.analysis.summary.models import Usage
+from evalfleet_collector.analysis.summary.values import (
+    ERRORED,
+    FAILED,
+    PASSED,
+    Metric,
+    MetricValues,
+    Positions,
+    metrics_of,
+    values_of,
+)
+from evalfleet_collector.stats.effects import Mask
+from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.stats.paired import differences
+from evalfleet_collector.store import scans
+from evalfleet_collector.store.experiments import Experiment
+from evalfleet_shared.records.metrics import MetricInfo
+from evalfleet_shared.spec.plan import Provenance
+
+
+class Rejudged:
+    """The hidden experiment that holds some of the baseline's answers, under the same example ids."""
+
+    def __init__(self, aligned: Alignment, experiment: Experiment) -> None:
+        self.experiment, self.metrics = experiment, metrics_of(aligned.db, experiment)
+        own = {id: position for position, id in enumerate(scans.escaped_ids(aligned.db, experiment))}
+        in_base = enumerate(scans.escaped_ids(aligned.db, aligned.base))
+        pairs = np.array([(own[id], position) for position, id in in_base if id in own], np.int64).reshape(-1, 2)
+        self.positions: Positions = pairs[:, 0]
+        self.in_base: Positions = pairs[:, 1]
+
+
+class MetricReader:
+    def __init__(self, aligned: Alignment, metric: Metric, rejudged: Rejudged | None, usages: list[Usage]) -> None:
+        """`usages` are those of the two experiments."""
+        self._aligned, self._db, self._key, self._usages = aligned, aligned.db, metric.key, usages
+        self._rejudged = rejudged if rejudged and metric.key in rejudged.metrics else None
+        former = aligned.pairing.base_metrics[metric.key]
+        self._step = next(step for step in aligned.candidate.plan.steps if step.key == metric.step)
+        self._former_step = next(step for step in aligned.base.plan.steps if step.key == former.step)
+        self.before = values_of(self._db, aligned.base, former)
+        self.after = values_of(self._db, aligned.candidate, metric)
+
+    def observations(self, measure: Measure) -> Observations:
+        aligned = self._aligned
+        before, after = (_in(measure, values) for values in (self.before, self.after))
+        regraded = _in(measure, _regraded(self.before, self.after.info)) if measure == "pass_rate" else before
+        identical, judged, fresh = self._verdicts
+        seen = Observations(
+            measure=measure,
+            span=after.span if after.span and after.span == before.span else _range_of(before, after),
+            units=aligned.units,
+            scorer=self._scorer,
+            base=self._scores(aligned.of_base, before),
+            candidate=self._scores(aligned.of_candidate, after),
+            regraded=self._scores(aligned.of_base, regraded).means,
+            edited=aligned.edited,
+            identical=identical,
+            judged=judged,
+            fresh=fresh,
+            rejudged=self._rejudged_means(measure),
+        )
+        is_function = self._step.evaluator == "function"
+        return replace(seen, scorer="variable") if is_function and _scores_alike_answers_apart(seen) else seen
+
+    def _scores(self, places: Positions, values: MetricValues) -> Scores:
+        spread, means = self._aligned.spread, np.nan_to_num(values.example_means())
+        return Scores(self._aligned.mask(places), spread(places, values.measured.mean(axis=1)), spread(places, means))
+
+    @cached_property
+    def _is_altered(self) -> bool:
+        """A threshold is left out, since what it does can be worked out from the baseline's values."""
+        if self._step.key != self._former_step.key:
+            return True
+        regradable = (".threshold", ".passing") if self.after.kind != "boolean" else ()
+        return any(not what.endswith(regradable) for what in scoring_changes(self._aligned.pairing, self._step.key))
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        steps = (self._step, self._former_step)
+        if any(step.models for step in steps):
+            return "variable"
+        if any(step.evaluator == "function" for step in steps):
+            return "variable" if self._is_altered or self._function_may_differ() else "fixed"
+        return "altered" if self._is_altered else "fixed"
+
+    def _function_may_differ(self) -> bool:
+        """The digest is of all the code, and calls are counted by model, so neither can be tied to one function."""
+        sides = (self._aligned.base, self._aligned.candidate)
+        old, new = ((side.plan.provenance or Provenance()).code_digest for side in sides)
+        if old != new or any(len(side.plan.code_versions) > 1 for side in sides):
+            return True
+        path = self._step.options.get("path")
+        return any(usage.judges.calls or path in usage.uncounted for usage in self._usages)
+
+    @cached_property
+    def _verdicts(self) -> tuple[Mask, Mask, Floats]:
+        """Returns the `identical`, `judged` and `fresh` of the observations."""
+        aligned, pairing = self._aligned, self._aligned.pairing
+        if not (self._step.models and self._former_step.models):
+            return aligned.identical, np.ones(aligned.size, bool), np.ones(aligned.size)
+        old, new = (verdicts_of(self._db, side, self._key) for side in (aligned.base, aligned.candidate))
+        unasked = [aligned.of_base[~old.asked.any(axis=1)], aligned.of_candidate[~new.asked.any(axis=1)]]
+        judged = ~aligned.mask(np.concatenate(unasked))
+        if self._is_altered:  # even a reused verdict is then the new judge's
+            return aligned.identical, judged, np.ones(aligned.size)
+        shares = (new.asked & ~new.reused).sum(axis=1) / new.asked.sum(axis=1).clip(min=1)
+        fresh, identical = aligned.spread(aligned.of_candidate, shares), aligned.identical.copy()
+        if aligned.base.created_at > aligned.candidate.created_at:  # it is the baseline that may hold the copies
+            fresh[aligned.of_base[old.reused.any(axis=1)]] = 0
+        if aligned.base.repetitions == aligned.candidate.repetitions:
+            # A request also holds what was fetched for the judge, and lacks what the judge never sees.
+            before, after = old.requests[pairing.in_base], new.requests[pairing.in_candidate]
+            known = before.all(axis=1) & after.all(axis=1)
+            identical[pairing.in_candidate[known]] = (before == after).all(axis=1)[known]
+        return identical, judged, fresh
+
+    def _rejudged_means(self, measure: Measure) -> Floats:
+        aligned, rejudged = self._aligned, self._rejudged
+        if rejudged is None:
+            return np.full(aligned.size, np.nan)
+        values = _in(measure, values_of(self._db, rejudged.experiment, rejudged.metrics[self._key]))
+        # Only the repetitions that the baseline scored can be set against its mean, and all of them are needed.
+        scored = (self.before.outcomes > ERRORED)[rejudged.in_base]
+        means = np.where(scored, values.values[rejudged.positions], 0).sum(axis=1) / scored.sum(axis=1).clip(min=1)
+        if self._step.models and self._former_step.models and not self._is_altered:
+            # A judge that was shown other contexts, fetched anew, says nothing of its own drift.
+            before = verdicts_of(self._db, aligned.base, self._key).requests[rejudged.in_base]
+            after = verdicts_of(self._db, rejudged.experiment, self._key).requests[rejudged.positions]
+            means[((before != after) & (before != 0) & (after != 0)).any(axis=1)] = np.nan
+        return aligned.spread(aligned.of_base[rejudged.in_base], means, np.nan)
+
+
+def _in(measure: Measure, values: MetricValues) -> MetricValues:
+    return values if measure == "mean" else values.as_passes()
+
+
+def _range_of(*sides: MetricValues) -> float:
+    ends = [end(side.values[side.measured]) for side in sides if side.measured.any() for end in (np.min, np.max)]
+    return float(np.ptp(ends)) or 1.0 if ends else 1.0
+
+
+def _regraded(values: MetricValues, info: MetricInfo) -> MetricValues:
+    """Returns the outcomes that these values would have under another threshold, or other passing labels."""
+    old = values.info
+    if values.kind == "label" and info.passing_labels is not None and info.passing_labels != old.passing_labels:
+        passes = np.isin(values.labels, [n for n, name in enumerate(values.label_names) if name in info.passing_labels])
+    elif values.kind == "number" and info.threshold is not None and info.threshold != old.threshold:
+        if None not in (old.high, info.high) and (old.low, old.high) != (info.low, info.high):
+            return values
+        passes = values.values >= info.threshold if info.higher_is_better else values.values <= info.threshold
+    else:
+        return values
+    outcomes = np.where(values.outcomes >= FAILED, np.where(passes, PASSED, FAILED), values.outcomes)
+    return replace(values, outcomes=outcomes.astype(np.int8))
+
+
+def _scores_alike_answers_apart(seen: Observations) -> bool:
+    """A function whose code is the same may still read a file, a clock or a random number."""
+    kept = seen.paired & ~seen.edited
+    again = np.where(kept & seen.identical, seen.candidate.means, seen.rejudged)
+    known = kept & ~np.isnan(again)
+    return bool(differences(seen.regraded[known], again[known]).any())
