@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.archives.counterparts import counterpart_in
 from evalfleet_collector.analysis.archives.importing import store_copy
 from evalfleet_collector.analysis.archives.paths import archive_path
 from evalfleet_collector.analysis.comparison.matching import match_examples
+from evalfleet_collector.analysis.summary.current import current_verdict
 from evalfleet_collector.store import experiments, history, matrices
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -20,6 +21,12 @@ _MAX_UNRELATED = 20  # runs that are large enough to be looked into, and turn ou
 
 def covers_half(shared: int, examples: int) -> bool:
     return 2 * shared >= examples
+
+
+def passed_runs(db: Database, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
+    """Yields the full evaluations of the name that have no gate or have passed it by now, the newest first."""
+    runs = history.unfailed_evaluations(db, name, before)
+    return (run for run in runs if current_verdict(db, run) in (None, "pass"))
 
 
 def baseline_of(db: Database, experiment: Experiment) -> Experiment | None:
@@ -68,7 +75,7 @@ def choice_for_variant(db: Database, choice: str, name: str, labels: dict[str, s
         return choice
     matrix = matrices.lookup(db, choice)
     if is_variant_of(choice, name, labels) and not (matrix and matrix.id == choice):
-        return next((plain.id for plain in history.passed_evaluations(db, choice)), "previous")
+        return next((plain.id for plain in passed_runs(db, choice)), "previous")
     if matrix is None:
         return choice
     variants = matrices.variants_of(db, matrix)
@@ -80,7 +87,7 @@ def choice_for_variant(db: Database, choice: str, name: str, labels: dict[str, s
 
 def _history_of(db: Database, choice: str, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
     if choice in ("previous", name):
-        return history.passed_evaluations(db, name, before)
+        return passed_runs(db, name, before)
     return history.full_experiments(db, choice)
 
 
@@ -122,7 +129,7 @@ def passed_over(
 def behind_small_runs(db: Database, name: str) -> set[str]:
     """Returns the ids that `previous` would mean to a run too large for every later one."""
     ids, largest = set(), 0
-    for run in history.passed_evaluations(db, name):
+    for run in passed_runs(db, name):
         if not covers_half(largest, run.example_count):
             ids.add(run.id)
             largest = run.example_count
@@ -183,7 +190,11 @@ def _archived(db: Database, experiment: Experiment, path: Path) -> Experiment:
 
 def baselines_in_use(db: Database) -> set[str]:
     """Returns the ids that a future or an unfinished run would be measured against."""
-    upcoming = [resolve(db, newest.plan.spec.baseline, newest.name) for newest in history.newest_evaluations(db)]
+    latest = history.newest_evaluations(db)
+    upcoming = [resolve(db, newest.plan.spec.baseline, newest.name) for newest in latest]
+    # The store does not know of a pass that labels gave.
+    labelled = (newest for newest in latest if any(rule.corrected for rule in newest.plan.spec.gate))
+    upcoming += [next(passed_runs(db, newest.name), None) for newest in labelled]
     current = [baseline_of(db, experiment) for experiment in history.unfinished(db)]
     return {baseline.id for baseline in (*history.pinned_or_previous(db), *upcoming, *current) if baseline}
 

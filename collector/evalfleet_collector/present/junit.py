@@ -15,6 +15,7 @@ from evalfleet_collector.present.documents.report import Report
 from evalfleet_collector.present.model import Verdict
 from evalfleet_collector.present.text import plain
 from evalfleet_collector.store.rows import ItemRow, all_rows
+from evalfleet_collector.store.texts import query_of
 from evalfleet_shared.json_values import shorten
 
 Result = Literal["passed", "failure", "error", "skipped"]
@@ -91,7 +92,7 @@ def _item_case(row: ItemRow, repeated: bool) -> _Case:
         return case
     case.seconds = answer.latency or 0
     failures = transcripts.failures(row)
-    texts = [("query", row.example.query_text), ("answer", answer.response), ("traceback", answer.traceback)]
+    texts = [("query", query_of(row)), ("answer", answer.response), ("traceback", answer.traceback)]
     if answer.error:
         case.result, case.message = "error", f"The target failed: {answer.error}"
     elif failures:

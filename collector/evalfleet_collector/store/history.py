@@ -39,9 +39,9 @@ def own_runs(db: Database, name: str, limit: int | None = None, offset: int = 0)
     return where(db, table.c.name == name, RAN_HERE, limit=limit, offset=offset)
 
 
-def passed_evaluations(db: Database, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
-    """Yields the full evaluations of the name that have no gate or passed it."""
-    return _paged(db, (table.c.name == name) & _CAN_BE_PREVIOUS, before)
+def unfailed_evaluations(db: Database, name: str, before: Experiment | None = None) -> Iterator[Experiment]:
+    """Yields the name's full evaluations that have not failed a gate. Labels may have settled an inconclusive one."""
+    return _paged(db, (table.c.name == name) & _FULL_EVALUATION & table.c.verdict.is_distinct_from("fail"), before)
 
 
 def full_experiments(db: Database, name: str) -> Iterator[Experiment]:

@@ -36,6 +36,7 @@ HELP_TEXTS = {
     "latest_mean": "That run's mean, over what was scored.",
     "latest_scored_ratio": "The share of its items that were scored.",
     "latest_pass_rate": "The share of all its items that passed.",
+    "latest_corrected_pass_rate": "That share, corrected by people's labels. Absent without a random sample.",
     "schedule_failing": "Whether a schedule's latest slot could not start.",
     "notifications_failing": "Webhook messages that wait for another attempt.",
     "redis_up": "Whether Redis answered.",
@@ -102,10 +103,10 @@ class Monitor(Collector):
     def _add_scores(self, samples: _Samples, experiment: Experiment) -> None:
         name = experiment.name
         samples.add("latest_finished_timestamp_seconds", experiment.finished_at, name=name)
-        for verdict in get_args(Verdict) if experiment.verdict else ():
-            samples.add("latest_verdict", verdict == experiment.verdict, name=name, verdict=verdict)
         summary = summary_of(self._db, experiment)
         if summary.gate:
+            for verdict in get_args(Verdict):
+                samples.add("latest_verdict", verdict == summary.gate.verdict, name=name, verdict=verdict)
             samples.add(
                 "latest_rules_skipped", sum(rule.verdict == "skipped" for rule in summary.gate.rules), name=name
             )
@@ -113,6 +114,8 @@ class Monitor(Collector):
             samples.add("latest_mean", metric.mean, name=name, metric=key)
             samples.add("latest_scored_ratio", metric.scored / experiment.total, name=name, metric=key)
             samples.add("latest_pass_rate", metric.pass_rate, name=name, metric=key)
+            if metric.corrected:
+                samples.add("latest_corrected_pass_rate", metric.corrected.pass_rate, name=name, metric=key)
 
 
 def _add_fleet(samples: _Samples, redis_url: str) -> None:

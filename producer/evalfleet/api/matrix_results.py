@@ -43,7 +43,7 @@ class _MatrixResults(Generic[Results]):
 
     def __bool__(self) -> bool:
         with self._db as db:
-            warn_if_taken_for_a_pass(self.id, matrices.variants_of(db, self._matrix))
+            warn_if_taken_for_a_pass(db, self.id, matrices.variants_of(db, self._matrix))
         return True
 
     def __repr__(self) -> str:

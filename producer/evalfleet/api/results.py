@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from evalfleet.api.failures import failure_reasons
 from evalfleet.api.job import Job
 from evalfleet.runs.unsupported import missing_attribute
+from evalfleet_collector.analysis.summary.current import current_verdict
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.present import console
@@ -70,9 +71,9 @@ class GateNotPassed(EvalfleetError, AssertionError):
         self.summary = summary
 
 
-def warn_if_taken_for_a_pass(name: str, members: Iterable[Experiment]) -> None:
+def warn_if_taken_for_a_pass(db: Database, name: str, members: Iterable[Experiment]) -> None:
     """`assert results` looks like a check of the gate, and is none."""
-    if any(each.plan.spec.gate and each.verdict != "pass" for each in members):
+    if any(each.plan.spec.gate and current_verdict(db, each) != "pass" for each in members):
         message = f"{name} has not passed its gate, though its results count as true. Call raise_for_status()."
         warnings.warn(message, stacklevel=3)
 
@@ -96,8 +97,8 @@ class _Results:
     def __bool__(self) -> bool:
         with self._db as db:
             current = experiments.refreshed(db, self._experiment)
-        if current.done:
-            warn_if_taken_for_a_pass(current.id, [current])
+            if current.done:
+                warn_if_taken_for_a_pass(db, current.id, [current])
         return current.done > 0
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from evalfleet.config.text_files import text_of
 from evalfleet.datasets.image_files import ImageFiles
 from evalfleet.plans.figure_checks import figure_problems
 from evalfleet_collector.analysis.gates.validation import SummaryKeys, gate_problems
+from evalfleet_collector.analysis.summary.corrected_rules import label_notices
 from evalfleet_shared.errors import KeyPath, Problem, Refused, closest, problems_in, suggest
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.spec.experiment import ExperimentSpec, ModelSpec, SourceSpec
@@ -129,7 +130,7 @@ class PlanBuilder:
             )
             for evaluator in self.evaluators
         ]
-        warnings = list(dict.fromkeys(map(str, self.warnings)))
+        warnings = list(dict.fromkeys([*map(str, self.warnings), *label_notices(self.spec.gate)]))
         code_dir = str(self.folder.resolve())
         plan = Plan(spec=self.spec, answers=self.answers, steps=steps, code_dir=code_dir, warnings=warnings)
         functions = [

@@ -10,8 +10,7 @@ from evalfleet.plans.archived_baseline import check_some_have_a_baseline
 from evalfleet.plans.prepare import EvaluationRequest, Prepared
 from evalfleet.plans.rescore import RescoreRequest
 from evalfleet.plans.variants import Variant, described, merged, relocated
-from evalfleet_collector.analysis.baselines import choice_for_variant, is_variant_of
-from evalfleet_collector.store import history
+from evalfleet_collector.analysis.baselines import choice_for_variant, is_variant_of, passed_runs
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.errors import Problem, Refused
@@ -91,9 +90,9 @@ def _with_own_baseline(db: Database, spec: ExperimentSpec, labels: dict[str, str
 def _with_plain_run_noted(db: Database, prepared: Prepared, matrix_name: str) -> Prepared:
     """A file that has just been given a matrix leaves its history behind."""
     spec = prepared.plan.spec
-    if spec.baseline != "previous" or not spec.drop_rules or any(history.passed_evaluations(db, spec.name)):
+    if spec.baseline != "previous" or not spec.drop_rules or any(passed_runs(db, spec.name)):
         return prepared
-    if (plain := next(history.passed_evaluations(db, matrix_name), None)) is None:
+    if (plain := next(passed_runs(db, matrix_name), None)) is None:
         return prepared
     warning = f"A new variant has no baseline. To check it against the run with no matrix, use --baseline {plain.id}."
     return prepared.with_warning(warning)

@@ -314,11 +314,15 @@ class GateRule(Section):
     """The largest drop from the baseline that is tolerated."""
     corpus: bool = False
     """Use the corpus score: that of BLEU or chrF, from 0 to 100, or the macro-F1 of classification, from 0 to 1."""
+    corrected: bool = Field(default=False, exclude_if=lambda corrected: not corrected)
+    """Judge `pass_rate` by its interval, once people's labels on a random sample have corrected it."""
 
     @model_validator(mode="after")
     def _has_a_bound(self) -> Self:
         if all(bound is None for bound in (self.mean, self.pass_rate, self.min, self.max_drop)):
             raise ValueError("needs one of mean, pass_rate, min, max_drop")
+        if self.corrected and (self.corpus or (self.mean, self.min, self.max_drop) != (None, None, None)):
+            raise ValueError("`corrected` goes only with pass_rate, so give any other bound or `corpus` its own rule")
         return self
 
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evalfleet_collector.analysis.baselines import covers_half, is_variant_of
+from evalfleet_collector.analysis.baselines import covers_half, is_variant_of, passed_runs
 from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.gates.rules import corpus_name, errored_items
 from evalfleet_collector.analysis.summary.corpora import corpus_warnings
+from evalfleet_collector.analysis.summary.current import current_verdict
 from evalfleet_collector.analysis.summary.models import RuleResult
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import ABSENT, Metric, MetricValues
 from evalfleet_collector.formatting import counted, figure
-from evalfleet_collector.store import history
 from evalfleet_shared.corpus import scorer_of
 from evalfleet_shared.spec.experiment import exceeds_max_errors
 
@@ -89,7 +89,7 @@ def about_direction(key: str, higher_is_better: bool) -> list[str]:
 def about_ungated_baseline(pairing: Pairing) -> Iterator[str]:
     """A trial that was run with no gate becomes `previous`, and whatever it lost is then never seen as a drop."""
     base = pairing.base
-    before = () if base.plan.spec.gate else history.passed_evaluations(pairing.db, base.name, base)
+    before = () if base.plan.spec.gate else passed_runs(pairing.db, base.name, base)
     if earlier := next((each for each in before if each.plan.spec.gate), None):
         yield (
             f"The baseline, {base.id}, was run with no gate, so any drop that it had from {earlier.id} goes unchecked."
@@ -125,7 +125,7 @@ def _about_plain_run(pairing: Pairing) -> Iterator[str]:
     """A baseline from before the file had a matrix does not move on, as `previous` does."""
     base, run = pairing.base, pairing.candidate
     if is_variant_of(base.name, run.name, run.plan.variant):
-        own = next(history.passed_evaluations(pairing.db, run.name, run), None)
+        own = next(passed_runs(pairing.db, run.name, run), None)
         if own and own.pk > base.pk:
             yield (
                 f"The baseline, {base.id}, is older than this variant's {own.id}, so a gain since then could hide a"
@@ -143,7 +143,7 @@ def _about_archive(pairing: Pairing) -> Iterator[str]:
         yield f"{about} is a run of {name}, and this is one of {run.plan.spec.name}."
     if (days := int((run.created_at - base.created_at) // 86400)) > _STALE_DAYS:
         yield f"{about} is {days:,} days older than this run. Any gain since then could hide a drop."
-    if base.verdict == "fail":
+    if current_verdict(pairing.db, base) == "fail":
         yield f"{about} failed its own gate."
     if base.partial and not run.partial:
         yield f"{about} was cut by {base.plan.selection or '--limit'}."

@@ -7,7 +7,7 @@ import numpy as np
 from evalfleet_collector.analysis.summary.corpora import corpus_bounds
 from evalfleet_collector.analysis.summary.models import MetricSummary, RuleResult, Verdict
 from evalfleet_collector.analysis.summary.values import ABSENT, ERRORED, FAILED, PASSED, MetricValues
-from evalfleet_collector.formatting import beside, counted, figure, percent
+from evalfleet_collector.formatting import beside, counted, percent
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.stats.intervals import Integers
 from evalfleet_collector.store.database import Database
@@ -49,9 +49,11 @@ def _judge_pass_rate(result: RuleResult, metric: MetricValues) -> Integers | Non
     rate, at_best = counts[PASSED] / total, (counts[PASSED] + counts[ERRORED]) / total
     result.observed, result.bounds = rate, (rate, at_best)
     result.verdict = _verdict(result.bounds, result.bar, higher_is_better=True)
-    result.message = f"{counts[PASSED]:,}/{total:,} passed ({percent(rate)})."
+    result.message = f"{counts[PASSED]:,}/{total:,} passed ({percent(rate, result.bar)})."
     if counts[ERRORED] and result.verdict != "pass":
-        result.message += f" Had the {counts[ERRORED]:,} that errored passed, it would be {percent(at_best)}."
+        result.message += (
+            f" Had the {counts[ERRORED]:,} that errored passed, it would be {percent(at_best, result.bar)}."
+        )
     if counts[ABSENT]:
         result.message += f" {counted(counts[ABSENT], 'item')} had no result."
     return np.concatenate([np.flatnonzero(metric.outcomes == FAILED), errored_items(metric)])
@@ -89,7 +91,7 @@ def _judge_every_item(result: RuleResult, metric: MetricValues, summary: MetricS
         fell = f"{len(misses):,} of {scored} {'fell short' if higher else 'went over'}"
         result.verdict, result.message = "fail", f"{fell}; the worst is {beside(worst, result.bar)}."
         return misses
-    result.verdict, result.message = "pass", f"The worst of {scored} is {figure(worst)}."
+    result.verdict, result.message = "pass", f"The worst of {scored} is {beside(worst, result.bar)}."
     if summary.errored and metric.info.errors_hide_worst:
         withhold_pass(result, summary.errored)
     elif summary.errored and _verdict(scale_of(metric), result.bar, higher) != "pass":

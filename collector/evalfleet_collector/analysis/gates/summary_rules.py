@@ -7,7 +7,7 @@ from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.gates.rules import meets
 from evalfleet_collector.analysis.summary.models import RuleResult, Summary, SummaryMetric
-from evalfleet_collector.formatting import beside, counted, figure
+from evalfleet_collector.formatting import beside, counted, figure, threshold
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import count_answers
@@ -26,9 +26,9 @@ def pending_results(rule: GateRule, metric: SummaryMetric) -> Iterator[RuleResul
             continue
         titles = {
             "pass_rate": f"pass rate at least {bar * 100:.10g}%",
-            "max_drop": f"overall drop at most {bar:.10g}" if bar else "no overall drop",
+            "max_drop": f"overall drop at most {threshold(bar)}" if bar else "no overall drop",
         }
-        title = f"{rule.metric}: {titles.get(kind, f'overall value {side} {bar:.10g}')}"
+        title = f"{rule.metric}: {titles.get(kind, f'overall value {side} {threshold(bar)}')}"
         yield RuleResult(metric=rule.metric, rule=kind, bar=bar, title=title, verdict="inconclusive", message="")
 
 

@@ -16,16 +16,17 @@ from evalfleet_collector.analysis.gates.rules import (
     judge_threshold,
 )
 from evalfleet_collector.analysis.gates.validation import SummaryKeys, rule_problems
+from evalfleet_collector.analysis.summary.corrected_rules import apply_to_gate, judge_corrected
+from evalfleet_collector.analysis.summary.corrections import corrections_of
 from evalfleet_collector.analysis.summary.models import (
     GateResult,
     Offender,
     RuleResult,
     Summary,
     SummaryMetric,
-    Verdict,
 )
 from evalfleet_collector.analysis.summary.values import Metric, metrics_of, values_of
-from evalfleet_collector.formatting import percent
+from evalfleet_collector.formatting import threshold
 from evalfleet_collector.stats.intervals import Integers
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -45,7 +46,7 @@ def judge(
     baseline: Experiment | None,
     choice: str,
 ) -> GateResult:
-    """`choice` is what the baseline was asked for by, such as `previous`."""
+    """Judges without people's labels. `choice` is what the baseline was asked for by, such as `previous`."""
     if summary.status != "completed":
         done = f"{summary.items.done:,}/{summary.items.total:,} items"
         return GateResult(verdict="inconclusive", reason=f"It is {summary.status}, with {done} done.")
@@ -63,7 +64,7 @@ def judge(
         warnings += cautions.about_baseline(pairing, judging.compared)
         warnings += cautions.about_ungated_baseline(pairing) if choice in ("previous", experiment.name) else ()
     warnings += summary_rules.unjudged_failures(summary.summary_metrics, rules)
-    verdict, reason = _overall(summary, results)
+    verdict, reason = summary.verdict_on(results)
     warnings = list(dict.fromkeys(warnings))
     baseline_id = pairing.base.id if pairing else None
     return GateResult(verdict=verdict, reason=reason, baseline=baseline_id, rules=results, warnings=warnings)
@@ -129,6 +130,8 @@ class _Judging:
             items: Integers | None = None
             if not figures.scored:
                 result.message, items = "No item was scored.", errored_items(values)
+            elif result.corrected and values.can_pass:
+                judge_corrected(result, self._summary, None)
             elif result.rule != "max_drop":
                 items = judge_threshold(db, experiment, result, values, figures)
             elif self.pairing:
@@ -185,16 +188,17 @@ def _pending_results(rule: GateRule, higher_is_better: bool, name: str = "corpus
         if (bar := getattr(rule, kind)) is None:
             continue
         titles = {
-            "mean": f"{f'{name} score' if rule.corpus else 'mean'} {side} {bar:.10g}",
-            "pass_rate": f"pass rate at least {bar * 100:.10g}%",
-            "min": f"every item {side} {bar:.10g}",
-            "max_drop": f"{corpus}{loss} at most {bar:.10g}" if bar else f"no significant {corpus}{loss}",
+            "mean": f"{f'{name} score' if rule.corpus else 'mean'} {side} {threshold(bar)}",
+            "pass_rate": f"{'corrected ' if rule.corrected else ''}pass rate at least {bar * 100:.10g}%",
+            "min": f"every item {side} {threshold(bar)}",
+            "max_drop": f"{corpus}{loss} at most {threshold(bar)}" if bar else f"no significant {corpus}{loss}",
         }
         yield RuleResult(
             metric=rule.metric,
             rule=kind,
             bar=bar,
             corpus=rule.corpus and kind in ("mean", "max_drop"),
+            corrected=rule.corrected,
             title=f"{rule.metric}: {titles[kind]}",
             verdict="inconclusive",
             message="",
@@ -240,20 +244,6 @@ def _no_baseline(experiment: Experiment) -> str:
     return f"There is no baseline: {choice} has been deleted."
 
 
-def _overall(summary: Summary, results: list[RuleResult]) -> tuple[Verdict, str | None]:
-    verdicts, items = {result.verdict for result in results}, summary.items
-    if "fail" in verdicts:
-        return "fail", None
-    if not items.total:
-        return "inconclusive", "It has no items."
-    if "inconclusive" in verdicts:
-        return "inconclusive", None
-    if summary.too_many_errors:
-        share, limit = percent(items.errored / items.total), percent(summary.max_errors)
-        return "inconclusive", f"{share} of the items errored, which is above max_errors ({limit})."
-    return "pass", None
-
-
 def rejudge(
     db: Database, experiment: Experiment, summary: Summary, rules: Sequence[GateRule], choice: str | None
 ) -> GateResult:
@@ -270,4 +260,6 @@ def rejudge(
             raise Refused(*(replace(problem, where="--rule", key=problem.key[2:]) for problem in problems))
     baseline = baselines.baseline_of(db, experiment) if choice is None else baselines.chosen(db, experiment, choice)
     spec = experiment.plan.spec
-    return judge(db, experiment, summary, rules or spec.gate, baseline, choice or str(spec.baseline))
+    gate = judge(db, experiment, summary, rules or spec.gate, baseline, choice or str(spec.baseline))
+    apply_to_gate(gate, summary, corrections_of(db, experiment))
+    return gate

@@ -1,10 +1,11 @@
 """An experiment's aggregates and its gate's verdict, in the shape that `--json` prints."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, FiniteFloat, computed_field
+from pydantic import BaseModel, FiniteFloat, SerializerFunctionWrapHandler, computed_field, model_serializer
 
-from evalfleet_collector.formatting import figure
+from evalfleet_collector.formatting import apart, figure, percent, score
 from evalfleet_collector.stats import Interval
 from evalfleet_shared.records.corpora import CorpusScore
 from evalfleet_shared.records.frames import Frame
@@ -70,6 +71,14 @@ class ClusterCounts(BaseModel):
     are_tasks: bool  # a cluster's rows are the trials of `pass_at` and `pass_all`
 
 
+class Corrected(BaseModel):
+    """The share of all items that people would pass, from their labels on a random sample and the judge's verdicts."""
+
+    pass_rate: float
+    ci95: Interval
+    labels: int  # in the sample
+
+
 class MetricSummary(BaseModel):
     kind: Kind = "number"
     scored: int = 0
@@ -80,6 +89,7 @@ class MetricSummary(BaseModel):
     min: float | None = None
     max: float | None = None
     pass_rate: float | None = None  # over all items; None where the metric cannot pass
+    corrected: Corrected | None = None  # None without a random sample of labels, and in a slice
     pass_at_k: float | None = None  # with repetitions: the share of examples that passed at least once
     pass_all_k: float | None = None  # and of those that passed every time
     pass_at: dict[str, float] | None = None  # by k, the chance that any of k trials of a task passes
@@ -166,10 +176,16 @@ class Offender(BaseModel):
     reason: str | None = None
 
     def __str__(self) -> str:
-        value = "errored" if self.value is None else self.value
-        shown = value if isinstance(value, str) else figure(value)
-        if self.baseline_value is not None:
-            shown = f"{figure(self.baseline_value)} to {shown}"
+        return self.described()
+
+    def described(self, bar: float | None = None) -> str:
+        """`bar` is what the value missed, onto which it must not be rounded."""
+        if self.value is None or isinstance(self.value, str):
+            shown = "errored" if self.value is None else self.value
+        elif self.baseline_value is not None:
+            shown = " to ".join(apart(self.baseline_value, self.value))
+        else:
+            shown = figure(self.value) if bar is None or self.value.is_integer() else score(self.value, bar)
         item = self.example_id + (f", repetition {self.repetition}" if self.repetition else "")
         return " ".join(f"{item}: {shown}{f' ({self.reason})' if self.reason else ''}".split())
 
@@ -188,6 +204,17 @@ class RuleResult(BaseModel):
     bounds: Interval | None = None  # with the unmeasured items at both ends; for max_drop, the drop's interval
     examples_needed: int | None = None  # to settle an inconclusive max_drop
     offenders: list[Offender] = []  # the first few, unless it passed
+    corrected: bool = False  # `observed` is the corrected pass rate, and `bounds` its interval
+    labels_needed: int | None = None  # more, to settle it; None if it is settled, or if no number would do
+
+    def described_offenders(self, threshold: float | None) -> list[str]:
+        """`threshold` is the metric's, by which one item passes."""
+        return [each.described(threshold if self.rule == "pass_rate" else self.bar) for each in self.offenders]
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = () if self.corrected else ("corrected", "labels_needed")
+        return {key: value for key, value in serialize(self).items() if key not in unused}
 
 
 class GateResult(BaseModel):
@@ -244,6 +271,27 @@ class Summary(BaseModel):
         if self.gate and self.gate.exit_code:
             return self.gate.exit_code
         return 3 if self.status != "completed" or self.too_many_errors else 0
+
+    def nearest_bar(self, key: str, kind: str, value: float | None) -> float | None:
+        """Returns the bar of the gate's rules of this kind that rounding could most easily take the value across."""
+        rules = self.gate.rules if self.gate else []
+        bars = (rule.bar for rule in rules if (rule.metric, rule.rule, rule.corpus) == (key, kind, False))
+        return min(bars, key=lambda bar: abs(bar - (value or 0)), default=None)
+
+    def verdict_on(self, results: Iterable[RuleResult]) -> tuple[Verdict, str | None]:
+        """Returns the verdict of a gate with these results, and the reason for having none where no rule is that."""
+        verdicts = {result.verdict for result in results}
+        if "fail" in verdicts:
+            return "fail", None
+        if not self.items.total:
+            return "inconclusive", "It has no items."
+        if "inconclusive" in verdicts:
+            return "inconclusive", None
+        if self.too_many_errors:
+            limit = self.max_errors
+            share = percent(self.items.errored / self.items.total, limit)
+            return "inconclusive", f"{share} of the items errored, which is above max_errors ({percent(limit, limit)})."
+        return "pass", None
 
 
 class Slice(BaseModel):

@@ -10,6 +10,8 @@ from evalfleet_collector.analysis.summary.choice_warnings import choice_warnings
 from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.conversation_warnings import conversation_warnings
 from evalfleet_collector.analysis.summary.corpora import corpus_warnings
+from evalfleet_collector.analysis.summary.corrected_rules import apply_to_summary, label_notices
+from evalfleet_collector.analysis.summary.corrections import corrections_of
 from evalfleet_collector.analysis.summary.errors import commonest_errors
 from evalfleet_collector.analysis.summary.function_warnings import trace_warnings, value_warnings
 from evalfleet_collector.analysis.summary.judges import judges_of, mixed_judges
@@ -36,7 +38,7 @@ SLOW_TO_SUMMARIZE = 20_000  # items
 
 
 def summary_of(db: Database, experiment: Experiment) -> Summary:
-    """Returns the stored summary if there is one, and otherwise summarizes what is stored so far."""
+    """Returns the stored summary with the labels that there are now, or else summarizes what is stored so far."""
     stored = experiment.summary
     summary = Summary.model_validate_json(stored) if stored else compute_summary(db, experiment)
     summary.status, summary.reason = experiment.shown_status
@@ -48,6 +50,7 @@ def summary_of(db: Database, experiment: Experiment) -> Summary:
     if not stored and experiment.status in ("paused", "cancelled") and experiment.done >= SLOW_TO_SUMMARIZE:
         with suppress(StoreUnavailable):
             experiments.cache_summary(db, experiment, summary.model_dump_json())
+    apply_to_summary(summary, corrections_of(db, experiment))
     return summary
 
 
@@ -76,7 +79,7 @@ def _role_usage(spend: list[Spend]) -> models.RoleUsage:
 
 
 def compute_summary(db: Database, experiment: Experiment) -> Summary:
-    """Summarizes the stored steps, without a gate's verdict."""
+    """Summarizes the stored steps, without a gate's verdict or people's labels."""
     metrics, clustering = metrics_of(db, experiment), clustering_of(db, experiment)
     summaries, usage = {}, _usage(spend := rows.spend_of(db, experiment))
     noticed = [unbudgeted_message(usage.uncounted)] if experiment.budget and usage.uncounted else []
@@ -95,6 +98,8 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
     noticed += [*latency_warnings(db, experiment), *conversation_warnings(db, experiment)]
     noticed += choice_warnings(db, experiment)
     judges = judges_of(db, experiment)
+    notices = label_notices(experiment.plan.spec.gate)
+    planned = [warning for warning in experiment.plan.warnings if warning not in notices]
     return Summary(
         id=experiment.id,
         name=experiment.name,
@@ -117,7 +122,7 @@ def compute_summary(db: Database, experiment: Experiment) -> Summary:
         judges=judges,
         sick_workers=experiment.sick_workers,
         provenance=experiment.plan.provenance or Provenance(),
-        warnings=[*experiment.plan.warnings, *experiment.plan.code_warnings, *mixed_judges(judges), *noticed],
+        warnings=[*planned, *experiment.plan.code_warnings, *mixed_judges(judges), *noticed],
     )
 
 

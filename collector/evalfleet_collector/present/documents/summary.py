@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from evalfleet_collector.analysis.summary.models import ErrorCount, Slices, Summary
-from evalfleet_collector.formatting import counted, money, score, seconds
+from evalfleet_collector.formatting import beside, counted, money, percent, score, seconds, threshold
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.cells import (
     commonest,
@@ -17,6 +17,7 @@ from evalfleet_collector.present.documents.cells import (
     metric_name,
 )
 from evalfleet_collector.present.documents.classes import classes_sections
+from evalfleet_collector.present.documents.corrected import corrected_sections
 from evalfleet_collector.present.documents.pairwise import pairwise_section
 from evalfleet_collector.present.documents.reliability import cluster_lines, reliability_sections
 from evalfleet_collector.present.documents.slices import slices_section
@@ -48,6 +49,7 @@ def summary_document(
     histograms: Mapping[str, "Histogram"] | None = None,
 ) -> Document:
     sections = [pairwise_section(summary.pairwise) if summary.pairwise else _metrics(summary, histograms or {})]
+    sections += corrected_sections(summary)
     sections += reliability_sections(summary)
     if lines := list(_details(summary)):
         sections.append(Section("details", "", [Lines(lines)]))
@@ -106,7 +108,9 @@ def _details(summary: Summary) -> Iterator[Line]:
         if metric.corpus:
             yield Line(metric.corpus.name, (Quoted(key), f" {corpus_figure(metric)}"), Quoted(metric.corpus.signature))
     for key, overall in summary.summary_metrics.items():
-        value = "errored" if overall.error else Quoted(score(overall.value))
+        number = overall.value if isinstance(overall.value, float) else None
+        bar = summary.nearest_bar(key, "mean", number)
+        value = "errored" if overall.error else Quoted(score(overall.value, bar))
         reason = overall.error or overall.reason
         yield Line("overall", (Quoted(key), ": ", value), Quoted(reason) if reason else "")
     if summary.models:
@@ -157,10 +161,14 @@ def _metrics(summary: Summary, histograms: Mapping[str, "Histogram"]) -> Section
             **metric_figures(metric, summary.items.total, repetitions),
         }
         row["metric"].link = links.rows(summary.id, metric=key)
+        if (bar := summary.nearest_bar(key, "mean", metric.mean)) is not None and metric.mean is not None:
+            row["mean"].text = beside(metric.mean, bar)
+        if (bar := summary.nearest_bar(key, "pass_rate", metric.pass_rate)) is not None and metric.pass_rate:
+            row["passed"].text = percent(metric.pass_rate, bar)
         if metric.errored:
             row["scored"].note = f"{metric.errored:,} errored"
         if metric.threshold is not None:
-            row["passed"].note = f"passes at {'≥' if metric.higher_is_better else '≤'} {metric.threshold:g}"
+            row["passed"].note = f"passes at {'≥' if metric.higher_is_better else '≤'} {threshold(metric.threshold)}"
         row["distribution"] = Cell(note=label_counts(metric)) if metric.labels else Cell(chart=histograms.get(key))
         rows.append(row)
     legend = "Means are over the scored items, and pass rates over all items"

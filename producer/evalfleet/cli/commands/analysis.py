@@ -106,6 +106,7 @@ def gate(
         for experiment in members:
             summary = summary_of(store, experiment)
             results[experiment.id] = rejudge(store, experiment, summary, parsed, baseline)
+            summary.warnings = [each for each in summary.warnings if each not in results[experiment.id].warnings]
             documents.append(gate_document(experiment, summary, results[experiment.id]))
     dumped = [{"id": id, **result.model_dump()} for id, result in results.items()]
     worst = min(results.values(), key=lambda result: ("fail", "inconclusive", "pass").index(result.verdict))
@@ -128,6 +129,7 @@ def pin(
 ) -> None:
     """Make an experiment, or each variant of a matrix, the `pinned` baseline of its name."""
     from evalfleet_collector.analysis import baselines
+    from evalfleet_collector.analysis.summary.current import current_verdict
     from evalfleet_collector.store.listing import members_of
 
     with cli.store() as store:
@@ -135,6 +137,7 @@ def pin(
         # One that is not complete is refused. It is tried first, so that all are pinned or none is.
         for experiment in sorted(members, key=lambda each: each.status == "completed"):
             (baselines.unpin if clear else baselines.pin)(store, experiment)
+        verdicts = {experiment.id: current_verdict(store, experiment) for experiment in members}
     pins = [{"name": experiment.name, "pinned": None if clear else experiment.id} for experiment in members]
     cli.print({"name": matrix.name, "pinned": None if clear else matrix.id, "variants": pins} if matrix else pins[0])
     for experiment in members:
@@ -144,8 +147,8 @@ def pin(
         say(f"Pinned {experiment.id}: runs of {experiment.name} with `baseline: pinned` are measured against it.")
         if experiment.partial:
             say(f"It was cut by {experiment.plan.selection or '--limit'}, so only its examples will be compared.")
-        if experiment.verdict not in (None, "pass"):
-            say(f"Its own gate's verdict was {experiment.verdict}.")
+        if (verdict := verdicts[experiment.id]) not in (None, "pass"):
+            say(f"Its own gate's verdict is {verdict}.")
 
 
 def _parse_rule(text: str) -> "GateRule":
