@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -70,13 +71,19 @@ class _Finding:
     def _estimate(self, effect: Effect) -> Estimate:
         return effect.estimate(self._seen.units, self._seen.span)
 
+    @cached_property
+    def _rivals(self) -> int:
+        """Counts the parts that could be named. One that is minor whatever the signs of its terms cannot (Tarone)."""
+        reaches = (np.abs(effect.terms).sum() + abs(effect.exact) for effect in self.split.parts.values())
+        return max(1, sum(reach >= _MINOR_SHARE * abs(self.total.delta) for reach in reaches))
+
     def _is_supported(self, part: Part) -> bool:
         """Once the whole has moved, a part is tested in that direction. Any other must stand out by itself."""
         if self.split.is_confounded:
             return False
         estimate = self.parts[part]
         is_along = self._has_moved and estimate.delta * self.total.delta > 0
-        level = (2 * ALPHA if is_along else _PART_ALPHA / self._tests) / len(self.parts)
+        level = 2 * ALPHA / self._rivals if is_along else _PART_ALPHA / self._tests / len(self.parts)
         views = [estimate, self._estimate(self.split.data_alone)] if part == "data" else [estimate]
         return all(view.p_value < level and view.delta * estimate.delta > 0 for view in views)
 
