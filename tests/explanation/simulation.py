@@ -4,7 +4,7 @@
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,14 @@ from evalfleet_collector.analysis.explanation.observations import Observations, 
 from evalfleet_collector.stats.units import Units
 
 NAMED = ("target", "judge", "data", "errors")
-PLANTED = {"target": "target", "judge": "judge", "added": "data", "removed": "data", "edited": "data", "errors": "errors"}
+PLANTED = {
+    "target": "target",
+    "judge": "judge",
+    "added": "data",
+    "removed": "data",
+    "edited": "data",
+    "errors": "errors",
+}
 RATE = 0.8  # of good answers
 
 
@@ -67,7 +74,7 @@ def draw(rng, planted, setting):
     after, reworded = np.where(redrawn, chance(rate), before), redrawn | chance(setting.reworded - setting.redrawn)
     if setting.reworded == 1:
         reworded[:] = True
-    if "removed" in causes:  # an example is easy or hard for good, so only noise that keeps that is drawn
+    if "removed" in causes:  # those that are left are the hard ones, and stay so
         after = np.where(redrawn, chance(RATE - drop), before)
     broken = chance(drop / RATE) if "target" in causes else (topics == 0) & chance(0.85) & ("slice" in causes)
     after, reworded = after & ~broken, reworded | broken
@@ -93,6 +100,7 @@ def draw(rng, planted, setting):
         candidate=Scores(in_candidate, scored[1] * 1.0, new * 1.0),
         regraded=old * 1.0,
         edited=edited,
+        broken=np.zeros(n, bool),
         identical=~reworded,
         judged=np.ones(n, bool),
         fresh=np.ones(n),
@@ -132,3 +140,20 @@ def slice_found(setting, draws):
     """Returns how often the planted slice is listed, and how often another is."""
     found = [{(s.column, s.value) for s in each.slices} for each in explanations("slice", setting, draws)]
     return np.mean([("topic", "0") in each for each in found]), np.mean([bool(f - {("topic", "0")}) for f in found])
+
+
+def main(draws=1000):
+    for name, noise in NOISE.items():
+        setting = replace(noise, metrics=3)
+        print(f"Noise: {name}")
+        for planted in PLANTED:
+            print("  {}: {:.1%}, wrong {:.1%}".format(planted, *power(planted, setting, draws)))
+        for examples in (300, 1000):
+            found = slice_found(replace(setting, examples=examples), draws)
+            print("  a slice of {}: {:.1%}, another {:.1%}".format(examples // 20, *found))
+        for label, each in (("nothing", setting), ("nothing, with two noisy slices", replace(setting, uneven=True))):
+            print(f"  {label}: {false_alarms(each, draws):.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

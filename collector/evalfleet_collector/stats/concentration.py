@@ -39,14 +39,15 @@ def _unit_means(changes: Floats, members: Integers, units: Units) -> Floats:
 def _p_values(own: Floats, rest: float, others: int, variance: float) -> tuple[float, float]:
     """The variance is that of a permutation test, raised as in Bernstein's inequality where the slice's own is larger.
 
-    A normal tail would otherwise make much of two or three changes among few.
+    A normal tail would otherwise make much of two or three changes among few. It is never below the slice's own
+    spread, since some slices are noisier than others.
     """
     mean, count = float(own.mean()), len(own)
     # A slice that stood still while the rest moved differs from them, but is not where the change is.
     if mean * (mean - rest) <= 0 or math.isclose(mean, rest, rel_tol=1e-9) or not variance:
         return 1.0, 1.0
     own_variance = float(np.mean((own - (rest if rest * mean > 0 else 0)) ** 2))
-    raised = variance + max(0.0, own_variance - variance) / 3
+    raised = max(variance + max(0.0, own_variance - variance) / 3, float(own.var()))
     against_rest = abs(mean - rest) / math.sqrt(raised / count + variance / others)
     by_itself = min(abs(mean), abs(mean - rest)) / math.sqrt(own_variance / count)
     return math.erfc(against_rest / math.sqrt(2)), math.erfc(by_itself / math.sqrt(2))

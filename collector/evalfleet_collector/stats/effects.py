@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evalfleet_collector.stats.intervals import Floats
-from evalfleet_collector.stats.paired import Estimate, paired_mean
+from evalfleet_collector.stats.paired import Estimate, differences, paired_mean
 from evalfleet_collector.stats.units import Units
 
 Mask = NDArray[np.bool_]
@@ -30,11 +29,11 @@ class Effect:
     def is_empty(self) -> bool:
         return not (self.exact or self.terms.any())
 
-    def __add__(self, other: Self) -> "Effect":
+    def __add__(self, other: "Effect") -> "Effect":
         return Effect(self.terms + other.terms, self.exact + other.exact, self.unseen_variance + other.unseen_variance)
 
-    def __sub__(self, other: Self) -> "Effect":
-        return self + other * -1  # type: ignore[operator]
+    def __sub__(self, other: "Effect") -> "Effect":
+        return self + other * -1
 
     def __mul__(self, factor: float) -> "Effect":
         return Effect(self.terms * factor, self.exact * factor, self.unseen_variance * factor**2)
@@ -57,7 +56,7 @@ def widening(values: Floats, narrow: Floats, wide: Floats, units: Units) -> Effe
     A few examples that all pass look certain, so they are given at least the variance of all the examples.
     """
     shares, inner_shares = wide / wide.sum(), narrow / narrow.sum()
-    terms = (values - float(values @ inner_shares)) * (shares - inner_shares)
+    terms = (values - float(values @ inner_shares)) * differences(inner_shares, shares)
     if not (outside := (wide > 0) & (narrow == 0)).any():
         return Effect(terms)
     totals = units.totals((values - float(values @ shares)) * shares)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.explanation.models import Explanation
 from evalfleet_collector.analysis.summary.judges import judges_of
@@ -23,6 +24,8 @@ def warnings_of(
 ) -> Iterator[str]:
     if not explanation.examples.shared:
         yield "They have no example id in common. Give both datasets an `id` column."
+    if replaced := edits_of(pairing).replaced:
+        yield f"{replaced:,} ids name other examples in the baseline, as row numbers would, and count as edited."
     yield from (*pairing.notes, *pairing.cluster_notes)
     for side in (pairing.base, pairing.candidate):
         if side.partial:

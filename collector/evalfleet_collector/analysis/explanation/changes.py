@@ -21,7 +21,7 @@ def changes_of(pairing: Pairing) -> list[Change]:
     found = sorted(setup_changes(pairing), key=lambda change: _ORDER.index(change.part))
     changes = [_described(change, *plans) for change in found]
     before, after = (plan.provenance or Provenance() for plan in plans)
-    if (before.dirty or after.dirty) and (before.dirty != after.dirty or before.code_digest != after.code_digest):
+    if (before.dirty or after.dirty) and before != after:
         states = {True: "uncommitted changes", False: "clean", None: None}
         tree = Change(what="working tree", base=states[before.dirty], candidate=states[after.dirty])
         changes.insert(sum(change.part == "code" for change in found), tree)

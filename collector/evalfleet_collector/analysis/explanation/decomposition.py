@@ -57,7 +57,7 @@ class _Splitter:
             paired / paired.sum() if seen.measure == "mean" else paired * seen.candidate.scored / seen.shared.sum()
         )
         self._changes = np.where(paired, differences(seen.regraded, seen.candidate.means), 0)
-        self._kept = paired & ~seen.edited
+        self._kept = paired & ~seen.edited & ~seen.broken
         can_drift = seen.scorer != "fixed"
         self._changed = self._kept & ~seen.identical & seen.judged & can_drift
         self._identical = self._kept & seen.identical & seen.judged & (seen.fresh == 1) & can_drift
@@ -67,7 +67,7 @@ class _Splitter:
     def split(self) -> Decomposition:
         seen = self._seen
         added, removed = self._widening(seen.candidate), self._widening(seen.base) * -1
-        errors, (edited, edited_alone) = self._errors(), self._edited()
+        errors, (edited, edited_alone) = self._errors() + self._on(seen.broken), self._edited()
         judge = Effect(self._nothing.terms, float(self._weights @ (seen.regraded - seen.base.means)))
         on_identical = self._kept & seen.identical & (seen.scorer != "fixed")
         judge += self._on(on_identical, is_exact=seen.scorer == "altered")
@@ -124,7 +124,7 @@ class _Splitter:
     def _edited(self) -> tuple[Effect, Effect]:
         """Returns the change on edited examples, and that change less what the unedited ones suggest for them."""
         seen = self._seen
-        edited = seen.paired & seen.edited
+        edited = seen.paired & seen.edited & ~seen.broken
         certain = edited & seen.identical & (seen.scorer == "fixed")
         of_certain, of_others = self._on(certain, is_exact=True), self._on(edited & ~certain)
         if not self._kept.any():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from evalfleet_collector.analysis.comparison.pairing import mismatch_of
 from evalfleet_collector.analysis.explanation.alignment import Alignment
 from evalfleet_collector.analysis.explanation.attribution import attribute
 from evalfleet_collector.analysis.explanation.cautions import errors_sentence, warnings_of
@@ -93,8 +92,8 @@ def _add_metrics(
     for metric in shared:
         reader = MetricReader(aligned, metric, rejudged, usages)
         own_rules = _rules_on(metric.key, rules)
-        if mismatch := mismatch_of(reader.before, reader.after):
-            unexplained[metric.key] = mismatch
+        if obstacle := reader.obstacle():
+            unexplained[metric.key] = obstacle
         else:
             explanation.metrics[metric.key] = _explained(aligned, reader, own_rules, len(shared))
 
@@ -110,8 +109,8 @@ def _explained(aligned: Alignment, reader: MetricReader, rules: Sequence[RuleRes
     explained = tried[-1] if tried[-1].cause != "noise" else tried[0]
     if explained.cause == "noise" and any(rule.rule == "max_drop" and rule.verdict == "fail" for rule in rules):
         explained.cause = "unclear"  # the gate's test is a little less strict, and it has found the drop real
-    before, after = (int((values.outcomes <= ERRORED).sum()) for values in (reader.before, reader.after))
-    explained.unscored = {"base": before, "candidate": after}
+    before, after = reader.errored()
+    explained.errored = {"base": before, "candidate": after}
     return explained
 
 

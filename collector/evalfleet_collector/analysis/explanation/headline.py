@@ -5,7 +5,7 @@ from evalfleet_collector.formatting import counted, figure, signed
 from evalfleet_shared.json_values import shorten
 
 _MAX_NAME_LENGTH = 60
-_MOST, _NEARLY_ALL = 0.5, 0.8
+_MOST, _BULK, _NEARLY_ALL = 0.5, 0.7, 0.8  # shares of a change
 
 PART_NAMES: dict[Part, str] = {
     "data": "the data",
@@ -27,10 +27,11 @@ def headline_of(explanation: Explanation, failed: str | None, errors: str | None
     elif failed is None and len(explanation.metrics) > 1 and metric.cause == "noise":
         is_still = not any(each.delta for each in explanation.metrics.values())
         sentences.append("No metric changed." if is_still else "No metric moved by more than chance would explain.")
+        sentences += list(filter(None, (_judge(each, other) for other, each in explanation.metrics.items())))[:1]
     elif not sentences or metric.cause != "noise":
-        sentences.append(sentences_on(explanation, key, metric))
+        sentences.append(_sentences_on(explanation, key, metric))
     if errors and not (metric and metric.cause == "errors"):
-        sentences.append(errors)
+        sentences.insert(len(sentences) if metric and metric.cause != "noise" else 0, errors)
     return " ".join(sentences)
 
 
@@ -42,12 +43,12 @@ def slice_name(each: SliceChange) -> str:
     return f"{name_of(each.column)} = {'(empty)' if each.value is None else name_of(each.value)}"
 
 
-def sentences_on(explanation: Explanation, key: str, metric: MetricExplanation) -> str:
+def _sentences_on(explanation: Explanation, key: str, metric: MetricExplanation) -> str:
     if metric.delta is None:
         side = "this run" if metric.candidate is None else "the baseline"
         return f"No item of {side} has a score for {name_of(key)}."
     subject = name_of(key) if metric.measure == "mean" else f"The pass rate of {name_of(key)}"
-    parts = (_movement(subject, metric, metric.delta), _cause(explanation, metric), _judge(metric))
+    parts = (_movement(subject, metric, metric.delta), _cause(explanation, metric), _judge(metric, key))
     return " ".join(filter(None, parts))
 
 
@@ -73,6 +74,8 @@ def _movement(subject: str, metric: MetricExplanation, delta: float) -> str:
 def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
     offsets = [part for part in metric.supported if metric.parts[part] * (metric.delta or 0) < 0]
     despite = f" It is partly offset by {_listed(metric, offsets)}." if offsets else ""
+    if metric.supported and metric.delta and 0 < (share := metric.parts[metric.supported[0]] / metric.delta) < _BULK:
+        despite += f" That accounts for {share:.0%} of the change; the rest may have another cause."
     match metric.cause:
         case "noise":
             return None
@@ -83,8 +86,9 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
         case "data":
             return f"The cause is the data: {_data(explanation, metric)}.{despite}"
         case "errors":
-            now, then = metric.unscored.get("candidate", 0), metric.unscored.get("base", 0)
-            return f"The cause is errors: {counted(now, 'item')} had no score, against {then:,} before.{despite}"
+            now, then = metric.errored.get("candidate", 0), metric.errored.get("base", 0)
+            counts = f"{counted(now, 'item')} errored or had no result, against {then:,} before"
+            return f"The cause is errors: {counts}.{despite}"
         case "unclear":
             return _doubt(explanation, metric)
 
@@ -106,7 +110,7 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     if not examples.shared:
         return "The cause is unclear, since the two runs have no example in common."
     if len(metric.supported) > 1:
-        return f"There are several causes: {_listed(metric, metric.supported)}."
+        return f"Several things moved it: {_listed(metric, metric.supported)}."
     if "target_or_judge" in metric.parts_ci95 and metric.supported in ([], ["target_or_judge"]):
         advice = "" if explanation.rejudged else "; `--rejudge 100` would tell which"
         return f"The answers changed, but the judge may have too{advice}."
@@ -117,10 +121,10 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     return "The cause is unclear."
 
 
-def _judge(metric: MetricExplanation) -> str | None:
+def _judge(metric: MetricExplanation, key: str) -> str | None:
     judge = metric.judge
     if judge.finding == "drifted" and judge.drift and metric.cause != "judge" and "judge" not in metric.supported:
-        return f"The judge has drifted: it moves the scores of old answers by {signed(judge.drift)}."
+        return f"The judge of {name_of(key)} now scores old answers differently, by {signed(judge.drift)}."
     if judge.finding == "stable" and metric.cause not in ("noise", "judge"):
         return "The judge scores old answers as before."
     return None

@@ -49,7 +49,7 @@ class MetricExplanation(BaseModel):
     parts_ci95: dict[Part, Interval] = {}  # of those that are not empty
     supported: list[Part] = []  # the parts that are beyond chance, the largest first
     data: dict[Literal["added", "removed", "edited"], float] = {}  # they add up to the part `data`
-    unscored: dict[Literal["base", "candidate"], int] = {}  # items that errored, or have no result for it
+    errored: dict[Literal["base", "candidate"], int] = {}  # items, with those that have no result for it
     judge: JudgeEvidence
     slices: list[SliceChange] = []  # the worst first
 

@@ -46,6 +46,7 @@ class Observations:
     candidate: Scores
     regraded: Floats  # the baseline's means under the candidate's threshold
     edited: Mask
+    broken: Mask  # the target failed on either side, and a user's function scored that failure
     identical: Mask  # the evaluator was given the same answers on both sides
     judged: Mask  # it was asked on both sides, which it is not for a blank answer
     fresh: Floats  # the share of the candidate's verdicts that were not reused

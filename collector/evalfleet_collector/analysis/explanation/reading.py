@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
+from evalfleet_collector.analysis.comparison.pairing import mismatch_of
 from evalfleet_collector.analysis.explanation.alignment import Alignment
 from evalfleet_collector.analysis.explanation.models import Measure
 from evalfleet_collector.analysis.explanation.observations import Observations, Scorer, Scores
@@ -18,6 +19,7 @@ from evalfleet_collector.analysis.summary.values import (
     Metric,
     MetricValues,
     Positions,
+    cached,
     metrics_of,
     values_of,
 )
@@ -25,6 +27,7 @@ from evalfleet_collector.stats.effects import Mask
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import differences
 from evalfleet_collector.store import scans
+from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.records.metrics import MetricInfo
 from evalfleet_shared.spec.plan import Provenance
@@ -53,6 +56,13 @@ class MetricReader:
         self.before = values_of(self._db, aligned.base, former)
         self.after = values_of(self._db, aligned.candidate, metric)
 
+    def obstacle(self) -> str | None:
+        """Returns why the change cannot be split, if it cannot."""
+        sides = (self.before, self.after)
+        if any(side.kind == "label" and not side.can_pass for side in sides):
+            return "its labels neither pass nor fail"
+        return mismatch_of(*sides)
+
     def observations(self, measure: Measure) -> Observations:
         aligned = self._aligned
         before, after = (_in(measure, values) for values in (self.before, self.after))
@@ -67,6 +77,7 @@ class MetricReader:
             candidate=self._scores(aligned.of_candidate, after),
             regraded=self._scores(aligned.of_base, regraded).means,
             edited=aligned.edited,
+            broken=self._broken,
             identical=identical,
             judged=judged,
             fresh=fresh,
@@ -74,6 +85,24 @@ class MetricReader:
         )
         is_function = self._step.evaluator == "function"
         return replace(seen, scorer="variable") if is_function and _scores_alike_answers_apart(seen) else seen
+
+    def errored(self) -> tuple[int, int]:
+        """Counts the baseline's items, and the candidate's, that errored or have no result."""
+        before, after = (
+            int(((values.outcomes <= ERRORED) | _failed_answers(self._db, side)).sum())
+            for side, values in ((self._aligned.base, self.before), (self._aligned.candidate, self.after))
+        )
+        return before, after
+
+    @cached_property
+    def _broken(self) -> Mask:
+        aligned = self._aligned
+        sides = ((aligned.base, self.before, aligned.of_base), (aligned.candidate, self.after, aligned.of_candidate))
+        places = [
+            places[((values.outcomes > ERRORED) & _failed_answers(self._db, side)).any(axis=1)]
+            for side, values, places in sides
+        ]
+        return aligned.mask(np.concatenate(places))
 
     def _scores(self, places: Positions, values: MetricValues) -> Scores:
         spread, means = self._aligned.spread, np.nan_to_num(values.example_means())
@@ -100,7 +129,7 @@ class MetricReader:
         """The digest is of all the code, and calls are counted by model, so neither can be tied to one function."""
         sides = (self._aligned.base, self._aligned.candidate)
         old, new = ((side.plan.provenance or Provenance()).code_digest for side in sides)
-        if old != new or any(len(side.plan.code_versions) > 1 for side in sides):
+        if old is None or old != new or any(len(side.plan.code_versions) > 1 for side in sides):
             return True
         path = self._step.options.get("path")
         return any(usage.judges.calls or path in usage.uncounted for usage in self._usages)
@@ -143,13 +172,24 @@ class MetricReader:
         return aligned.spread(aligned.of_base[rejudged.in_base], means, np.nan)
 
 
+def _failed_answers(db: Database, experiment: Experiment) -> Mask:
+    """Returns examples by repetitions."""
+
+    def read() -> Mask:
+        failed = np.zeros(experiment.total, bool)
+        failed[np.fromiter((item for item, _ in scans.answer_errors(db, experiment)), np.int64)] = True
+        return failed.reshape(-1, experiment.repetitions)
+
+    return cached(experiment, "failed answers", read)
+
+
 def _in(measure: Measure, values: MetricValues) -> MetricValues:
     return values if measure == "mean" else values.as_passes()
 
 
 def _range_of(*sides: MetricValues) -> float:
     ends = [end(side.values[side.measured]) for side in sides if side.measured.any() for end in (np.min, np.max)]
-    return float(np.ptp(ends)) or 1.0 if ends else 1.0
+    return float(np.ptp(ends or [0])) or 1.0
 
 
 def _regraded(values: MetricValues, info: MetricInfo) -> MetricValues:
@@ -169,7 +209,7 @@ def _regraded(values: MetricValues, info: MetricInfo) -> MetricValues:
 
 def _scores_alike_answers_apart(seen: Observations) -> bool:
     """A function whose code is the same may still read a file, a clock or a random number."""
-    kept = seen.paired & ~seen.edited
+    kept = seen.paired & ~seen.edited & ~seen.broken
     again = np.where(kept & seen.identical, seen.candidate.means, seen.rejudged)
     known = kept & ~np.isnan(again)
     return bool(differences(seen.regraded[known], again[known]).any())

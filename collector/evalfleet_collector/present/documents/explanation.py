@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evalfleet_collector.analysis.explanation.headline import slice_name
 from evalfleet_collector.analysis.explanation.models import Change, Explanation, JudgeEvidence, MetricExplanation, Part
 from evalfleet_collector.formatting import MISSING, counted, figure, interval, money, p_value, signed
+from evalfleet_collector.present.documents.cells import metric_name
 from evalfleet_collector.present.model import (
     Badge,
     Block,
@@ -62,7 +63,7 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
 def _name(key: str, metric: MetricExplanation) -> Cell:
     if metric.measure == "pass_rate":
         return Cell((Quoted(key), " (pass rate)"))
-    return Cell(Quoted(key)) if metric.higher_is_better else Cell((Quoted(key), " ↓"), note="lower is better")
+    return metric_name(key, metric.higher_is_better)
 
 
 def _tone(metric: MetricExplanation, delta: float | None) -> Tone:

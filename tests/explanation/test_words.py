@@ -1,0 +1,161 @@
+"""What an explanation says, and what it leaves out."""
+
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from decisions.recorded import matches, run_matches, run_scores
+from evalfleet_collector.analysis.explanation.explain import explain
+from evalfleet_collector.analysis.explanation.models import Explanation
+from evalfleet_collector.present.documents.explanation import explanation_document, lead_of
+from evalfleet_collector.present.terminal import print_document
+from evalfleet_collector.present.text import Quoted
+from evalfleet_collector.store import experiments
+from evalfleet_shared.errors import Refused
+from evalfleet_shared.secrets import register_secret
+from explanation.judged import Judge, answers, explained, rejudge, run_judged
+from support.provider import completion, failure
+
+
+def shown(explanation, capsys):
+    """It is shown from its JSON, as a stored one is."""
+    print_document(explanation_document(Explanation.model_validate_json(explanation.model_dump_json())))
+    return " ".join(capsys.readouterr().out.split())
+
+
+def numbers(project, name, lines, *flags, **keys):
+    """Runs a function that reads each metric from the answer. A line of None errors."""
+    project.write(
+        "read.py",
+        """
+        import json
+        def read(response):
+            return [{"key": key, "score": score} for key, score in json.loads(response).items()]
+        """,
+    )
+    rows = [{"id": f"e{n}", "query": f"q{n}", "said": line} for n, line in enumerate(lines)]
+    function = {"path": "read:read", **keys.pop("options", {})}
+    assert project.run(rows, "--id", name, *flags, evaluators=[{"function": function}], **keys).stdout
+
+
+def test_nothing_moved(project):
+    for name, pattern in (("old", "++++-" * 4), ("same", "++++-" * 4), ("new", "-+++-" + "++++-" * 3)):
+        run_matches(project, pattern, "--id", name, evaluators=["exact_match", "chrf"])
+    assert explained(project, candidate="same").headline == "No metric changed."
+    found = explained(project)
+    assert found.headline == "No metric moved by more than chance would explain."
+    assert [warning.split(" went")[0] for warning in found.warnings] == ["The corpus score of chrf"]
+
+
+def test_a_rule_that_failed_comes_first_and_then_the_clearest_worsening(project):
+    lower = {"options": {"higher_is_better": False}}
+    numbers(project, "old", [f'{{"gain": {n + 50}, "cost": {n}, "same": {n}}}' for n in range(20)], **lower)
+    lines = [f'{{"gain": {n}, "cost": {n + 2 + n % 2}, "same": {n}}}' for n in range(20)]
+    numbers(project, "new", lines, **lower)
+    numbers(project, "gated", lines, gate=[{"metric": "same", "mean": 1}], **lower)
+    found = explained(project)
+    assert (list(found.metrics), found.headline) == (
+        ["cost", "gain", "same"],
+        "cost rose by 2.500 (worse). The cause is the target.",
+    )
+    assert explained(project, candidate="gated").headline == "same did not change."
+
+
+def test_errors_that_a_mean_leaves_out_are_still_told(project):
+    lines = [f'{{"size": {n % 5 + 2}}}' for n in range(20)]
+    declared = {"metrics": {"size": None}}
+    numbers(project, "old", lines, options=declared)
+    numbers(project, "new", ["broken"] * 5 + lines[5:], options=declared)
+    numbers(project, "none", ["broken"] * 20, options=declared)
+    assert explained(project).headline == "5 of the 20 items errored, against 0 before. size did not change."
+    found = explained(project, candidate="none")
+    assert (found.headline, found.metrics["size"].cause) == ("No item of this run has a score for size.", "errors")
+
+
+def test_runs_with_no_example_in_common(project, capsys):
+    run_matches(project, "+" * 20, "--id", "old")
+    project.run(matches("-" * 40)[20:], "--id", "new", evaluators=["exact_match"])
+    found = explained(project)
+    assert (found.metrics["exact_match"].cause, found.metrics["exact_match"].parts["data"]) == (
+        "unclear",
+        pytest.approx(-1),
+    )
+    assert found.headline.endswith("The cause is unclear, since the two runs have no example in common.")
+    assert "0 examples in both · 20 added · 20 removed" in shown(found, capsys)
+
+
+def test_a_partial_run_says_that_it_is_one(project):
+    run_matches(project, "-" * 20 + "+" * 40, "--id", "old")
+    run_matches(project, "-" * 20 + "+" * 40, "--id", "new", "--limit", 20)
+    found = explained(project)
+    assert found.metrics["exact_match"].cause == "data"
+    assert found.warnings[0].startswith("new ran only some of its dataset (--limit")
+
+
+def test_metrics_that_cannot_be_explained_are_named(project, capsys):
+    run_scores(project, [{"gone": 1}] * 3, "--id", "old")
+    run_scores(project, [{"new": 0}] * 3, "--id", "new", gate=[{"metric": "new", "mean": 1}])
+    found = explained(project)
+    assert found.headline == "The change in new cannot be explained: the baseline does not have this metric."
+    assert "gone is left out: only the baseline has this metric." in shown(found, capsys)
+
+
+def test_a_slices_value_stays_text(project):
+    topics = ["`<b>@all\n</b>"] * 20 + ["a", "b"] * 20
+    for name, pattern in (("old", "+" * 60), ("new", "-" * 20 + "+" * 40)):
+        project.run(matches(pattern, topic=topics), "--id", name, evaluators=["exact_match"])
+    assert [span for span in lead_of(explained(project)) if "@" in str(span)] == [Quoted("topic = '<b>@all </b>")]
+
+
+def test_it_lists_the_commit_the_prompts_diff_and_the_models_but_no_secret(project, provider, capsys):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        subprocess.run(["git", *identity, *arguments], cwd=project.folder, check=True, capture_output=True)
+
+    secret, opening = register_secret("sk-explained-1234"), "Be helpful. " * 300
+    provider.reply = lambda request: completion("yes") | {"model": f"{request.body['model']}-2026"}
+    git("init")
+    for name, ending in (("old", "Be brief."), ("new", f"Use {secret}.")):
+        project.write("notes.txt", name)
+        git("add", "notes.txt")
+        git("commit", "-m", name)
+        project.write("notes.txt", "old")
+        target = {"model": f"{name}-writer", "system": f"You answer.\n{opening}{ending}\nThank you."}
+        run_matches(project, "+", "--id", name, target=target)
+    found = explained(project)
+    changes = {change.what: change for change in found.changes}
+    assert {"commit", "working tree", "target.system", "target.model", "answered by"} <= changes.keys()
+    assert (changes["working tree"].base, changes["working tree"].candidate) == ("clean", "uncommitted changes")
+    assert [(line[:2], line[-18:]) for line in changes["target.system"].diff] == [
+        ("-…", "helpful. Be brief."),
+        ("+…", " helpful. Use ***."),
+    ]
+    assert secret not in found.model_dump_json()
+    assert "Be brief. added …" in shown(found, capsys)
+
+
+def test_only_what_rejudging_scored_is_used(project, provider, capsys):
+    Judge(provider)
+    run_judged(project, "old", answers([3] * 20))
+    run_judged(project, "new", answers([1] * 20, "reworded"))
+    judging = provider.reply
+    provider.reply = lambda request: judging(request) if "q7" in request.text else failure(400, "too long")
+    found = explained(project, rejudged=rejudge(project))
+    metric = found.metrics["helpful"]
+    assert (metric.cause, metric.judge.finding, metric.judge.rejudged) == ("unclear", "uncertain", 1)
+    assert "Re-judging errored on 19 of its 20 answers" in shown(found, capsys)
+
+
+def test_what_cannot_be_explained_is_refused(project):
+    for name in ("old", "new"):
+        run_matches(project, "+", "--id", name)
+    with project.store() as db:
+        old, new = (experiments.lookup(db, name) for name in ("old", "new"))
+        for base, words in (
+            (replace(old, status="paused"), "old is paused"),
+            (replace(old, kind="pairwise"), "old is a comparison"),
+            (new, "its own baseline"),
+        ):
+            with pytest.raises(Refused, match=words):
+                explain(db, base, new)
