@@ -1,10 +1,11 @@
-"""Completes an experiment whose items are all done: summarizes it, judges its gate and stores both."""
+"""Completes an experiment whose items are all done: summarizes it, judges its gate, and stores both."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.gates import verdict
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.analysis.summary.models import SummaryMetric
 from evalfleet_collector.analysis.summary.summarize import compute_summary
 from evalfleet_collector.formatting import counted
@@ -12,8 +13,10 @@ from evalfleet_collector.store import experiments, rows, work
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 
+Explain = Callable[[Experiment, Experiment], Explanation | None]  # given the baseline and the candidate
 
-def complete_experiment(lease: Lease, summary_metrics: Mapping[str, SummaryMetric]) -> Experiment:
+
+def complete_experiment(lease: Lease, summary_metrics: Mapping[str, SummaryMetric], explain: Explain) -> Experiment:
     """Returns it as completed, without reading it again: once the lease is released, another run may delete it."""
     db, experiment = lease.db, experiments.refreshed(lease.db, lease.experiment)
     if experiment.status == "completed" and experiment.lease_epoch == lease.epoch:  # an acknowledgement was lost
@@ -26,6 +29,8 @@ def complete_experiment(lease: Lease, summary_metrics: Mapping[str, SummaryMetri
         # What the rules read of a complete experiment is cached, so that each does not scan the examples again.
         as_complete = replace(experiment, status="completed", summary=summary.model_dump_json())
         summary.gate = verdict.judge(db, as_complete, summary, rules, baseline, str(experiment.plan.spec.baseline))
+        if baseline and summary.gate.verdict != "pass":
+            summary.explanation = explain(baseline, replace(as_complete, summary=summary.model_dump_json()))
     work.drop_receipts(lease)
     stored, outcome = summary.model_dump_json(), summary.gate.verdict if summary.gate else None
     lease.complete(stored, outcome, baseline)

@@ -79,6 +79,8 @@ def _gate_cases(verdict: Verdict) -> Iterator[_Case]:
     yield _Case("finished within max_errors", "error" if message else "passed", message, "\n".join(details))
     for rule in verdict.rules:
         details = [rule.message, *map(plain, rule.offenders)]
+        if verdict.lead and rule.verdict in ("fail", "inconclusive"):
+            details.insert(0, plain(verdict.lead))
         yield _Case(plain(rule.title), _RESULTS[rule.verdict], rule.message, "\n".join(details))
     if verdict.warnings:  # of JUnit's results, only this one is amber and does not fail a build
         yield _Case("warnings", "skipped", verdict.warnings[0], "\n".join(verdict.warnings))

@@ -48,7 +48,8 @@ def _document(document: model.Document) -> Iterator[Chunk]:
     verdict = document.verdict
     headline = f"{_SIGNS.get(verdict.tone, '')}{verdict.headline} · " if verdict else ""
     details = join([*document.details, *(badge.text for badge in document.badges)], " · ")
-    yield Chunk(f"## {headline}{_text(document.title)}\n\n{_text(details)}")
+    lead = f"{_text(verdict.lead)}\n\n" if verdict and verdict.lead else ""
+    yield Chunk(f"## {headline}{_text(document.title)}\n\n{lead}{_text(details)}")
     yield Chunk(" · ".join(map(_line, document.totals)))
     if verdict:
         yield from _verdict(verdict)

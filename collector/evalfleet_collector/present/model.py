@@ -155,6 +155,7 @@ class Verdict:
     note: Text = ""
     warnings: list[str] = field(default_factory=list)  # reasons to doubt it, or the scores
     progress: Progress | None = None
+    lead: Text = ""  # why the scores moved from the baseline's
 
     def worst_first(self) -> list[Rule]:
         return sorted(self.rules, key=lambda rule: ["fail", "inconclusive", "skipped", "pass"].index(rule.verdict))

@@ -154,7 +154,7 @@ def _verdict(verdict: model.Verdict) -> Iterator[Part]:
     if rows:
         yield from (_labelled(rows), "")
     yield console.text(verdict.headline, f"bold {_STYLES[verdict.tone]}")
-    yield from map(_text, verdict.problems)
+    yield from map(_text, filter(None, [verdict.lead, *verdict.problems]))
     yield from (_text(f"Warning: {warning}", "unsure") for warning in verdict.warnings)
     if verdict.note:
         yield _text(verdict.note, "soft")

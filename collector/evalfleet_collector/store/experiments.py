@@ -24,6 +24,7 @@ LEASE_SECONDS = 15
 CHUNK_ROWS, CHUNK_BYTES = 2000, 8 * 2**20
 IS_ACTIVE = table.c.status.in_(("queued", "running"))
 RAN_HERE = table.c.imported.is_(None)
+IS_LISTED = table.c.owner_pk.is_(None)
 
 _PARSED = ("plan", "sick_workers")
 _STALE_SECONDS = 60
@@ -101,9 +102,13 @@ class Experiment:
 
 
 def where(
-    db: Database, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
+    db: Database, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0, owned: bool = False
 ) -> list[Experiment]:
-    """Returns the matching experiments, the newest first. The store's named queries are built on it."""
+    """Returns the matching experiments, the newest first. The store's named queries are built on it.
+
+    A re-judging belongs to another experiment, and is left out unless `owned`.
+    """
+    conditions += () if owned else (IS_LISTED,)
     columns = [column.label(f"{column.name}_json") if column.name in _PARSED else column for column in table.c]
     query = select(*columns, db.now.label("now")).where(table.c.ready, *conditions).order_by(table.c.pk.desc())
     return [Experiment(**row._asdict()) for row in db.fetch(query.limit(limit).offset(offset))]
@@ -123,7 +128,7 @@ def unleased(db: Database) -> ColumnElement[bool]:
 
 
 def by_pk(db: Database, pk: int | None) -> Experiment | None:
-    return None if pk is None else newest(db, table.c.pk == pk)
+    return None if pk is None else next(iter(where(db, table.c.pk == pk, owned=True)), None)
 
 
 def by_id(db: Database, experiment_id: str) -> Experiment | None:
@@ -193,6 +198,11 @@ def cache_summary(db: Database, experiment: Experiment, summary: str) -> None:
     change(db, experiment, table.c.lease_epoch == experiment.lease_epoch, summary=summary)
 
 
+def revise_summary(db: Database, experiment: Experiment, summary: str) -> bool:
+    """Replaces the stored summary, unless that has changed since the experiment was read."""
+    return change(db, experiment, table.c.summary == experiment.summary, summary=summary)
+
+
 @dataclass(frozen=True)
 class NewExperiment:
     id: str
@@ -247,7 +257,7 @@ def create_together(
         if isinstance(error, IntegrityError):
             raise id_taken(asked_id) from None
         raise
-    return where(db, table.c.pk.in_(keys))[::-1]
+    return where(db, table.c.pk.in_(keys), owned=True)[::-1]
 
 
 def _store_hidden(db: Database, new: NewExperiment, keys: dict[int, str]) -> int:
@@ -328,6 +338,9 @@ def _next_chunk(examples: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _erase(db: Database, pk: int) -> None:
+    for owned_pk, key in db.fetch(select(table.c.pk, table.c.key).where(table.c.owner_pk == pk)):
+        db.write(update(table).where(table.c.pk == owned_pk).values(_hidden(key)))
+        _erase(db, owned_pk)
     for part in tables.EXPERIMENT_PARTS:
         space.delete_rows(db, part, pk)
     space.delete_unused_images(db)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 from sqlalchemy import ColumnElement, delete, select, tuple_, update
 
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import IS_LISTED
 from evalfleet_collector.store.tables import examples, experiments, feedback
 from evalfleet_shared.errors import Refused
 
@@ -78,7 +79,7 @@ def remove(db: Database, experiment_pk: int, record: FeedbackRecord) -> None:
 
 def experiments_with_runs(db: Database) -> Sequence[int]:
     """Returns the primary key of every experiment that has runs of its own, the newest first."""
-    query = select(experiments.c.pk).where(experiments.c.ready, experiments.c.kind != "pairwise")
+    query = select(experiments.c.pk).where(experiments.c.ready, IS_LISTED, experiments.c.kind != "pairwise")
     return db.fetch_column(query.order_by(experiments.c.pk.desc()))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from sqlalchemy import ColumnElement, func, select, true, update
 
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import IS_ACTIVE, RAN_HERE, Experiment, newest, where
+from evalfleet_collector.store.experiments import IS_ACTIVE, IS_LISTED, RAN_HERE, Experiment, newest, where
 from evalfleet_collector.store.tables import experiments as table
 
 _PAGE = 50
@@ -21,7 +21,7 @@ _PAUSED = (table.c.status == "paused") & RAN_HERE
 
 def _newest_of_each_name(condition: ColumnElement[bool], max_names: int | None = None) -> ColumnElement[bool]:
     newest_pk = func.max(table.c.pk)
-    pks = select(newest_pk).where(table.c.ready, condition).group_by(table.c.name)
+    pks = select(newest_pk).where(table.c.ready, IS_LISTED, condition).group_by(table.c.name)
     return table.c.pk.in_(pks.order_by(newest_pk.desc()).limit(max_names))
 
 

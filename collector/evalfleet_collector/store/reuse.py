@@ -7,7 +7,7 @@ from sqlalchemy import Column, Table, func, select
 
 from evalfleet_collector.store import tables
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.experiments import IS_LISTED, Experiment
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.metrics import MetricResult
 
@@ -56,7 +56,9 @@ def _newest(
         return {}
     table = column.table
     key, experiment, item = table.c["reuse_key", "experiment", "item"]
-    latest = select(key, func.max(experiment).label("experiment")).where(key.in_(keys)).group_by(key)
+    rejudgings = select(tables.experiments.c.pk).where(~IS_LISTED)  # whose verdicts must not reach a later run
+    wanted = key.in_(keys), (experiment + 0).not_in(rejudgings)
+    latest = select(key, func.max(experiment).label("experiment")).where(*wanted).group_by(key)
     # `+ 0` keeps the planner on the index of keys: by experiment, it would read all of one for each page.
     chosen = (latest.where(experiment + 0 == only.pk) if only else latest).subquery()
     first = (

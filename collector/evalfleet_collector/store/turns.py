@@ -52,9 +52,12 @@ def _accounts(lease: Lease, connection: Connection) -> Accounts:
     variant = experiments.c
     is_driven = func.coalesce(variant.lease_until > lease.db.now, false())
     has_turn = is_driven & func.coalesce(variant.turn_epoch == variant.lease_epoch, false())
-    charged = select(func.coalesce(func.sum(usage.c.charged), 0.0)).where(usage.c.experiment == variant.pk)
+    spender = experiments.alias().c  # the variant, or a re-judging that belongs to it
+    is_its_own = (spender.pk == variant.pk) | (spender.owner_pk == variant.pk)
+    charged = select(func.coalesce(func.sum(usage.c.charged), 0.0)).where(usage.c.experiment == spender.pk, is_its_own)
+    at_risk = select(func.sum(spender.at_risk)).where(is_its_own)
     columns = (variant.pk, is_driven, has_turn, func.coalesce(variant.budget, 0.0), charged.scalar_subquery())
-    query = select(matrices.c.budget, *columns, variant.at_risk, variant.done, variant.errored)
+    query = select(matrices.c.budget, *columns, at_risk.scalar_subquery(), variant.done, variant.errored)
     query = query.join(matrices, matrices.c.pk == variant.matrix_pk)
     rows = connection.execute(query.where(matrices.c.pk == lease.experiment.matrix_pk)).all()
     found = {row[1]: Account(*row[1:]) for row in rows}

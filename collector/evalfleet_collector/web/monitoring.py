@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from evalfleet_collector.analysis.summary.models import Verdict
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import history, outbox, rows, schedules
+from evalfleet_collector.store import history, outbox, rejudgings, rows, schedules
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import RedisUnavailable
@@ -78,7 +78,7 @@ class Monitor(Collector):
         return samples.families.values()
 
     def _add_store(self, samples: _Samples) -> None:
-        for experiment in history.active_or_newest(self._db, MAX_NAMES):
+        for experiment in [*history.active_or_newest(self._db, MAX_NAMES), *rejudgings.running(self._db)]:
             self._add_progress(samples, experiment)
         for experiment in history.newest_full_evaluations(self._db, MAX_NAMES):
             self._add_scores(samples, experiment)

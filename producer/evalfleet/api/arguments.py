@@ -61,6 +61,7 @@ class Options(RunOptions, total=False):
     max_errors: float
     gate: Sequence[Mapping[str, Any]]
     require_baseline: bool
+    explain: Mapping[str, Any] | None
     notify: Mapping[str, Any] | None
     keep: int | None
 

@@ -26,7 +26,7 @@ def _reasons(db: Database, experiment: Experiment, summary: Summary) -> list[str
             reasons += [rule.sentence, *(f"  {offender}" for offender in rule.offenders)]
     if summary.status == "completed" and summary.gate is None:
         return _failed_items(db, experiment, summary) + reasons
-    return [f"{verdict.headline}.", *reasons] if summary.exit_code else []
+    return [f"{verdict.headline}. {plain(verdict.lead)}".strip(), *reasons] if summary.exit_code else []
 
 
 def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> list[str]:

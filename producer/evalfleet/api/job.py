@@ -16,6 +16,7 @@ from evalfleet.runs.runner import Runner
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.present import console, terminal
+from evalfleet_collector.present.documents.explanation import lead_of
 from evalfleet_collector.present.documents.leaderboard import leaderboard_document
 from evalfleet_collector.present.documents.verdict import gate_headline, scope_of
 from evalfleet_collector.present.text import plain
@@ -139,7 +140,7 @@ def _report_ending(summary: Summary) -> None:
         return
     items, verdict = summary.items, f" {gate_headline(summary.gate)[0]}." if summary.gate else ""
     console.say(f"Finished {summary.id}: {counted(items.done, 'item')}, {items.errored:,} errored.{verdict}")
-    for sentence in scope_of(summary):
+    for sentence in [*([lead_of(summary.explanation)] if summary.explanation else []), *scope_of(summary)]:
         console.say(plain(sentence))
     for error in summary.errors[:3]:
         console.say(f"  {error.count:,} in {error.step}: {error.cause}")

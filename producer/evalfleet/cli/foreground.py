@@ -22,16 +22,18 @@ from evalfleet_shared.records.stops import Stop, StopReason
 
 
 @overload
-def run(runner: Runner, held: Lease) -> Outcome: ...
+def run(runner: Runner, held: Lease, announcement: str = "") -> Outcome: ...
 @overload
-def run(runner: Runner, held: AnyLease) -> AnyOutcome: ...
-def run(runner: Runner, held: AnyLease) -> AnyOutcome:
+def run(runner: Runner, held: AnyLease, announcement: str = "") -> AnyOutcome: ...
+def run(runner: Runner, held: AnyLease, announcement: str = "") -> AnyOutcome:
     control = Control()
-    return launch.run(runner, held, control, while_driving=_attended(held, control))
+    return launch.run(
+        runner, held, control, while_driving=_attended(announcement or launch.announcement(held), control)
+    )
 
 
 @contextmanager
-def _attended(held: AnyLease, control: Control) -> Iterator[None]:
+def _attended(announcement: str, control: Control) -> Iterator[None]:
     """Ctrl-C or SIGTERM lets the calls in flight finish, a second abandons them, and a third ends the process."""
 
     def on_signal(*_: object) -> None:
@@ -41,7 +43,7 @@ def _attended(held: AnyLease, control: Control) -> Iterator[None]:
             os._exit(3)
 
     handlers = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    say(launch.announcement(held))
+    say(announcement)
     try:
         with progress.shown(control):
             yield
@@ -69,6 +71,8 @@ def suggest_next_step(outcome: Outcome, cli: Invocation) -> None:
         return
     if summary.too_many_errors:
         say(too_many_errors(summary))
+    if summary.explanation and not cli.as_json:
+        say(f"To see why the scores moved: {cli.command('explain', summary.id)}")
     _suggest_reading(outcome, cli)
     if summary.items.errored:
         say(f"To try the errored steps again: {cli.command('resume', summary.id, '--retry-errors')}")

@@ -51,6 +51,18 @@ def keys_of(evaluator: Evaluator) -> set[str]:
     return {evaluator.key, *(info.key for info in evaluator.metrics())}
 
 
+def functions_of(plan: Plan, evaluators: Iterable[Evaluator]) -> list[str]:
+    """Returns every "module:name" that an item needs."""
+    functions = [
+        *target_of(plan.spec, plan.answers).functions(),
+        plan.spec.split if ":" in plan.spec.split else None,
+        *(source.function for source in plan.sources()),
+        *(plan.spec.models[name].api_key_function for name in model_calls(plan)),
+        *(path for evaluator in evaluators for path in evaluator.functions()),
+    ]
+    return list(dict.fromkeys(filter(None, functions)))
+
+
 class PlanBuilder:
     """Settles a spec's defaults and collects its problems. Its evaluators may still be fitted to the dataset."""
 
@@ -133,14 +145,7 @@ class PlanBuilder:
         warnings = list(dict.fromkeys([*map(str, self.warnings), *label_notices(self.spec.gate)]))
         code_dir = str(self.folder.resolve())
         plan = Plan(spec=self.spec, answers=self.answers, steps=steps, code_dir=code_dir, warnings=warnings)
-        functions = [
-            *self.target.functions(),
-            self.spec.split if ":" in self.spec.split else None,
-            *(source.function for source in plan.sources()),
-            *(self._models[name].api_key_function for name in model_calls(plan)),
-            *(path for evaluator in self.evaluators for path in evaluator.functions()),
-        ]
-        return plan.model_copy(update={"functions": list(dict.fromkeys(filter(None, functions)))})
+        return plan.model_copy(update={"functions": functions_of(plan, self.evaluators)})
 
     def _references(self, evaluator: Evaluator, examples: Callable[[], Iterable[Example]]) -> Iterator[str]:
         source = evaluator.contexts.get("reference") or self.spec.contexts.get("reference")

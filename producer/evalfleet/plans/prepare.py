@@ -39,6 +39,10 @@ from evalfleet_worker.runtime.stamps import answers_use_code
 from evalfleet_worker.user_code import LiveFunctions, UserCode
 from evalfleet_worker.workload import model_calls
 
+_NOTHING_TO_EXPLAIN = Problem(
+    "is for a gate that does not pass, and there is no gate.", "Add one, or use `evalfleet explain`.", key=("explain",)
+)
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -97,6 +101,7 @@ class Request(ABC):
             builder.warnings += [] if detached else _import_warnings(summary_code)
             builder.warnings += figure_warnings(builder.evaluators, builder.spec, builder.target, embedded)
             builder.warnings += _lost_history_warnings(db, self.spec.name)
+            builder.warnings += [_NOTHING_TO_EXPLAIN] if self.spec.explain and not self.spec.gate else []
             builder.warnings += check_budget(builder.build()) if self.spec.budget else []
             plan = builder.build()
             changes: dict[str, object] = {

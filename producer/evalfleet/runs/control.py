@@ -1,7 +1,7 @@
 """How a running driver is watched and stopped from outside."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evalfleet_shared.records.stops import Stop
 
@@ -34,8 +34,18 @@ class Control:
     requested: Stop | None = None
     grace: float = GRACE_SECONDS  # for the calls in flight
     signals: int = 0  # how many a command has received. The calls in flight may still complete the run.
+    _followers: list["Control"] = field(default_factory=list)
 
     def stop(self, stop: Stop, grace: float = GRACE_SECONDS) -> None:
         """The first reason stands, and the shortest grace."""
         self.grace = min(self.grace, grace)
         self.requested = self.requested or stop
+        for follower in self._followers:
+            follower.stop(stop, grace)
+
+    def follower(self) -> "Control":
+        """Returns a control that is stopped whenever this one is, and not the other way round."""
+        self._followers.append(follower := Control())
+        if self.requested:
+            follower.stop(self.requested, self.grace)
+        return follower

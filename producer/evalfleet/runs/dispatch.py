@@ -12,7 +12,7 @@ from evalfleet.runs.outstanding import Delivery, Outstanding
 from evalfleet.runs.state import RunState
 from evalfleet.runs.triage.triage import Triage
 from evalfleet.runs.versions import VersionCheck
-from evalfleet_collector.store import rows, work
+from evalfleet_collector.store import rejudgings, work
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
@@ -126,7 +126,7 @@ class Dispatcher:
         """Replaces the driver's own counts with the store's."""
         state = self._state
         state.record_counts(work.counts_of(self._lease))
-        state.budget.replace(rows.spend_of(self._lease.db, state.experiment))
+        state.budget.replace(rejudgings.spend_against_budget(self._lease.db, state.experiment))
         state.counts_are_stale = False
 
     def take_back_lost(self, now: float) -> None:

@@ -12,7 +12,7 @@ from evalfleet.runs.dispatch import Dispatcher
 from evalfleet.runs.state import RunState
 from evalfleet.runs.stop_rules import ErrorRemaining, GiveWay, Pause, stop_rules
 from evalfleet.runs.turns import WAITING, BudgetShare
-from evalfleet_collector.store import experiments, rows
+from evalfleet_collector.store import experiments, rejudgings
 from evalfleet_collector.store.database import StoreUnavailable
 from evalfleet_collector.store.leases import Lease
 from evalfleet_shared.fleet.backend import DriverBackend, RedisUnavailable
@@ -50,7 +50,7 @@ class Driver:
     ) -> None:
         experiment = experiments.refreshed(lease.db, lease.experiment)
         share = BudgetShare(lease, experiment.budget) if experiment.matrix_pk and experiment.budget else None
-        budget = BudgetTracker(experiment, rows.spend_of(lease.db, experiment), share)
+        budget = BudgetTracker(experiment, rejudgings.spend_against_budget(lease.db, experiment), share)
         self._backend, self._control, self._clock = backend, control, clock or Clock()
         self._state = RunState(experiment, budget, embedded, polled_at=self._clock.now())
         self._dispatcher = Dispatcher(lease, backend, manifest, self._state)

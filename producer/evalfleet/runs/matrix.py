@@ -13,10 +13,11 @@ from evalfleet.plans.prepare import Prepared, check_budget
 from evalfleet.runs import ids, leases, turns
 from evalfleet.runs.control import STARTING, Control, Progress
 from evalfleet.runs.embedded import own_loop
+from evalfleet.runs.progress import at_rest
 from evalfleet.runs.runner import Outcome, Runner, new_experiment
 from evalfleet_collector.analysis.leaderboard import Leaderboard, leaderboard_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.store import matrices, rows
+from evalfleet_collector.store import matrices
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease, LeaseLost
@@ -135,10 +136,10 @@ class MatrixRunner:
     ) -> MatrixOutcome:
         """A variant that stops, as for a bad key, leaves the others running. The end of the budget stops them all."""
         db, running = self.runner.db, {lease.experiment.pk for lease in held.leases}
-        idle = [_at_rest(db, each) for each in held.variants if each.pk not in running]
+        idle = [at_rest(db, each) for each in held.variants if each.pk not in running]
         with while_driving or nullcontext(), nullcontext(self.runner.loop) if self.runner.loop else own_loop() as loop:
             runner = replace(self.runner, loop=loop)
-            runs = [_VariantRun(runner, lease, _at_rest(db, lease.experiment)) for lease in held.leases]
+            runs = [_VariantRun(runner, lease, at_rest(db, lease.experiment)) for lease in held.leases]
             threads = [threading.Thread(target=each.run, name="evalfleet-driver", daemon=True) for each in runs]
             for thread in threads:
                 thread.start()
@@ -197,12 +198,6 @@ class _VariantRun:
     def _note(self, progress: Progress) -> None:
         # One that waits for its turn does not know what it has spent.
         self.progress = replace(progress, cost=self.progress.cost) if progress.cost == 0 else progress
-
-
-def _at_rest(db: Database, variant: Experiment) -> Progress:
-    spend = rows.spend_of(db, variant)
-    cost = None if any(part.unpriced_calls for part in spend) else sum(part.cost for part in spend)
-    return Progress(variant.total, variant.done, variant.errored, 0, cost, "")
 
 
 def _combined(parts: Sequence[Progress]) -> Progress:

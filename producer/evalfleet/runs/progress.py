@@ -10,9 +10,19 @@ from typing import Any
 from evalfleet.runs.control import STARTING, Control, Progress
 from evalfleet_collector.formatting import money
 from evalfleet_collector.present import console
+from evalfleet_collector.store import rows
+from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
 
 LINE_SECONDS = 10
 NEW_NOTE_SECONDS = 1
+
+
+def at_rest(db: Database, experiment: Experiment) -> Progress:
+    """Returns the progress of an experiment that has nothing in flight."""
+    spend = rows.spend_of(db, experiment)
+    cost = None if any(part.unpriced_calls for part in spend) else sum(part.cost for part in spend)
+    return Progress(experiment.total, experiment.done, experiment.errored, 0, cost, "")
 
 
 def _figures(progress: Progress) -> str:

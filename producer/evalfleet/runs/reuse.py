@@ -3,10 +3,12 @@
 from itertools import islice
 
 from evalfleet.runs.control import STARTING, Control, Progress
-from evalfleet_collector.store import experiments, reuse, rows, work
+from evalfleet_collector.store import experiments, rejudgings, reuse, rows, work
+from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
 from evalfleet_shared.fleet.messages import Batch, Report, Scores, Task
+from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.spec.plan import LiveAnswers, Step, StoredAnswers
 from evalfleet_worker.contexts.lookup import known_case
 from evalfleet_worker.evaluators.base import Evaluator
@@ -65,7 +67,7 @@ class _Prefill:
 
     def _parents_answers(self, tasks: list[Task], parent_id: str) -> list[Report]:
         """Every item gets an answer, if only an error, so that no worker is asked for one."""
-        stored = rows.stored_answers(self._db, self._parent, [task.item for task in tasks]) if self._parent else {}
+        stored = self._answers_of(self._parent, tasks) if self._parent else {}
         cause = f"{parent_id} {'never answered this item' if self._parent else 'has been deleted'}"
         reports = []
         for task in tasks:
@@ -74,6 +76,15 @@ class _Prefill:
             reports.append(Report(item=task.item, answer=found) if found else Report.errored(task, self._plan, cause))
             task.answer = reports[-1].answer
         return reports
+
+    def _answers_of(self, parent: Experiment, tasks: list[Task]) -> dict[int, Answer]:
+        """Returns them by the tasks' items. A rescore has its parent's numbers, and a re-judging only its ids."""
+        if self._lease.experiment.owner_pk is None:
+            return rows.stored_answers(self._db, parent, [task.item for task in tasks])
+        positions = rejudgings.positions_in(self._db, parent, [task.example.id for task in tasks])
+        known = (task for task in tasks if task.example.id in positions)
+        items = {positions[task.example.id] * parent.repetitions + task.repetition: task.item for task in known}
+        return {items[item]: answer for item, answer in rows.stored_answers(self._db, parent, list(items)).items()}
 
     def _earlier_answers(self, tasks: list[Task]) -> list[Report]:
         keys = {task.item: key for task in tasks if (key := self._target.reuse_key(task.example, task.repetition))}

@@ -16,6 +16,7 @@ from evalfleet.runs.budget import mean_outputs
 from evalfleet.runs.control import Control
 from evalfleet.runs.driver import Driver
 from evalfleet.runs.embedded import embedded_backend, slots_for
+from evalfleet.runs.explaining import Explainer
 from evalfleet.runs.patience import patiently
 from evalfleet.runs.reuse import prefill
 from evalfleet.runs.summary_evaluators import summary_metrics
@@ -169,7 +170,8 @@ class Runner:
                     is_complete = self._take_turns(lease, control, code)
                     overall = summary_metrics(lease, summary_code, control, self.loop) if is_complete else None
                 if overall is not None:
-                    return patiently(partial(complete_experiment, lease, overall), patience, control)
+                    explain = Explainer(self.db, control, self.obstacles, self.drive)
+                    return patiently(partial(complete_experiment, lease, overall, explain), patience, control)
                 lease.stop(control.requested or Stop(StopReason.LATE_ANSWER))
         except BaseException as error:
             refused = Stop(StopReason.SETUP, cause=error) if isinstance(error, Refused) else None

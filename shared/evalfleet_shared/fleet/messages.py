@@ -12,7 +12,7 @@ from evalfleet_shared.records.packing import PACKED
 from evalfleet_shared.records.simulation import Progress
 from evalfleet_shared.spec.plan import Plan
 
-MESSAGE_VERSION = 6
+MESSAGE_VERSION = 7
 MAX_MESSAGE_BYTES = 2**19  # of tasks or reports that travel together; a larger one goes alone
 TARGET_FAILED = "the target failed"  # the error of a step that had no answer to score
 BUDGET = ""  # used in place of a quota's name, for items that wait for room in the budget

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from evalfleet_collector.analysis.explanation.decomposition import DRIFT_ALPHA, Decomposition, decompose
-from evalfleet_collector.analysis.explanation.models import (
+from evalfleet_collector.analysis.explanation.observations import Observations
+from evalfleet_collector.analysis.summary.explanation import (
     Cause,
     JudgeEvidence,
     JudgeFinding,
@@ -16,7 +17,6 @@ from evalfleet_collector.analysis.explanation.models import (
     Part,
     SliceChange,
 )
-from evalfleet_collector.analysis.explanation.observations import Observations
 from evalfleet_collector.stats.concentration import contrasts
 from evalfleet_collector.stats.effects import Effect
 from evalfleet_collector.stats.intervals import ALPHA, Integers

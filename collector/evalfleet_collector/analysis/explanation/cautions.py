@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.explanation.models import Explanation
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.analysis.summary.judges import judges_of
 from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import figure

@@ -6,7 +6,7 @@ from itertools import islice
 
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.explanation.models import Change
+from evalfleet_collector.analysis.summary.explanation import Change
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.secrets import redact
 from evalfleet_shared.spec.plan import Plan, Provenance

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from evalfleet_collector.analysis.explanation.models import Part
 from evalfleet_collector.analysis.explanation.observations import Observations, Scores
+from evalfleet_collector.analysis.summary.explanation import Part
 from evalfleet_collector.stats.effects import Effect, Mask, sample_mean, widening
 from evalfleet_collector.stats.intervals import Floats
 from evalfleet_collector.stats.paired import Estimate, differences, paired_mean

@@ -7,14 +7,14 @@ from evalfleet_collector.analysis.explanation.attribution import attribute
 from evalfleet_collector.analysis.explanation.cautions import errors_sentence, warnings_of
 from evalfleet_collector.analysis.explanation.changes import changes_of
 from evalfleet_collector.analysis.explanation.headline import headline_of
-from evalfleet_collector.analysis.explanation.models import (
+from evalfleet_collector.analysis.explanation.reading import MetricReader, Rejudged
+from evalfleet_collector.analysis.summary.explanation import (
     ExampleCounts,
     Explanation,
     Measure,
     MetricExplanation,
     Rejudging,
 )
-from evalfleet_collector.analysis.explanation.reading import MetricReader, Rejudged
 from evalfleet_collector.analysis.summary.models import RuleResult, Summary
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.analysis.summary.values import ERRORED, metrics_of

@@ -1,6 +1,6 @@
 """Says in a sentence or two why a metric moved. It is stored, so it is plain text, with a slice in backticks."""
 
-from evalfleet_collector.analysis.explanation.models import Explanation, MetricExplanation, Part, SliceChange
+from evalfleet_collector.analysis.summary.explanation import Explanation, MetricExplanation, Part, SliceChange
 from evalfleet_collector.formatting import counted, figure, signed
 from evalfleet_shared.json_values import shorten
 

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from evalfleet_collector.analysis.explanation.models import Measure
+from evalfleet_collector.analysis.summary.explanation import Measure
 from evalfleet_collector.stats.effects import Mask
 from evalfleet_collector.stats.intervals import Floats, Integers
 from evalfleet_collector.stats.paired import differences

@@ -8,9 +8,9 @@ import numpy as np
 from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.pairing import mismatch_of
 from evalfleet_collector.analysis.explanation.alignment import Alignment
-from evalfleet_collector.analysis.explanation.models import Measure
 from evalfleet_collector.analysis.explanation.observations import Observations, Scorer, Scores
 from evalfleet_collector.analysis.explanation.verdicts import verdicts_of
+from evalfleet_collector.analysis.summary.explanation import Measure
 from evalfleet_collector.analysis.summary.models import Usage
 from evalfleet_collector.analysis.summary.values import (
     ERRORED,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, FiniteFloat, SerializerFunctionWrapHandler, computed_field, model_serializer
 
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.formatting import apart, figure, percent, score
 from evalfleet_collector.stats import Interval
 from evalfleet_shared.records.corpora import CorpusScore
@@ -261,6 +262,7 @@ class Summary(BaseModel):
     sick_workers: list[SickWorker] = []  # taken out; their failed steps were done again elsewhere
     warnings: list[str] = []  # reasons to doubt the scores
     gate: GateResult | None = None  # None without a gate, and until the experiment is complete
+    explanation: Explanation | None = None  # of the change from the baseline, where the gate did not pass
 
     @property
     def too_many_errors(self) -> bool:

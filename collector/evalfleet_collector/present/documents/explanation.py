@@ -1,9 +1,10 @@
 """What is said about why an experiment's metrics moved."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from evalfleet_collector.analysis.explanation.headline import slice_name
-from evalfleet_collector.analysis.explanation.models import Change, Explanation, JudgeEvidence, MetricExplanation, Part
+from evalfleet_collector.analysis.summary.explanation import Change, Explanation, JudgeEvidence, MetricExplanation, Part
 from evalfleet_collector.formatting import MISSING, counted, figure, interval, money, p_value, signed
 from evalfleet_collector.present.documents.cells import metric_name
 from evalfleet_collector.present.model import (
@@ -58,6 +59,20 @@ def explanation_sections(explanation: Explanation) -> list[Section]:
         Section("explanation-changes", "What changed", list(_changes(explanation.changes))),
     ]
     return [section for section in sections if section.blocks]
+
+
+def beside_comparison(explanation: Explanation, comparison: list[Section]) -> list[Section]:
+    """Returns a comparison's sections with the explanation's, for a page that has the headline elsewhere.
+
+    Where nothing moved, the headline says all that there is. The two lists of what changed become one.
+    """
+    first, *others = explanation_sections(explanation)
+    changes = [section for section in others if section.id == "explanation-changes"]
+    causes = [replace(first, blocks=first.blocks[1:]), *(section for section in others if section not in changes)]
+    has_moved = any(metric.cause != "noise" or metric.slices for metric in explanation.metrics.values())
+    compared = [section for section in comparison if section.id != "setup" or not changes]
+    setup = [replace(section, id="setup") for section in changes]
+    return [*(causes if has_moved else ()), *compared, *setup]
 
 
 def _name(key: str, metric: MetricExplanation) -> Cell:

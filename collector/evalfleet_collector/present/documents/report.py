@@ -1,13 +1,15 @@
 """What every report format is given: an experiment's summary, and its comparison with a base."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evalfleet_collector.analysis.comparison.changes import Changes, changes_between
 from evalfleet_collector.analysis.comparison.compare import compare
 from evalfleet_collector.analysis.distributions import distributions_of
+from evalfleet_collector.analysis.explanation.stored import explanation_if_any
 from evalfleet_collector.analysis.summary.slices import columns_to_slice, slices_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.present.documents.comparison import comparison_sections, regressions_section
+from evalfleet_collector.present.documents.explanation import beside_comparison, lead_of
 from evalfleet_collector.present.documents.summary import summary_document
 from evalfleet_collector.present.model import Document, Note, Section
 from evalfleet_collector.store.database import Database
@@ -39,10 +41,13 @@ def build_report(
     columns = (by or columns_to_slice(db, experiment)[:MAX_SLICINGS]) if detailed else []
     slicings = [slices_of(db, experiment, column) for column in columns]
     document = summary_document(experiment, summary, slicings, distributions_of(db, experiment) if detailed else {})
-    if base:
-        document.sections[:0] = comparison_sections(compare(db, base, [experiment], regressions=0).comparisons[0])
-    elif not summary.pairwise:
-        document.sections.insert(0, Section("baseline", "", [Note("There is no baseline to compare with.", "soft")]))
+    compared = comparison_sections(compare(db, base, [experiment], regressions=0).comparisons[0]) if base else []
+    if explanation := explanation_if_any(db, base, experiment) if base else summary.explanation:
+        compared = beside_comparison(explanation, compared)
+        document.verdict = document.verdict and replace(document.verdict, lead=lead_of(explanation))
+    elif not (base or summary.pairwise):
+        compared = [Section("baseline", "", [Note("There is no baseline to compare with.", "soft")])]
+    document.sections[:0] = compared
     if changes and not detailed:
         document.sections.append(regressions_section(db, changes, MAX_REGRESSIONS))
     return Report(document, db, experiment, list(summary.metrics), changes)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from evalfleet_collector.analysis.summary.models import ErrorCount, GateResult, RuleResult, Summary
 from evalfleet_collector.formatting import counted, percent
+from evalfleet_collector.present.documents.explanation import lead_of
 from evalfleet_collector.present.model import TONES, Document, Progress, Rule, Tone, Verdict
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
@@ -30,6 +31,8 @@ def _qualified(verdict: Verdict, summary: Summary) -> Verdict:
         verdict.headline += ", on part of the dataset"
         verdict.tone = "unsure" if verdict.tone == "good" else verdict.tone
     verdict.note = join([sentence for sentence in (*scope_of(summary), verdict.note) if sentence], " ")
+    if summary.explanation and any(rule.verdict in ("fail", "inconclusive") for rule in verdict.rules):
+        verdict.lead = lead_of(summary.explanation)
     verdict.warnings += summary.warnings
     return verdict
 

@@ -76,7 +76,7 @@ def ending(db: Database, experiment: Experiment, site: str | None) -> WebhookTex
             f"Against {comparison.base}:" if comparison else "",
             *_first([f"• {line}" for line in metric_digest(summary, comparison)]),
         ]
-    lines = [f"{experiment.name}: {verdict.headline}", *body]
+    lines = [f"{experiment.name}: {verdict.headline}", verdict.lead, *body]
     if site is None:
         return WebhookText([*lines, f"To see it: evalfleet show {quoted_id}"])
     pages = [links.experiment(experiment.id)]

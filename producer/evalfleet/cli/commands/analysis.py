@@ -93,6 +93,7 @@ def gate(
     ] = None,
 ) -> None:
     """Judge a stored experiment, or a matrix's variants. Exits 0 on a pass, 1 on a failure and 3 with no verdict."""
+    from evalfleet_collector.analysis.explanation.stored import explain_verdict
     from evalfleet_collector.analysis.gates.verdict import rejudge
     from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.present.documents.matrix import matrix_gate_document
@@ -105,9 +106,10 @@ def gate(
         members, matrix = members_of(store, experiment_id)
         for experiment in members:
             summary = summary_of(store, experiment)
-            results[experiment.id] = rejudge(store, experiment, summary, parsed, baseline)
-            summary.warnings = [each for each in summary.warnings if each not in results[experiment.id].warnings]
-            documents.append(gate_document(experiment, summary, results[experiment.id]))
+            results[experiment.id] = result = rejudge(store, experiment, summary, parsed, baseline)
+            summary.explanation = None if cli.as_json else explain_verdict(store, experiment, summary, result, baseline)
+            summary.warnings = [each for each in summary.warnings if each not in result.warnings]
+            documents.append(gate_document(experiment, summary, result))
     dumped = [{"id": id, **result.model_dump()} for id, result in results.items()]
     worst = min(results.values(), key=lambda result: ("fail", "inconclusive", "pass").index(result.verdict))
     if matrix is None:
