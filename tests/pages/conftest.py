@@ -52,7 +52,7 @@ def client_for(project):
 
 @pytest.fixture
 def site(project):
-    """Serves the project's store on loopback, and gives the address."""
+    """Serves the project's store on loopback, and gives the address. For both databases, ask for `any_store` first."""
     with ExitStack() as stack:
 
         def start(token=None):

@@ -1,4 +1,4 @@
-"""What may stand between a worker and a provider, on loopback: a forward proxy, a SOCKS proxy, and TLS."""
+"""What may stand between a client and a server, on loopback: a forward proxy, SOCKS, TLS, and a reverse proxy."""
 
 import base64
 import socket
@@ -6,7 +6,9 @@ import socketserver
 import ssl
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler
 from select import select
 from urllib.parse import urlsplit
 
@@ -102,3 +104,37 @@ class TlsFront(_Gateway):
             return
         with self._context.wrap_socket(client, server_side=True) as secure:
             self.relay(secure)
+
+
+class ReverseProxy(TlsFront):
+    """Ends TLS, and asks the server in plain HTTP. It rewrites nothing in a reply, so a wrong redirect shows."""
+
+    keeps_host = True  # otherwise the server is asked under its own address, as nginx does by default
+
+    def __init__(self, upstream_port, folder):
+        super().__init__(upstream_port, folder)
+        self.url = f"https://{self.address}"
+
+    def relay(self, client):
+        _Forwarder(client, client.getpeername(), self)
+
+
+class _Forwarder(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def forward(self):
+        headers = {name: value for name, value in self.headers.items() if name != "Host" or self.server.keeps_host}
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with closing(HTTPConnection("127.0.0.1", self.server.upstream_port)) as upstream:
+            upstream.request(self.command, self.path, body or None, headers | {"X-Forwarded-Proto": "https"})
+            reply = upstream.getresponse()
+            content = reply.read()
+        self.send_response_only(reply.status)
+        for name, value in reply.getheaders():
+            if name.lower() not in ("content-length", "transfer-encoding", "connection"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = forward

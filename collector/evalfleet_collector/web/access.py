@@ -95,7 +95,7 @@ class Guard:
         if reads:
             return None if known else _challenge(request)
         if len(body) > MAX_BODY_BYTES:
-            return _not_done(request, 413, f"A request may hold at most {MAX_BODY_BYTES // 1024} KiB.")
+            return not_done(request, 413, f"A request may hold at most {MAX_BODY_BYTES // 1024} KiB.")
         fields = fields_of(body)
         if request.method == "POST" and "token" in fields and not wants_json(request):
             return _sign_in(request, fields["token"], self._token)
@@ -123,7 +123,7 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
 
 def _refuse_write(request: Request, known: Visitor | None, form_token: str) -> Response | None:
     if addresses.is_cross_origin(request):
-        return _not_done(request, 403, "The request came from another site. Only this server's own pages may write.")
+        return not_done(request, 403, "The request came from another site. Only this server's own pages may write.")
     if not known:
         # Signing out of a session that has already ended loses nothing.
         return _home() if request.scope["path"] == _SIGN_OUT else _challenge(request, unsaved=True)
@@ -131,10 +131,10 @@ def _refuse_write(request: Request, known: Visitor | None, form_token: str) -> R
     is_program = not known.signed_in and "origin" not in request.headers
     if is_program or matches(form_token, known.form_token):
         return None
-    return _not_done(request, 403, "The form is not from this session. You may have signed in again since it loaded.")
+    return not_done(request, 403, "The form is not from this session. You may have signed in again since it loaded.")
 
 
-def _not_done(request: Request, status: int, detail: str) -> Response:
+def not_done(request: Request, status: int, detail: str) -> Response:
     if wants_json(request):
         return problem(request, status, "", detail)
     return render("not_done", status, detail=detail, address=addresses.own_address(request))
@@ -142,7 +142,7 @@ def _not_done(request: Request, status: int, detail: str) -> Response:
 
 def _read_only(request: Request) -> Response:
     detail = "This server only reads, since it has no EVALFLEET_TOKEN."
-    response = _not_done(request, 405 if wants_json(request) else 403, detail)
+    response = not_done(request, 405 if wants_json(request) else 403, detail)
     response.headers["Allow"] = "GET"
     return response
 

@@ -11,7 +11,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from evalfleet_collector.store.database import Database, StoreUnavailable
-from evalfleet_collector.web import access, api, pages, row_pages
+from evalfleet_collector.web import access, api, label_pages, pages, row_pages
 from evalfleet_collector.web.cache import Pending
 from evalfleet_collector.web.common import _templates, problem, render, wants_json
 from evalfleet_collector.web.reader import Reader
@@ -19,7 +19,9 @@ from evalfleet_collector.web.sessions import visitor
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.backend import RedisUnavailable
 
+PAGES = (access, label_pages, row_pages, pages)
 _NEEDS_REDIS = "Workers and quotas are read from Redis: "
+_UNSAVED = "What you sent may not have been saved. Reload this page to send it again. "
 
 _templates.globals.update(visitor=visitor.get)
 
@@ -29,7 +31,7 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
     app = FastAPI(title="evalfleet", version=version("evalfleet"), docs_url=None, redoc_url=None)
     app.state.reader = Reader(db, redis_url)
     app.add_middleware(access.Guard, token=token)
-    for module in (access, row_pages, pages):
+    for module in PAGES:
         app.include_router(module.router, include_in_schema=False)
     # The guard checks the token; this only declares it in the OpenAPI document.
     app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
@@ -57,4 +59,7 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
 
 
 def _handler(status: int, title: str, prefix: str = "") -> Callable[[Request, Exception], Response]:
-    return lambda request, error: problem(request, status, title, f"{prefix}{error}")
+    def handle(request: Request, error: Exception) -> Response:
+        return problem(request, status, title, f"{_UNSAVED if request.method == 'POST' else ''}{prefix}{error}")
+
+    return handle
