@@ -48,7 +48,7 @@ def test_a_report_whose_answers_hold_script_tags_can_be_filtered_and_opened(proj
 
     project.run([{"query": "q", "said": "a", "reference": "a"}] * 60, name="long", evaluators=["exact_match"])
     assert project.cli("report", "long", "-o", "report.html").code == 0
-    page.reload()
+    page.goto(address)
     expect(shown).to_have_count(50)
     page.get_by_role("button", name="Show more").click()
     expect(shown).to_have_count(60)

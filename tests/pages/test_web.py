@@ -60,7 +60,7 @@ def test_every_page_shows_users_text_as_text_and_the_api_agrees_with_the_command
         "/experiments/trail": (404, "Did you mean"),
         "/experiments/new/rows/12": (404, "has no item 12"),
         "/experiments/new/rows?page=0": (422, "page: "),
-        "/experiments/new/rows?page=9999": (200, "No rows here"),
+        "/experiments/new/rows?page=9999": (200, "12 of 12 items"),
         "/experiments/new?by=nothing": (400, "has no column"),
         "/compare?id=old": (400, "Tick two or more"),
         "/compare?base=old&candidate=old": (200, "Every score that both experiments have is the same"),
@@ -86,8 +86,8 @@ def test_rows_are_filtered_ordered_and_paged_on_either_database(project, any_sto
 
     assert [found(outcome=outcome) for outcome in ("", "passed", "failed", "errored")] == ["abcde", "a", "bcde", "c"]
     assert found(metric="length") == "beadc"
-    assert found(metric="exact_match", outcome="failed", q="O") == "bc"
-    searches = {'"no"': "b", "%": "b", "_": "", "好": "d", "answer": "e", "query": "", "\0": "e", "ask": "abcde"}
+    assert found(metric="exact_match", outcome="failed", q="THANKS") == "b"
+    searches = {'"no"': "b", "%": "b", "y_s": "", "好": "d", "answer": "e", "query": "", "\0": "e", "ask": "abcde"}
     assert {text: found(q=text) for text in searches} == searches
 
     monkeypatch.setattr(row_pages, "PAGE_SIZE", 3)

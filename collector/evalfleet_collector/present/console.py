@@ -16,6 +16,7 @@ from rich.text import Text
 from evalfleet_shared.errors import Problem, Refused
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ESCAPED_IN_JSON = re.compile(_CONTROL.pattern + r"|[\u2028\u2029\ud800-\udfff]")
 _PIPE_WIDTH = 160
 
 
@@ -47,8 +48,11 @@ def say(message: str, label: str | None = None) -> None:
 
 
 def print_json(document: Any) -> None:
+    """Writes each character as itself where the output is UTF-8, unless it could act on a terminal or end a line."""
     with output_to(None) as out:
-        print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2), file=out)
+        is_utf8 = (out.encoding or "").lower().replace("-", "") == "utf8"
+        written = json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2, ensure_ascii=not is_utf8)
+        print(_ESCAPED_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", written), file=out)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def write_document(document: model.Document, footer: str, out: TextIO) -> None:
 
 def _document(document: model.Document) -> Iterator[Chunk]:
     verdict = document.verdict
-    headline = f"{_SIGNS.get(verdict.tone, '')}{verdict.headline} · " if verdict else ""
+    headline = f"{_SIGNS.get(verdict.tone, '')}{_text(verdict.headline)} · " if verdict else ""
     details = join([*document.details, *(badge.text for badge in document.badges)], " · ")
     lead = f"{_text(verdict.lead)}\n\n" if verdict and verdict.lead else ""
     yield Chunk(f"## {headline}{_text(document.title)}\n\n{lead}{_text(details)}")

@@ -1,39 +1,27 @@
 """What is said about one item: what was asked, what was answered, and how it ended."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from evalfleet_collector.formatting import counted
+from evalfleet_collector.formatting import counted, threshold
 from evalfleet_collector.present.gallery import with_named_images
+from evalfleet_collector.present.pairs import sides
 from evalfleet_collector.present.traces import Remark, Trace, trace_of
+from evalfleet_collector.present.turns import Turn, turns_of
 from evalfleet_collector.store.rows import ItemRow
+from evalfleet_collector.store.texts import query_of, response_of, unescaped, user_message
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.answers import Answer
-from evalfleet_shared.records.conversation import Image, Message, as_messages, reread, to_chat_format
+from evalfleet_shared.records.conversation import (
+    Message,
+    answer_in,
+    as_messages,
+    assistant_text,
+    reread,
+    to_chat_format,
+)
 from evalfleet_shared.records.metrics import MetricResult
 from evalfleet_shared.records.simulation import USER_FAILED
-
-_DECISIONS = {None: "", True: " [approved]", False: " [denied]"}
-
-
-@dataclass(frozen=True)
-class Turn:
-    role: str
-    text: str
-    calls: list[str]  # of tools, each as name(arguments) with any decision on it
-    reasoning: str = ""
-    images: list[Image] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, message: Message) -> "Turn":
-        calls = [f"{call.name}({call.arguments_text}){_DECISIONS[call.approved]}" for call in message.tool_calls]
-        role = f"{message.role} (failed)" if message.is_error else message.role
-        reasoning = "\n\n".join(part.text for part in message.reasoning)
-        return cls(role, message.readable_text, calls, reasoning, [p for p in message.media if isinstance(p, Image)])
-
-
-def _turns(messages: list[Message]) -> list[Turn]:
-    return list(map(Turn.of, reread(messages)))
 
 
 def _query(row: ItemRow) -> list[Message]:
@@ -41,16 +29,17 @@ def _query(row: ItemRow) -> list[Message]:
 
 
 def question(row: ItemRow) -> str:
-    """Returns the last that the user said, or the first of a simulated conversation."""
-    query = with_named_images(row.example, _query(row) or as_messages(as_text(row.example.inputs or None)))
-    turns = asked(row) if row.answer and row.answer.simulation else reversed(_turns(query))
-    return next((turn.text for turn in turns if turn.role == "user"), "") or as_text(row.example.inputs)
+    """Returns the query with a note for each image or attachment."""
+    if (said := user_message(row)) is None or (row.example.images and not (row.answer and row.answer.simulation)):
+        given = _query(row) or ([said] if said else as_messages(as_text(row.example.inputs or None)))
+        said = next((m for m in reversed(with_named_images(row.example, given)) if m.role == "user"), None)
+    return unescaped(said.readable_text if said else "") or query_of(row)
 
 
 def instructions(row: ItemRow) -> Turn | None:
     """Returns a simulated user's instructions, which come before the conversation."""
     text = row.answer and row.answer.simulation and row.answer.simulation.instructions
-    return Turn("The simulated user's instructions, hidden from the target", text, []) if text else None
+    return Turn("The simulated user's instructions, hidden from the target", text) if text else None
 
 
 def ending(row: ItemRow) -> str | None:
@@ -77,17 +66,20 @@ def failure(answer: Answer) -> tuple[str, str]:
 
 
 def asked(row: ItemRow) -> list[Turn]:
-    return _turns(with_named_images(row.example, (row.answer and row.answer.history) or _query(row)))
+    return turns_of(with_named_images(row.example, (row.answer and row.answer.history) or _query(row)))
 
 
 def answered(row: ItemRow) -> list[Turn]:
-    if row.answer is None:
+    """Returns the answer's turns, which always hold the text that was scored."""
+    if (answer := row.answer) is None:
         return []
     if row.example.pair:
-        return [Turn(side, as_text(text), []) for side, text in row.answer.outputs.items()]
-    shown = row.answer.reasoning or ""  # under the answer
-    turns = [replace(turn, reasoning="") if turn.reasoning in shown else turn for turn in _turns(row.answer.messages)]
-    return turns or ([Turn("assistant", row.answer.response, [])] if row.answer.response else [])
+        return [Turn(side.role, response_of(side.row)) for side in sides(row)]
+    shown = answer.reasoning or ""  # under the answer
+    turns = [replace(turn, reasoning="") if turn.reasoning in shown else turn for turn in turns_of(answer.messages)]
+    messages = reread(answer.messages)
+    said = ["", assistant_text(messages), *(message.text for message in messages if message.role == "assistant")]
+    return turns if answer.response in said else [*turns, Turn("assistant", unescaped(answer.response))]
 
 
 def contexts(row: ItemRow) -> dict[str, Any]:
@@ -101,17 +93,34 @@ def contexts(row: ItemRow) -> dict[str, Any]:
 
 
 def other_columns(row: ItemRow) -> dict[str, Any]:
-    """Returns the columns that are not already shown as the id, the query, the answer or a context."""
-    recorded = [] if row.answer and row.answer.error else [row.example.recorded]  # one that was not read is shown here
-    shown = [row.example.id, to_chat_format(row.example.query), *recorded, *row.example.contexts.values()]
-    return {name: value for name, value in row.example.columns.items() if value not in shown and [value] not in shown}
+    """Returns the columns that are not the source of the id, the query, the answer or a context.
+
+    Another column may happen to have the same value as one of those, so the name must agree too.
+    """
+    example, plan = row.example, row.plan
+    recorded = [] if row.answer and row.answer.error else [example.recorded]  # one that was not read is shown here
+    shown = [example.id, to_chat_format(example.query), *recorded, *example.contexts.values()]
+    shown += [context[0] for context in example.contexts.values() if isinstance(context, list) and len(context) == 1]
+    texts = set(map(as_text, shown)) - {""}
+    bound = {"id", "query", *example.contexts, *([plan.spec.dataset.id or "id", *plan.bound_columns()] if plan else ())}
+    bound = {name.lower() for path in bound for name in (path, path.partition(".")[2])}
+    free = [name for name in example.inputs if name.lower() not in bound]
+    if len(free) == 1 and "query" not in map(str.lower, example.columns) and not (plan and plan.spec.query):
+        bound.add(free[0].lower())  # a lone input is the query
+    columns = example.columns.items()
+    return {name: value for name, value in columns if name.lower() not in bound or as_text(value) not in texts}
 
 
 def other_outputs(row: ItemRow) -> dict[str, Any]:
-    if row.answer is None:
+    """Returns the outputs but for the one that is shown as the answer, where it is clear which that is."""
+    if row.answer is None or row.example.pair:
         return {}
-    shown = [row.answer.response, *(turn.text for turn in answered(row))]
-    return {name: value for name, value in row.answer.outputs.items() if value not in shown}
+    outputs, response = row.answer.outputs, row.answer.response
+    same = [name for name, value in outputs.items() if value == response]
+    source = [name for name in ("answer", "output") if name in same][:1] or (same if len(same) == 1 else [])
+    if row.answer.messages and outputs.keys() == {"output"} and isinstance(outputs["output"], list):
+        source = ["output"] if answer_in(outputs["output"]) else source  # the conversation, which is shown whole
+    return {name: value for name, value in outputs.items() if name not in source}
 
 
 def trace(row: ItemRow, limit: int | None = None) -> Trace | None:
@@ -127,21 +136,6 @@ def claims(metric: MetricResult) -> list[tuple[Remark, str]]:
     ]
 
 
-def outcomes(row: ItemRow) -> list[str]:
-    """Returns the item's outcomes as `RowFilter` means them: it can both fail one metric and error on another."""
-    seen = {metric.outcome for metric in row.metrics.values()}
-    if row.answer and row.answer.error:
-        seen.add("errored")
-    problems: list[str] = [outcome for outcome in ("errored", "failed") if outcome in seen]
-    return problems or (["passed"] if row.done and "passed" in seen else [])
-
-
-def tags(row: ItemRow) -> list[str]:
-    """Returns each "outcome:metric" filter that the item matches. Either part can be blank, for any."""
-    of_metrics = [f"{outcome}:{key}" for key, metric in row.metrics.items() for outcome in ("", metric.outcome)]
-    return [":", *(f"{outcome}:" for outcome in outcomes(row)), *of_metrics]
-
-
 def failures(row: ItemRow) -> list[MetricResult]:
     return [metric for outcome in ("failed", "errored") for metric in row.metrics.values() if metric.outcome == outcome]
 
@@ -149,5 +143,9 @@ def failures(row: ItemRow) -> list[MetricResult]:
 def finding(metric: MetricResult) -> str:
     if metric.outcome == "errored":
         return f"{metric.key} errored: {metric.error}"
-    value = f"{metric.value:.6g}" if isinstance(metric.value, float) else shorten(as_text(metric.value), 100)
-    return f"{metric.key} is {value}" + ("" if metric.threshold is None else f" (threshold {metric.threshold:g})")
+    if not isinstance(metric.value, float):
+        value = shorten(as_text(metric.value), 100)
+    elif float(value := f"{metric.value:.6g}") == metric.threshold != metric.value:
+        value = repr(metric.value)
+    bar = "" if metric.threshold is None else f" (threshold {threshold(metric.threshold)})"
+    return f"{metric.key} is {value}{bar}"

@@ -15,6 +15,7 @@ from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.examples import Example
 from evalfleet_shared.records.metrics import MetricResult
 from evalfleet_shared.records.packing import REPEATS
+from evalfleet_shared.spec.plan import Plan
 
 _PAGE = 200
 _EXAMPLES = select(*examples.c["position", "data"]).where(
@@ -35,6 +36,8 @@ class ItemRow:
     metrics: dict[str, MetricResult] = field(default_factory=dict)
     answered_by: str | None = None  # the worker, on a fleet
     scored_by: dict[str, str] = field(default_factory=dict)  # likewise, by metric
+    awaited: list[str] = field(default_factory=list)  # the metrics that an item which is not done still lacks
+    plan: Plan | None = field(default=None, repr=False, compare=False)
 
 
 def unscored_rows(connection: Connection, experiment: Experiment, numbers: Sequence[int]) -> dict[int, ItemRow]:
@@ -64,6 +67,12 @@ def rows_of(db: Database, experiment: Experiment, numbers: Sequence[int]) -> lis
             rows[number].metrics[key] = MetricResult.model_validate_json(data)
             if worker:
                 rows[number].scored_by[key] = worker
+    scored = {(score.item, score.step) for score in stored}
+    for row in rows.values():
+        row.plan = experiment.plan
+        if not row.done:
+            steps = (step for step in row.plan.steps if (row.item, step.key) not in scored)
+            row.awaited = [info.key for step in steps for info in step.metrics]
     return list(rows.values())
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from string import digits
@@ -13,16 +14,15 @@ from sqlalchemy import ARRAY, ColumnElement, Integer, Select, Text, any_, cast, 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.scans import example_documents_at
+from evalfleet_collector.store.slice_filter import examples_in_slice
 from evalfleet_collector.store.tables import examples, items, scores
+from evalfleet_collector.store.text_search import items_containing
 from evalfleet_shared.errors import Problem, Refused, suggest
-from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conditions import PARTS, Condition, Conditions, Survey
-from evalfleet_shared.records.examples import Example
-from evalfleet_shared.records.packing import REPEATS
+from evalfleet_shared.records.pairwise import RESULTS
 
-RowOutcome = Literal["failed", "errored", "passed"]
+RowOutcome = Literal["failed", "errored", "passed", "pending", "win", "loss", "tie"]
 
-_JSON_KEY = re.compile(r'"\w+":')
 _LITERAL = re.compile(r"(?=.*[A-DF-Za-df-z])[\w .-]+", re.ASCII)  # no number, and spelt in JSON as it is typed
 _PLAIN_NAME = re.compile(r"[\w -]+", re.ASCII)
 _WHOLE_NUMBER = re.compile("0|[1-9][0-9]*")
@@ -31,10 +31,16 @@ _SAMPLE = 100  # examples, from which names are suggested
 
 @dataclass(frozen=True)
 class RowFilter:
-    text: str = ""  # anywhere in the example or the answer
+    text: str = ""  # in what `searched` lists
     outcome: RowOutcome | None = None  # of `metric`, or else of the whole item
     metric: str | None = None  # also puts its worst scores first
     where: Conditions = field(default_factory=Conditions)
+    slice: str = ""  # a key from `slice_filter`
+
+    @property
+    def reads_records(self) -> bool:
+        """SQL alone cannot tell what matches, so one page of the items costs as much as all of them."""
+        return bool(self.text or self.where or self.slice)
 
 
 def count_items(db: Database, experiment: Experiment, wanted: RowFilter) -> int:
@@ -44,10 +50,13 @@ def count_items(db: Database, experiment: Experiment, wanted: RowFilter) -> int:
 
 def find_items(db: Database, experiment: Experiment, wanted: RowFilter, limit: int, offset: int = 0) -> list[int]:
     """Returns a page of the matching items' numbers. An item with no answer yet matches no filter."""
-    query = _matching(db, experiment, wanted, _positions(db, experiment, wanted))
-    if wanted.metric is not None:
-        query = query.order_by(worst_value_first(db, experiment, wanted.metric, scores.c.value))
-    return db.fetch_column(query.order_by(items.c.item).limit(limit).offset(offset))
+    return db.fetch_column(_in_order(db, experiment, wanted).limit(limit).offset(offset))
+
+
+def ordered_items(db: Database, experiment: Experiment, wanted: RowFilter) -> Sequence[int]:
+    """Returns all the pages of `find_items`."""
+    with db.reading() as connection:
+        return array("i", connection.scalars(_in_order(db, experiment, wanted).execution_options(yield_per=10_000)))
 
 
 def all_items(db: Database, experiment: Experiment, wanted: RowFilter, positions: Sequence[int] | None) -> list[int]:
@@ -114,6 +123,15 @@ def items_of(experiment: Experiment, positions: Sequence[int]) -> list[int]:
     return [position * count + repetition for position in positions for repetition in repetitions]
 
 
+def _in_order(db: Database, experiment: Experiment, wanted: RowFilter) -> Select[int]:
+    query = _matching(db, experiment, wanted, _positions(db, experiment, wanted))
+    if wanted.metric is not None and wanted.outcome != "pending":
+        # A label has no number, and a function may fail a good one, so the outcome counts first.
+        failed = (scores.c.outcome == "failed").desc()
+        query = query.order_by(failed, worst_value_first(db, experiment, wanted.metric, scores.c.value))
+    return query.order_by(items.c.item)
+
+
 def _positions(db: Database, experiment: Experiment, wanted: RowFilter) -> list[int] | None:
     return find_examples(db, experiment, wanted.where) if wanted.where else None
 
@@ -170,49 +188,32 @@ def _matching(db: Database, experiment: Experiment, wanted: RowFilter, positions
     query = select(items.c.item).where(items.c.experiment == experiment.pk)
     if positions is not None:
         query = query.where(among(db, items.c.item, items_of(experiment, positions)))
-    of_item = (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item)
-    if wanted.metric is not None:
-        query = query.join(scores, of_item & (scores.c.key == wanted.metric))
-        if wanted.outcome:
-            query = query.where(scores.c.outcome == wanted.outcome)
-    elif wanted.outcome:
-        failed, passed = (exists().where(of_item, scores.c.outcome == outcome) for outcome in ("failed", "passed"))
-        conditions = {
-            "errored": items.c.errored,
-            "failed": failed,
-            "passed": items.c.done & ~items.c.errored & ~failed & passed,
-        }
-        query = query.where(conditions[wanted.outcome])
+    if wanted.slice:
+        in_slice = items_of(experiment, examples_in_slice(db, experiment, wanted.slice))
+        query = query.where(among(db, items.c.item, in_slice))
     if wanted.text:
-        position = items.c.item // experiment.repetitions
-        query = query.join(examples, (examples.c.experiment == items.c.experiment) & (examples.c.position == position))
-        keys, text = _json_keys(db, experiment), wanted.text
-        found = _contains(db, items.c.answer, text, keys) | _contains(db, examples.c.data, text, keys)
-        if (escaped := _escaped(text)) != text:
-            # A packed answer may hold its outputs' texts only as JSON, inside its response.
-            found |= items.c.answer.contains(f'"{REPEATS}":[[[') & _contains(db, items.c.answer, escaped, keys)
-        query = query.where(found)
-    return query
+        query = query.where(among(db, items.c.item, items_containing(db, experiment, wanted.text)))
+    return _with_outcome(query, experiment, wanted.outcome, wanted.metric)
 
 
-def _json_keys(db: Database, experiment: Experiment) -> set[str]:
-    keys = {f'"{name}":' for name in (*Example.model_fields, *Answer.model_fields, REPEATS)}
-    for document in (examples.c.data, items.c.answer):
-        for first in db.fetch_column(select(document).where(document.table.c.experiment == experiment.pk).limit(1)):
-            keys.update(_JSON_KEY.findall(first)[:100])
-    return keys
-
-
-def _escaped(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
-
-
-def _contains(db: Database, document: ColumnElement[Any], text: str, keys: set[str]) -> ColumnElement[bool]:
-    """Searches stored JSON as text, without its keys: a search for "answer" would otherwise match every row."""
-    encoded = _escaped(text)
-    for key in sorted(key for key in keys if encoded.lower() in key.lower()):
-        document = func.replace(document, key, "", type_=document.type)
-    return _like(db, document, encoded)
+def _with_outcome(query: Select[int], experiment: Experiment, outcome: str | None, key: str | None) -> Select[int]:
+    """Raises Refused."""
+    if outcome in RESULTS and experiment.kind != "pairwise":
+        fix = "Only the judgements of `compare --judge` have wins, losses and ties."
+        raise Refused(Problem(f"{experiment.id} has no outcome {outcome!r}.", fix))
+    of_item = (scores.c.experiment == items.c.experiment) & (scores.c.item == items.c.item)
+    if outcome == "pending":
+        query = query.where(~items.c.done)
+        return query if key is None else query.where(~exists().where(of_item, scores.c.key == key))
+    has_outcome = scores.c.value == RESULTS[outcome] if outcome in RESULTS else scores.c.outcome == outcome
+    if key is not None:
+        query = query.join(scores, of_item & (scores.c.key == key))
+        return query.where(has_outcome) if outcome else query
+    if outcome == "errored":
+        return query.where(items.c.errored)
+    if outcome == "passed":
+        query = query.where(items.c.done, ~items.c.errored, ~exists().where(of_item, scores.c.outcome == "failed"))
+    return query.where(exists().where(of_item, has_outcome)) if outcome else query
 
 
 def _like(db: Database, document: ColumnElement[Any], text: str) -> ColumnElement[bool]:

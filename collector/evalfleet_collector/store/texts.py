@@ -42,6 +42,11 @@ def user_message(row: ItemRow) -> Message | None:
     return next((message for message in messages if message.role == "user"), None)
 
 
+def readable(value: object, indent: int | None = None) -> str:
+    """Returns a text as it is and any other value as JSON, with every character as itself."""
+    return unescaped(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent))
+
+
 def unescaped(text: str) -> str:
     """Writes the characters that JSON spells by their codes as themselves. Any other text stays as it is."""
     if "\\u" not in text or not _STARTS_AS_JSON.match(text):

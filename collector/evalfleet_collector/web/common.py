@@ -10,15 +10,16 @@ from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.summary import header_of
 from evalfleet_collector.present.html import TEMPLATES, environment
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.search import RowFilter
+from evalfleet_collector.store.search import RowFilter, RowOutcome
 from evalfleet_collector.web.reader import Reader
+from evalfleet_collector.web.sessions import visitor
 
 PAGE_SIZE = 50
 
 Page = Annotated[int, Query(ge=1, le=10**7)]
 
 _templates = environment(ChoiceLoader([PackageLoader("evalfleet_collector.web"), TEMPLATES]), served=True)
-_templates.globals.update(links=links, header_of=header_of)
+_templates.globals.update(links=links, header_of=header_of, visitor=visitor.get)
 
 
 def render(template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
@@ -50,13 +51,12 @@ def _experiment(
 
 
 def _filter(
-    q: Annotated[str, Query(max_length=200, description="Text in the example or the answer.")] = "",
-    outcome: Annotated[
-        Literal["", "failed", "errored", "passed"], Query(description="Of the metric, or else of the whole item.")
-    ] = "",
+    q: Annotated[str, Query(max_length=200, description="Text that the row shows, other than a system prompt.")] = "",
+    outcome: Annotated[Literal["", RowOutcome], Query(description="Of the metric, or else of the whole item.")] = "",
     metric: Annotated[str, Query(description="A metric's key. Its worst scores come first.")] = "",
+    slice: Annotated[str, Query(include_in_schema=False)] = "",  # the pages' links give it; programs have `where`
 ) -> RowFilter:
-    return RowFilter(q.strip(), outcome or None, metric or None)
+    return RowFilter(q.strip(), outcome or None, metric or None, slice=slice)
 
 
 ExperimentDep = Annotated[Experiment, Depends(_experiment)]

@@ -49,7 +49,7 @@ def overview(reader: ReaderDep, id: str, by: str = "") -> Response:
         matrix=matrices.of(reader.db, experiment),
         columns=columns_to_slice(reader.db, experiment),
         by=by,
-        slices=slices_section(summary, [reader.slices(experiment, by)] if by else []),
+        slices=slices_section(summary, [reader.slices(experiment, by)] if by else [], served=True),
     )
 
 

@@ -1,7 +1,7 @@
 """What the pages and the API show, read from the store and from Redis."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -21,7 +21,7 @@ from evalfleet_collector.store import experiments
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
-from evalfleet_collector.store.search import RowFilter, count_items, find_items
+from evalfleet_collector.store.search import RowFilter, count_items, find_items, ordered_items
 from evalfleet_collector.web.cache import Cache
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.connection import client_for, observe
@@ -78,14 +78,24 @@ class Reader:
 
         return self._cached(("leaderboard", matrix, metric), entrants, compute)
 
+    def matching_rows(self, experiment: Experiment, filters: RowFilter) -> Sequence[int]:
+        """Returns the numbers of all the items that match, in the order of their pages."""
+        compute = partial(ordered_items, self.db, experiment, filters)
+        return self._cached(("matching", filters), [experiment], compute, quick=True)
+
     def count_rows(self, experiment: Experiment, filters: RowFilter) -> int:
+        if filters.reads_records:
+            return len(self.matching_rows(experiment, filters))
         return self._cached(filters, [experiment], partial(count_items, self.db, experiment, filters), quick=True)
 
     def rows(self, experiment: Experiment, filters: RowFilter, limit: int, offset: int) -> tuple[int, list[ItemRow]]:
         """Returns how many rows match, and one page of them."""
-        page = partial(find_items, self.db, experiment, filters, limit, offset)
         total = self.count_rows(experiment, filters)
-        numbers = self._cached((filters, limit, offset), [experiment], page, quick=True) if offset < total else []
+        if filters.reads_records:
+            numbers = list(self.matching_rows(experiment, filters)[offset : offset + limit])
+        else:
+            page = partial(find_items, self.db, experiment, filters, limit, offset)
+            numbers = self._cached((filters, limit, offset), [experiment], page, quick=True) if offset < total else []
         return total, rows_of(self.db, experiment, numbers)
 
     def fleet(self) -> FleetStatus:

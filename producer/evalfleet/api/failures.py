@@ -7,6 +7,7 @@ from evalfleet_collector.present.text import Quoted, plain
 from evalfleet_collector.store import rows
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
+from evalfleet_collector.store.texts import query_of
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.metrics import MetricResult
 
@@ -38,7 +39,7 @@ def _failed_items(db: Database, experiment: Experiment, summary: Summary) -> lis
     for row in rows.rows_of(db, experiment, numbers):
         failures = "; ".join(map(_failure, transcripts.failures(row)))
         repetition = f" (repetition {row.repetition})" if experiment.repetitions > 1 else ""
-        lines.append(f"  {row.example.id}{repetition} {shorten(row.example.query_text, 60)!r}: {failures}")
+        lines.append(f"  {row.example.id}{repetition} {shorten(query_of(row), 60)!r}: {failures}")
     return lines
 
 

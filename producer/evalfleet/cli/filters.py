@@ -15,9 +15,20 @@ class OutcomeName(StrEnum):
     failed = "failed"
     errored = "errored"
     passed = "passed"
+    pending = "pending"
+    win = "win"
+    loss = "loss"
+    tie = "tie"
 
 
-Outcome = Annotated[OutcomeName | None, typer.Option("--outcome", help="Of --metric, or else of the whole item.")]
+Outcome = Annotated[
+    OutcomeName | None,
+    typer.Option(
+        "--outcome",
+        metavar="OUTCOME",
+        help="Of --metric, or else of the whole item: failed, errored, passed or pending. Of a pair: win, loss or tie.",
+    ),
+]
 Metric = Annotated[
     str | None, typer.Option("--metric", metavar="KEY", help="Only items with this metric, its worst scores first.")
 ]
@@ -26,7 +37,8 @@ Where = Annotated[
     typer.Option("--where", metavar="COLUMN=VALUE", help="Only examples with this value in a column. Repeatable."),
 ]
 Search = Annotated[
-    str | None, typer.Option("--search", metavar="TEXT", help="Only items with this text in the example or the answer.")
+    str | None,
+    typer.Option("--search", metavar="TEXT", help="Only items with this text in the example, the answer or a reason."),
 ]
 
 

@@ -8,6 +8,8 @@ from evalfleet_shared.records.answers import Answer
 
 LOSS, TIE, WIN = 0.0, 0.5, 1.0  # a pair's value, from the candidate's side
 WINNERS = {LOSS: "base", TIE: "tie", WIN: "candidate"}
+RESULTS = {"win": WIN, "loss": LOSS, "tie": TIE}
+DEFAULT_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
 # How the two orders went: they agree, the judge favoured the answer in one position, or it was not asked.
 Orders = Literal["agree", "first", "second", "unasked"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, FiniteFloat, SerializerFunctionWrapHandler, computed_field, model_serializer
+from pydantic import BaseModel, Field, FiniteFloat, SerializerFunctionWrapHandler, computed_field, model_serializer
 
 from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.formatting import apart, figure, percent, score
@@ -298,6 +298,7 @@ class Summary(BaseModel):
 
 class Slice(BaseModel):
     value: str | None  # None: the examples in which the column is missing or empty
+    key: str = Field(default="", exclude=True)  # names it in a filter of rows
     examples: int
     items: int
     metrics: dict[str, MetricSummary]

@@ -16,6 +16,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import examples_at
 from evalfleet_collector.store.scans import example_documents, example_documents_at
+from evalfleet_collector.store.slice_filter import slice_key
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.records.conditions import NO_CELL, cell_in, values_in
@@ -30,7 +31,11 @@ def slices_of(db: Database, experiment: Experiment, column: str, limit: int = 50
     groups = _largest_groups(db, experiment, column, limit)
     slices = [
         Slice(
-            value=value and shorten(value), examples=len(group), items=len(group) * experiment.repetitions, metrics={}
+            value=value and shorten(value),
+            key=slice_key(column, value),
+            examples=len(group),
+            items=len(group) * experiment.repetitions,
+            metrics={},
         )
         for value, group in groups.items()
     ]

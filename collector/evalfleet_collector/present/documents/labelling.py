@@ -11,6 +11,7 @@ from evalfleet_collector.analysis.labels.questions import Question
 from evalfleet_collector.analysis.labels.samples import Labels
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present import transcripts
+from evalfleet_collector.present.documents.rows import turn_lines
 from evalfleet_collector.present.model import TONES, Block, Document, Line, Lines, Note, Section
 from evalfleet_collector.present.text import Quoted
 from evalfleet_collector.store.labels import Choice
@@ -132,20 +133,13 @@ def _readable(value: Any) -> str:
     return as_text(value[0]) if len(value) == 1 else "\n".join(f"{n}. {as_text(v)}" for n, v in enumerate(value, 1))
 
 
-def _turn_lines(turns: list[transcripts.Turn]) -> Iterator[Line]:
-    for turn in turns:
-        if turn.text or not turn.calls:
-            yield Line(turn.role, turn.text)
-        yield from (Line("tool call", call) for call in turn.calls)
-
-
 def asked_lines(task: Task) -> list[Line]:
     """Returns the query, or the conversation up to the answer."""
-    return list(_turn_lines(transcripts.asked(task.row))) or [Line("user", transcripts.question(task.row))]
+    return list(turn_lines(transcripts.asked(task.row))) or [Line("user", transcripts.question(task.row))]
 
 
 def answer_lines(task: Task) -> list[Line]:
-    lines, answer = list(_turn_lines(transcripts.answered(task.row))), task.row.answer
+    lines, answer = list(turn_lines(transcripts.answered(task.row))), task.row.answer
     if answer and answer.refusal:
         lines.append(Line("refusal", answer.refusal))
     if answer and (answer.empty or answer.truncated):

@@ -1,10 +1,14 @@
 """What is said about pairwise judgements."""
 
+from collections.abc import Iterator
+
 from evalfleet_collector.analysis.summary.models import PairwiseSummary, Preference
 from evalfleet_collector.formatting import MISSING, percent
-from evalfleet_collector.present.model import Block, Cell, Note, Number, Section, Table, Tone
-from evalfleet_collector.present.text import Quoted
-from evalfleet_shared.records.pairwise import TIE
+from evalfleet_collector.present import links
+from evalfleet_collector.present.model import Block, Cell, Note, Number, Section, Table, Tone, Verdict
+from evalfleet_collector.present.text import Quoted, Text
+from evalfleet_shared.records.pairwise import DEFAULT_CRITERIA, TIE
+from evalfleet_shared.spec.plan import Plan
 
 _TONES: dict[str | None, Tone] = {"candidate": "good", "base": "bad", None: "strong"}
 
@@ -15,7 +19,8 @@ def pairwise_section(summary: PairwiseSummary) -> Section:
     scope = f"{candidates} against {summary.base}, pair by pair in both orders. A tie counts as half a win."
     if summary.left_out:
         scope += f" Examples left out, because they lack answers to the same query: {summary.left_out:,}."
-    blocks: list[Block] = [Table([_row(*entry) for entry in preferences.items()], split_at="wins"), Note(scope, "soft")]
+    rows = [_row(summary.id, *entry) for entry in preferences.items()]
+    blocks: list[Block] = [Table(rows, split_at="wins"), Note(scope, "soft")]
     for key, preference in preferences.items():
         blocks.append(Note((Quoted(key), ": ", _conclusion(summary, preference)), _TONES[preference.preferred]))
         first, second = preference.favoured_first, preference.favoured_second
@@ -27,12 +32,66 @@ def pairwise_section(summary: PairwiseSummary) -> Section:
     return Section("metrics", "Pairwise judging", blocks)
 
 
-def _row(key: str, preference: Preference) -> dict[str, Cell]:
+def pairwise_verdict(summary: PairwiseSummary) -> Verdict:
+    """Says who won, and how surely."""
+    preferences = summary.preferences
+    findings: list[Text] = [
+        ((Quoted(key), ": ") if len(preferences) > 1 else "", Quoted(_evidence(summary, preference)))
+        for key, preference in preferences.items()
+    ]
+    outcomes = {(preference.candidate, preference.preferred) for preference in preferences.values()}
+    winners = {candidate if side == "candidate" else summary.base for candidate, side in outcomes if side}
+    if len(outcomes) > 1:
+        clear = sum(preference.preferred is not None for preference in preferences.values())
+        if len(winners) == 1:
+            return Verdict(f"{winners.pop()} wins {clear} of {len(preferences)} comparisons", problems=findings)
+        return Verdict("No single winner", problems=findings)
+    [(candidate, side)] = outcomes
+    rate = f": {_win_rate(*preferences.values())}" if len(preferences) == 1 else ""
+    if side is None:
+        return Verdict(f"No clear winner{rate}", problems=findings)
+    winner, loser = (candidate, summary.base) if side == "candidate" else (summary.base, candidate)
+    return Verdict(f"{winner} beats {loser}{rate}", _TONES[side], findings)
+
+
+def criteria_of(plan: Plan) -> Iterator[Text]:
+    """Yields a sentence on what each judge of pairs went by."""
+    for step in plan.steps:
+        if step.evaluator == "pairwise_judge":
+            yield "Criteria: ", Quoted(step.options.get("criteria", DEFAULT_CRITERIA))
+        elif step.evaluator == "pairwise_function":
+            yield "Judged by the function ", Quoted(step.options.get("path", step.key)), "."
+
+
+def _win_rate(preference: Preference) -> str:
+    """It is the base's where the base won, and otherwise the candidate's."""
+    if preference.win_rate is None:
+        return "no pair has been judged"
+    shares = [preference.win_rate, *(preference.ci95 or ())]
+    rate, *ends = (1 - share for share in shares) if preference.preferred == "base" else shares
+    interval = f" (95% interval {' to '.join(percent(end, TIE) for end in sorted(ends))})" if ends else ""
+    return f"{'' if preference.preferred else preference.candidate + ' has '}a win rate of {percent(rate)}{interval}"
+
+
+def _evidence(summary: PairwiseSummary, preference: Preference) -> str:
+    counts = f"won {preference.wins:,}, lost {preference.losses:,} and tied {preference.ties:,}"
+    unjudged = f" Errored: {preference.errored:,}." if preference.errored else ""
+    sides = f"The candidate, {preference.candidate}, {counts} against the base, {summary.base}.{unjudged}"
+    return sides if preference.preferred else f"{sides} {_conclusion(summary, preference)}"
+
+
+def _row(experiment_id: str, key: str, preference: Preference) -> dict[str, Cell]:
+    def count(outcome: str, number: int) -> Number:
+        return Number(f"{number:,}", link=links.rows(experiment_id, metric=key, outcome=outcome) if number else "")
+
     return {
         "judged by": Cell(Quoted(key)),
         "win rate": Number(percent(preference.win_rate), "strong"),
-        "95% interval": Number(" to ".join(map(percent, preference.ci95)) if preference.ci95 else MISSING),
-        **{name: Number(f"{getattr(preference, name):,}") for name in ("wins", "ties", "losses", "errored")},
+        "95% interval": Number(" to ".join(percent(end, TIE) for end in preference.ci95 or ()) or MISSING),
+        "wins": count("win", preference.wins),
+        "ties": count("tie", preference.ties),
+        "losses": count("loss", preference.losses),
+        "errored": count("errored", preference.errored),
         "clusters": Number(f"{preference.clusters:,}" if preference.clusters else ""),
         "consistent": Number(percent(preference.consistency)),
     }

@@ -6,6 +6,7 @@ from evalfleet_collector.analysis.comparison.changes import Changes, changes_bet
 from evalfleet_collector.analysis.comparison.compare import compare
 from evalfleet_collector.analysis.distributions import distributions_of
 from evalfleet_collector.analysis.explanation.stored import explanation_if_any
+from evalfleet_collector.analysis.summary.models import Slices
 from evalfleet_collector.analysis.summary.slices import columns_to_slice, slices_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.present.documents.comparison import comparison_sections, regressions_section
@@ -28,6 +29,7 @@ class Report:
     experiment: Experiment
     metrics: list[str]
     changes: Changes | None
+    slicings: list[Slices]
 
 
 def build_report(
@@ -50,4 +52,4 @@ def build_report(
     document.sections[:0] = compared
     if changes and not detailed:
         document.sections.append(regressions_section(db, changes, MAX_REGRESSIONS))
-    return Report(document, db, experiment, list(summary.metrics), changes)
+    return Report(document, db, experiment, list(summary.metrics), changes, slicings)

@@ -1,18 +1,20 @@
 """What `rows` says: a list of items in brief, or one example in full."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalfleet_collector.formatting import beside, counted, score, seconds
-from evalfleet_collector.present import transcripts
+from evalfleet_collector.formatting import counted, score, seconds, threshold
+from evalfleet_collector.present import outcomes, transcripts
+from evalfleet_collector.present.matches import first_match
 from evalfleet_collector.present.model import TONES, Badge, Block, Document, Line, Lines, Note, Section, Tone
+from evalfleet_collector.present.pairs import choices, result_of
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.present.traces import Entry, is_denied, usage
-from evalfleet_collector.present.transcripts import Turn
+from evalfleet_collector.present.turns import Turn
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_collector.store.search import RowFilter
+from evalfleet_collector.store.texts import readable, unescaped
 from evalfleet_shared.json_values import as_text, shorten
 from evalfleet_shared.records.answers import Answer, ChildCall
 from evalfleet_shared.records.conversation import to_chat_format
@@ -31,7 +33,9 @@ def list_document(
     experiment: Experiment, wanted: RowFilter, rows: Sequence[ItemRow], total: int, command: str
 ) -> Document:
     """`command` shows the first of the rows in full."""
-    blocks: list[Block] = [Lines(list(_brief(row, wanted.metric)), _heading(experiment, row)) for row in rows]
+    blocks: list[Block] = [
+        Lines([*_brief(row, wanted.metric), *_found(row, wanted.text)], _heading(experiment, row)) for row in rows
+    ]
     ending = [Note(caution, "unsure") for caution in cautions(experiment, wanted, total)]
     if not rows:
         ending.append(Note(nothing_matches(wanted)))
@@ -102,9 +106,7 @@ def _badges(experiment: Experiment) -> list[Badge]:
 
 
 def _heading(experiment: Experiment, row: ItemRow) -> Text:
-    states = transcripts.outcomes(row)
-    if not row.done:
-        states.append("unfinished" if row.answer else "not run")
+    states = outcomes.outcomes(row) if row.answer else ["not run"]
     parts: list[Text] = [Quoted(row.example.id)]
     if experiment.repetitions > 1:
         parts.append(f"repetition {row.repetition + 1} of {experiment.repetitions}")
@@ -117,33 +119,39 @@ def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
         yield Line("errored", Quoted(": ".join(transcripts.failure(answer))), tone="unsure")
         yield from _leads(answer)
     # Where the target failed, each metric only repeats that.
-    metrics = [metric for metric in row.metrics.values() if not (answer.error and metric.error)]
+    scores = [each for each in outcomes.scores(row) if not (answer.error and each.metric and each.metric.error)]
+    metrics = [each.metric for each in scores if each.metric]
     findings = [metric for metric in metrics if metric.key == key]
     findings += [metric for metric in transcripts.failures(row) if metric in metrics and metric.key != key]
     findings = findings[:_MAX_FINDINGS] or [metric for metric in metrics if metric.reason][:1]
     for metric in findings:
         reason = f": {metric.reason}" if metric.reason and metric.reason != metric.error else ""
-        yield Line(metric.outcome, Quoted(_finding(metric) + reason), tone=TONES.get(metric.outcome, ""))
+        yield Line(metric.outcome, Quoted(_finding(row, metric) + reason), tone=TONES.get(metric.outcome, ""))
         yield from _leads(metric)
-    if others := [metric for metric in metrics if metric not in findings]:
+    if others := [each for each in scores if each.metric not in findings]:
         yield Line("scores", Quoted(", ".join(map(_in_short, others))), tone="soft")
     yield from (line for metric in metrics for line in _unsupported(metric))
     yield Line("query", Quoted(transcripts.question(row)))
     if ending := transcripts.ending(row):
         yield Line("ending", ending)
-    reference = " | ".join(map(as_text, _references(row)))
+    reference = " | ".join(map(readable, _references(row)))
     if row.example.pair:
         yield from (Line(turn.role, Quoted(turn.text)) for turn in transcripts.answered(row))
     elif not answer.error:
-        calls = [call for turn in transcripts.answered(row) for call in turn.calls]
-        said = answer.response.strip() or answer.refusal or ""
+        calls = [call.text for turn in transcripts.answered(row) for call in turn.calls]
+        said = unescaped(answer.response).strip() or answer.refusal or ""
         yield Line("answer", Quoted(said, reference), ", ".join(_flags(answer)))
         if calls:
             yield Line("calls", Quoted(", ".join(calls)))
     if denied := [call.name for call in calls_of(answer) if is_denied(call)]:
         yield Line("denied", Quoted(", ".join(denied)), tone="unsure")
     if reference:
-        yield Line("reference", Quoted(reference, answer.response))
+        yield Line("reference", Quoted(reference, unescaped(answer.response)))
+
+
+def _found(row: ItemRow, text: str) -> Iterator[Line]:
+    if match := first_match(row, text):
+        yield Line("found in", (Quoted(match.place), ": ", Quoted(match.excerpt)), tone="soft")
 
 
 def _unsupported(metric: MetricResult) -> Iterator[Line]:
@@ -178,20 +186,20 @@ def _flags(answer: Answer) -> Iterator[str]:
     return (flag for flag, applies in flags.items() if applies)
 
 
-def _finding(metric: MetricResult) -> str:
+def _finding(row: ItemRow, metric: MetricResult) -> str:
     if metric.outcome == "errored":
         return f"{metric.key}: {metric.error}"
-    value = score(metric.value)
+    if result := result_of(row, metric):
+        return f"{metric.key} is a {result} for the candidate"
+    finding = f"{metric.key} is {score(metric.value, metric.threshold)}"
     if metric.threshold is None or isinstance(metric.value, bool):
-        return f"{metric.key} is {value}"
-    if isinstance(metric.value, float) and not metric.value.is_integer():
-        value = beside(metric.value, metric.threshold)
-    return f"{metric.key} is {value} (passes at {'≥' if metric.higher_is_better else '≤'} {metric.threshold:g})"
+        return finding
+    return f"{finding} (passes at {'≥' if metric.higher_is_better else '≤'} {threshold(metric.threshold)})"
 
 
-def _in_short(metric: MetricResult) -> str:
-    value = "errored" if metric.error else shorten(score(metric.value), 30)
-    return f"{metric.key} {value}" + (" (failed)" if metric.outcome == "failed" else "")
+def _in_short(each: outcomes.Score) -> str:
+    failed = each.metric and each.metric.outcome == "failed"
+    return f"{each.key} {shorten(each.value, 30)}" + (" (failed)" if failed else "")
 
 
 def _full(row: ItemRow) -> Iterator[Block]:
@@ -199,13 +207,13 @@ def _full(row: ItemRow) -> Iterator[Block]:
     outputs = {name: value for name, value in transcripts.other_outputs(row).items() if value is not None}
     before = {
         **_aside(transcripts.instructions(row)),
-        "Conversation": [line for turn in transcripts.asked(row) for line in _turn(turn)],
+        "Conversation": list(turn_lines(transcripts.asked(row))),
         "Answer": list(_answer(row, answer)) if answer else [Line("answer", "The target has not been asked.")],
         "Other outputs": list(_fields(outputs)),
     }
     after = {
         "Contexts": list(_fields(transcripts.contexts(row))),
-        "Scores": [line for metric in row.metrics.values() for line in _metric(metric)],
+        "Scores": [line for each in outcomes.scores(row) for line in _score(row, each)],
         "Usage": list(_usage(row, answer)) if answer else [],
     }
     blocks = [*before.items(), *_trace(row), *after.items()]
@@ -216,18 +224,25 @@ def _aside(turn: Turn | None) -> dict[str, list[Line]]:
     return {turn.role: [Line("", turn.text)]} if turn else {}
 
 
+def turn_lines(turns: Sequence[Turn]) -> Iterator[Line]:
+    return (line for turn in turns for line in _turn(turn))
+
+
 def _turn(turn: Turn) -> Iterator[Line]:
     if turn.reasoning:
         yield Line("reasoning", turn.reasoning, tone="soft")
     if turn.text or not turn.calls:
         yield _labelled(turn.role, turn.text)
-    yield from (Line("tool call", call) for call in turn.calls)
+    for call in turn.calls:
+        yield Line("tool call", call.text)
+        if call.result:
+            yield Line(f"└ {call.result.role}", call.result.text, tone="bad" if call.result.failed else "")
 
 
 def _answer(row: ItemRow, answer: Answer) -> Iterator[Line]:
     if answer.reasoning:
         yield Line("reasoning", answer.reasoning, tone="soft")
-    yield from (line for turn in transcripts.answered(row) for line in _turn(turn))
+    yield from turn_lines(transcripts.answered(row))
     notes: list[tuple[str, str | None, Tone]] = [
         ("assessment", answer.self_assessment, "soft"),
         ("refusal", answer.refusal, "unsure"),
@@ -250,7 +265,7 @@ def _trace(row: ItemRow) -> Iterator[tuple[Text, list[Line]]]:
     tree = [line for entry in trace.top for line in _branch(entry, "", "")]
     yield f"Trace: {trace.headline}", [*tree, *(Line("", note, tone="unsure") for note in notes)]
     for entry in opened.entries:
-        values = [Line(name, as_text(value)) for name, value in entry.values.items()]
+        values = [Line(name, readable(value)) for name, value in entry.values.items()]
         yield ("Call of ", Quoted(entry.call.name), f" at {entry.start}"), [*values, *_error(entry.call)]
 
 
@@ -265,8 +280,11 @@ def _branch(entry: Entry, twig: str, indent: str) -> Iterator[Line]:
         yield from _branch(child, indent + twig, indent + stem)
 
 
-def _metric(metric: MetricResult) -> Iterator[Line]:
-    yield Line(metric.outcome, _finding(metric), tone=TONES.get(metric.outcome, ""))
+def _score(row: ItemRow, each: outcomes.Score) -> Iterator[Line]:
+    if (metric := each.metric) is None:
+        yield Line("pending", each.key, tone=each.tone)
+        return
+    yield Line(metric.outcome, _finding(row, metric), tone=TONES.get(metric.outcome, ""))
     if metric.reason and metric.reason != metric.error:
         yield Line("", metric.reason)
     for claim, reason in transcripts.claims(metric):
@@ -274,8 +292,8 @@ def _metric(metric: MetricResult) -> Iterator[Line]:
     yield from _leads(metric)
     notes = (note for note in metric.diagnostics if note.message not in (metric.reason, metric.error))
     yield from (Line("", note.message.rstrip(), tone="" if note.severity == "info" else "unsure") for note in notes)
-    if metric.metadata:
-        yield Line("", as_text(metric.metadata), tone="soft")
+    if details := choices(metric) if row.example.pair else metric.metadata:
+        yield Line("", readable(details), tone="soft")
 
 
 def _usage(row: ItemRow, answer: Answer) -> Iterator[Line]:
@@ -296,14 +314,14 @@ def _fields(values: dict[str, Any]) -> Iterator[Line]:
         if isinstance(value, list) and len(value) == 1:
             yield _labelled(name, _readable(value[0]))
         elif isinstance(value, list) and value:
-            yield _labelled(name, "\n".join(f"{number}. {as_text(entry)}" for number, entry in enumerate(value, 1)))
+            yield _labelled(name, "\n".join(f"{number}. {readable(entry)}" for number, entry in enumerate(value, 1)))
         else:
             yield _labelled(name, _readable(value))
 
 
 def _readable(value: Any) -> str:
-    text = "null" if value is None else as_text(value)
-    return json.dumps(value, ensure_ascii=False, indent=2) if isinstance(value, dict) and len(text) > 60 else text
+    text = readable(value)
+    return readable(value, indent=2) if isinstance(value, dict) and len(text) > 60 else text
 
 
 def _labelled(name: str, text: str, detail: str = "") -> Line:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from evalfleet_collector.analysis.summary.models import ErrorCount, GateResult, RuleResult, Summary
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present.documents.explanation import lead_of
+from evalfleet_collector.present.documents.pairwise import criteria_of, pairwise_verdict
 from evalfleet_collector.present.model import TONES, Document, Progress, Rule, Tone, Verdict
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
@@ -13,11 +14,13 @@ _NOTHING_CHECKED = "Every rule was skipped, so nothing was checked. It exits 0, 
 
 
 def gate_document(experiment: Experiment, summary: Summary, gate: GateResult) -> Document:
-    return Document(Quoted(experiment.id), verdict=_qualified(_gate_verdict(gate), summary))
+    return Document(Quoted(experiment.id), verdict=_qualified(_gate_verdict(gate, summary), summary))
 
 
 def verdict_of(experiment: Experiment, summary: Summary) -> Verdict:
-    return _qualified(_verdict(experiment, summary), summary)
+    verdict = _verdict(experiment, summary)
+    verdict.problems += criteria_of(experiment.plan)
+    return _qualified(verdict, summary)
 
 
 def _qualified(verdict: Verdict, summary: Summary) -> Verdict:
@@ -59,15 +62,15 @@ def _verdict(experiment: Experiment, summary: Summary) -> Verdict:
             verdict.note = f"The figures cover {counted(items.done, 'item')}."
         return verdict
     if summary.gate:
-        verdict = _gate_verdict(summary.gate)
+        verdict = _gate_verdict(summary.gate, summary)
     elif summary.too_many_errors:
         verdict = Verdict("No verdict: too many errors", "unsure")
     elif 0 < items.errored == items.total:
         verdict = Verdict("Completed, but every item errored")
+    elif summary.pairwise:
+        verdict = pairwise_verdict(summary.pairwise)
     else:
-        verdict = Verdict(
-            "Completed, with no gate", note="" if summary.pairwise else "There are scores, but no verdict."
-        )
+        verdict = Verdict("Completed, with no gate", note="There are scores, but no verdict.")
     if summary.too_many_errors:
         verdict.problems = [too_many_errors(summary)]
         verdict.causes = list(map(_cause, summary.errors))
@@ -98,22 +101,23 @@ def gate_headline(gate: GateResult) -> tuple[str, Tone]:
     return f"Gate: {gate.verdict}", TONES[gate.verdict]
 
 
-def _gate_verdict(gate: GateResult) -> Verdict:
+def _gate_verdict(gate: GateResult, summary: Summary) -> Verdict:
     return Verdict(
         *gate_headline(gate),
         warnings=[_NOTHING_CHECKED, *gate.warnings] if gate.skipped else [*gate.warnings],
         problems=[gate.reason] if gate.reason else [],
-        rules=[_rule(result) for result in gate.rules],
+        rules=[_rule(result, summary) for result in gate.rules],
         note=("Drops are measured against ", Quoted(gate.baseline), ".") if gate.baseline else "",
     )
 
 
 def too_many_errors(summary: Summary) -> str:
     errored, total = summary.items.errored, summary.items.total
-    share = f"{percent(errored / total)} of the items errored ({errored:,}/{total:,})"
-    return f"{share}, which is above max_errors ({percent(summary.max_errors)})."
+    share = f"{percent(errored / total, summary.max_errors)} of the items errored ({errored:,}/{total:,})"
+    return f"{share}, which is above max_errors ({percent(summary.max_errors, summary.max_errors)})."
 
 
-def _rule(result: RuleResult) -> Rule:
+def _rule(result: RuleResult, summary: Summary) -> Rule:
     title = (Quoted(result.metric), result.title.removeprefix(result.metric))
-    return Rule(result.verdict, title, result.message, [Quoted(str(each)) for each in result.offenders])
+    threshold = metric.threshold if (metric := summary.metrics.get(result.metric)) else None
+    return Rule(result.verdict, title, result.message, list(map(Quoted, result.described_offenders(threshold))))

@@ -5,7 +5,7 @@ from pydantic import Field
 from evalfleet_shared.json_values import as_text
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import Message, scripted_turns, to_chat_format, tool_calls_in
-from evalfleet_shared.records.pairwise import LOSS, TIE, WIN
+from evalfleet_shared.records.pairwise import DEFAULT_CRITERIA, LOSS, TIE, WIN
 from evalfleet_shared.records.parts import SYSTEM_ROLES
 from evalfleet_shared.spec.experiment import ExperimentSpec
 from evalfleet_shared.spec.plan import Plan
@@ -16,7 +16,6 @@ from evalfleet_worker.evaluators.judges.verdicts import TEXT, ReplyFormat, ask, 
 from evalfleet_worker.evaluators.pairwise.base import Order, Pairwise, Ranking, both_orders, pair_in
 from evalfleet_worker.llm.client import ModelClient
 
-_DEFAULT_CRITERIA = "The better answer does what the query asks, is correct, and leaves out nothing that matters."
 _INSTRUCTIONS = """Two answers to one query follow, A and B. Decide which is better.
 {criteria}
 A reference, if there is one, shows what is correct. So does a source.
@@ -36,7 +35,7 @@ class PairwiseJudge(Pairwise):
     """The ids of the base and the candidate."""
     judge: str
     """The model that chooses."""
-    criteria: str = _DEFAULT_CRITERIA
+    criteria: str = DEFAULT_CRITERIA
     """What makes one answer better."""
 
     def choose_models(self, spec: ExperimentSpec) -> list[str]:
