@@ -5,7 +5,8 @@ import pytest
 from decisions.recorded import matches, run_matches
 from evalfleet_collector.analysis.explanation.sampling import examples_to_rejudge
 from evalfleet_collector.store import experiments
-from explanation.judged import Judge, answers, explained, rejudge, run_judged
+from explanation.judged import RUBRIC, Judge, answers, explained, rejudge, run_judged
+from support.provider import completion
 
 QUALITIES = [4, 4, 3, 3, 2] * 12  # of which 80% pass, and 40% once the bar is 4
 WORSE = [1] * 15 + QUALITIES[15:]  # 60% pass
@@ -64,6 +65,38 @@ def test_reused_verdicts_show_nothing_and_drift_touches_only_the_others(project,
         "The pass rate of helpful did not change. The judge of helpful now scores old answers differently, by -0.400."
     )
     assert explained(project, "same", "old").metrics["helpful"].judge.finding == "unchecked"
+
+
+def test_reused_verdicts_show_nothing_when_the_provider_has_moved_the_judges_model(project, provider, judge):
+    run_judged(project, "old", answers([3] * 50))
+    judge.bar, judging = 4, provider.reply
+    provider.reply = lambda request: completion(judging(request)) | {"model": "successor"}
+    run_judged(project, "new", answers([3] * 15, "reworded") + answers([3] * 35, first=15))
+    found = explained(project)
+    assert "helpful judged by" in [change.what for change in found.changes]
+    assert (found.metrics["helpful"].cause, found.metrics["helpful"].judge.finding) == ("unclear", "unchecked")
+    assert explained(project, rejudged=rejudge(project)).metrics["helpful"].cause == "judge"
+
+
+def test_a_fetched_context_that_changed_is_not_the_judges_drift(project, provider, monkeypatch):
+    Judge(provider)
+    code = """
+        import os
+        def fetch(inputs):
+            return "quality-" + os.environ["FOUND"]
+        def found(context):
+            return "4" in context
+    """
+    project.write("search.py", code)
+    evaluators = [{"rubric": RUBRIC | {"criteria": "It fits {{ grounding }}."}}, {"function": "search:found"}]
+    rows = [{"id": f"e{n}", "query": f"q{n}", "said": "the same"} for n in range(20)]
+    for name, quality in (("old", "4"), ("new", "1")):
+        monkeypatch.setenv("FOUND", quality)
+        run_judged(project, name, rows, evaluators=evaluators, contexts={"grounding": {"function": "search:fetch"}})
+    metrics = explained(project, rejudged=rejudge(project)).metrics
+    assert [(metric.cause, parts_of(metric)) for metric in metrics.values()] == [
+        ("unclear", {"target_or_judge": -1})
+    ] * 2
 
 
 def test_a_rerun_that_reuses_a_drifted_judges_verdicts_does_not_blame_the_target(project, judge):

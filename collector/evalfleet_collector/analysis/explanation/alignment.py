@@ -24,7 +24,7 @@ from evalfleet_shared.records.conditions import cell_in, values_in
 
 T = TypeVar("T", bound=np.generic)
 
-_MAX_VALUES = 200  # of a column; the examples with a further one are in no slice
+_MAX_VALUES, _MAX_LENGTH = 200, 200  # of a column's values; an example with another is in no slice
 
 
 class Alignment:
@@ -93,7 +93,7 @@ class Alignment:
             fields = from_json(document, cache_strings="keys")
             for name, members in slices.items():
                 for value in values_in(cell_in(fields, name)):
-                    if value in members or len(members) < _MAX_VALUES:
+                    if value in members or (len(members) < _MAX_VALUES and len(value or "") <= _MAX_LENGTH):
                         members[value].append(position)
         return {name: {value: np.asarray(each) for value, each in members.items()} for name, members in slices.items()}
 

@@ -1,6 +1,5 @@
 """Decides, from arrays alone, what the evidence says of one figure's change: its cause, the judge and the slices."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -166,7 +165,7 @@ def _slices(seen: Observations, columns: Columns, tests: int) -> Iterator[SliceC
         if p_value < _SLICE_ALPHA and contrast.own_p_value * tests < _NOISY_SLICE_ALPHA:
             own = changes[columns[column][value]]
             examples, moved = int((~np.isnan(own)).sum()), float(np.nansum(own))
-            if examples < count and math.isfinite(moved):
+            if examples < count:
                 yield SliceChange(
                     column=column,
                     value=value,

@@ -35,7 +35,7 @@ def warnings_of(
                 yield "Examples that were chosen for having failed tend to do better next time, by chance alone."
     for key, metric in explanation.metrics.items():
         old, new = (side.metrics[key].corpus if key in side.metrics else None for side in (before, after))
-        if old and new:
+        if old and new and old.score != new.score:
             scores = f"The corpus score of {key} went from {figure(old.score)} to {figure(new.score)}."
             yield f"{scores} It is no mean over examples, so it cannot be split: the parts are of the items' scores."
         if metric.cause == "target" and metric.judge.identical and not metric.judge.rejudged:

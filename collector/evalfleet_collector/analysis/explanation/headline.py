@@ -113,11 +113,14 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
         return f"Several things moved it: {_listed(metric, metric.supported)}."
     if "target_or_judge" in metric.parts_ci95 and metric.supported in ([], ["target_or_judge"]):
         advice = "" if explanation.rejudged else "; `--rejudge 100` would tell which"
-        return f"The answers changed, but the judge may have too{advice}."
+        return f"The cause may be the target or the judge{advice}."
     if examples.edited == examples.shared:
         return "The cause is unclear, since every shared example was edited."
     if metric.supported:
         return f"The cause is unclear, though {_listed(metric, metric.supported)} played a part."
+    largest = max(metric.parts, key=lambda part: abs(metric.parts[part]))
+    if metric.parts[largest]:
+        return f"The cause is unclear; the largest part is that of {_listed(metric, [largest])}."
     return "The cause is unclear."
 
 

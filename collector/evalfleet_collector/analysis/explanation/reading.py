@@ -83,8 +83,12 @@ class MetricReader:
             fresh=fresh,
             rejudged=self._rejudged_means(measure),
         )
-        is_function = self._step.evaluator == "function"
-        return replace(seen, scorer="variable") if is_function and _scores_alike_answers_apart(seen) else seen
+        if self._step.evaluator != "function" or not _scores_alike_answers_apart(seen):
+            return seen
+        if any(source.is_fetched for source in aligned.candidate.plan.sources()):
+            # A function does not say what it read, so it may be a fetched context that changed.
+            seen = replace(seen, identical=np.zeros(aligned.size, bool), rejudged=np.full(aligned.size, np.nan))
+        return replace(seen, scorer="variable")
 
     def errored(self) -> tuple[int, int]:
         """Counts the baseline's items, and the candidate's, that errored or have no result."""
@@ -110,11 +114,11 @@ class MetricReader:
 
     @cached_property
     def _is_altered(self) -> bool:
-        """A threshold is left out, since what it does can be worked out from the baseline's values."""
+        """Whether its settings differ. What a threshold does is worked out from the baseline's values instead."""
         if self._step.key != self._former_step.key:
             return True
-        regradable = (".threshold", ".passing") if self.after.kind != "boolean" else ()
-        return any(not what.endswith(regradable) for what in scoring_changes(self._aligned.pairing, self._step.key))
+        ignored = (" judged by",) if self.after.kind == "boolean" else (" judged by", ".threshold", ".passing")
+        return any(not what.endswith(ignored) for what in scoring_changes(self._aligned.pairing, self._step.key))
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -143,13 +147,14 @@ class MetricReader:
         old, new = (verdicts_of(self._db, side, self._key) for side in (aligned.base, aligned.candidate))
         unasked = [aligned.of_base[~old.asked.any(axis=1)], aligned.of_candidate[~new.asked.any(axis=1)]]
         judged = ~aligned.mask(np.concatenate(unasked))
-        if self._is_altered:  # even a reused verdict is then the new judge's
-            return aligned.identical, judged, np.ones(aligned.size)
-        shares = (new.asked & ~new.reused).sum(axis=1) / new.asked.sum(axis=1).clip(min=1)
+        copies = new.reused
+        if self._is_altered:  # a reused verdict is then the new judge's, unless the baseline made the same request
+            copies = copies & np.isin(new.requests, old.requests[old.requests != 0])
+        shares = (new.asked & ~copies).sum(axis=1) / new.asked.sum(axis=1).clip(min=1)
         fresh, identical = aligned.spread(aligned.of_candidate, shares), aligned.identical.copy()
         if aligned.base.created_at > aligned.candidate.created_at:  # it is the baseline that may hold the copies
             fresh[aligned.of_base[old.reused.any(axis=1)]] = 0
-        if aligned.base.repetitions == aligned.candidate.repetitions:
+        if aligned.base.repetitions == aligned.candidate.repetitions and not self._is_altered:
             # A request also holds what was fetched for the judge, and lacks what the judge never sees.
             before, after = old.requests[pairing.in_base], new.requests[pairing.in_candidate]
             known = before.all(axis=1) & after.all(axis=1)
@@ -189,7 +194,7 @@ def _in(measure: Measure, values: MetricValues) -> MetricValues:
 
 def _range_of(*sides: MetricValues) -> float:
     ends = [end(side.values[side.measured]) for side in sides if side.measured.any() for end in (np.min, np.max)]
-    return float(np.ptp(ends or [0])) or 1.0
+    return float(np.ptp(ends or [0.0])) or 1.0
 
 
 def _regraded(values: MetricValues, info: MetricInfo) -> MetricValues:
