@@ -4,10 +4,10 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from evalfleet_collector.analysis.explanation.models import Explanation
 
 from decisions.recorded import matches, run_matches, run_scores
 from evalfleet_collector.analysis.explanation.explain import explain
-from evalfleet_collector.analysis.explanation.models import Explanation
 from evalfleet_collector.present.documents.explanation import explanation_document, lead_of
 from evalfleet_collector.present.terminal import print_document
 from evalfleet_collector.present.text import Quoted

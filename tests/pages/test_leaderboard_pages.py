@@ -1,7 +1,5 @@
 """A leaderboard as a file, as a comment and as a served page; and the scores in the list."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
@@ -91,7 +89,7 @@ def test_a_report_is_written_when_nothing_can_be_ranked(project):
         assert "No ranking" in project.cli("leaderboard", *ids, "--format", "html").stdout
 
 
-def test_the_list_gives_the_headline_score_and_a_run_that_errored_does_not_look_fine(project, client_for):
+def test_the_list_gives_the_headline_score_and_a_run_that_errored_does_not_look_fine(project):
     run_scores(project, ["error"] * 2, "--id", "broken", max_errors=1)
     run_matches(project, "+???", "--id", "shaky")
     run_matches(project, "+--+", "--id", "gated", gate=[{"metric": "exact_match", "mean": 0.9}])
@@ -101,10 +99,9 @@ def test_the_list_gives_the_headline_score_and_a_run_that_errored_does_not_look_
     assert lines[:3] == [
         "completed 2/2 0 trial 100.0 bleu corpus",
         "completed 4/4 0 fail trial 0.500 exact_match",
-        "completed 4/4 3 errored trial 1.000 exact_match",
+        "errored 4/4 3 errored trial 1.000 exact_match",
     ]
-    assert lines[3].startswith("completed 2/2 2 errored trial")
+    assert lines[3].startswith("errored 2/2 2 errored trial")
     listed = project.cli("list", "--json").json
     assert [entry["too_many_errors"] for entry in listed] == [False, False, True, True]
     assert listed[1]["score"] == {"metric": "exact_match", "measure": "mean", "value": 0.5, "higher_is_better": True}
-    assert len(re.findall(r'class="chip bad">\S* errored<', client_for().get("/").text)) == 2

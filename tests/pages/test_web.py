@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from evalfleet_collector.analysis.trends import Point, Trend, chart_of
 from evalfleet_collector.web import reader, row_pages
 from evalfleet_collector.web.cache import Cache, Pending
 from support.processes import wait_until
@@ -160,13 +159,4 @@ def test_the_fleet_page_shows_workers_and_quotas_and_says_when_redis_is_gone(
     assert "4,321" in page
     assert re.search(r"Cost</dt><dd[^>]*>unknown", client.get("/experiments/trial").text)
     redis_server.process.kill()
-    assert "Redis does not answer" in client.get("/fleet").text
-
-
-@pytest.mark.parametrize("means", [[0], [1, 1], [0.3, None, 0.30000000000000004], [-5, 1e9], [1e-9, 3e-9]])
-def test_a_trend_has_an_axis_that_spans_its_points(means):
-    common = {"id": "x", "created_at": 0, "failed": False, "ci95": None, "pass_rate": None, "new_dataset": False}
-    points = [Point(mean=mean, scored=1, total=1, **common) for mean in means]
-    ticks = chart_of(Trend(higher_is_better=True, points=points)).ticks
-    assert 2 <= len({f"{tick:g}" for tick in ticks}) == len(ticks) <= 7
-    assert all(ticks[0] - 1e-12 <= mean <= ticks[-1] + 1e-12 for mean in means if mean is not None)
+    assert "Redis cannot be reached" in client.get("/fleet").text

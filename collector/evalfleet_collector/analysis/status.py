@@ -1,12 +1,14 @@
 """Reports what is running, on which workers and under which quotas."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from evalfleet_collector.analysis.summary.current import current_verdict
 from evalfleet_collector.analysis.summary.models import GateResult, ItemCounts, MetricSummary
-from evalfleet_collector.store import experiments, history, listing
+from evalfleet_collector.store import history, listing
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.fleet.backend import FleetView
@@ -14,21 +16,21 @@ from evalfleet_shared.records.stops import Status
 from evalfleet_shared.records.workers import SickWorker
 from evalfleet_shared.spec.experiment import ExperimentSpec, exceeds_max_errors
 
-MAX_PAUSED = 10
+
+class _StoredSummary(BaseModel):
+    metrics: dict[str, MetricSummary] = {}
+    gate: GateResult | None = None
 
 
-class _StoredGate(BaseModel):
-    gate: GateResult
+def _stored_summary(experiment: Experiment) -> _StoredSummary:
+    """An unfinished experiment has none: a list never takes a pass over its items."""
+    is_final = experiment.status == "completed"
+    return _StoredSummary.model_validate_json((is_final and experiment.summary) or "{}")
 
 
 def gate_was_skipped(experiment: Experiment) -> bool:
-    if experiment.verdict != "pass" or experiment.summary is None:
-        return False
-    return _StoredGate.model_validate_json(experiment.summary).gate.skipped
-
-
-class _StoredMetrics(BaseModel):
-    metrics: dict[str, MetricSummary] = {}
+    gate = _stored_summary(experiment).gate if experiment.verdict == "pass" else None
+    return gate is not None and gate.skipped
 
 
 class _StoredSpec(BaseModel):
@@ -63,18 +65,22 @@ class Headline(BaseModel):
         return headline
 
 
-def _headline(experiment: Experiment) -> Headline | None:
-    if experiment.status != "completed" or experiment.summary is None:
-        return None
-    metrics = _StoredMetrics.model_validate_json(experiment.summary).metrics.items()
-    figures = (Headline.of(key, each) for key, each in metrics if each.kind != "label" or each.pass_rate is not None)
-    return next(figures, None)
+class Score(Headline):
+    scored: int
+    errored: int
+
+
+def _scores(summary: _StoredSummary) -> Iterator[Score]:
+    for key, metric in summary.metrics.items():
+        if metric.kind != "label" or metric.pass_rate is not None:
+            yield Score(**dict(Headline.of(key, metric)), scored=metric.scored, errored=metric.errored)
 
 
 class Entry(BaseModel):
     id: str
     name: str
     status: Status
+    state: Status | Literal["errored"]  # the status, but for a completed one with too many errors
     reason: str | None  # why it stopped
     limited_by: str | None  # while it runs or waits to
     created_at: datetime
@@ -84,7 +90,8 @@ class Entry(BaseModel):
     pinned: bool
     imported: bool  # it came from an archive
     sick_workers: list[SickWorker]
-    score: Headline | None
+    score: Headline | None  # the first of the scores
+    scores: list[Score]  # of each metric that has a figure, once it is complete
     too_many_errors: bool  # more than `max_errors` allows, or on every item
     partial: bool  # it has only some of the dataset's examples
     selection: str | None  # the options that chose them
@@ -92,26 +99,30 @@ class Entry(BaseModel):
     variant: dict[str, str]
 
     @classmethod
-    def of(cls, experiment: Experiment, matrix_id: str | None = None) -> "Entry":
+    def of(cls, db: Database, experiment: Experiment, matrix_id: str | None = None) -> "Entry":
         plan = _StoredPlan.model_validate_json(experiment.plan_json)
         errored, total = experiment.errored, experiment.total
         status, reason = experiment.shown_status
         notes = {"running": experiment.note, "queued": "It waits for `evalfleet serve`, or `evalfleet resume`."}
+        scores = list(_scores(_stored_summary(experiment)))
+        too_many_errors = exceeds_max_errors(errored, total, plan.spec.max_errors) or 0 < errored == total
         return cls(
             id=experiment.id,
             name=experiment.name,
             status=status,
+            state="errored" if status == "completed" and too_many_errors else status,
             reason=reason,
             limited_by=notes.get(status),
             created_at=datetime.fromtimestamp(experiment.created_at, UTC),
             items=ItemCounts(total=total, done=experiment.done, errored=errored),
-            verdict=experiment.verdict,
+            verdict=current_verdict(db, experiment),
             gate_skipped=gate_was_skipped(experiment),
             pinned=experiment.pinned,
             imported=experiment.imported is not None,
             sick_workers=experiment.sick_workers,
-            score=_headline(experiment),
-            too_many_errors=exceeds_max_errors(errored, total, plan.spec.max_errors) or 0 < errored == total,
+            score=next(iter(scores), None),
+            scores=scores,
+            too_many_errors=too_many_errors,
             partial=experiment.partial,
             selection=plan.selection,
             matrix=matrix_id,
@@ -121,7 +132,7 @@ class Entry(BaseModel):
 
 def _entries(db: Database, shown: list[Experiment]) -> list[Entry]:
     matrix_ids = listing.matrix_ids(db, shown)
-    return [Entry.of(experiment, matrix_ids.get(experiment.matrix_pk)) for experiment in shown]
+    return [Entry.of(db, experiment, matrix_ids.get(experiment.matrix_pk)) for experiment in shown]
 
 
 def list_entries(db: Database, name: str | None = None, limit: int | None = None, offset: int = 0) -> list[Entry]:
@@ -152,8 +163,9 @@ class QuotaStatus(BaseModel):
 
 class FleetStatus(BaseModel):
     experiments: list[Entry]
-    workers: list[WorkerStatus] | None = None  # None without a Redis
+    workers: list[WorkerStatus] | None = None  # None without a Redis that answers
     quotas: list[QuotaStatus] | None = None
+    redis_error: str | None = None  # why the workers and the quotas are unknown
 
 
 def _taken_out_of(worker: str, shown: list[Experiment]) -> list[str]:
@@ -162,7 +174,7 @@ def _taken_out_of(worker: str, shown: list[Experiment]) -> list[str]:
 
 def fleet_status(db: Database, view: FleetView | None, experiment_id: str | None = None) -> FleetStatus:
     if experiment_id is None:
-        shown = experiments.queued_or_running(db) + history.paused(db, MAX_PAUSED)
+        shown = sorted(history.unfinished(db), key=lambda experiment: experiment.status == "paused")
     else:
         shown, _ = listing.members_of(db, experiment_id)
     status = FleetStatus(experiments=_entries(db, shown))

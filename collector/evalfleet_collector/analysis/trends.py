@@ -1,18 +1,28 @@
 """Follows each metric of a name from one experiment to the next."""
 
-import math
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from pydantic import BaseModel
 
+from evalfleet_collector.analysis.comparison.matching import match_examples
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.stats import Interval
 from evalfleet_collector.store import history
 from evalfleet_collector.store.database import Database
+from evalfleet_collector.store.experiments import Experiment
 
 RUNS = 90
 _MAX_NAMES = 200
+
+
+class Run(BaseModel):
+    id: str
+    created_at: datetime
+    examples: int
+    total: int  # items
+    errored: int  # in any step
+    new_dataset: bool  # it differs from that of the run before
 
 
 class Point(BaseModel):
@@ -23,8 +33,9 @@ class Point(BaseModel):
     ci95: Interval | None
     pass_rate: float | None
     scored: int
+    errored: int
     total: int
-    new_dataset: bool  # it differs from that of the run before
+    new_dataset: bool
 
 
 class Trend(BaseModel):
@@ -35,6 +46,7 @@ class Trend(BaseModel):
 class Trends(BaseModel):
     name: str
     metrics: dict[str, Trend] = {}
+    runs: list[Run] = []  # the oldest first, even one that gave no metric
 
 
 def trend_names(db: Database) -> list[str]:
@@ -42,46 +54,40 @@ def trend_names(db: Database) -> list[str]:
     return [newest.name for newest in history.newest_full_evaluations(db, _MAX_NAMES)]
 
 
+def runs_in_trend(db: Database, name: str, limit: int = RUNS) -> list[Experiment]:
+    """Returns the latest complete evaluations, without those cut by --limit, and the oldest first."""
+    return history.full_evaluations(db, name, limit)[::-1]
+
+
 def trends_of(db: Database, name: str, limit: int = RUNS) -> Trends:
-    """Uses the complete evaluations, without those cut by --limit."""
     trends, digest = Trends(name=name), None
-    for experiment in reversed(history.full_evaluations(db, name, limit)):
+    for experiment in runs_in_trend(db, name, limit):
         summary = summary_of(db, experiment)
+        run = Run(
+            id=experiment.id,
+            created_at=datetime.fromtimestamp(experiment.created_at, UTC),
+            examples=experiment.total // summary.repetitions,
+            total=experiment.total,
+            errored=experiment.errored,
+            new_dataset=digest not in (None, experiment.dataset_digest),
+        )
+        trends.runs.append(run)
         failed = {rule.metric for rule in summary.gate.rules if rule.verdict == "fail"} if summary.gate else set()
         for key, metric in summary.metrics.items():
             point = Point(
-                id=experiment.id,
-                created_at=datetime.fromtimestamp(experiment.created_at, UTC),
                 failed=key in failed,
-                total=experiment.total,
-                new_dataset=digest not in (None, experiment.dataset_digest),
-                **metric.model_dump(include={"mean", "ci95", "pass_rate", "scored"}),
+                **run.model_dump(include={"id", "created_at", "total", "new_dataset"}),
+                **metric.model_dump(include={"mean", "ci95", "pass_rate", "scored", "errored"}),
             )
             trends.metrics.setdefault(key, Trend(higher_is_better=metric.higher_is_better)).points.append(point)
         digest = experiment.dataset_digest
     return trends
 
 
-@dataclass(frozen=True)
-class Chart:
-    measure: str
-    values: list[float | None]  # one to a point: a run that scored nothing leaves a gap
-    ticks: list[float]
-
-
-def chart_of(trend: Trend) -> Chart | None:
-    """Charts the means or, for labels, the pass rates. Returns None where there are neither."""
-    has_means = any(point.mean is not None for point in trend.points)
-    values = [point.mean if has_means else point.pass_rate if point.scored else None for point in trend.points]
-    plotted = [value for value in values if value is not None]
-    plotted += [end for point in trend.points for end in point.ci95 or ()]
-    return Chart("mean" if has_means else "pass rate", values, _ticks(min(plotted), max(plotted))) if plotted else None
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """Returns round figures that span the range."""
-    rough = max((high - low) / 4, abs(high) / 1000) or 0.25
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
-    first = math.floor(round(low / step, 9))
-    return [n * step for n in range(first, max(math.ceil(round(high / step, 9)), first + 1) + 1)]
+def shared_examples(db: Database, runs: list[Experiment]) -> dict[str, int]:
+    """Returns, by the id of each run whose dataset changed, how many of its examples the run before it had."""
+    return {
+        run.id: len(match_examples(db, before, run).in_base)
+        for before, run in pairwise(runs)
+        if before.dataset_digest != run.dataset_digest
+    }

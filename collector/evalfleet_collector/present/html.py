@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, TextIO
 
+import numpy as np
 from jinja2 import BaseLoader, Environment, PackageLoader
 from markupsafe import Markup
 from rapidfuzz.distance import Indel
 
 from evalfleet_collector import formatting
-from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples, query_of
+from evalfleet_collector.analysis.comparison.changes import Changes, changed_examples
 from evalfleet_collector.present import outcomes, pairs, transcripts
 from evalfleet_collector.present.bundle import bundle, content_policy
+from evalfleet_collector.present.documents.changes import move_badge, nothing_changed
 from evalfleet_collector.present.documents.report import Report
 from evalfleet_collector.present.documents.slices import slice_labels
 from evalfleet_collector.present.gallery import Gallery, ReportGallery
@@ -44,11 +46,13 @@ def environment(loader: BaseLoader = TEMPLATES, served: bool = False, gallery: G
     formats = ("figure", "count", "counted", "score", "seconds", "moment", "interval", "per_thousand", "threshold")
     jinja.filters.update({name: getattr(formatting, name) for name in formats})
     jinja.filters.update({f.__name__: f for f in (plain, spans, kind, heading, along, readable, clipped, differences)})
+    jinja.filters.update(move_badge=move_badge, nothing_changed=nothing_changed)
     jinja.filters.update(abridged=abridged, abridged_turns=abridged_turns)
     jinja.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
     jinja.globals.update(style=Markup(bundle(".css")), script=Markup(bundle(".js")), policy=content_policy(served))
-    jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts, query_of=query_of)
-    jinja.globals.update(gallery=gallery or Gallery(), outcomes=outcomes, pairs=pairs, response_of=texts.response_of)
+    jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts)
+    jinja.globals.update(gallery=gallery or Gallery(), outcomes=outcomes, pairs=pairs)
+    jinja.globals.update(query_of=texts.query_of, response_of=texts.response_of)
     return jinja
 
 
@@ -132,10 +136,11 @@ def _filtered_by(row: ItemRow, keys: Sequence[str], columns: Sequence[str]) -> d
 
 def _changes(db: Database, changes: Changes, macros: Any) -> Excerpt:
     everything = changes.matching()
-    regressed = len(changes.matching("regressed"))
-    ranks = range(len(everything))
-    # Two regressions to each improvement, for as long as there are both.
-    chosen = _interleave([ranks[:regressed:2], ranks[1:regressed:2], ranks[regressed:]])[:MAX_CHANGES]
+    ranks = np.zeros(changes.candidate.example_count, int)
+    ranks[everything] = np.arange(len(everything))
+    # The directions take turns, and the worst takes two, so that none crowds out the others.
+    lists = [ranks[changes.matching(each)[:MAX_CHANGES]].tolist() for each in changes.directions]
+    chosen = _interleave([lists[0][::2], lists[0][1::2], *lists[1:]] if lists else [])[:MAX_CHANGES]
     rendered = (
         (rank, macros.change(example, MAX_TEXT_LENGTH, open=rank == 0))
         for batch in _batches(chosen)

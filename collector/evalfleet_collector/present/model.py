@@ -41,6 +41,10 @@ class Cell:
     link: str = ""  # a path, which only a served page follows, or an anchor (`#…`), which a report follows too
     chart: "Progress | Whisker | Histogram | None" = None
 
+    @property
+    def is_blank(self) -> bool:
+        return not (self.text or self.note or self.chart)
+
 
 class Number(Cell):
     """A figure, which is aligned to the right."""
@@ -55,6 +59,17 @@ class Badge(Cell):
 
 
 @dataclass
+class Badges(Cell):
+    """Several badges, which a layout with no room for them lists as text."""
+
+    parts: Sequence[Badge] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Badge]) -> "Badges":
+        return cls(join(part.text for part in parts), parts=parts)
+
+
+@dataclass
 class Table:
     """Each row maps the same headings to cells, and its first cell names it."""
 
@@ -64,6 +79,7 @@ class Table:
     optional: Sequence[str] = ()  # the columns that a narrow layout may drop, in that order
     brief: int | None = None  # how many rows a brief layout needs
     keep_empty: bool = False  # the columns that have nothing under them
+    is_grid: bool = False  # it is read down as well as across, so a narrow layout keeps its shape
     narrower: "Table | None" = None  # what a layout that cannot scroll shows instead, where this one does not fit
 
     def columns(self, charts: bool = False) -> dict[str, bool]:
@@ -72,7 +88,7 @@ class Table:
         return {
             heading: any(isinstance(cell, Number) for cell in cells)
             for heading, cells in columns.items()
-            if self.keep_empty or any(cell.text or (charts and (cell.chart or cell.note)) for cell in cells)
+            if self.keep_empty or any(cell.text or (charts and not cell.is_blank) for cell in cells)
         }
 
     def footnotes(self) -> list[Text]:

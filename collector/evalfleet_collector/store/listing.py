@@ -34,7 +34,7 @@ def runs_of(db: Database, name: str | None, limit: int | None, offset: int) -> l
 
 
 def count_runs(db: Database, name: str | None) -> int:
-    return int(db.fetch_column(select(func.count()).where(table.c.ready, _listed(name)))[0])
+    return int(db.fetch_column(select(func.count()).where(table.c.ready, experiments.IS_LISTED, _listed(name)))[0])
 
 
 def _listed(name: str | None) -> ColumnElement[bool]:

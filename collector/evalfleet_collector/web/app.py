@@ -14,6 +14,7 @@ from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.web import access, api, label_pages, pages, row_pages
 from evalfleet_collector.web.cache import Pending
 from evalfleet_collector.web.common import _templates, problem, render, wants_json
+from evalfleet_collector.web.names import WholeNames
 from evalfleet_collector.web.reader import Reader
 from evalfleet_collector.web.sessions import visitor
 from evalfleet_shared.errors import Refused
@@ -30,6 +31,7 @@ def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAP
     # FastAPI's own documentation pages load from a CDN.
     app = FastAPI(title="evalfleet", version=version("evalfleet"), docs_url=None, redoc_url=None)
     app.state.reader = Reader(db, redis_url)
+    app.add_middleware(WholeNames, routes=app.routes)
     app.add_middleware(access.Guard, token=token)
     for module in PAGES:
         app.include_router(module.router, include_in_schema=False)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import Depends, Path, Query, Request, Response
+from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import ChoiceLoader, PackageLoader
 
@@ -11,6 +11,7 @@ from evalfleet_collector.present.documents.summary import header_of
 from evalfleet_collector.present.html import TEMPLATES, environment
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.search import RowFilter, RowOutcome
+from evalfleet_collector.web.names import IdOrName
 from evalfleet_collector.web.reader import Reader
 from evalfleet_collector.web.sessions import visitor
 
@@ -29,7 +30,7 @@ def render(template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
 def problem(request: Request, status: int, title: str, detail: str) -> Response:
     if wants_json(request):
         return JSONResponse({"detail": detail}, status)
-    return render("problem", status, title=title, detail=detail)
+    return render("problem", status, title=title, detail=detail, live=status == 503)
 
 
 def _reader(request: Request) -> Reader:
@@ -44,9 +45,7 @@ def wants_json(request: Request) -> bool:
 ReaderDep = Annotated[Reader, Depends(_reader)]
 
 
-def _experiment(
-    reader: ReaderDep, id: Annotated[str, Path(description="An id, or a name for its latest.")]
-) -> Experiment:
+def _experiment(reader: ReaderDep, id: IdOrName) -> Experiment:
     return reader.experiment(id)
 
 

@@ -7,19 +7,25 @@ from fastapi.responses import RedirectResponse
 
 from evalfleet_collector.analysis.baselines import baseline_of
 from evalfleet_collector.analysis.comparison.changes import changed_examples
-from evalfleet_collector.analysis.status import list_entries
+from evalfleet_collector.analysis.comparison.moves import Direction
+from evalfleet_collector.analysis.status import fleet_status, list_entries
 from evalfleet_collector.analysis.summary.slices import columns_to_slice
-from evalfleet_collector.analysis.trends import chart_of, trend_names, trends_of
+from evalfleet_collector.analysis.trends import trend_names, trends_of
 from evalfleet_collector.present import links
-from evalfleet_collector.present.documents.comparison import comparison_sections
+from evalfleet_collector.present.documents.comparison import comparison_sections, conclusions
+from evalfleet_collector.present.documents.explanation import beside_comparison, lead_of
 from evalfleet_collector.present.documents.slices import slices_section
 from evalfleet_collector.present.documents.status import NO_EXPERIMENTS, experiments_table, status_document
 from evalfleet_collector.present.documents.summary import summary_document
+from evalfleet_collector.present.documents.trends import LEGEND, cautions_section, chart_of
 from evalfleet_collector.store import matrices
 from evalfleet_collector.store.listing import count_runs
+from evalfleet_collector.web.cache import Pending
 from evalfleet_collector.web.common import PAGE_SIZE, Page, ReaderDep, render
+from evalfleet_collector.web.names import IdOrName
 from evalfleet_collector.web.paging import Paging
 from evalfleet_shared.errors import Problem, Refused
+from evalfleet_shared.fleet.backend import RedisUnavailable
 
 ANSWERS_PAGE = 25  # examples, each with several answers
 
@@ -36,16 +42,19 @@ def listing(reader: ReaderDep, name: str = "", page: Page = 1) -> Response:
 
 
 @router.get("/experiments/{id}")
-def overview(reader: ReaderDep, id: str, by: str = "") -> Response:
+def overview(reader: ReaderDep, id: IdOrName, by: str = "") -> Response:
     if matrix := matrices.lookup(reader.db, id):
         return RedirectResponse(links.leaderboard([matrix.id]), 303)
     experiment = reader.experiment(id)
-    summary = reader.summary(experiment)
+    summary, baseline = reader.summary(experiment), baseline_of(reader.db, experiment)
+    document = summary_document(experiment, summary, histograms=reader.distributions(experiment))
+    if summary.explanation and not baseline:  # there is no comparison to lead to
+        document.sections[:0] = beside_comparison(summary.explanation, [])
     return render(
         "experiment",
         experiment=experiment,
-        document=summary_document(experiment, summary, histograms=reader.distributions(experiment)),
-        baseline=baseline_of(reader.db, experiment),
+        document=document,
+        baseline=baseline,
         matrix=matrices.of(reader.db, experiment),
         columns=columns_to_slice(reader.db, experiment),
         by=by,
@@ -59,7 +68,7 @@ def comparison(
     ticked: Annotated[list[str] | None, Query(alias="id", max_length=PAGE_SIZE)] = None,
     base: str = "",
     candidate: str = "",
-    outcome: Literal["", "regressed", "improved"] = "",
+    outcome: Literal["", Direction] = "",
     metric: str = "",
     page: Page = 1,
 ) -> Response:
@@ -72,6 +81,11 @@ def comparison(
         raise Refused(Problem("A comparison takes two experiments.", "Tick two or more in the list."))
     before, after = reader.experiment(base), reader.experiment(candidate)
     compared, changes = reader.comparison(before, after)
+    try:
+        explanation, is_explained = reader.explanation(before, after), True
+    except Pending:  # the comparison does not wait for it
+        explanation, is_explained = None, False
+    sections = comparison_sections(compared)
     positions = changes.matching(outcome or None, metric or None)
     paging = Paging(page, PAGE_SIZE, len(positions))
     return render(
@@ -79,8 +93,12 @@ def comparison(
         base=before,
         candidate=after,
         comparison=compared,
-        sections=comparison_sections(compared),
-        examples=changed_examples(reader.db, changes, positions[paging.span], metric or None),
+        changes=changes,
+        conclusions=list(conclusions(compared)),
+        lead=explanation and lead_of(explanation),
+        is_explained=is_explained,
+        sections=beside_comparison(explanation, sections) if explanation else sections,
+        examples=changed_examples(reader.db, changes, positions[paging.span], metric or None, outcome or None),
         outcome=outcome,
         metric=metric,
         paging=paging,
@@ -110,9 +128,28 @@ def leaderboard(
 @router.get("/trends")
 def trends(reader: ReaderDep, name: str = "") -> Response:
     names = trend_names(reader.db)
-    return render("trends", names=names, trends=trends_of(reader.db, name or next(iter(names), "")), chart_of=chart_of)
+    found = trends_of(reader.db, name or next(iter(names), ""))
+    try:
+        shared, live = reader.shared_examples(found.name), False
+    except Pending:  # the charts do not wait for it
+        shared, live = {}, True
+    return render(
+        "trends",
+        name=found.name,
+        names=names,
+        metrics=found.metrics,
+        charts={key: chart_of(trend, found.runs, shared) for key, trend in found.metrics.items()},
+        legend=LEGEND,
+        cautions=cautions_section(found, shared),
+        live=live,
+    )
 
 
 @router.get("/fleet")
 def fleet(reader: ReaderDep) -> Response:
-    return render("fleet", document=status_document(reader.fleet()))
+    try:
+        status = reader.fleet()
+    except RedisUnavailable as error:
+        status = fleet_status(reader.db, None)
+        status.redis_error = str(error) or "It gave no reason."
+    return render("fleet", document=status_document(status))

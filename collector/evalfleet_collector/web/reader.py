@@ -11,13 +11,17 @@ from fastapi import HTTPException
 from evalfleet_collector.analysis.comparison.changes import Changes, changes_between
 from evalfleet_collector.analysis.comparison.compare import Comparison, compare
 from evalfleet_collector.analysis.distributions import Histogram, distributions_of
+from evalfleet_collector.analysis.explanation.stored import explanation_if_any
+from evalfleet_collector.analysis.labels.samples import stamp
 from evalfleet_collector.analysis.leaderboard import contenders_of, leaderboard_of
 from evalfleet_collector.analysis.status import FleetStatus, fleet_status
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.summary.slices import slices_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.analysis.trends import runs_in_trend, shared_examples
 from evalfleet_collector.present.leaderboard import LeaderboardReport, build_leaderboard_report
-from evalfleet_collector.store import experiments
+from evalfleet_collector.store import experiments, rejudgings
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
@@ -67,6 +71,11 @@ class Reader:
 
         return self._cached("comparison", [base, candidate], compute)
 
+    def explanation(self, base: Experiment, candidate: Experiment) -> Explanation | None:
+        rejudging = rejudgings.of(self.db, candidate, base)
+        sources = [base, candidate, *([rejudging] if rejudging else [])]
+        return self._cached("explanation", sources, lambda: explanation_if_any(self.db, base, candidate))
+
     def leaderboard(self, ids_or_names: list[str], metric: str | None) -> LeaderboardReport:
         try:
             entrants, matrix = contenders_of(self.db, ids_or_names)
@@ -76,7 +85,12 @@ class Reader:
         def compute() -> LeaderboardReport:
             return build_leaderboard_report(self.db, entrants, leaderboard_of(self.db, entrants, metric, matrix))
 
-        return self._cached(("leaderboard", matrix, metric), entrants, compute)
+        labels = tuple(stamp(self.db, each) for each in entrants)  # which can settle a verdict
+        return self._cached(("leaderboard", matrix, metric, labels), entrants, compute)
+
+    def shared_examples(self, name: str) -> dict[str, int]:
+        runs = runs_in_trend(self.db, name)
+        return self._cached("shared examples", runs, lambda: shared_examples(self.db, runs))
 
     def matching_rows(self, experiment: Experiment, filters: RowFilter) -> Sequence[int]:
         """Returns the numbers of all the items that match, in the order of their pages."""

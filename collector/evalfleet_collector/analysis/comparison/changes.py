@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from itertools import chain
 
 import numpy as np
 from pydantic import BaseModel
 
+from evalfleet_collector.analysis.comparison.moves import DIRECTIONS, Direction, Moves, Reading, moves_of
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
-from evalfleet_collector.analysis.summary.values import Positions, metrics_of
-from evalfleet_collector.stats.intervals import Floats
+from evalfleet_collector.analysis.summary.values import FAILED, PASSED, SCORED, Positions, metrics_of
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
-from evalfleet_shared.json_values import as_text, shorten
+from evalfleet_collector.store.texts import query_of, response_of
+from evalfleet_shared.json_values import shorten
 
 MAX_TEXT_LENGTH = 1000
-
-Direction = Literal["regressed", "improved"]
 
 
 class Regression(BaseModel):
@@ -32,54 +31,48 @@ class Regression(BaseModel):
     base_response: str
     candidate_response: str
     reason: str | None = None  # the evaluator's, for the candidate
-
-
-@dataclass(frozen=True)
-class _MetricChanges:
-    """The examples on which one metric differs, in the candidate's order."""
-
-    positions: Positions  # in the candidate
-    before: Floats
-    after: Floats
-    gains: Floats  # as shares of the metric's range, so that metrics can be added up
-    base_items: Positions
-    candidate_items: Positions
+    base_label: str | None = None  # of a metric that gives labels, whose values are the shares that passed
+    candidate_label: str | None = None
 
 
 @dataclass(frozen=True)
 class Changes:
     base: Experiment
     candidate: Experiment
-    metrics: dict[str, _MetricChanges]
+    metrics: dict[str, dict[Direction, Moves]]
+    shared: int  # the examples that both have
+    compared: int  # of those, the ones that both sides scored, on some metric that can be compared
+
+    @property
+    def directions(self) -> list[Direction]:
+        """Those that any example took, the worst first."""
+        return [each for each in DIRECTIONS if any(each in moved for moved in self.metrics.values())]
 
     def matching(self, direction: Direction | None = None, metric: str | None = None) -> Positions:
-        """Returns positions in the candidate, ranked by their total loss and then by their total gain.
+        """Returns positions in the candidate, ranked by their total in each direction from the worst on.
 
-        An example that is worse on one metric and better on another has both directions.
+        An example that is worse on one metric and better on another has both directions. Among equals, those with the
+        same change of label stay together.
         """
-        losses, gains = np.zeros((2, self.candidate.example_count))
+        directions = [direction] if direction else self.directions or DIRECTIONS[:1]
+        totals = np.zeros((len(directions), self.candidate.example_count))
+        ranks = np.zeros(self.candidate.example_count, int)
         for key, moved in self.metrics.items():
-            if metric in (None, key):
-                losses[moved.positions] += np.maximum(-moved.gains, 0)
-                gains[moved.positions] += np.maximum(moved.gains, 0)
-        if direction == "improved":
-            losses[:] = 0
-        changed = np.flatnonzero(losses if direction == "regressed" else losses + gains)
-        return changed[np.lexsort((-gains[changed], -losses[changed]))]
+            for total, each in zip(totals, directions, strict=True):
+                if metric in (None, key) and (moves := moved.get(each)):
+                    total[moves.positions] += moves.sizes
+                    ranks[moves.positions] += moves.label_ranks()
+        changed = np.flatnonzero(totals.any(axis=0))
+        return changed[np.lexsort((ranks[changed], *-totals[::-1, changed]))]
 
 
 @dataclass(frozen=True)
 class Move:
     metric: str
-    before: float  # the example's mean over its repetitions
-    after: float
-    gain: float
-    base_item: int
-    candidate_item: int
-
-    @property
-    def direction(self) -> Direction:
-        return "regressed" if self.gain < 0 else "improved"
+    direction: Direction
+    size: float
+    before: Reading
+    after: Reading
 
 
 @dataclass(frozen=True)
@@ -103,40 +96,43 @@ class ChangedExample:
 
 
 def changes_between(db: Database, base: Experiment, candidate: Experiment) -> Changes:
-    metrics = Pairing(db, base, candidate).pair_all(metrics_of(db, candidate))
-    moved = {key: _moved(paired) for key, paired in metrics if paired.pairs and not paired.mismatch}
-    return Changes(base, candidate, moved)
-
-
-def _moved(paired: PairedMetric) -> _MetricChanges:
-    gains, base, candidate = paired.gains(), paired.base, paired.candidate
-    changed = np.flatnonzero(gains)
-    span = candidate.values.span or np.ptp([base.means, candidate.means])
-    before, after = base.means[changed], candidate.means[changed]
-    positions = candidate.positions[changed]
-    return _MetricChanges(positions, before, after, gains[changed] / span, *paired.representative_items(changed))
+    pairing, metrics = Pairing(db, base, candidate), metrics_of(db, candidate)
+    moved, compared = {}, np.zeros(len(pairing.in_base), bool)
+    for key, paired in chain(pairing.pair_all(metrics), pairing.pair_lost(metrics)):
+        old, new = paired.base.values, paired.candidate.values
+        is_comparable = not paired.mismatch or bool(old.label_names and new.label_names)
+        if (moves := moves_of(pairing, paired)) or (is_comparable and key in metrics):
+            moved[key] = moves
+        if is_comparable:
+            before, after = (side.examples_with(SCORED, FAILED, PASSED) for side in (old, new))
+            compared |= before[pairing.in_base] & after[pairing.in_candidate]
+    return Changes(base, candidate, moved, len(compared), int(compared.sum()))
 
 
 def changed_examples(
-    db: Database, changes: Changes, positions: Positions, metric: str | None = None
+    db: Database, changes: Changes, positions: Positions, metric: str | None = None, direction: Direction | None = None
 ) -> list[ChangedExample]:
-    """Each example's repetitions and direction are those of `metric`, or else of the metric that got most worse."""
+    """Each example's repetitions and direction are those of its worst move, of this metric and direction if any."""
+
+    def rank(move: Move) -> tuple[bool, bool, int, float]:
+        return move.metric != metric, move.direction != direction, DIRECTIONS.index(move.direction), -move.size
+
     moves = [list(_moves_at(changes, position)) for position in positions]
-    leading = [min(example_moves, key=lambda move: (move.metric != metric, move.gain)) for example_moves in moves]
-    before = {row.item: row for row in rows_of(db, changes.base, [move.base_item for move in leading])}
-    after = {row.item: row for row in rows_of(db, changes.candidate, [move.candidate_item for move in leading])}
+    leading = [min(example_moves, key=rank) for example_moves in moves]
+    before = {row.item: row for row in rows_of(db, changes.base, [move.before.item for move in leading])}
+    after = {row.item: row for row in rows_of(db, changes.candidate, [move.after.item for move in leading])}
     return [
-        ChangedExample(before[move.base_item], after[move.candidate_item], move.direction, example_moves)
+        ChangedExample(before[move.before.item], after[move.after.item], move.direction, example_moves)
         for move, example_moves in zip(leading, moves, strict=True)
     ]
 
 
 def _moves_at(changes: Changes, position: int) -> Iterator[Move]:
     for key, moved in changes.metrics.items():
-        index = np.searchsorted(moved.positions, position)
-        if index < len(moved.positions) and moved.positions[index] == position:
-            columns = (moved.before, moved.after, moved.gains, moved.base_items, moved.candidate_items)
-            yield Move(key, *(column[index].item() for column in columns))
+        for direction, moves in moved.items():
+            index = int(np.searchsorted(moves.positions, position))
+            if index < len(moves.positions) and moves.positions[index] == position:
+                yield Move(key, direction, float(moves.sizes[index]), moves.before.at(index), moves.after.at(index))
 
 
 def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Regression]:
@@ -157,19 +153,16 @@ def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Re
             base_response=shorten(response_of(before), MAX_TEXT_LENGTH),
             candidate_response=shorten(response_of(after), MAX_TEXT_LENGTH),
             reason=_reason(after, key),
+            base_label=_label(before, key),
+            candidate_label=_label(after, key),
         )
         for index, before, after in zip(worst, base_rows, candidate_rows, strict=True)
     ]
 
 
-def query_of(row: ItemRow) -> str:
-    return row.example.query_text or as_text(row.example.inputs)
-
-
-def response_of(row: ItemRow) -> str:
-    if row.answer is None or row.answer.empty:
-        return ""
-    return row.answer.response or row.answer.refusal or as_text(row.answer.outputs or None)
+def _label(row: ItemRow, key: str) -> str | None:
+    value = row.metrics[key].value if key in row.metrics else None
+    return shorten(value, MAX_TEXT_LENGTH) if isinstance(value, str) else None
 
 
 def _reason(row: ItemRow, key: str) -> str | None:

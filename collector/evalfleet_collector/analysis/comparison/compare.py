@@ -1,6 +1,7 @@
 """Compares experiments example by example. The models are what `compare --json` prints."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field
 from evalfleet_collector.analysis.comparison.changes import Regression, worst_regressions
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
 from evalfleet_collector.analysis.comparison.costs import cost_per_answer
+from evalfleet_collector.analysis.comparison.moves import LabelChange, label_changes, moves_of
 from evalfleet_collector.analysis.comparison.overall import OverallComparison, overall_comparisons
 from evalfleet_collector.analysis.comparison.pairing import PairedMetric, Pairing
 from evalfleet_collector.analysis.summary.corpora import corpus_warnings
@@ -24,6 +26,7 @@ from evalfleet_collector.store.experiments import Experiment
 from evalfleet_shared.corpus import scorer_of
 
 FIRST_IDS = 10
+MAX_LABEL_CHANGES = 20  # of one metric, in each direction
 Change = Literal["better", "worse", "unclear"]  # unclear: not significant once corrected
 
 
@@ -45,6 +48,7 @@ class MetricComparison(Difference):
     clusters: int | None = None  # that the pairs fall in; None where no two share one
     unpaired: int = 0  # examples in both experiments that one side or both did not score
     newly_errored: int = 0  # of those, the ones that the base scored and the candidate errored on
+    more_errors: int = 0  # those, and the ones on which it errored in more repetitions than the base, but not in all
     improved: int = 0
     regressed: int = 0
     corpus: Difference | None = None  # on its own scale
@@ -71,7 +75,9 @@ class Comparison(BaseModel):
     base: str
     candidate: str
     examples: int = 0  # in both
+    more_errors: int = 0  # of those, the ones with `more_errors` on any metric
     metrics: dict[str, MetricComparison] = {}
+    label_changes: dict[str, list[LabelChange]] = {}  # by metric, even one whose labels neither pass nor fail
     summary_metrics: dict[str, OverallComparison] = {}
     cost: BothSides = BothSides()  # what each run spent, as in its summary
     cost_per_answer: BothSides = BothSides()  # the target's alone, with a reused answer at the cost of its call
@@ -116,7 +122,15 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
         comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
     if not comparison.examples:
         comparison.notes.append("They have no example id in common. Give both datasets an `id` column.")
-    for key, paired in pairing.pair_all(after):
+    errored = np.zeros(candidate.example_count, bool)
+    for key, paired in chain(pairing.pair_all(after), pairing.pair_lost(after)):
+        moved = moves_of(pairing, paired)
+        more_errors = moved["errored"].positions if "errored" in moved else np.empty(0, int)
+        errored[more_errors] = True
+        if relabelled := label_changes(moved, MAX_LABEL_CHANGES):
+            comparison.label_changes[key] = relabelled
+        if key not in after:
+            continue
         if paired.mismatch:
             comparison.notes.append(f"{key} is not compared: {paired.mismatch}.")
             continue
@@ -131,12 +145,14 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
             clusters=paired.base.units.clusters,
             unpaired=comparison.examples - paired.pairs,
             newly_errored=_newly_errored(pairing, paired),
+            more_errors=len(more_errors),
             improved=int((gains > 0).sum()),
             regressed=int((gains < 0).sum()),
             corpus=_difference(corpus) if corpus else None,
             corpus_name=scorer_of(after[key].info).name if corpus else "corpus",
             regressions=worst_regressions(db, paired, regressions),
         )
+    comparison.more_errors = int(errored.sum())
     _correct_p_values(list(comparison.metrics.values()))
     return comparison
 

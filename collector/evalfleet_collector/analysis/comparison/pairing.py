@@ -118,6 +118,13 @@ class Pairing:
             if key in self.base_metrics:
                 yield key, self.pair(values_of(self.db, self.candidate, metric))
 
+    def pair_lost(self, metrics: dict[str, Metric]) -> Iterator[tuple[str, PairedMetric]]:
+        """Pairs each key that a function gave only in the base. One that raises on every item gives no key at all."""
+        steps = {step.key for step in self.candidate.plan.steps}
+        for key, metric in self.base_metrics.items():
+            if key not in metrics and metric.info.kind == "unknown" and metric.step in steps:
+                yield key, self.pair(values_of(self.db, self.candidate, metric))
+
     def pair(self, new: MetricValues) -> PairedMetric:
         """Pairs the candidate's values of a metric with the base's."""
         old = values_of(self.db, self.base, self.base_metrics[new.info.key])

@@ -100,7 +100,7 @@ def _grid(corpus: CorpusScore, numbered: bool) -> Table:
             cell = Number(f"{count:,}", "good" if answer == name else "bad") if count else Number("·", "soft")
             row[f"{numbers.get(answer, answer)} "] = cell  # the space keeps a label from being taken for our heading
         rows.append(row)
-    return Table(rows)
+    return Table(rows, is_grid=True)
 
 
 def _mistakes(corpus: CorpusScore) -> Table:

@@ -3,15 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from evalfleet_collector.analysis.comparison.changes import (
-    ChangedExample,
-    Changes,
-    changed_examples,
-    query_of,
-    response_of,
-)
 from evalfleet_collector.analysis.comparison.compare import BothSides, Comparison, Difference, MetricComparison
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange
+from evalfleet_collector.analysis.comparison.moves import DIRECTIONS
 from evalfleet_collector.analysis.summary.models import Summary, SummaryMetric
 from evalfleet_collector.formatting import (
     MISSING,
@@ -28,14 +22,13 @@ from evalfleet_collector.formatting import (
 )
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.cells import metric_name
+from evalfleet_collector.present.documents.changes import label_name
 from evalfleet_collector.present.documents.pairwise import pairwise_section
 from evalfleet_collector.present.model import (
     TONES,
     Badge,
     Cell,
     Document,
-    Line,
-    Lines,
     Note,
     Number,
     Section,
@@ -43,10 +36,8 @@ from evalfleet_collector.present.model import (
     Whisker,
 )
 from evalfleet_collector.present.text import Quoted, Text, join
-from evalfleet_collector.store.database import Database
 from evalfleet_shared.json_values import shorten
 
-_MAX_MOVES = 5
 _CHANGES = {"worse": "Worse", "better": "Better", "unclear": "No significant difference"}  # the most important first
 
 
@@ -54,7 +45,7 @@ def comparison_document(comparison: Comparison, regressions: Section) -> Documen
     sections = [*comparison_sections(comparison), regressions]
     if comparison.pairwise:
         sections.append(pairwise_section(comparison.pairwise))
-    sections.append(Section("conclusion", "", list(_conclusions(comparison))))
+    sections.append(Section("conclusion", "", list(conclusions(comparison))))
     title = (Quoted(comparison.candidate), " against ", Quoted(comparison.base))
     return Document(title, [f"{counted(comparison.examples, 'example')} in both"], sections=sections)
 
@@ -63,16 +54,19 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     section = Section("comparison", ("Compared with ", Quoted(comparison.base)))
     section.blocks += [Note(note, "unsure") for note in comparison.notes]
     # The worse come first, so that they are the last to be left out.
-    if metrics := sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse"):
+    metrics = sorted(comparison.metrics.items(), key=lambda entry: entry[1].change != "worse")
+    if metrics and comparison.examples:
         rows = [row for key, metric in metrics for row in _metric_rows(comparison, key, metric)]
         legend = "Delta is candidate minus base, over the examples scored in both."
         if tested := sum(metric.p_value is not None for _, metric in metrics):
             legend += f" A change is unclear unless p, corrected for {counted(tested, 'metric')}, is under 0.05."
         section.blocks += [Table(rows, split_at="improved"), Note(legend, "soft")]
-    elif not comparison.summary_metrics:
+    elif not (metrics or comparison.summary_metrics or comparison.label_changes):
         section.blocks.append(Note("The two experiments share no metric.", title="Nothing to compare"))
     section.blocks += [Note(caution, "unsure") for caution in _unshared(comparison)]
     sections = [section]
+    if rows := list(_label_rows(comparison)):
+        sections.append(Section("labels", "Changed labels", [Table(rows, brief=12)]))
     if overall := list(_overall_rows(comparison)):
         legend = "Each is one value over all of a run's items, errored or not, so no difference is tested."
         sections.append(Section("overall", "Summary metrics", [Table(overall), Note(legend, "soft")]))
@@ -136,16 +130,35 @@ def _metric_rows(comparison: Comparison, key: str, metric: MetricComparison) -> 
     name, counts = metric_name(key, metric.higher_is_better), dict[str, Cell]()
     if metric.measure == "pass_rate":
         name.text = (name.text, " (pass rate)")
-    for direction, count in (("improved", metric.improved), ("regressed", metric.regressed)):
-        link = links.comparison(comparison.base, comparison.candidate, metric=key, outcome=direction) + "#changes"
-        counts[direction] = Number(f"{count:,}", TONES[direction], link=link) if count else Number("0", "soft")
+    counts["improved"] = _examples(comparison, key, "improved", metric.improved)
+    counts["regressed"] = _examples(comparison, key, "regressed", metric.regressed)
     counts["same"] = Number(f"{metric.pairs - metric.improved - metric.regressed:,}")
+    counts["errored"] = (
+        _examples(comparison, key, "errored", metric.more_errors) if comparison.more_errors else Number()
+    )
     counts["clusters"] = Number(f"{metric.clusters:,}" if metric.clusters else "")
     counts["scored in both"] = Number(f"{metric.pairs:,}/{comparison.examples:,}", "unsure" if metric.unpaired else "")
     yield _difference(name, metric) | counts
     if metric.corpus:
         name = Cell((Quoted(key), f" {metric.corpus_name}"))
         yield _difference(name, metric.corpus) | dict.fromkeys(counts, Cell())
+
+
+def _examples(comparison: Comparison, key: str, direction: str, count: int) -> Number:
+    """Returns a count that leads to its examples."""
+    link = links.comparison(comparison.base, comparison.candidate, metric=key, outcome=direction) + "#changes"
+    return Number(f"{count:,}", TONES.get(direction, ""), link=link) if count else Number("0", "soft")
+
+
+def _label_rows(comparison: Comparison) -> Iterator[dict[str, Cell]]:
+    changes = [(key, change) for key, of_metric in comparison.label_changes.items() for change in of_metric]
+    for key, change in sorted(changes, key=lambda entry: DIRECTIONS.index(entry[1].direction)):
+        yield {
+            "labels": Cell((label_name(change.base), " → ", label_name(change.candidate))),
+            "metric": Cell(Quoted(key)),
+            "change": Badge.of(change.direction),
+            "examples": Number(f"{change.examples:,}"),
+        }
 
 
 def _difference(name: Cell, difference: Difference) -> dict[str, Cell]:
@@ -170,6 +183,9 @@ def _unshared(comparison: Comparison) -> Iterator[Text]:
         if metric.newly_errored:
             errored = f" errored on {counted(metric.newly_errored, 'example')} that the base scored."
             yield Quoted(key), errored, " They are left out, and could hide a drop."
+        if partly := metric.more_errors - metric.newly_errored:
+            errored = f" errored on more repetitions of {counted(partly, 'example')} than in the base."
+            yield Quoted(key), errored, " Only the scored repetitions are compared."
     for side, only in (("base", comparison.only_in_base), ("candidate", comparison.only_in_candidate)):
         for noun, count, names in (
             ("example", only.examples, only.example_ids),
@@ -189,7 +205,10 @@ def _setting(change: SetupChange) -> dict[str, Cell]:
     }
 
 
-def _conclusions(comparison: Comparison) -> Iterator[Note]:
+def conclusions(comparison: Comparison) -> Iterator[Note]:
+    """Yields what the comparison comes to, the worst first."""
+    if not comparison.examples:
+        yield Note("No examples in common, so no score is compared", "unsure")
     tested: list[tuple[Text, Difference]] = []
     for key, metric in comparison.metrics.items():
         tested.append((Quoted(key), metric))
@@ -198,32 +217,10 @@ def _conclusions(comparison: Comparison) -> Iterator[Note]:
     for change, label in _CHANGES.items():
         if names := [name for name, each in tested if each.change == change and each.p_value is not None]:
             yield Note((f"{label}: ", join(names)), TONES.get(change, ""))
-
-
-def regressions_section(db: Database, changes: Changes, count: int) -> Section:
-    """Lists the first `count` regressions, in the order of the pages' changed examples."""
-    regressed = changes.matching("regressed")
-    section = Section("regressions", "Worst regressions")
-    section.blocks += [_regression(example) for example in changed_examples(db, changes, regressed[:count])]
-    if 0 < count < len(regressed):
-        section.blocks.append(Note(f"Not shown: {len(regressed) - count:,} more that regressed.", "soft"))
-    return section
-
-
-def _regression(example: ChangedExample) -> Lines:
-    moves = sorted((move for move in example.moves if move.direction == "regressed"), key=lambda move: move.gain)
-    scores = join((Quoted(m.metric), f" {figure(m.before)} → {figure(m.after)}") for m in moves[:_MAX_MOVES])
-    more = f", and {len(moves) - _MAX_MOVES:,} more" if len(moves) > _MAX_MOVES else ""
-    before, after, results = response_of(example.before), response_of(example.after), example.after.metrics
-    lines = [
-        Line("query", Quoted(query_of(example.after))),
-        Line("base", Quoted(before, after) if before else "(empty)"),
-        Line("candidate", Quoted(after, before) if after else "(empty)", tone="bad"),
-    ]
-    reasons = (results[move.metric].reason for move in moves if move.metric in results)
-    if reason := next(filter(None, reasons), None):
-        lines.append(Line("reason", Quoted(reason)))
-    return Lines(lines, (Quoted(example.after.example.id), ": ", scores, more))
+        if change == "worse" and comparison.more_errors:
+            yield Note(
+                f"Newly errored: {comparison.more_errors:,} of {counted(comparison.examples, 'example')}", "unsure"
+            )
 
 
 def metric_digest(summary: Summary, comparison: Comparison | None) -> list[str]:

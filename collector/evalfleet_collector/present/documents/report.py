@@ -9,7 +9,8 @@ from evalfleet_collector.analysis.explanation.stored import explanation_if_any
 from evalfleet_collector.analysis.summary.models import Slices
 from evalfleet_collector.analysis.summary.slices import columns_to_slice, slices_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
-from evalfleet_collector.present.documents.comparison import comparison_sections, regressions_section
+from evalfleet_collector.present.documents.changes import regressions_section
+from evalfleet_collector.present.documents.comparison import comparison_sections
 from evalfleet_collector.present.documents.explanation import beside_comparison, lead_of
 from evalfleet_collector.present.documents.summary import summary_document
 from evalfleet_collector.present.model import Document, Note, Section

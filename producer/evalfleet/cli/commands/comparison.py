@@ -66,7 +66,8 @@ def compare(
     from evalfleet_collector.analysis.comparison.changes import changes_between
     from evalfleet_collector.analysis.comparison.compare import Comparisons
     from evalfleet_collector.analysis.comparison.compare import compare as compare_experiments
-    from evalfleet_collector.present.documents.comparison import comparison_document, regressions_section
+    from evalfleet_collector.present.documents.changes import regressions_section
+    from evalfleet_collector.present.documents.comparison import comparison_document
     from evalfleet_collector.present.terminal import print_document
 
     if judge is None and (criteria is not None or budget is not None):

@@ -61,16 +61,24 @@ def status(
     """Show what is running, and what limits it."""
     from evalfleet_collector.analysis.status import fleet_status
     from evalfleet_collector.present.documents.status import status_document
+    from evalfleet_shared.errors import Refused
+    from evalfleet_shared.fleet.backend import RedisUnavailable
 
-    view = None
+    view, failure = None, None
     if url := cli.redis_url:
         from evalfleet_shared.fleet.connection import connect, observe
 
-        with connect(url) as client:
-            view = observe(client)
+        try:
+            with connect(url) as client:
+                view = observe(client)
+        except (Refused, RedisUnavailable) as error:
+            failure = error  # what the store knows is shown first
     with cli.store() as store:
         result = fleet_status(store, view, experiment_id)
+    result.redis_error = str(failure) if failure else None
     cli.print(result, status_document(result, brief=True))
+    if failure:
+        raise failure
 
 
 @commands.command()
