@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from evalfleet_collector.analysis import baselines
 from evalfleet_collector.analysis.archives.importing import is_copy
+from evalfleet_collector.analysis.labels.samples import labels_only_in
+from evalfleet_collector.formatting import counted
 from evalfleet_collector.store import archives, experiments, history, space
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -27,7 +29,7 @@ def prune(db: Database, experiment: Experiment) -> list[str]:
     for old in history.own_runs(db, experiment.name, offset=spec.keep):
         if old.id not in spared and old.status not in ("queued", "running"):
             with suppress(Refused):  # it has just been resumed
-                experiments.remove(db, old)
+                _remove(db, old)
                 deleted.append(old.id)
                 their_baselines.add(old.baseline_pk)
     # The copy of an archive goes with the last run that was measured against it.
@@ -46,8 +48,20 @@ def delete(db: Database, *chosen: Experiment) -> None:
     if problems := [problem for each in chosen if (problem := _reason_to_keep(db, each, in_use))]:
         raise Refused(*problems)
     for experiment in chosen:
-        experiments.remove(db, experiment)
+        _remove(db, experiment)
     space.reclaim(db)
+
+
+def _remove(db: Database, experiment: Experiment) -> None:
+    orphans = labels_only_in(db, experiment)
+    experiments.remove(db, experiment)
+    if orphans:
+        from evalfleet_shared.logs import log
+
+        log.warning(
+            f"{experiment.id} had the answers of {counted(orphans, 'label')}, which no other experiment has. The labels"
+            " stay in the store, and apply again if the same answers are run or imported."
+        )
 
 
 def _reason_to_keep(db: Database, experiment: Experiment, in_use: set[str]) -> Problem | None:

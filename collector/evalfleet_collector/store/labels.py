@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select, update
+from sqlalchemy import ColumnElement, Select, bindparam, func, literal, select, update
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -44,10 +44,12 @@ _CHOSEN = ("choice", "revised", "question", "chosen_at")
 
 def _item_of_label(experiment: Experiment) -> ColumnElement[int]:
     """The item that has a label's id and answer, or null. As subqueries, so that no planner scans the experiment."""
-    position = select(examples.c.position).where(
-        examples.c.experiment == experiment.pk, examples.c.id == labels.c.example_id
-    )
-    number = position.correlate(labels).scalar_subquery() * experiment.repetitions + labels.c.repetition
+    # PostgreSQL takes an experiment that is newer than its statistics for empty, and would read all of it for each
+    # label. So it is not told which experiment this is, and is given no limit or plain maximum to be hopeful about.
+    pk = select(literal(experiment.pk)).scalar_subquery()
+    named = (examples.c.experiment == pk, examples.c.id == labels.c.example_id)
+    numbered = select(func.max(examples.c.position * experiment.repetitions + labels.c.repetition)).where(*named)
+    number = numbered.correlate(labels).scalar_subquery()
     answered = (items.c.experiment == experiment.pk, items.c.item == number, items.c.answer_id == labels.c.answer_id)
     found = select(items.c.item).where(*answered, labels.c.repetition < experiment.repetitions)
     return found.correlate(labels).scalar_subquery()
@@ -90,23 +92,25 @@ def first_verdict(db: Database, experiment: Experiment, metric: str) -> tuple[st
     return next(((step, MetricResult.model_validate_json(data)) for step, data in found), None)
 
 
+def _tuples(db: Database, query: Select[*tuple[Any, ...]]) -> list[Any]:
+    """SQLAlchemy's rows would double the time. Text keeps the escapes that it is stored with."""
+    with db.reading() as connection, connection.execute(query) as result:
+        return list(result.cursor.fetchall())
+
+
 def answer_pages(db: Database, experiment: Experiment, metric: str) -> Iterator[list[tuple[int, str, str]]]:
     """Yields pages of the answers that a metric passed, failed or errored on: the item, its example's id, its own."""
-    judged = exists().where(*_with_verdict(experiment, metric, "passed", "failed", "errored"))
-    repetitions = experiment.repetitions
-    with db.reading() as connection:
-
-        def page(query: Select[*tuple[Any, ...]], number: ColumnElement[int], start: int, end: int) -> Sequence[Any]:
-            return connection.execute(query.where(number >= start, number < end)).all()
-
-        ids = select(examples.c.position, examples.c.id).where(examples.c.experiment == experiment.pk)
-        answers = select(items.c.item, items.c.answer_id).where(items.c.experiment == experiment.pk)
-        for start in range(0, experiment.total, FIGURES_PAGE):
-            end = start + FIGURES_PAGE
-            names = dict(page(ids, examples.c.position, start // repetitions, end // repetitions + 1))
-            in_page = judged.where(scores.c.item == items.c.item, scores.c.item >= start, scores.c.item < end)
-            found = page(answers.where(items.c.error.is_(None), in_page), items.c.item, start, end)
-            yield [(number, names[number // repetitions], answer_id) for number, answer_id in found]
+    pk, repetitions = experiment.pk, experiment.repetitions
+    ids = select(examples.c.position, examples.c.id).where(examples.c.experiment == pk)
+    answers = select(items.c.item, items.c.answer_id).where(items.c.experiment == pk, items.c.error.is_(None))
+    verdicts = select(scores.c.item).where(*_with_verdict(experiment, metric, "passed", "failed", "errored"))
+    # They are joined here: before PostgreSQL has statistics of a new experiment, its own join takes quadratic time.
+    for first in range(0, experiment.total, FIGURES_PAGE):
+        last = first + FIGURES_PAGE - 1
+        names = dict(_tuples(db, ids.where(examples.c.position.between(first // repetitions, last // repetitions))))
+        judged = {n for (n,) in _tuples(db, verdicts.where(scores.c.item.between(first, last)))}
+        found = _tuples(db, answers.where(items.c.item.between(first, last)))
+        yield [(n, names[n // repetitions], answer_id) for n, answer_id in found if n in judged]
 
 
 def save(db: Database, given: Sequence[Label]) -> None:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # What a spreadsheet reads as a number, a date, a time or an amount, and writes back in its own way.
@@ -11,7 +12,8 @@ _NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,](\d*))?|[.,]\d+)(e[-+]?\d+)?", re.IGNOR
 _THOUSANDS = re.compile(r"[-+]?\d{1,3}(?:,\d{3})+(?:\.\d*)?")
 _PLAIN_INTEGER = re.compile(r"0|[1-9]\d{0,10}")
 _BLANKS = re.compile(r"[\s\x00-\x1f\ufeff]+")
-_EXACT_DIGITS = 15
+_UNITS = re.compile("[%$€£¥]")
+_EXACT_DIGITS, _FULL_CELL = 15, 11  # how many digits Excel keeps, and how many characters of a number it writes
 LEGACY_ENCODING = "cp1252"
 
 
@@ -43,26 +45,31 @@ def _numbers(text: str) -> list[float]:
 
 
 def _is_same_value(written: str, saved: str) -> bool:
+    written, saved = _UNITS.sub("", written).strip(), _UNITS.sub("", saved).strip()
     if not (originals := _numbers(written)):
-        # A date, a time or an amount has many forms. Another value in the same form is not one of them.
-        return _form(written) != _form(saved) or _digits(written) == _digits(saved)
+        return _is_same_moment(written, saved)
     number = _NUMBER.fullmatch(saved)
     decimals = len(number[1] or "") if number else 0
+    last_digit = 0.51 * 10.0**-decimals
     # Only an exponent, or a cell that is full of digits, means that the number was rounded.
-    if number and number[2]:
-        relative, absolute = 0.51 * 10.0**-decimals, 0.0
-    else:
-        relative, absolute = 10.0 ** (1 - _EXACT_DIGITS), 0.51 * 10.0**-decimals if decimals and len(saved) > 9 else 0
-    pairs = ((original, value) for original in originals for value in _numbers(saved))
+    relative = last_digit if number and number[2] else 10.0 ** (1 - _EXACT_DIGITS)
+    absolute = last_digit if decimals and len(saved) >= _FULL_CELL else 0
+    pairs = ((original, value) for original in originals for value in _numbers(saved) if math.isfinite(value))
     return any(math.isclose(*pair, rel_tol=relative, abs_tol=absolute) for pair in pairs)
 
 
-def _form(text: str) -> str:
-    return re.sub(r"[a-z]+", "a", re.sub(r"\d+", "0", text.casefold()))
+def _is_same_moment(written: str, saved: str) -> bool:
+    """A date or a time may come back in another order, with the month's name, or with a year or seconds added."""
+    ours, theirs = _parts(written), _parts(saved)
+    if re.sub(r"\d+", "0", written) == re.sub(r"\d+", "0", saved):
+        return ours == theirs
+    fewer, more = sorted((Counter(ours), Counter(theirs)), key=Counter.total)
+    return fewer.total() > 1 and fewer <= more
 
 
-def _digits(text: str) -> list[str]:
-    return sorted(part.lstrip("0") for part in re.findall(r"\d+|[a-z]{1,3}", text.casefold()))
+def _parts(moment: str) -> list[int]:
+    found = re.findall(rf"\d+|{_MONTHS}", moment.casefold())
+    return [int(part) % 100 if part.isdecimal() else _MONTHS.split("|").index(part) + 1 for part in found]
 
 
 def _fits_code_page(written: str, saved: str, width: int) -> bool:

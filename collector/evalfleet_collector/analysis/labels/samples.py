@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from evalfleet_collector.analysis.labels.questions import find_question
 from evalfleet_collector.analysis.labels.subjects import random_order, stored_labels
-from evalfleet_collector.store import labels
+from evalfleet_collector.store import experiments, labels
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.labels import Label
@@ -68,6 +68,18 @@ def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
 def labelled_metrics(db: Database, experiment: Experiment) -> list[str]:
     """Returns the keys that may have labels, in one query whose time does not grow with the experiment."""
     return list(labels.versions(db, experiment))
+
+
+def labels_only_in(db: Database, experiment: Experiment) -> int:
+    """Counts the labels whose answers no other experiment has."""
+    count = 0
+    for key in labelled_metrics(db, experiment):
+        own = {label.subject for label in stored_labels(db, experiment, key).values() if is_labelled(label)}
+        for other in experiments.recent(db):
+            if own and other.pk != experiment.pk:
+                own -= {label.subject for label in stored_labels(db, other, key).values()}
+        count += len(own)
+    return count
 
 
 def stamp(db: Database, experiment: Experiment) -> str:
