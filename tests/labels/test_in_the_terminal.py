@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 
@@ -9,7 +10,7 @@ from evalfleet_collector.present.documents.labelling import asked_by
 from evalfleet_shared.spec.plan import Step
 from evalfleet_worker.evaluators.judges.base import Judge
 from evalfleet_worker.evaluators.registry import evaluator_types
-from labels.labelled import label, ok, order, rows, run, stored
+from labels.labelled import JUDGE, label, ok, order, rows, run, stored
 from support.processes import EVALFLEET
 
 REASON = "The judge's own reason."
@@ -35,6 +36,17 @@ def test_each_line_labels_one_item_and_the_end_of_the_input_loses_nothing(projec
     assert "'what' is not a label" in outcome.stderr
     ok(label(project, "--count", 2, typed="f\nf\np\n"))  # the skipped item comes first, and the third line is left
     assert (list(stored(project).random), stored(project).skipped) == (items[:7], [])
+
+
+def test_it_ends_with_the_corrected_rate_and_the_verdict_of_a_rule_on_it(project):
+    gate = [{"metric": "helpful", "pass_rate": 0.78, "corrected": True}]
+    assert project.run(rows(), "--id", "one", evaluators=[JUDGE], gate=gate).code == 3
+    typed = "".join("p\n" if item % 5 < 3 else "f\n" for item in order(project))
+    ending = ok(label(project, typed=typed)).stdout.rpartition("people's labels of")[2]
+    assert re.search(r"helpful +80.0% +60.0% ", ending)
+    assert re.search(r"^fail +helpful", ending, re.MULTILINE)
+    corrected = ok(label(project, "--json")).json["corrected"]
+    assert (corrected["pass_rate"], corrected["labels"]) == (pytest.approx(0.6), 40)
 
 
 def test_back_changes_a_label_and_says_what_that_does(project):

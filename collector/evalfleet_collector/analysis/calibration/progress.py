@@ -11,7 +11,7 @@ from evalfleet_collector.store.database import Database
 
 
 class LabelReport(BaseModel):
-    """What `label --json` prints."""
+    """What `label --json` prints, beside the corrected pass rate."""
 
     id: str
     metric: str

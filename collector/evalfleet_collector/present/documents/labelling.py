@@ -9,8 +9,10 @@ from evalfleet_collector.analysis.calibration.progress import LabelReport, Progr
 from evalfleet_collector.analysis.labels.cautions import cautions
 from evalfleet_collector.analysis.labels.questions import Question
 from evalfleet_collector.analysis.labels.samples import Labels
+from evalfleet_collector.analysis.summary.models import Summary
 from evalfleet_collector.formatting import counted, percent
 from evalfleet_collector.present import transcripts
+from evalfleet_collector.present.documents.corrected import corrected_sections
 from evalfleet_collector.present.documents.rows import turn_lines
 from evalfleet_collector.present.model import TONES, Block, Document, Line, Lines, Note, Section
 from evalfleet_collector.present.text import Quoted
@@ -207,11 +209,23 @@ def sheet_instructions(question: Question, count: int, path: str, command: str) 
     )
 
 
-def progress_document(progress: Progress) -> Document:
+def progress_document(progress: Progress, summary: Summary) -> Document:
     report, blocks = progress.report, list[Block]()
     if lines := list(_figures(report)):
         blocks.append(Lines(lines))
-    sections = [Section("figures", "", blocks), Section("standing", "", [*standing(progress.labels)])]
+    own = summary.model_copy(update={"metrics": {report.metric: summary.metrics[report.metric]}})
+    rules = [rule for rule in (summary.gate.rules if summary.gate else ()) if rule.corrected]
+    verdicts = [
+        Line(rule.verdict, f"{rule.title}. {rule.message}", tone=TONES.get(rule.verdict, ""))
+        for rule in rules
+        if rule.metric == report.metric
+    ]
+    sections = [
+        Section("figures", "", blocks),
+        *corrected_sections(own),
+        Section("standing", "", [*standing(progress.labels)]),
+        Section("rules", "", [Lines(verdicts)] if verdicts else []),
+    ]
     return Document(Quoted(report.id), [("people's labels of ", Quoted(report.metric))], sections=sections)
 
 

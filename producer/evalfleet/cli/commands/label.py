@@ -30,6 +30,7 @@ def label(
     from evalfleet_collector.analysis.calibration.progress import progress_of
     from evalfleet_collector.analysis.labels.drawing import draw
     from evalfleet_collector.analysis.labels.questions import question_of
+    from evalfleet_collector.analysis.summary.summarize import summary_of
     from evalfleet_collector.present.documents import labelling
 
     if source and (to or count):
@@ -48,7 +49,9 @@ def label(
                 interrupted = True
         else:
             say("Every answer has a label, so there is nothing to draw.")
-        progress = progress_of(store, question)
-    cli.print(progress.report, None if to else labelling.progress_document(progress))
+        if cli.as_json or not to:
+            progress, summary = progress_of(store, question), summary_of(store, experiment)
+            result = {**dict(progress.report), "corrected": summary.metrics[metric].corrected}
+            cli.print(result, labelling.progress_document(progress, summary))
     if interrupted:
         raise typer.Exit(130)
