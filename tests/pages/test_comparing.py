@@ -86,9 +86,9 @@ def test_labels_are_shown_as_labels_with_the_worst_and_commonest_change_first(pr
         project.run(rows, "--id", id, evaluators=[{"function": "grades:grade"}])
     page.goto(f"{site()}/compare?base=old&candidate=new")
     changes = ["good → bad", "fine → awful", "good → fine", "bad → good"]
-    expect(page.locator("#labels tbody th")).to_have_text(changes)
-    expect(page.locator("#labels tbody .figure")).to_have_text(["2", "1", "1", "1"])
-    expect(page.locator("#labels .chip")).to_contain_text(["regressed", "regressed", "relabelled", "improved"])
+    expect(page.locator("#transitions tbody th")).to_have_text(changes)
+    expect(page.locator("#transitions tbody .figure")).to_have_text(["2", "1", "1", "1"])
+    expect(page.locator("#transitions .chip")).to_contain_text(["regressed", "regressed", "relabelled", "improved"])
     chips = page.locator("#changes .row > summary .chip")
     expect(chips).to_contain_text([changes[0], *changes])
     open_report(project, page, "new", "--baseline", "old")

@@ -76,7 +76,7 @@ def _example(example: ChangedExample) -> Lines:
     scores = join(_move(move, figure) for move in moves[:_MAX_MOVES])
     more = f", and {len(moves) - _MAX_MOVES:,} more" if len(moves) > _MAX_MOVES else ""
     before, after, results = response_of(example.before), response_of(example.after), example.after.metrics
-    failure = example.after.answer and example.after.answer.error
+    failure = example.after.answer.error if example.after.answer else None
     lines = [
         Line("query", Quoted(query_of(example.after))),
         Line("base", Quoted(before, after) if before else "(empty)"),

@@ -66,7 +66,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     section.blocks += [Note(caution, "unsure") for caution in _unshared(comparison)]
     sections = [section]
     if rows := list(_label_rows(comparison)):
-        sections.append(Section("labels", "Changed labels", [Table(rows, brief=12)]))
+        sections.append(Section("transitions", "Changed labels", [Table(rows, brief=12)]))
     if overall := list(_overall_rows(comparison)):
         legend = "Each is one value over all of a run's items, errored or not, so no difference is tested."
         sections.append(Section("overall", "Summary metrics", [Table(overall), Note(legend, "soft")]))
@@ -216,7 +216,8 @@ def conclusions(comparison: Comparison) -> Iterator[Note]:
             tested.append(((Quoted(key), f" {metric.corpus_name}"), metric.corpus))
     for change, label in _CHANGES.items():
         if names := [name for name, each in tested if each.change == change and each.p_value is not None]:
-            yield Note((f"{label}: ", join(names)), TONES.get(change, ""))
+            scope = " where both are scored" if change != "worse" and comparison.more_errors else ""
+            yield Note((f"{label}{scope}: ", join(names)), TONES.get(change, ""))
         if change == "worse" and comparison.more_errors:
             yield Note(
                 f"Newly errored: {comparison.more_errors:,} of {counted(comparison.examples, 'example')}", "unsure"
