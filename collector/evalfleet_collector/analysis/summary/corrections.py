@@ -1,13 +1,13 @@
 """Sets people's labels beside the judge's verdicts, for each metric that has a random sample of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from evalfleet_collector.analysis.labels.cautions import cautions
 from evalfleet_collector.analysis.labels.samples import Labels, labelled_metrics, labels_of
-from evalfleet_collector.analysis.labels.subjects import random_order
+from evalfleet_collector.analysis.labels.subjects import Order, random_order
 from evalfleet_collector.analysis.summary.clusters import clustering_of
 from evalfleet_collector.analysis.summary.models import Corrected
 from evalfleet_collector.analysis.summary.values import ERRORED, PASSED, Metric, metrics_of, values_of
@@ -51,13 +51,13 @@ def corrections_of(db: Database, experiment: Experiment) -> Corrections:
 def _correction(db: Database, experiment: Experiment, metric: Metric, labels: Labels) -> Correction:
     outcomes = values_of(db, experiment, metric).outcomes
 
-    def mask(items: Iterable[int]) -> Mask:
+    def mask(items: list[int] | Order) -> Mask:
         chosen = np.zeros(outcomes.shape, bool)
-        chosen.flat[np.fromiter(items, int)] = True
+        chosen.flat[np.asarray(items, int)] = True
         return chosen
 
-    drawable, passed = mask(random_order(db, experiment, metric.key)), mask(n for n, ok in labels.random.items() if ok)
-    failed, units = mask(labels.random) & ~passed, clustering_of(db, experiment).units
+    drawable, units = mask(random_order(db, experiment, metric.key)), clustering_of(db, experiment).units
+    passed, failed = (mask([item for item, label in labels.random.items() if label == each]) for each in (True, False))
     tally = tally_of(outcomes == PASSED, drawable, passed, failed, mask(labels.skipped), units)
     warnings = [f"Labels of {metric.key}: {caution[0].lower()}{caution[1:]}" for caution in cautions(labels)]
     return Correction(tally, int(((outcomes == ERRORED) & ~drawable).sum()), warnings)
