@@ -37,7 +37,7 @@ def cells(judge, rate):
 def tally(labelled, whole):
     (a, b, c, d), items = map(int, labelled), int(sum(whole))
     passed = int(whole[0] + whole[1])
-    return Tally(Stratum(passed, a, b), Stratum(items - passed, c, d), items, items)
+    return Tally(Stratum(passed, a, b), Stratum(items - passed, c, d), items)
 
 
 def samples(judge, rate, items, labels, trials):

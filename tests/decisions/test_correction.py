@@ -58,7 +58,7 @@ def test_it_holds_its_estimate_within_the_scale_and_is_never_a_point():
         strata = [Stratum(sum(each), *each[:3]) for each in counts]
         errored, absent = generator.choice([0, 0, 5], 2).tolist()
         if items := sum(stratum.items for stratum in strata) + errored + absent:
-            tally = Tally(*strata, items, items)
+            tally = Tally(*strata, items)
             (low, high), (same_low, higher) = tally.interval(), tally.interval(errored)
             assert 0 <= low == same_low <= tally.pass_rate <= high <= higher + 1e-12 <= 1 + 1e-12
             assert high - low > 0.01
@@ -72,7 +72,7 @@ def test_with_every_item_labelled_the_judge_no_longer_matters():
 
 def test_skipped_items_fail_at_one_end_and_pass_at_the_other():
     def interval(passed, failed, skipped):
-        return Tally(Stratum(800, passed, failed, skipped), Stratum(200, 2, 8), 1000, 1000).interval()
+        return Tally(Stratum(800, passed, failed, skipped), Stratum(200, 2, 8), 1000).interval()
 
     assert interval(30, 2, 8) == (interval(30, 10, 0)[0], interval(38, 2, 0)[1])
 
@@ -94,13 +94,25 @@ def test_copies_of_an_item_tell_no_more_than_the_item():
 def test_the_labels_needed_are_enough_if_the_rates_hold_and_somewhat_fewer_are_not():
     def after(labels):
         scale = labels / 50
-        return Tally(Stratum(1600, 36 * scale, 4 * scale), Stratum(400, 2 * scale, 8 * scale), 2000, 2000)
+        return Tally(Stratum(1600, 36 * scale, 4 * scale), Stratum(400, 2 * scale, 8 * scale), 2000)
 
     for bar, verdict in ((0.7, "pass"), (0.82, "fail")):
         more = labels_needed(after(50), 0, bar)
         assert corrected_verdict(after(50 + more), 0, bar) == verdict
         assert corrected_verdict(after(50 + 0.85 * more), 0, bar) == "inconclusive"
     assert labels_needed(after(50), 0, 0.755) is None
+
+
+def test_the_labels_needed_allow_for_what_they_will_show_of_the_clusters():
+    generator = np.random.default_rng(2)
+    passes, order = generator.random((4000, 1)) < 0.8, generator.permutation(4000)[:, None]
+
+    def after(labels):
+        drawn, units = order < labels, Units.of(np.arange(4000) // 100)
+        return tally_of(passes, order >= 0, drawn & passes, drawn & ~passes, order < 0, units)
+
+    more = labels_needed(after(20), 0, 0.72)
+    assert corrected_verdict(after(2 * (20 + more)), 0, 0.72) == "pass"
 
 
 def test_the_labels_needed_settle_a_verdict_about_half_the_time():

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalfleet_collector.stats import Interval
-from evalfleet_collector.stats.intervals import Floats, wilson
+from evalfleet_collector.stats.intervals import Floats, Integers, wilson
 from evalfleet_collector.stats.units import Units
 
 Mask = NDArray[np.bool_]
@@ -40,6 +40,29 @@ class Stratum:
         return self.passed / (self.passed + self.failed) if self.passed + self.failed else unlabelled
 
 
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """How alike the items of one unit are."""
+
+    sizes: Floats  # each number of items that a unit has
+    units: Integers  # of each size
+    correlation: float  # as far as it has been seen
+    rarer: float  # the share of the labels that are of the rarer kind
+    witnesses: float  # units with two labels or more
+
+    @property
+    def design_effect(self) -> float:
+        """Few labels share a unit, so its items are taken to be alike until the rarer label has been seen enough."""
+        doubt = math.exp(-self.rarer * self.witnesses / 2)
+        items = self.sizes * self.units
+        return 1 + (self.correlation + doubt * (1 - self.correlation)) * float(self.sizes @ items / items.sum() - 1)
+
+    def with_labelled(self, share: float) -> "Dependence":
+        """Returns what is expected once this share of all items has labels."""
+        under_two = (1 - share) ** (self.sizes - 1) * (1 + (self.sizes - 1) * share)
+        return replace(self, witnesses=max(self.witnesses, float(self.units @ (1 - under_two))))
+
+
 @dataclass(frozen=True)
 class Tally:
     """All that the corrected pass rate depends on."""
@@ -47,7 +70,7 @@ class Tally:
     judge_passed: Stratum
     others: Stratum  # that the judge failed, or could not score
     items: int  # with those that could not be drawn, which do not pass
-    effective_items: float  # the number of independent items that would tell as much
+    dependence: Dependence | None = None  # None where each item is a unit of its own
 
     @property
     def labels(self) -> int:
@@ -106,7 +129,8 @@ class Tally:
             labels, rate = stratum.drawn + share * (stratum.items - stratum.drawn), stratum.rate(by_judge)
             return Stratum(stratum.items, labels * rate, labels * (1 - rate))
 
-        return replace(self, judge_passed=grown(self.judge_passed, 1), others=grown(self.others, 0))
+        dependence = self.dependence and self.dependence.with_labelled((self.drawn + more) / self.items)
+        return Tally(grown(self.judge_passed, 1), grown(self.others, 0), self.items, dependence)
 
     def _lower_end(self, strata: list[tuple[Stratum, float, int]], certain: int) -> float:
         """Each stratum comes with its labels of the kind that is counted, and its share of them by the judge.
@@ -121,7 +145,8 @@ class Tally:
                 unseen = max(0, 1 - stratum.drawn / stratum.items)
                 squares += unseen * (stratum.items / self.items * _reach(share, stratum.drawn, _CONTINUITY)) ** 2
         share = min(1, count / self.items)
-        return max(0.0, share - math.sqrt(squares + _reach(share, self.effective_items) ** 2))
+        effective_items = self.items / (self.dependence.design_effect if self.dependence else 1)
+        return max(0.0, share - math.sqrt(squares + _reach(share, effective_items) ** 2))
 
 
 def _reach(share: float, n: float, continuity: float = 0) -> float:
@@ -138,16 +163,16 @@ def tally_of(judge_passed: Mask, drawable: Mask, passed: Mask, failed: Mask, ski
     def totals(mask: Mask) -> Floats:
         return units.totals(mask.sum(axis=1, dtype=float))
 
-    design_effect = 1.0
+    dependence = None
     if units.count < drawable.size:
-        sizes = units.sizes * drawable.shape[1]
-        passes, labels = totals(passed), totals(passed | failed)
-        # Few labels share a unit, so a unit's items are taken to be alike until the rarer outcome has been seen enough.
-        rarer = min(passes.sum(), (labels - passes).sum()) / max(1, labels.sum())
-        doubt = math.exp(-rarer * int((labels > 1).sum()) / 2)
-        seen = max(_correlation(totals(judge_passed), sizes), _correlation(passes, labels))
-        design_effect += (seen + doubt * (1 - seen)) * float(sizes @ sizes / sizes.sum() - 1)
-    return Tally(stratum(judge_passed), stratum(~judge_passed), drawable.size, drawable.size / design_effect)
+        sizes, passes, labels = units.sizes * drawable.shape[1], totals(passed), totals(passed | failed)
+        dependence = Dependence(
+            *np.unique(sizes, return_counts=True),
+            correlation=max(_correlation(totals(judge_passed), sizes), _correlation(passes, labels)),
+            rarer=float(min(passes.sum(), (labels - passes).sum()) / max(1, labels.sum())),
+            witnesses=int((labels > 1).sum()),
+        )
+    return Tally(stratum(judge_passed), stratum(~judge_passed), drawable.size, dependence)
 
 
 def _correlation(passes: Floats, sizes: Floats) -> float:
