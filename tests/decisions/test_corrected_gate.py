@@ -183,6 +183,7 @@ def test_every_reader_has_the_verdict_of_the_labels_as_they_are_now(project, cli
     run(project, rule(0.7), id="twin")  # with the same answers
 
     def verdicts():
+        listed = {entry["verdict"] for entry in project.cli("list", "--json").json}
         shown = {project.cli("show", id, "--json").json["gate"]["verdict"] for id in ("trial", "twin")}
         board = {entry["verdict"] for entry in project.cli("leaderboard", "trial", "twin", "--json").json["entries"]}
         reported = re.search(r"Gate: (\w+)", project.cli("report", "twin", "--format", "markdown").stdout)[1]
@@ -193,7 +194,7 @@ def test_every_reader_has_the_verdict_of_the_labels_as_they_are_now(project, cli
         shown.add(client.get("/api/experiments/trial").json()["gate"]["verdict"])
         shown.add(re.search(r"Gate: (\w+)", client.get("/experiments/trial").text)[1])
         shown.add(re.search(r'latest_verdict{.*verdict="(\w+)"} 1', monitored(project))[1])
-        return shown | board | {reported, judged(project, id="twin")[1]["verdict"]}
+        return listed | shown | board | {reported, judged(project, id="twin")[1]["verdict"]}
 
     assert verdicts() == {"inconclusive"}
     label(project, 40)

@@ -144,3 +144,20 @@ def test_a_metric_that_sounds_better_when_lower_is_not_gated_backwards_in_silenc
     project.write("overall.py", "def error_rate(outputs):\n    return 0.3")
     overall = run_matches(project, "++", summary_evaluators=["overall:error_rate"], gate=gate[:1]).json["gate"]
     assert overall["warnings"] == warnings[:1]
+
+
+def test_no_figure_is_rounded_onto_a_bar_that_it_missed(project):
+    run_scores(
+        project, [{"x": 0.79996}] * 3, options={"threshold": 0.8}, gate=[{"metric": "x", "mean": 0.8, "pass_rate": 1}]
+    )
+    shown = project.cli("show", "trial").stdout
+    assert (shown.count("e0: 0.79996"), shown.count("0.79996 over"), " 0.800 " in shown) == (2, 1, False)
+
+
+def test_a_drop_in_labels_names_the_labels(project):
+    project.write("grades.py", "def grade(response):\n    return {'value': response, 'passed': response == 'yes'}\n")
+    for pattern in ("+" * 10, "-" * 10):
+        run_matches(
+            project, pattern, evaluators=[{"function": "grades:grade"}], gate=[{"metric": "grade", "max_drop": 0}]
+        )
+    assert "e0: yes to no" in project.cli("gate", "trial").stdout

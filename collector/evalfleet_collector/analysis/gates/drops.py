@@ -130,6 +130,8 @@ def judge_against_baseline(
             repetition=worse.candidate_item % pairing.candidate.repetitions,
             value=worse.candidate,
             baseline_value=worse.base,
+            label=worse.candidate_label and shorten(worse.candidate_label),
+            baseline_label=worse.base_label and shorten(worse.base_label),
             reason=worse.reason and shorten(worse.reason),
         )
         for worse in worst_regressions(db, paired, FIRST_OFFENDERS)

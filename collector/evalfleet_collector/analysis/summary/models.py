@@ -174,6 +174,8 @@ class Offender(BaseModel):
     repetition: int = 0
     value: float | str | None = None  # None if it errored
     baseline_value: float | None = None  # for max_drop, where both values are the example's mean
+    label: str | None = Field(default=None, exclude_if=lambda label: label is None)  # for max_drop, on labels
+    baseline_label: str | None = Field(default=None, exclude_if=lambda label: label is None)
     reason: str | None = None
 
     def __str__(self) -> str:
@@ -181,7 +183,9 @@ class Offender(BaseModel):
 
     def described(self, bar: float | None = None) -> str:
         """`bar` is what the value missed, onto which it must not be rounded."""
-        if self.value is None or isinstance(self.value, str):
+        if self.label and self.baseline_label and self.label != self.baseline_label:
+            shown = f"{self.baseline_label} to {self.label}"
+        elif self.value is None or isinstance(self.value, str):
             shown = "errored" if self.value is None else self.value
         elif self.baseline_value is not None:
             shown = " to ".join(apart(self.baseline_value, self.value))
