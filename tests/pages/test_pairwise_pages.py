@@ -3,8 +3,11 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
+from evalfleet_collector.analysis.summary.models import PairwiseSummary, Preference
+from evalfleet_collector.present.documents.pairwise import pairwise_verdict
 from evalfleet_shared.records.pairwise import DEFAULT_CRITERIA
 from pages.rows_views import both_views, fits_a_phone, listed
 
@@ -66,3 +69,18 @@ def test_pairs_are_shown_side_by_side_and_filtered_by_their_result(project, prov
         assert fits_a_phone(page)
     refused = project.cli("rows", "new", "--outcome", "win")
     assert (refused.code, "compare --judge" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("preferred", "headline"),
+    [
+        (("candidate", None), "a wins 1 of 2 comparisons"),
+        (("base", "base"), "old wins 2 of 2 comparisons"),
+        (("candidate", "base"), "No single winner"),
+        ((None, None), "No single winner"),
+    ],
+)
+def test_the_headline_of_several_candidates_claims_only_what_was_compared(preferred, headline):
+    preferences = {name: Preference(candidate=name, preferred=side) for name, side in zip("ab", preferred, strict=True)}
+    summary = PairwiseSummary(id="judged", base="old", pairs=0, left_out=0, preferences=preferences)
+    assert pairwise_verdict(summary).headline == headline

@@ -117,7 +117,7 @@ def write(report: Report, out: TextIO) -> None:
 def _items(report: Report, macros: Any) -> Excerpt:
     """Takes in turn from each outcome, each metric's worst, and all, so that no kind crowds out the others."""
     db, experiment, columns = report.db, report.experiment, [slices.column for slices in report.slicings]
-    kinds = [RowFilter(outcome="errored"), *(RowFilter(outcome=each) for each in outcomes.choices(experiment))]
+    kinds = [RowFilter(outcome="errored"), *(RowFilter(outcome=each) for each in outcomes.outcome_labels(experiment))]
     kinds += [*(RowFilter(metric=key) for key in report.metrics), RowFilter()]
     chosen = _interleave(find_items(db, experiment, each, MAX_ROWS) for each in dict.fromkeys(kinds))[:MAX_ROWS]
     repeated = experiment.repetitions > 1

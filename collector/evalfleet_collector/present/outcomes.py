@@ -62,7 +62,7 @@ def tags(row: ItemRow, keys: Sequence[str]) -> list[str]:
     return found if row.done else [*found, *(f"pending:{key}" for key in keys if key not in row.metrics)]
 
 
-def choices(experiment: Experiment) -> dict[RowOutcome, str]:
+def outcome_labels(experiment: Experiment) -> dict[RowOutcome, str]:
     """Returns the outcomes to filter its rows by, each with its label."""
     settled = _OF_PAIRS if experiment.kind == "pairwise" else _OF_ANSWERS
     return settled if experiment.done == experiment.total else {**settled, "pending": "Pending"}

@@ -36,7 +36,7 @@ def pairwise_verdict(summary: PairwiseSummary) -> Verdict:
     """Says who won, and how surely."""
     preferences = summary.preferences
     findings: list[Text] = [
-        ((Quoted(key), ": ") if len(preferences) > 1 else "", Quoted(_evidence(summary, preference)))
+        ((Quoted(key), ": ") if len(preferences) > 1 else "", _evidence(summary, preference))
         for key, preference in preferences.items()
     ]
     outcomes = {(preference.candidate, preference.preferred) for preference in preferences.values()}
@@ -73,11 +73,11 @@ def _win_rate(preference: Preference) -> str:
     return f"{'' if preference.preferred else preference.candidate + ' has '}a win rate of {percent(rate)}{interval}"
 
 
-def _evidence(summary: PairwiseSummary, preference: Preference) -> str:
-    counts = f"won {preference.wins:,}, lost {preference.losses:,} and tied {preference.ties:,}"
-    unjudged = f" Errored: {preference.errored:,}." if preference.errored else ""
-    sides = f"The candidate, {preference.candidate}, {counts} against the base, {summary.base}.{unjudged}"
-    return sides if preference.preferred else f"{sides} {_conclusion(summary, preference)}"
+def _evidence(summary: PairwiseSummary, preference: Preference) -> Text:
+    counts = f", won {preference.wins:,}, lost {preference.losses:,} and tied {preference.ties:,} against the base, "
+    errored = f" Errored: {preference.errored:,}." if preference.errored else ""
+    doubt = "" if preference.preferred else f" {_conclusion(summary, preference)}"
+    return "The candidate, ", Quoted(preference.candidate), counts, Quoted(summary.base), ".", errored, doubt
 
 
 def _row(experiment_id: str, key: str, preference: Preference) -> dict[str, Cell]:
