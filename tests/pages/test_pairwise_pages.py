@@ -39,7 +39,9 @@ def test_the_headline_names_the_winner_over_the_criteria(project, provider, site
 
 
 def test_a_base_that_wins_is_named_first(project, provider):
-    shown = " ".join(project.cli("show", judged(project, provider, "new", "old")).stdout.split())
+    id = judged(project, provider, "new", "old")
+    assert "<error" not in project.cli("report", id, "--format", "junit").stdout
+    shown = " ".join(project.cli("show", id).stdout.split())
     assert "new beats old: a win rate of 87.5%" in shown
     assert "The candidate, old, won 1, lost 10" in shown and DEFAULT_CRITERIA in shown
 

@@ -6,7 +6,7 @@ from evalfleet_collector.analysis.summary.models import PairwiseSummary, Prefere
 from evalfleet_collector.formatting import MISSING, percent
 from evalfleet_collector.present import links
 from evalfleet_collector.present.model import Block, Cell, Note, Number, Section, Table, Tone, Verdict
-from evalfleet_collector.present.text import Quoted, Text
+from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_shared.records.pairwise import DEFAULT_CRITERIA, TIE
 from evalfleet_shared.spec.plan import Plan
 
@@ -39,19 +39,25 @@ def pairwise_verdict(summary: PairwiseSummary) -> Verdict:
         ((Quoted(key), ": ") if len(preferences) > 1 else "", _evidence(summary, preference))
         for key, preference in preferences.items()
     ]
-    outcomes = {(preference.candidate, preference.preferred) for preference in preferences.values()}
-    winners = {candidate if side == "candidate" else summary.base for candidate, side in outcomes if side}
-    if len(outcomes) > 1:
-        clear = sum(preference.preferred is not None for preference in preferences.values())
-        if len(winners) == 1:
-            return Verdict(f"{winners.pop()} wins {clear} of {len(preferences)} comparisons", problems=findings)
-        return Verdict("No single winner", problems=findings)
+    return Verdict(*_headline(summary), lead=join(findings, " "))
+
+
+def _headline(summary: PairwiseSummary) -> tuple[str, Tone]:
+    preferences = list(summary.preferences.values())
+    outcomes = {(preference.candidate, preference.preferred) for preference in preferences}
+    if len(outcomes) > 1:  # of several candidates, or of judges that differ
+        winners = [
+            each.candidate if each.preferred == "candidate" else summary.base for each in preferences if each.preferred
+        ]
+        if len(set(winners)) != 1:
+            return "No single winner", ""
+        return f"{winners[0]} wins {len(winners)} of {len(preferences)} comparisons", ""
     [(candidate, side)] = outcomes
-    rate = f": {_win_rate(*preferences.values())}" if len(preferences) == 1 else ""
+    rate = f": {_win_rate(preferences[0])}" if len(preferences) == 1 else ""
     if side is None:
-        return Verdict(f"No clear winner{rate}", problems=findings)
+        return f"No clear winner{rate}", ""
     winner, loser = (candidate, summary.base) if side == "candidate" else (summary.base, candidate)
-    return Verdict(f"{winner} beats {loser}{rate}", _TONES[side], findings)
+    return f"{winner} beats {loser}{rate}", _TONES[side]
 
 
 def criteria_of(plan: Plan) -> Iterator[Text]:

@@ -19,7 +19,7 @@ def gate_document(experiment: Experiment, summary: Summary, gate: GateResult) ->
 
 def verdict_of(experiment: Experiment, summary: Summary) -> Verdict:
     verdict = _verdict(experiment, summary)
-    verdict.problems += criteria_of(experiment.plan)
+    verdict.note = join(filter(None, [verdict.note, *criteria_of(experiment.plan)]), " ")
     return _qualified(verdict, summary)
 
 
