@@ -1,12 +1,15 @@
 """What the page for labelling shows and stores, request by request."""
 
 import html
+import os
 import re
 import shlex
 
+import psycopg
 import pytest
 
 from evalfleet_collector.analysis.labels.samples import Labels
+from evalfleet_collector.formatting import percent
 from support.labelling import RUBRIC, order, run_judged, stored
 from support.pictures import png
 
@@ -74,6 +77,40 @@ def test_each_choice_is_stored_in_the_random_sample_and_only_then_is_its_verdict
     assert "Only skipped" in choose(client, page, "fail").text
     assert "Every answer has a label" in choose(client, client.get(f"{START}?skipped=0"), "pass").text
     assert stored(project).random == {a: True, d: False, low: True, high: False}
+
+
+def test_a_round_is_as_long_as_the_gate_needs_and_the_corrected_rate_waits_for_its_end(project, provider, client):
+    gate = [{"metric": "kind", "pass_rate": 0.62, "corrected": True}]
+    run_judged(project, provider, count=120, passes=lambda number: number % 4, gate=gate)
+    page = client.get(START)
+    assert "It needs at least 20 labels" in text_of(page)
+    for count in range(20):
+        assert (f"{count} of 20" in text_of(page), "95% interval" in page.text) == (True, False)
+        page = choose(client, page, "pass" if shown(page) % 4 else "fail")
+    summary = project.cli("show", "trial", "--json").json
+    corrected, [rule] = summary["metrics"]["kind"]["corrected"], summary["gate"]["rules"]
+    rate, low, high = map(percent, (corrected["pass_rate"], *corrected["ci95"]))
+    for each in (page, client.get(START)):
+        assert f"{rate}95% interval {low} to {high}. The judge passed {percent(0.75)}" in text_of(each)
+        assert f"About {rule['labels_needed']} more labels would settle it" in text_of(each)
+    assert ("<article" in page.text, f'name="until" value="{20 + rule["labels_needed"]}"' in page.text) == (False, True)
+    assert "19 of 20" in text_of(choose(client, page, "undo"))
+
+
+def test_a_store_that_cannot_be_written_says_so_and_takes_the_choice_later(project, provider, postgres_url, client_for):
+    os.environ["EVALFLEET_DB"] = postgres_url
+    run_judged(project, provider)
+    client, name = client_for(TOKEN), postgres_url.rpartition("/")[2]
+    page = client.post(START, data={"token": TOKEN})
+    with psycopg.connect(postgres_url, autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        standby = client_for(TOKEN)
+        standby.cookies = client.cookies
+        reply = choose(standby, page, "fail")
+        admin.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    assert (reply.status_code, "may not have been saved" in reply.text, stored(project).all) == (503, True, {})
+    choose(standby, page, "fail")
+    assert stored(project).random == {shown(page): False}
 
 
 def test_a_second_tab_replaces_no_label_unasked_and_labels_no_other_item(project, provider, client):

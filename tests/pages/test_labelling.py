@@ -5,6 +5,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from evalfleet_collector.present.documents import label_page
 from evalfleet_collector.web import sessions
 from support.browser import sign_in
 from support.labelling import order, press, run_judged, stored
@@ -15,7 +16,7 @@ TOKEN = "a token of the test's own making"
 
 @pytest.fixture
 def address(project, provider, site):
-    run_judged(project, provider)
+    run_judged(project, provider, count=5)
     return f"{site(TOKEN)}/experiments/trial/label"
 
 
@@ -32,8 +33,9 @@ def expect_item(page, number):
     expect(page.locator(".label-task .message.assistant")).to_contain_text(f"answer {number}")
 
 
-def test_labelling_by_keyboard_with_undo_reload_and_back(project, address, page):
-    a, b, c, d = order(project)
+def test_labelling_by_keyboard_with_undo_reload_and_back(project, address, page, monkeypatch):
+    monkeypatch.setattr(label_page, "ROUND", 3)
+    a, b, c, d, e = order(project)
     posts = start(page, address)
     expect_item(page, a)
     expect(page.locator(".label-choices button:enabled kbd")).to_have_text(["P", "F", "S"])
@@ -56,11 +58,16 @@ def test_labelling_by_keyboard_with_undo_reload_and_back(project, address, page)
     press(page, "p")
     expect_item(page, d)
     press(page, "f")
+    expect(page.get_by_text("This round is done")).to_be_visible()
+    expect(page.get_by_label("Progress")).to_contain_text("Corrected pass rate")
+    press(page, "c")
+    expect_item(page, e)
+    press(page, "f")
     page.get_by_role("link", name="Go through the skipped").click()
     expect_item(page, b)
     press(page, "p")
     expect(page.get_by_text("Every answer has a label")).to_be_visible()
-    assert stored(project).random == {a: True, b: True, c: True, d: False}
+    assert stored(project).random == {a: True, b: True, c: True, d: False, e: False}
 
 
 def test_no_key_fires_with_a_modifier_in_a_field_or_while_it_is_held(project, address, page):
@@ -78,7 +85,7 @@ def test_no_key_fires_with_a_modifier_in_a_field_or_while_it_is_held(project, ad
 
 @pytest.mark.parametrize("scripts", [True, False], ids=["with JavaScript", "without"])
 def test_a_double_press_on_a_phone_never_labels_the_next_item(project, address, open_page, scripts):
-    a, b, c, _ = order(project)
+    a, b, c, *_ = order(project)
     page = open_page(java_script_enabled=scripts, viewport={"width": 375, "height": 667})
     posts, devtools = start(page, address), page.context.new_cdp_session(page)
     button = page.get_by_role("button", name="Pass")

@@ -13,18 +13,15 @@ from starlette.exceptions import HTTPException
 from evalfleet_collector.store.database import Database, StoreUnavailable
 from evalfleet_collector.web import access, api, label_pages, pages, row_pages
 from evalfleet_collector.web.cache import Pending
-from evalfleet_collector.web.common import _templates, problem, render, wants_json
+from evalfleet_collector.web.common import problem, render, wants_json
 from evalfleet_collector.web.names import WholeNames
 from evalfleet_collector.web.reader import Reader
-from evalfleet_collector.web.sessions import visitor
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.backend import RedisUnavailable
 
 PAGES = (access, label_pages, row_pages, pages)
 _NEEDS_REDIS = "Workers and quotas are read from Redis: "
 _UNSAVED = "What you sent may not have been saved. Reload this page to send it again. "
-
-_templates.globals.update(visitor=visitor.get)
 
 
 def create_app(db: Database, redis_url: str | None, token: str | None) -> FastAPI:

@@ -1,5 +1,6 @@
 """The page on which people label an experiment's answers. A GET writes nothing, not even the draw."""
 
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -22,10 +23,23 @@ from evalfleet_collector.web.sessions import visitor
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.json_values import digest
 
-# `last` is the item that was just labelled. With `skipped`, the skipped items from that number on come first.
-Item = Annotated[int | None, Query(ge=0, lt=2**31)]
+Number = Annotated[int | None, Query(ge=0, lt=2**31)]
 
 router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a person is in the work. It is kept in the address, so each tab has its own."""
+
+    until: Number = None  # how many labels there will be when the round ends; None before it begins
+    skipped: Number = None  # the skipped items from this number on are shown first
+
+    def at(self, item: int) -> "Place":
+        return self if self.skipped is None else replace(self, skipped=item)
+
+
+PlaceDep = Annotated[Place, Depends()]
 
 
 class Shown(BaseModel):
@@ -46,7 +60,7 @@ async def _fields(request: Request) -> dict[str, str]:
 
 @router.get("/experiments/{id}/label")
 def next_item(
-    reader: ReaderDep, experiment: ExperimentDep, metric: str = "", last: Item = None, skipped: Item = None
+    reader: ReaderDep, experiment: ExperimentDep, place: PlaceDep, metric: str = "", last: Number = None
 ) -> Response:
     db = reader.db
     try:
@@ -58,7 +72,7 @@ def next_item(
     if len(questions) > 1 or not visitor.get().form_token:
         offers = [label_page.offer(each, labels_of(db, experiment, each.key)) for each in questions]
         return render("label_start", experiment=experiment, offers=offers)
-    return _page(reader, questions[0], skipped, last=last)
+    return _page(reader, questions[0], place, last=last)
 
 
 @router.post("/experiments/{id}/label")
@@ -68,7 +82,7 @@ def choose(
     fields: Annotated[dict[str, str], Depends(_fields)],
     id: str,
     metric: str,
-    skipped: Item = None,
+    place: PlaceDep,
 ) -> Response:
     db = reader.db
     try:
@@ -79,9 +93,9 @@ def choose(
             return not_done(request, 409, label_page.STALE)
         choice = None if posted.choice == "undo" else posted.choice
         if now.was in ("pass", "fail") and choice == "skip":
-            return _onward(question, skipped, posted.item + 1)
+            return _onward(question, place.at(posted.item + 1))
         if now.was in ("pass", "fail") and now.was not in (posted.was, choice):
-            return _page(reader, question, skipped, conflict=posted)
+            return _page(reader, question, place, conflict=posted)
         if choice and not now.was:
             drawing.draw(db, question, 1)
         drawing.record(db, question, {posted.item: choice})
@@ -92,14 +106,14 @@ def choose(
     except Refused as refusal:
         return not_done(request, 409, f"Your choice was not saved. {refusal}")
     if choice is None:
-        return _onward(question, skipped, posted.item)
-    return _onward(question, skipped, posted.item + 1, last=posted.item)
+        return _onward(question, place.at(posted.item))
+    return _onward(question, place.at(posted.item + 1), last=posted.item)
 
 
-def _onward(question: Question, skipped: int | None, start: int, last: int | None = None) -> Response:
+def _onward(question: Question, place: Place, last: int | None = None) -> Response:
     """Redirects, so that reloading the next page sends nothing again. The anchor keeps each item in one place."""
-    query = {"metric": question.key, "last": last, "skipped": None if skipped is None else start}
-    return RedirectResponse(f"{links.label(question.experiment.id, **query)}#label", 303)
+    address = links.label(question.experiment.id, metric=question.key, last=last, **asdict(place))
+    return RedirectResponse(f"{address}#label", 303)
 
 
 def _shown(db: Database, question: Question, item: int) -> Shown | None:
@@ -111,29 +125,25 @@ def _shown(db: Database, question: Question, item: int) -> Shown | None:
 
 
 def _page(
-    reader: Reader, question: Question, skipped: int | None, last: int | None = None, conflict: Posted | None = None
+    reader: Reader, question: Question, place: Place, last: int | None = None, conflict: Posted | None = None
 ) -> Response:
+    """`last` is the item that was just labelled."""
     db, experiment = reader.db, question.experiment
     progress = progress_of(db, question)
-    again = [] if skipped is None else sorted(item for item in progress.labels.skipped if item >= skipped)
+    again = sorted(item for item in progress.labels.skipped if place.skipped is not None and item >= place.skipped)
     items = [conflict.item] if conflict else again or drawing.upcoming(db, question, 1)
-    values: dict[str, Any] = {}
-    if items and (shown := _shown(db, question, items[0])):
+    has_ended = not conflict and place.until is not None and progress.report.labels >= place.until
+    if place.until is None or has_ended or not items:
+        standing = label_page.between_rounds(progress, reader.summary(experiment))
+    else:
+        standing = label_page.within_round(progress, place.until)
+    values: dict[str, Any] = {"standing": standing, "place": Place(standing.until, place.skipped if again else None)}
+    if items and not has_ended and (shown := _shown(db, question, items[0])):
         [row] = rows_of(db, experiment, [shown.item])
         values |= {"shown": shown, "task": labelling.task_of(question, row)}
-        if conflict:
-            values["conflict"] = label_page.conflict(shown.was)
+        values["conflict"] = conflict and label_page.conflict(shown.was)
     if last is not None and (previous := _shown(db, question, last)) and previous.was:
         [row] = rows_of(db, experiment, [last])
         values |= {"previous": previous, "outcome": label_page.outcome(question, row, previous.was)}
-    return render(
-        "label",
-        409 if conflict else 200,
-        experiment=experiment,
-        key=question.key,
-        skipped=skipped if again else None,
-        any_skipped=bool(progress.labels.skipped),
-        labelled=progress.report.labels,
-        standing=label_page.standing(progress, reader.summary(experiment)),
-        **values,
-    )
+    values |= {"any_left": bool(items), "any_skipped": bool(progress.labels.skipped), "until": place.until}
+    return render("label", 409 if conflict else 200, experiment=experiment, key=question.key, **values)

@@ -1,22 +1,24 @@
 """What the page for labelling says around an item: the metrics on offer, the last verdict, and the progress."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evalfleet_collector.analysis.calibration.progress import Progress
 from evalfleet_collector.analysis.labels.cautions import cautions
 from evalfleet_collector.analysis.labels.questions import Question
 from evalfleet_collector.analysis.labels.samples import Labels
-from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.analysis.summary.models import RuleResult, Summary
 from evalfleet_collector.formatting import count, counted, percent
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents import labelling
-from evalfleet_collector.present.model import Line, Note, Tone
+from evalfleet_collector.present.model import TONES, Line, Note, Tone
 from evalfleet_collector.present.text import plain
 from evalfleet_collector.store.labels import Choice
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_shared.json_values import shorten
 
+ROUND = 50  # labels, where no gate says how many it needs
 NO_METRIC = (
     "No metric has passed or failed an answer, so there is no verdict to check. Give an evaluator a `threshold` or"
     " `passing` labels, and apply that with `evalfleet rescore`."
@@ -48,6 +50,8 @@ class Outcome:
 class Standing:
     """How far the labelling has come."""
 
+    labels: int
+    until: int  # how many there will be when this round, or the next, ends
     lines: list[Line]
     notes: list[Note]
 
@@ -72,13 +76,54 @@ def conflict(stored: str) -> str:
     )
 
 
-def standing(progress: Progress, summary: Summary) -> Standing:
-    report, labels = progress.report, progress.labels
-    lines = [Line("Labels", count(report.labels), f"of {counted(labels.population, 'answer')}" if labels.all else "")]
+def within_round(progress: Progress, until: int) -> Standing:
+    """Leaves out the corrected rate. Whoever stops as soon as it clears a bar gets too many passes by chance."""
+    labels = progress.report.labels
+    lines = [Line("Labels", count(labels), f"{max(0, until - labels):,} more in this round"), *_agreement(progress)]
+    note = Note("The corrected pass rate is shown when the round ends. Stopping at a good figure would bias it.")
+    return Standing(labels, until, lines, [note, *_cautions(progress)])
+
+
+def between_rounds(progress: Progress, summary: Summary) -> Standing:
+    """The next round is as long as the gate is expected to need."""
+    labels, key = progress.report.labels, progress.report.metric
+    rules = [rule for rule in (summary.gate.rules if summary.gate else ()) if rule.metric == key and rule.corrected]
+    size = max((rule.labels_needed for rule in rules if rule.labels_needed), default=ROUND)
+    metric = summary.metrics[key]
+    answers = progress.labels.population or metric.scored + metric.errored
+    lines = [Line("Labels", count(labels)), *_agreement(progress), *_corrected(summary, key), *map(_rule, rules)]
+    return Standing(labels, min(labels + size, answers), lines, _cautions(progress))
+
+
+def _agreement(progress: Progress) -> Iterator[Line]:
+    report = progress.report
     if compared := report.agreed + report.false_passes + report.false_fails:
         errors = (
-            f"It passed {report.false_passes:,} that people fail, and failed {report.false_fails:,} that they pass."
+            f" It passed {report.false_passes:,} that people fail, and failed {report.false_fails:,} that they pass."
         )
-        agreed = f"{report.agreed:,} of {compared:,}." + (f" {errors}" if report.agreed < compared else "")
-        lines.append(Line("The judge agrees", percent(report.agreed / compared), agreed))
-    return Standing(lines, [Note(text, "unsure") for text in cautions(labels)])
+        detail = f"{report.agreed:,} of {compared:,}.{errors if report.agreed < compared else ''}"
+        yield Line("The judge agrees", percent(report.agreed / compared), detail)
+
+
+def _corrected(summary: Summary, key: str) -> Iterator[Line]:
+    metric = summary.metrics[key]
+    if corrected := metric.corrected:
+        judge, rate, low, high = (
+            percent(share, summary.nearest_bar(key, "pass_rate", share))
+            for share in (metric.pass_rate, corrected.pass_rate, *corrected.ci95)
+        )
+        yield Line("Corrected pass rate", rate, f"95% interval {low} to {high}. The judge passed {judge}.")
+
+
+def _rule(rule: RuleResult) -> Line:
+    if rule.labels_needed and rule.observed is None:
+        detail = f"It needs at least {counted(rule.labels_needed, 'label')}."
+    elif rule.labels_needed:
+        detail = f"About {counted(rule.labels_needed, 'more label')} would settle it, if they are like those so far."
+    else:
+        detail = rule.message if rule.verdict == "inconclusive" else ""
+    return Line(rule.title, rule.verdict, detail, TONES[rule.verdict])
+
+
+def _cautions(progress: Progress) -> list[Note]:
+    return [Note(text, "unsure") for text in cautions(progress.labels)]
