@@ -28,6 +28,20 @@ def test_a_rescore_and_a_run_that_reuses_answers_have_the_labels(project, provid
     assert stored(project, "fresh").all == stored(project, "rescored", "exact_match").all == {}
 
 
+def test_a_functions_labels_follow_each_turn_of_a_conversation_into_a_rescore(project):
+    project.write(
+        "checks.py", "def verdicts(outputs):\n    return [{'key': 'helpful', 'score': 'good' in str(outputs)}]"
+    )
+    turns = [("user", "First?"), ("assistant", "good"), ("user", "Second?"), ("assistant", "bad")]
+    given = [{"said": [{"role": role, "content": text} for role, text in turns], "reference": ["a", "b"]}]
+    keys = {"split": "per_turn", "evaluators": [{"function": "checks:verdicts"}]}
+    run(project, given, **keys)
+    label_sample(project, 2)
+    keys["evaluators"].append("exact_match")
+    ok(project.cli("rescore", "one", project.experiment(given, **keys), "--id", "two"))
+    assert stored(project, "two").random == {0: True, 1: False}
+
+
 def test_a_label_follows_a_moved_row_and_leaves_an_edited_one_or_another_repetition(project, any_store):
     given = [row | {"id": f"{row['id']}\x00", "reference": "x"} for row in rows(5)]
     run(project, given)

@@ -10,6 +10,9 @@ from sqlalchemy import create_engine, inspect, text
 
 from decisions.recorded import run_matches
 from evalfleet_collector.analysis.baselines import baseline_of
+from evalfleet_collector.analysis.labels.drawing import draw, record
+from evalfleet_collector.analysis.labels.questions import questions_of
+from evalfleet_collector.analysis.labels.samples import labels_of
 from evalfleet_collector.store import datasets, experiments, rows, search
 from evalfleet_collector.store.database import REVISION, Database, alembic_config
 from evalfleet_shared.records.examples import Example
@@ -67,6 +70,17 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one(store):
         config = alembic_config(connection)
         command.check(config)
         assert ScriptDirectory.from_config(config).get_current_head() == REVISION
+
+
+def test_the_experiments_of_an_upgraded_store_can_be_labelled(store):
+    finished = [each for each in store.upgraded().values() if each.status == "completed" and each.kind != "pairwise"]
+    with Database(store.url) as db:
+        questions = [question for each in finished for question in questions_of(db, each)[:1]]
+        assert len(questions) > 5
+        for question in questions:
+            drawn = draw(db, question, 1)
+            record(db, question, dict.fromkeys(drawn, "fail"))
+            assert set(drawn) <= labels_of(db, question.experiment, question.key).random.keys() != set()
 
 
 def test_each_experiment_gets_its_kind_stop_reason_parent_and_baseline(store):
