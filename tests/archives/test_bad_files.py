@@ -71,7 +71,7 @@ SPOILED = [
     ("Bad CRC", lambda path: stating_a_size(path, 10)),
     ("over the limit of 1 MiB", editing("manifest", lambda manifest: manifest.update(written_by=" " * 2**20))),
     ("version 2, which is newer", editing("manifest", lambda manifest: manifest.update(version=2, experiments=None))),
-    ("'labels', which this release does not know", editing("labels", lambda records: records.append({}))),
+    ("'sketches', which this release does not know", editing("sketches", lambda records: records.append({}))),
     ("'trace', which this release does not know", first("items", trace="x")),
     ("'spec.later', which this release", document("experiment", "plan", lambda plan: plan["spec"].update(later=1))),
     ("is missing", lambda path: pack(path, {name: data for name, data in members(path).items() if name != SCORES})),

@@ -25,7 +25,8 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import shorten
 
 _MAX_PROBLEMS = 10
-_WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(?:[.,]0*)?")  # pandas writes 7 as 7.0 in a column that has blanks
+# pandas writes 7 as 7.0 in a column that has blanks.
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(?:[.,]0*)?(?:[eE]\+?0+)?")
 
 
 def send(db: Database, question: Question, count: int, path: Path) -> int:
