@@ -209,7 +209,8 @@ def test_every_reader_has_the_verdict_of_the_labels_as_they_are_now(project, cli
         assert f"{figures['pass_rate']:.1%}" in text.partition("Corrected pass rates")[2]
 
 
-def test_a_run_is_previous_only_while_its_labels_pass_it(project):
+def test_a_run_is_previous_only_while_its_labels_pass_it(project, postgres_url, monkeypatch):
+    monkeypatch.setenv("EVALFLEET_DB", postgres_url)
     gate = rule(0.7), {"metric": KEY, "max_drop": 0}
     run(project, *gate, id="first")
     assert run(project, *gate, id="unlabelled", pattern="-" + JUDGED[1:]).json["gate"]["baseline"] is None
