@@ -1,15 +1,16 @@
 """Finds text in an experiment's items. SQL rules out most records, and the rest are read, so all stores agree."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, select
+from pydantic_core import from_json
+from sqlalchemy import Column, ColumnElement, or_, select
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
-from evalfleet_collector.store.searched import Texts, of_answer, of_example, of_score
+from evalfleet_collector.store.searched import of_answer, of_example, of_score
 from evalfleet_collector.store.tables import examples, items, scores
 from evalfleet_collector.store.texts import unescaped
 from evalfleet_shared.records.answers import Answer
@@ -36,12 +37,13 @@ def items_containing(db: Database, experiment: Experiment, text: str) -> list[in
     pattern, found = pattern_of(text), bytearray(experiment.total)
     repetitions, is_pair = experiment.repetitions, experiment.kind == "pairwise"
 
-    def holds(texts: Texts) -> bool:
+    def holds(texts: Iterable[tuple[str, str | None]]) -> bool:
         return any(each and pattern.search(unescaped(each)) for _, each in texts)
 
     if not is_pair:  # a pair's answers are in its example
         for item, document in _candidates(db, experiment, items.c.item, items.c.answer, text):
-            found[item] = holds(of_answer(Answer.model_validate_json(document)))
+            fields = from_json(document)  # most matches are in the response, which needs no more parsing
+            found[item] = holds([("answer", fields.get("response"))]) or holds(of_answer(Answer.model_validate(fields)))
     for position, document in _candidates(db, experiment, examples.c.position, examples.c.data, text):
         for item in range(position * repetitions, (position + 1) * repetitions):
             found[item] = found[item] or holds(of_example(Example.model_validate_json(document), item % repetitions))
@@ -74,6 +76,7 @@ def _may_hold(db: Database, document: Column[Any], word: str) -> ColumnElement[b
     elif word.isascii():  # LIKE is quicker than GLOB, and knows the cases of ASCII
         held = document.like("%" + "".join(cases[0] if cases.isascii() else "_" for cases in letters) + "%")
     else:
-        held = document.bool_op("GLOB")("*" + "".join(f"[{cases}]" for cases in letters) + "*")
+        rest = "".join(f"[{cases}]" for cases in letters[1:])  # GLOB is slow where a pattern starts with a set
+        held = or_(*(document.bool_op("GLOB")(f"*{first}{rest}*") for first in letters[0]))
     # JSON in a text, such as a tool's arguments, may spell other letters by their codes.
     return held if "".join(letters).isascii() else held | document.contains("\\u", autoescape=True)

@@ -99,7 +99,7 @@ function keepOpenRows() {
   for (const row of rows()) row.open = history.state?.open?.includes(row.dataset.key) ?? false;
   const remember = () =>
     history.replaceState({ ...history.state, open: rows().filter((row) => row.open).map((row) => row.dataset.key) }, "");
-  for (const row of rows()) row.addEventListener("toggle", remember);
+  document.addEventListener("toggle", ({ target }) => target.matches("[data-search] > .row") && remember(), true);
 }
 
 addEventListener("DOMContentLoaded", () => {

@@ -70,9 +70,12 @@ function revealMatch(detail) {
 
 document.addEventListener("toggle", ({ target }) => target.matches(".row[open]") && revealMatch(target.querySelector(".detail")), true);
 
-// A served page says what was searched for.
+// A served page says what was searched for. After a refresh, the marks that remain are left, as is a selection in them.
 function markPage() {
-  for (const part of all("[data-search]")) markMatches(part, patternOf(part.dataset.search));
+  for (const root of all("[data-search]:not([data-search=''])")) {
+    const pattern = patternOf(root.dataset.search);
+    for (const part of searchedParts(root)) if (!part.querySelector("mark.match")) markIn(part, pattern);
+  }
 }
 document.addEventListener("refreshed", markPage);
 addEventListener("DOMContentLoaded", () => {
