@@ -190,7 +190,7 @@ def _finding(row: ItemRow, metric: MetricResult) -> str:
     if metric.outcome == "errored":
         return f"{metric.key}: {metric.error}"
     if result := result_of(row, metric):
-        return f"{metric.key} is a {result} for the candidate"
+        return f"{metric.key} is a {result}" + ("" if result == "tie" else " for the candidate")
     finding = f"{metric.key} is {score(metric.value, metric.threshold)}"
     if metric.threshold is None or isinstance(metric.value, bool):
         return finding
