@@ -45,8 +45,9 @@ def differences(now, then, path=""):
             elif key == IN_ORDER:
                 if [entry for entry in now[key] if entry in value] != value:
                     yield f"{path} was {value}, and is {now[key]}"
-            elif key == "required":
-                # Less may be required. A key of the file that took no mapping may gain one, with keys of its own.
+            elif key == "required" or key.endswith(" requires"):
+                # Less may be required, of a file or of a command.
+                # A key of the file that took no mapping may gain one, with keys of its own.
                 if "object" in then.get("types", ["object"]) and not set(now[key]) <= set(value):
                     yield f"{path} required {value}, and requires {now[key]}"
             else:

@@ -67,6 +67,8 @@ def test_the_documented_module_prints_the_schema(project, spawn):
         ({"required": ["a"]}, {"required": ["a", "b"]}, False),
         ({"required": [], "types": {"object": True}}, {"required": ["a"], "types": {"object": True}}, False),
         ({"required": [], "types": {}}, {"required": ["a"], "types": {"object": True}}, True),
+        ({"run requires": ["--a", "0"]}, {"run requires": ["0"]}, True),
+        ({"run requires": ["0"]}, {"run requires": ["--a", "0"]}, False),
         ({"a": None}, {}, False),
         ({"a": 1}, {"a": True}, False),
         ({"a": 1}, {"a": 1.0}, False),
