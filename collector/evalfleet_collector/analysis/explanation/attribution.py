@@ -47,7 +47,7 @@ def attribute(seen: Observations, columns: Columns, tests: int, higher_is_better
         return explained
     finding = _Finding(seen, tests)
     explained.cause, explained.supported = finding.cause(), finding.supported
-    _add_figures(explained, seen, finding)
+    _add_figures(explained, candidate - base, finding, seen.span)
     slices = sorted(_slices(seen, columns, tests), key=lambda each: each.delta * (1 if higher_is_better else -1))
     explained.slices = slices[:_MAX_SLICES]
     if slices and explained.cause == "noise":  # a slice can move by more than chance while the whole does not
@@ -112,14 +112,17 @@ class _Finding:
         return leader
 
 
-def _add_figures(explained: MetricExplanation, seen: Observations, finding: _Finding) -> None:
-    split, dust = finding.split, 1e-12 * seen.span
+def _add_figures(explained: MetricExplanation, delta: float, finding: _Finding, span: float) -> None:
+    split, dust = finding.split, 1e-12 * span
 
     def cleaned(value: float) -> float:
         return value if abs(value) > dust else 0.0
 
     explained.parts = {part: cleaned(split.parts[part].value) if part in split.parts else 0.0 for part in _PARTS}
-    explained.delta, explained.ci95 = cleaned(sum(explained.parts.values())), finding.total.interval()
+    explained.delta, explained.ci95 = cleaned(delta), finding.total.interval()
+    *others, largest = sorted(_PARTS, key=lambda part: abs(explained.parts[part]))
+    if explained.parts[largest]:  # it takes up the rounding
+        explained.parts[largest] = explained.delta - sum(explained.parts[part] for part in others)
     explained.parts_ci95 = {part: estimate.interval() for part, estimate in finding.parts.items()}
     added, removed = cleaned(split.added), cleaned(split.removed)
     explained.data = {"added": added, "removed": removed, "edited": cleaned(explained.parts["data"] - added - removed)}

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
+from evalfleet_collector.analysis.explanation.verdicts import other_judges
 from evalfleet_collector.analysis.summary.explanation import Explanation
-from evalfleet_collector.analysis.summary.judges import judges_of
 from evalfleet_collector.analysis.summary.models import Summary
-from evalfleet_collector.formatting import figure
+from evalfleet_collector.formatting import counted, figure
 from evalfleet_collector.store.experiments import Experiment
 
 
@@ -44,19 +44,22 @@ def warnings_of(
                 " `--rejudge N` checks it on the others."
             )
     if rejudged:
-        yield from _about_rejudging(pairing, after, rejudged)
+        yield from _about_rejudging(pairing, rejudged)
 
 
-def _about_rejudging(pairing: Pairing, candidate: Summary, rejudged: Experiment) -> Iterator[str]:
+def _about_rejudging(pairing: Pairing, rejudged: Experiment) -> Iterator[str]:
     if rejudged.status != "completed":
         status, reason = rejudged.shown_status
         yield f"Re-judging is {status}, with {rejudged.done:,}/{rejudged.total:,} answers done. {reason or ''}".strip()
     if rejudged.errored:
         yield f"Re-judging errored on {rejudged.errored:,} of its {rejudged.total:,} answers, which are left out."
-    for step, counts in judges_of(pairing.db, rejudged).items():
-        known = candidate.judges[step].models if step in candidate.judges else {}
-        if known and (others := sorted(counts.models.keys() - known.keys())):
-            yield (
-                f"{step} was judged again by {', '.join(others)}, which did not judge {candidate.id}."
-                " A drift that it shows may have come later."
-            )
+    candidate = pairing.candidate
+    for step, models in other_judges(pairing.db, candidate, rejudged).items():
+        names = ", ".join(models)
+        yield f"{step} was judged again by {names}, which did not judge {candidate.id}, so that is left out."
+    delay = (rejudged.finished_at or rejudged.created_at) - (candidate.finished_at or rejudged.now)
+    if (days := int(delay // 86400)) > 0:
+        yield (
+            f"The answers were judged again {counted(days, 'day')} after {candidate.id} ran."
+            " The judge may have drifted, or come back, in between."
+        )

@@ -67,7 +67,8 @@ def _movement(subject: str, metric: MetricExplanation, delta: float) -> str:
     clearest = min(along or metric.slices, key=lambda each: each.p_value)
     where, share = f"`{slice_name(clearest)}`", clearest.contribution / delta if delta else 0
     if not _MOST < share < 1 / _NEARLY_ALL:
-        return f"{start} overall, {'and' if along else 'but'} {_moved(clearest.delta, metric)} in {where}."
+        there = f"and by {figure(abs(clearest.delta))}" if along else f"but {_moved(clearest.delta, metric)}"
+        return f"{start} overall, {there} in {where}."
     return f"{start}, {'all' if share > 0.999 else 'nearly all' if share >= _NEARLY_ALL else 'mostly'} in {where}."
 
 

@@ -9,7 +9,7 @@ from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
 from evalfleet_collector.analysis.comparison.pairing import mismatch_of
 from evalfleet_collector.analysis.explanation.alignment import Alignment
 from evalfleet_collector.analysis.explanation.observations import Observations, Scorer, Scores
-from evalfleet_collector.analysis.explanation.verdicts import verdicts_of
+from evalfleet_collector.analysis.explanation.verdicts import other_judges, verdicts_of
 from evalfleet_collector.analysis.summary.explanation import Measure
 from evalfleet_collector.analysis.summary.models import Usage
 from evalfleet_collector.analysis.summary.values import (
@@ -37,7 +37,9 @@ class Rejudged:
     """The hidden experiment that holds some of the baseline's answers, under the same example ids."""
 
     def __init__(self, aligned: Alignment, experiment: Experiment) -> None:
-        self.experiment, self.metrics = experiment, metrics_of(aligned.db, experiment)
+        self.experiment, strangers = experiment, other_judges(aligned.db, aligned.candidate, experiment)
+        metrics = metrics_of(aligned.db, experiment)
+        self.metrics = {key: metric for key, metric in metrics.items() if metric.step not in strangers}
         own = {id: position for position, id in enumerate(scans.escaped_ids(aligned.db, experiment))}
         in_base = enumerate(scans.escaped_ids(aligned.db, aligned.base))
         pairs = np.array([(own[id], position) for position, id in in_base if id in own], np.int64).reshape(-1, 2)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from evalfleet_collector.analysis.summary.judges import judges_of
 from evalfleet_collector.analysis.summary.values import Positions, cached
 from evalfleet_collector.stats.effects import Mask
 from evalfleet_collector.store import scans
@@ -36,3 +37,13 @@ def verdicts_of(db: Database, experiment: Experiment, key: str) -> Verdicts:
         return Verdicts(asked.reshape(shape), reused.reshape(shape), requests.reshape(shape))
 
     return cached(experiment, ("verdicts", key), read)
+
+
+def other_judges(db: Database, candidate: Experiment, rejudged: Experiment) -> dict[str, list[str]]:
+    """Returns, by evaluator, the models that judged again but never judged the candidate. They cannot explain it."""
+    known = {step: counts.models for step, counts in judges_of(db, candidate).items() if counts.models}
+    return {
+        step: others
+        for step, counts in judges_of(db, rejudged).items()
+        if step in known and (others := sorted(counts.models.keys() - known[step].keys()))
+    }

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evalfleet_collector.analysis.explanation.headline import slice_name
-from evalfleet_collector.analysis.summary.explanation import Change, Explanation, JudgeEvidence, MetricExplanation, Part
+from evalfleet_collector.analysis.summary.explanation import (
+    Change,
+    Explanation,
+    JudgeEvidence,
+    MetricExplanation,
+    Part,
+    SliceChange,
+)
 from evalfleet_collector.formatting import MISSING, counted, figure, interval, money, p_value, signed
+from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.cells import metric_name
 from evalfleet_collector.present.model import (
     Badge,
@@ -21,6 +29,7 @@ from evalfleet_collector.present.model import (
     Tone,
 )
 from evalfleet_collector.present.text import Quoted, Text
+from evalfleet_collector.store.slice_filter import slice_key
 
 _PART_HEADINGS: dict[Part, str] = {
     "data": "data",
@@ -129,7 +138,7 @@ def _metric_row(key: str, metric: MetricExplanation, parts: list[Part]) -> dict[
 def _slices(explanation: Explanation) -> Iterator[Block]:
     rows = [
         {
-            "slice": Cell(Quoted(slice_name(each))),
+            "slice": _slice(explanation, each),
             "metric": _name(key, metric),
             "examples": Number(f"{each.examples:,}"),
             "delta": Number(signed(each.delta, _like(metric)), _tone(metric, each.delta)),
@@ -142,6 +151,10 @@ def _slices(explanation: Explanation) -> Iterator[Block]:
     if rows:
         yield Table(rows, brief=10)
         yield Note("Each is tested against the other examples, and p is corrected for all that were searched.", "soft")
+
+
+def _slice(explanation: Explanation, each: SliceChange) -> Cell:
+    return Cell(Quoted(slice_name(each)), link=links.rows(explanation.id, slice=slice_key(each.column, each.value)))
 
 
 def _judges(explanation: Explanation) -> Iterator[Block]:

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from evalfleet_collector.analysis.explanation.attribution import attribute
+from evalfleet_collector.analysis.explanation.decomposition import decompose
 from evalfleet_collector.analysis.explanation.observations import Observations, Scores
 from evalfleet_collector.stats.units import Units
-from explanation.simulation import NOISE, PLANTED, Setting, causes, explanations, false_alarms, power, slice_found
+from explaining.simulation import NOISE, PLANTED, Setting, causes, explanations, false_alarms, power, slice_found
 
 USUAL = Setting()
 
@@ -90,7 +91,9 @@ def test_the_parts_add_up_whatever_the_runs_hold(measure):
         if found.base is None or found.candidate is None:
             assert (found.cause, found.delta, found.parts) == ("errors", None, {})
             continue
-        assert found.delta == pytest.approx(found.candidate - found.base, abs=1e-9)
+        split = decompose(seen)
+        for total in (found.delta, split.total.value, sum(effect.value for effect in split.parts.values())):
+            assert total == pytest.approx(found.candidate - found.base, abs=1e-9)
         assert sum(found.parts.values()) == pytest.approx(found.delta, abs=1e-12)
         assert sum(found.data.values()) == pytest.approx(found.parts["data"], abs=1e-9)
         assert np.isfinite([found.ci95, *found.parts_ci95.values()]).all()

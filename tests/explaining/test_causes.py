@@ -5,7 +5,7 @@ import pytest
 from decisions.recorded import matches, run_matches
 from evalfleet_collector.analysis.explanation.sampling import examples_to_rejudge
 from evalfleet_collector.store import experiments
-from explanation.judged import RUBRIC, Judge, answers, explained, rejudge, run_judged
+from explaining.judged import RUBRIC, Judge, answers, explained, rejudge, run_judged
 from support.provider import completion
 
 QUALITIES = [4, 4, 3, 3, 2] * 12  # of which 80% pass, and 40% once the bar is 4
@@ -19,7 +19,7 @@ def judge(provider):
 
 def parts_of(metric):
     assert sum(metric.parts.values()) == pytest.approx(metric.delta, abs=1e-12)
-    assert metric.delta == pytest.approx(metric.candidate - metric.base)
+    assert metric.delta == metric.candidate - metric.base
     return {part: round(value, 3) for part, value in metric.parts.items() if value}
 
 
@@ -76,6 +76,16 @@ def test_reused_verdicts_show_nothing_when_the_provider_has_moved_the_judges_mod
     assert "helpful judged by" in [change.what for change in found.changes]
     assert (found.metrics["helpful"].cause, found.metrics["helpful"].judge.finding) == ("unclear", "unchecked")
     assert explained(project, rejudged=rejudge(project)).metrics["helpful"].cause == "judge"
+
+
+def test_rejudging_by_a_model_that_the_run_never_met_names_no_cause(project, provider, judge):
+    run_judged(project, "old", answers([3] * 20))
+    run_judged(project, "new", answers([1] * 20))
+    judge.bar, judging = 4, provider.reply
+    provider.reply = lambda request: completion(judging(request)) | {"model": "successor"}
+    found = explained(project, rejudged=rejudge(project))
+    assert (found.metrics["helpful"].cause, found.metrics["helpful"].judge.rejudged) == ("unclear", 0)
+    assert found.warnings == ["helpful was judged again by successor, which did not judge new, so that is left out."]
 
 
 def test_a_fetched_context_that_changed_is_not_the_judges_drift(project, provider, monkeypatch):

@@ -8,13 +8,14 @@ from evalfleet_collector.analysis.explanation.models import Explanation
 
 from decisions.recorded import matches, run_matches, run_scores
 from evalfleet_collector.analysis.explanation.explain import explain
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.present.documents.explanation import explanation_document, lead_of
 from evalfleet_collector.present.terminal import print_document
 from evalfleet_collector.present.text import Quoted
 from evalfleet_collector.store import experiments
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.secrets import register_secret
-from explanation.judged import Judge, answers, explained, rejudge, run_judged
+from explaining.judged import Judge, answers, explained, rejudge, run_judged
 from support.provider import completion, failure
 
 
@@ -145,6 +146,28 @@ def test_only_what_rejudging_scored_is_used(project, provider, capsys):
     metric = found.metrics["helpful"]
     assert (metric.cause, metric.judge.finding, metric.judge.rejudged) == ("unclear", "uncertain", 1)
     assert "Re-judging errored on 19 of its 20 answers" in shown(found, capsys)
+
+
+def test_rejudging_that_is_late_or_unfinished_says_so(project, provider):
+    Judge(provider)
+    for name in ("old", "new"):
+        run_judged(project, name, answers([3], name))
+    with project.store() as db:
+        old, new, again = (experiments.lookup(db, name) for name in ("old", "new", rejudge(project)))
+        late = replace(again, status="paused", reason="The budget is reached.", finished_at=new.finished_at + 3 * 86401)
+        paused, delayed = explain(db, old, new, late).warnings
+    assert paused == "Re-judging is paused, with 1/1 answers done. The budget is reached."
+    assert delayed.startswith("The answers were judged again 3 days after new ran.")
+
+
+def test_a_slice_that_fell_is_told_where_the_whole_did_not_move(project):
+    topics = ["billing"] * 12 + ["login", "refunds", "other", "sales"] * 25
+    for name, pattern in (("old", "+" * 12 + "-" * 12 + "+" * 88), ("new", "-" * 12 + "+" * 100)):
+        project.run(matches(pattern, topic=topics), "--id", name, evaluators=["exact_match"])
+    assert explained(project).headline == (
+        "The pass rate of exact_match did not change overall, but fell by 1.000 in `topic = billing`."
+        " The cause is the target."
+    )
 
 
 def test_what_cannot_be_explained_is_refused(project):

@@ -1,6 +1,6 @@
 """Simulates a pass rate in two runs, with one planted cause or none, and explains it with the real analysis.
 
-`python -m explanation.simulation`, from `tests/`, prints the figures of docs/explain.md.
+`python -m explaining.simulation`, from `tests/`, prints the figures of docs/explain.md.
 """
 
 from collections import Counter
@@ -26,7 +26,7 @@ RATE = 0.8  # of good answers
 
 @dataclass(frozen=True)
 class Setting:
-    reworded: float = 1.0  # the share of answers whose text differs from run to run
+    reworded: float = 1.0  # about the share of answers whose text differs from run to run
     redrawn: float = 0.3  # and of those that are good or bad independently of the last run's
     flips: float = 0.03  # the share of verdicts that are wrong by chance
     errors: float = 0.01
