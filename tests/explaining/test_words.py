@@ -4,7 +4,6 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from evalfleet_collector.analysis.explanation.models import Explanation
 
 from decisions.recorded import matches, run_matches, run_scores
 from evalfleet_collector.analysis.explanation.explain import explain

@@ -196,7 +196,7 @@ def _in(measure: Measure, values: MetricValues) -> MetricValues:
 
 def _range_of(*sides: MetricValues) -> float:
     ends = [end(side.values[side.measured]) for side in sides if side.measured.any() for end in (np.min, np.max)]
-    return float(np.ptp(ends or [0.0])) or 1.0
+    return (float(np.ptp(ends)) if ends else 0.0) or 1.0
 
 
 def _regraded(values: MetricValues, info: MetricInfo) -> MetricValues:

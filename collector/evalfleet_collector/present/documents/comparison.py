@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from evalfleet_collector.analysis.comparison.compare import BothSides, Comparison, Difference, MetricComparison
-from evalfleet_collector.analysis.comparison.config_diff import SetupChange
 from evalfleet_collector.analysis.comparison.moves import DIRECTIONS
 from evalfleet_collector.analysis.summary.models import Summary, SummaryMetric
 from evalfleet_collector.formatting import (
@@ -75,7 +74,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
         if any(cost is not None for _, cost in comparison.cost_per_answer):
             legend += " The cost of answers leaves out judges, and counts reused answers in full."
         sections.append(Section("cost", "Cost and latency", [Table(costs), Note(legend, "soft")]))
-    if settings := [_setting(change) for change in comparison.differences]:
+    if settings := [setting_row(change.what, change.base, change.candidate) for change in comparison.differences]:
         sections.append(Section("setup", "What else differs", [Table(settings, brief=12)]))
     return sections
 
@@ -196,12 +195,12 @@ def _unshared(comparison: Comparison) -> Iterator[Text]:
                 yield f"Only the {side} has {counted(count, noun)}: ", join(shown), ", …" if count > len(shown) else "."
 
 
-def _setting(change: SetupChange) -> dict[str, Cell]:
-    unset = Cell(MISSING if change.base is None and change.candidate is None else "(not set)", "soft")
+def setting_row(what: str, base: str | None, candidate: str | None) -> dict[str, Cell]:
+    unset = Cell(MISSING if base is None and candidate is None else "(not set)", "soft")
     return {
-        "setting": Cell(Quoted(change.what)),
-        "base": Cell(Quoted(change.base, change.candidate or "")) if change.base else unset,
-        "candidate": Cell(Quoted(change.candidate, change.base or "")) if change.candidate else unset,
+        "setting": Cell(Quoted(what)),
+        "base": Cell(Quoted(base, candidate or "")) if base else unset,
+        "candidate": Cell(Quoted(candidate, base or "")) if candidate else unset,
     }
 
 

@@ -12,9 +12,10 @@ from evalfleet_collector.analysis.summary.explanation import (
     Part,
     SliceChange,
 )
-from evalfleet_collector.formatting import MISSING, counted, figure, interval, money, p_value, signed
+from evalfleet_collector.formatting import counted, figure, interval, money, p_value, signed
 from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.cells import metric_name
+from evalfleet_collector.present.documents.comparison import setting_row
 from evalfleet_collector.present.model import (
     Badge,
     Block,
@@ -184,19 +185,10 @@ def _judge_row(key: str, metric: MetricExplanation, judge: JudgeEvidence) -> dic
 
 
 def _changes(changes: list[Change]) -> Iterator[Block]:
-    if settings := [_setting(change) for change in changes if not change.diff]:
+    if settings := [setting_row(each.what, each.base, each.candidate) for each in changes if not each.diff]:
         yield Table(settings, brief=12)
     for change in (change for change in changes if change.diff):
         yield Lines(list(map(_diff_line, change.diff)), Quoted(change.what))
-
-
-def _setting(change: Change) -> dict[str, Cell]:
-    unset = Cell(MISSING if change.base is None and change.candidate is None else "(not set)", "soft")
-    return {
-        "setting": Cell(Quoted(change.what)),
-        "base": Cell(Quoted(change.base, change.candidate or "")) if change.base else unset,
-        "candidate": Cell(Quoted(change.candidate, change.base or "")) if change.candidate else unset,
-    }
 
 
 def _diff_line(line: str) -> Line:
