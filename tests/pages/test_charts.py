@@ -23,7 +23,7 @@ def chart(means, times):
     return chart_of(Trend(higher_is_better=True, points=points), runs, {})
 
 
-def test_a_run_with_errors_or_other_examples_is_marked_and_explained(project, any_store, site, page):
+def test_a_run_with_errors_or_other_examples_is_marked_and_explained(project, site, page):
     good, complaints = {"a": 0.5}, []
     run_scores(project, [good] * 4, "--id", "first")
     run_scores(project, [good, "error", "error", "error"], "--id", "shaky")

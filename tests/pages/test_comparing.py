@@ -78,7 +78,7 @@ def test_a_function_that_raises_on_every_item_or_stops_giving_a_key_is_not_calle
     assert "Only 1 of the 2 examples in both" in client.get("/compare?base=old&candidate=half").text
 
 
-def test_labels_are_shown_as_labels_with_the_worst_and_commonest_change_first(project, any_store, site, page):
+def test_labels_are_shown_as_labels_with_the_worst_and_commonest_change_first(project, site, page):
     project.write("grades.py", GRADES)
     pairs = ["bad good", "good fine", "fine awful", "good bad", "good good", "good bad"]
     for side, id in enumerate(["old", "new"]):

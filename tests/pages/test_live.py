@@ -117,6 +117,27 @@ def test_an_open_row_and_a_half_filled_form_outlast_new_results(project, provide
     assert running.wait() == 0
 
 
+def test_a_search_that_is_being_typed_and_a_marked_match_outlast_new_rows(project, provider, site, page):
+    provider.reply = lambda request: "yes indeed" if request.text == "q1" else failure(401, "Incorrect API key")
+    assert run_matches(project, "++", "--id", "run", target={"model": "m"}).json["status"] == "paused"
+    page.goto(f"{site()}/experiments/run/rows?q=indeed")
+    search, answer = page.get_by_label("Search"), page.locator(".row[open] .assistant .text")
+    page.locator(".row > summary").click()
+    answer.select_text()
+    assert project.cli("cancel", "run").code == 0
+    expect(page.locator(".title .chip").first).to_contain_text("cancelled")
+    assert selection(page) == "yes indeed"
+
+    search.fill("half")
+    search.press("ArrowLeft")
+    provider.reply = lambda _: "indeed"
+    project.cli("resume", "run")
+    expect(page.locator(".row")).to_have_count(2)
+    page.keyboard.type("-")
+    expect(search).to_have_value("hal-f")
+    expect(answer.locator("mark")).to_have_text(["indeed"])
+
+
 def test_it_says_why_it_is_out_of_date_and_recovers(project, site, page):
     run_matches(project, "+", "--id", "run", "--detach")
     page.goto(f"{site(TOKEN)}/experiments/run")
