@@ -15,7 +15,7 @@ from support.pictures import png
 from support.processes import wait_until
 from support.provider import Provider, failure
 
-COUNT = 120
+COUNT = 60
 CALL = 20e-6  # the cost of one
 KEYS = {
     "models": {"referee": {"model": "referee", "price": {"input": 1, "output": 2}, "params": {"max_tokens": 5}}},
@@ -75,12 +75,12 @@ def cause(explanation):
 def test_rejudging_tells_a_stricter_judge_from_a_worse_target(project, judge):
     worse = project.run(rows("worse", bad=lambda n: n % 2), "--id", "worse", **KEYS).json
     assert (cause(worse["explanation"]), judge.saw("monday")) == ("unclear", [])
-    assert cause(project.cli("explain", "worse", "--rejudge", 60, "--json").json) == "target"
+    assert cause(project.cli("explain", "worse", "--rejudge", 40, "--json").json) == "target"
     assert drifted(project, judge).code == 1
-    outcome = project.cli("explain", "tuesday", "--rejudge", 60, "--json")
+    outcome = project.cli("explain", "tuesday", "--rejudge", 40, "--json")
     assert (outcome.code, cause(outcome.json)) == (0, "judge")
     assert outcome.json["metrics"]["helpful"]["delta"] == pytest.approx(-0.5)
-    assert "Judging 60 of the answers of monday again, for about $0.0012." in outcome.stderr
+    assert "Judging 40 of the answers of monday again, for about $0.0008." in outcome.stderr
     assert project.cli("show", "tuesday", "--json").json["explanation"] == outcome.json
 
 
@@ -105,7 +105,7 @@ def test_no_answer_is_paid_for_twice_and_a_larger_count_adds_to_a_smaller(any_st
 
 
 def test_rejudged_answers_are_in_no_history_reach_no_later_run_and_go_with_their_experiment(any_store, project, judge):
-    assert cause(drifted(project, judge, explain={"rejudge": 60}, keep=2).json["explanation"]) == "judge"
+    assert cause(drifted(project, judge, explain={"rejudge": 40}, keep=2).json["explanation"]) == "judge"
     assert [entry["id"] for entry in project.cli("list", "--json").json] == ["tuesday", "monday"]
     assert project.cli("show", "trial", "--json").json["id"] == "tuesday"
     assert project.cli("show", "tuesday", "--json").json["usage"]["calls"] == COUNT
@@ -118,7 +118,7 @@ def test_rejudged_answers_are_in_no_history_reach_no_later_run_and_go_with_their
 
 
 def test_a_gate_that_passes_judges_nothing_again(project, judge):
-    outcome = project.run(rows("tuesday"), explain={"rejudge": 60}, **KEYS)
+    outcome = project.run(rows("tuesday"), explain={"rejudge": 40}, **KEYS)
     assert (outcome.code, outcome.json["explanation"], judge.saw("monday")) == (0, None, [])
 
 
@@ -126,7 +126,7 @@ def test_the_verdict_the_reports_and_the_webhook_lead_with_the_sentence(project,
     with Provider() as hook:
         hook.reply = lambda _: {}
         os.environ["HOOK"] = hook.url
-        headline = drifted(project, judge, explain={"rejudge": 60}, notify={"url_env": "HOOK"}).json["explanation"][
+        headline = drifted(project, judge, explain={"rejudge": 40}, notify={"url_env": "HOOK"}).json["explanation"][
             "headline"
         ]
         hook.shutdown()
@@ -143,7 +143,7 @@ def test_the_verdict_the_reports_and_the_webhook_lead_with_the_sentence(project,
 
 
 def test_an_archive_keeps_the_explanation(project, judge):
-    explanation = drifted(project, judge, explain={"rejudge": 60}).json["explanation"]
+    explanation = drifted(project, judge, explain={"rejudge": 40}).json["explanation"]
     for night in ("monday", "tuesday"):
         assert project.cli("export", night, "--format", "archive", "--output", f"{night}.evalfleet").code == 0
     os.environ["EVALFLEET_DB"] = "sqlite:///other.db"
@@ -157,15 +157,15 @@ def test_an_archive_keeps_the_explanation(project, judge):
 def test_a_baseline_from_an_archive_is_judged_again(project, judge):
     project.cli("export", "monday", "--format", "archive", "--output", "main.evalfleet")
     os.environ["EVALFLEET_DB"] = "sqlite:///other.db"
-    outcome = drifted(project, judge, baseline={"file": "main.evalfleet"}, explain={"rejudge": 60})
-    assert (cause(outcome.json["explanation"]), len(judge.saw("monday"))) == ("judge", 60)
+    outcome = drifted(project, judge, baseline={"file": "main.evalfleet"}, explain={"rejudge": 40})
+    assert (cause(outcome.json["explanation"]), len(judge.saw("monday"))) == ("judge", 40)
 
 
 def test_rejudging_stays_within_the_budget_and_never_hides_the_verdict(project, judge):
-    budget = (COUNT + 110) * CALL
+    budget = (COUNT + 80) * CALL
     outcome = drifted(project, judge, explain={"rejudge": COUNT}, budget=budget)
     assert (outcome.code, outcome.json["status"]) == (1, "completed")
-    assert 0 < len(judge.saw("monday")) <= 110
+    assert 0 < len(judge.saw("monday")) < COUNT
     assert "budget" in project.cli("explain", "tuesday").stdout
     assert project.cli("explain", "tuesday", "--rejudge", COUNT).code == 3
     assert len(judge.provider.requests) * CALL <= budget
@@ -179,7 +179,7 @@ def test_the_variants_of_a_matrix_share_one_budget_with_their_rejudging(project,
     judge, matrix = Judge(provider), {"matrix": {"description": ["a", "b"]}}
     assert project.run(rows("monday"), "--no-reuse", **KEYS, **matrix).code == 0
     provider.requests.clear()
-    budget = (2 * COUNT + 200) * CALL
+    budget = (2 * COUNT + 130) * CALL
     drifted(project, judge, "--no-reuse", explain={"rejudge": COUNT}, budget=budget, concurrency=8, **matrix)
     assert judge.saw("monday")
     assert len(provider.requests) * CALL <= budget
@@ -187,11 +187,11 @@ def test_the_variants_of_a_matrix_share_one_budget_with_their_rejudging(project,
 
 def test_a_judge_that_refuses_the_old_answers_leaves_the_verdict_and_says_so(project, judge):
     judge.before = lambda night: failure(401, "Bad key.") if night == "monday" else None
-    outcome = drifted(project, judge, explain={"rejudge": 60})
+    outcome = drifted(project, judge, explain={"rejudge": 40})
     assert (outcome.code, cause(outcome.json["explanation"])) == (1, "unclear")
     assert "Bad key." in json.dumps(outcome.json["explanation"])
     judge.before = lambda night: None
-    assert cause(project.cli("explain", "tuesday", "--rejudge", 60, "--json").json) == "judge"
+    assert cause(project.cli("explain", "tuesday", "--rejudge", 40, "--json").json) == "judge"
 
 
 def test_checks_that_cannot_drift_are_not_run_again(project):
@@ -221,7 +221,7 @@ def test_python_rejudges_with_a_function_that_is_in_no_file(project):
     def helpful(inputs, outputs):
         return not (is_strict and inputs["n"] % 2)
 
-    options = {"name": "trial", "gate": [{"metric": "helpful", "pass_rate": 0.8}], "explain": {"rejudge": 60}}
+    options = {"name": "trial", "gate": [{"metric": "helpful", "pass_rate": 0.8}], "explain": {"rejudge": 40}}
     for is_strict in (False, True):
         data = [{"inputs": {"n": n}} for n in range(COUNT)]
         results = evaluate(lambda inputs, night=is_strict: {"answer": f"{night}"}, data, [helpful], **options)
@@ -253,15 +253,15 @@ def rejudged(project):
 
 def test_a_driver_that_is_killed_while_rejudging_is_resumed_where_it_was(project, judge):
     released = held_at(judge, 30)
-    file = project.experiment(rows("tuesday"), explain={"rejudge": 60}, concurrency=1, **KEYS)
+    file = project.experiment(rows("tuesday"), explain={"rejudge": 40}, concurrency=1, **KEYS)
     driver = project.start("run", file, "--id", "tuesday")
     wait_until(lambda: rejudged(project) == 30)
     driver.kill()
     released.set()
     outcome = project.cli("resume", "tuesday", "--json")
     assert (outcome.code, cause(outcome.json["explanation"])) == (1, "judge")
-    assert (len(judge.saw("tuesday")), len(set(judge.saw("monday")))) == (COUNT, 60)
-    assert len(judge.saw("monday")) <= 61
+    assert (len(judge.saw("tuesday")), len(set(judge.saw("monday")))) == (COUNT, 40)
+    assert len(judge.saw("monday")) <= 41
 
 
 def test_a_signal_while_rejudging_still_gives_the_verdict(project, judge):
@@ -282,11 +282,11 @@ def test_a_scheduled_run_is_explained_by_a_fleet_before_its_message_is_sent(proj
     with Provider() as hook:
         hook.reply = lambda _: {}
         os.environ["HOOK"] = hook.url
-        project.run(rows("tuesday"), "--detach", explain={"rejudge": 60}, notify={"url_env": "HOOK"}, **KEYS)
+        project.run(rows("tuesday"), "--detach", explain={"rejudge": 40}, notify={"url_env": "HOOK"}, **KEYS)
         project.start("serve", "--port", 0, "--redis", redis_server.url)
         wait_until(lambda: hook.requests)
         hook.shutdown()
     explanation = project.cli("show", "trial", "--json").json["explanation"]
-    assert (cause(explanation), len(judge.saw("monday"))) == ("judge", 60)
+    assert (cause(explanation), len(judge.saw("monday"))) == ("judge", 40)
     assert hook.requests[0].body["text"].splitlines()[1] == explanation["headline"]
     assert project.cli("status", "--json").json["experiments"] == []

@@ -300,3 +300,10 @@ def test_the_budget_holds_when_redis_loses_what_was_done_after_the_driver_died(p
     redis_server.restart_empty()
     run = project.start("resume", "trial", "--redis", redis_server.url, "--json")
     assert share_used(project, provider, run, budget) <= 1
+
+
+def test_a_budget_too_small_for_the_first_judge_s_call_pauses_the_run(project, provider):
+    rows = [row | {"said": "yes"} for row in questions(5)]
+    outcome = project.run(rows, models=MODELS, judge="grader", evaluators=["completeness"], budget=1e-5)
+    assert (outcome.code, outcome.json["status"], provider.requests) == (3, "paused", [])
+    assert "budget" in outcome.json["reason"]

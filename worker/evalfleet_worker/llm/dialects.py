@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from evalfleet_shared.fleet.messages import BUDGET
 from evalfleet_shared.logs import log
 from evalfleet_shared.prices import OUTPUT_CAP_PARAMS, output_cap
 from evalfleet_shared.records.conversation import Message
@@ -101,7 +102,7 @@ class Negotiator:
         watcher = None
         if not self._probed:
             self._probed, self._waiters = True, []
-            watcher = asyncio.create_task(self._release_once_accepted(meter))
+            watcher = asyncio.create_task(self._release_once_accepted(claim, meter))
         elif self._waiters is not None:
             self._waiters.append(asyncio.get_running_loop().create_future())
             await claim.wait(self._waiters[-1])
@@ -121,10 +122,13 @@ class Negotiator:
                 watcher.cancel()
                 self._release()
 
-    async def _release_once_accepted(self, meter: Meter) -> None:
-        """Counts ticks, not seconds: the first call blocks the loop while it imports the SDK."""
+    async def _release_once_accepted(self, claim: ClaimedItem, meter: Meter) -> None:
+        """Counts ticks, not seconds: the first call blocks the loop while it imports the SDK.
+
+        A call that waits for the budget may never be made, and the run pauses only once all its calls wait for that.
+        """
         ticks = 0
-        while ticks < _TICKS_FOR_A_REFUSAL:
+        while ticks < _TICKS_FOR_A_REFUSAL and BUDGET not in claim.queued_for:
             dialect, waited = self.dialect, meter.waited
             await asyncio.sleep(_TICK)
             ticks = ticks + 1 if (dialect, waited) == (self.dialect, meter.waited) else 0
