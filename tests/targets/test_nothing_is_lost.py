@@ -10,6 +10,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from evalfleet_collector.present import transcripts
+from evalfleet_collector.present.documents.rows import turn_lines
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import Reasoning, conversation_in, parse_query, to_chat_format
 from evalfleet_shared.records.examples import Example
@@ -262,7 +263,7 @@ def test_every_text_call_and_result_comes_out_or_the_item_is_errored(written):
     assert not marks(judged, "thought")
 
     turns = [*transcripts.asked(row), *transcripts.answered(row)]
-    read = [*((turn.role, turn.text, turn.calls, turn.reasoning) for turn in turns), answer.reasoning]
+    read = [*(line.text for line in turn_lines(turns)), answer.reasoning]
     assert (marks(read), marks(read, "thought")) == (marks(written), marks(written, "thought"))
 
 
@@ -306,9 +307,9 @@ def test_messages_that_were_stored_with_their_formats_own_blocks_are_shown_and_s
     answer = Answer(response="Wet.", history=history, messages=[{"role": "assistant", "content": "Wet."}])
     example = Example(id="a")
     shown = transcripts.asked(SimpleNamespace(example=example, answer=answer))
-    assert [(turn.role, turn.text, turn.calls) for turn in shown[1:]] == [
-        ("assistant", "", ["weather({})"]),
-        ("tool", "sleet", []),
+    assert [(line.label, line.text) for line in turn_lines(shown[1:])] == [
+        ("tool call", "weather({})"),
+        ("└ result", "sleet"),
     ]
     case = split(Case(example, 0, answer, answer.response), "last_turn")
     assert (case.query, case.response, len(case.messages)) == ("Weather?", "Wet.", 3)

@@ -16,13 +16,13 @@ _DECISIONS = {None: "", True: " [approved]", False: " [denied]"}
 
 @dataclass
 class Call:
-    request: ToolCall
+    text: str  # name(arguments), with any decision on it
+    request: ToolCall = field(repr=False, compare=False)  # two calls that differ only by their ids read alike
     result: "Turn | None" = None
 
-    @property
-    def text(self) -> str:
-        request = self.request
-        return f"{request.name}({unescaped(request.arguments_text)}){_DECISIONS[request.approved]}"
+    @classmethod
+    def of(cls, request: ToolCall) -> "Call":
+        return cls(f"{request.name}({unescaped(request.arguments_text)}){_DECISIONS[request.approved]}", request)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Turn:
     def of(cls, message: Message, role: str | None = None) -> "Turn":
         role = (role or message.role) + (" (failed)" if message.is_error else "")
         reasoning = "\n\n".join(part.text for part in message.reasoning)
-        calls, images = list(map(Call, message.tool_calls)), [p for p in message.media if isinstance(p, Image)]
+        calls, images = list(map(Call.of, message.tool_calls)), [p for p in message.media if isinstance(p, Image)]
         return cls(role, unescaped(message.readable_text), calls, reasoning, images, message.is_error)
 
 
