@@ -145,3 +145,12 @@ def test_a_budget_is_not_spent_on_one_order_of_a_pair(project, provider):
     assert "--budget" in stopped.stderr
     assert project.cli("resume", "old vs new", "--budget", 1).code == 0
     assert len(provider.requests) == 40
+
+
+def test_the_judge_is_shown_a_recorded_conversation_s_question_and_not_a_column_beside_it(project, provider):
+    for name, said in (("old", "poor"), ("new", "good")):
+        conversation = [{"role": "user", "content": "A refund?"}, {"role": "assistant", "content": said}]
+        project.run([{"id": "q", "topic": "billing", "said": conversation}], "--id", name, name=name)
+    provider.reply = fair
+    assert judge(project).code == 0
+    assert [("A refund?" in each.text, "billing" in each.text) for each in provider.requests] == [(True, False)] * 2

@@ -126,7 +126,10 @@ def _wish(scenario: Scenario) -> str:
 def _query(example: Example, answer: Answer, is_recorded: bool) -> Query | None:
     if example.scenario:  # each side has a conversation of its own
         return _wish(example.scenario) or example.query or "The user's request is in each conversation."
-    if query := example.query or answer.query or [m for m in answer.history if m.role not in SYSTEM_ROLES]:
+    history = [message for message in answer.history if message.role not in SYSTEM_ROLES]
+    if is_recorded and any(message.role == "user" for message in history):
+        return reread(history)  # the example's query may be only a column that was left over
+    if query := example.query or answer.query or history:
         return reread(query) if isinstance(query, list) else query
     # Beside a recorded answer, the other columns may hold rival answers and people's labels.
     return None if is_recorded else as_text(example.inputs or None)
