@@ -135,6 +135,8 @@ def test_the_verdict_the_reports_and_the_webhook_lead_with_the_sentence(project,
     start = " ".join(headline.split()[:4])
     for command in ("show", "gate"):
         assert f"Gate: fail\n{start}" in project.cli(command, "tuesday").stdout
+    shown = " ".join(project.cli("show", "tuesday").stdout.split())
+    assert "against monday. 40 of its answers were judged again, at a further cost of $0.0008." in shown
     markdown = project.cli("report", "tuesday", "--format", "markdown").stdout
     assert markdown.replace("\\", "").split("\n\n")[1].startswith(start)
     html = project.cli("report", "tuesday", "--format", "html").stdout

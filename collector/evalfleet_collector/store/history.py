@@ -60,10 +60,6 @@ def full_evaluations(db: Database, name: str, limit: int) -> list[Experiment]:
     return where(db, table.c.name == name, _FULL_EVALUATION, limit=limit)
 
 
-def paused(db: Database, limit: int) -> list[Experiment]:
-    return where(db, _PAUSED, limit=limit)
-
-
 def unfinished(db: Database) -> list[Experiment]:
     return where(db, IS_ACTIVE | _PAUSED)
 

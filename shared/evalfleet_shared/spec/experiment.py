@@ -414,7 +414,7 @@ class ExperimentSpec(Section):
     """What max_drop compares with: previous, pinned, an id, another experiment's name, or {file: an archive}."""
     require_baseline: bool = False
     """Makes a max_drop that has nothing to compare with inconclusive. Otherwise it is skipped."""
-    explain: ExplainSpec | None = None
+    explain: ExplainSpec | None = Field(default=None, exclude_if=lambda explain: explain is None)
     """When the gate does not pass, says why the scores moved from the baseline's."""
     schedule: ScheduleSpec | None = None
     """When `evalfleet serve` runs it."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.analysis.summary.models import ErrorCount, GateResult, RuleResult, Summary
-from evalfleet_collector.formatting import counted, percent
+from evalfleet_collector.formatting import counted, money, percent
 from evalfleet_collector.present.documents.explanation import lead_of
 from evalfleet_collector.present.documents.pairwise import criteria_of, pairwise_verdict
 from evalfleet_collector.present.model import TONES, Document, Progress, Rule, Tone, Verdict
@@ -36,8 +37,18 @@ def _qualified(verdict: Verdict, summary: Summary) -> Verdict:
     verdict.note = join([sentence for sentence in (*scope_of(summary), verdict.note) if sentence], " ")
     if summary.explanation and any(rule.verdict in ("fail", "inconclusive") for rule in verdict.rules):
         verdict.lead = lead_of(summary.explanation)
+        verdict.note = join(filter(None, [verdict.note, *_basis(summary.explanation, summary.gate)]), " ")
     verdict.warnings += summary.warnings
     return verdict
+
+
+def _basis(explanation: Explanation, gate: GateResult | None) -> Iterator[Text]:
+    """Yields what the lead is measured against, unless the rules say so, and what it cost."""
+    if gate is None or gate.baseline != explanation.baseline:
+        yield "The change is measured against ", Quoted(explanation.baseline), "."
+    if rejudged := explanation.rejudged:
+        cost = "an unknown cost" if rejudged.cost is None else f"a further cost of {money(rejudged.cost)}"
+        yield f"{rejudged.scored:,} of its answers were judged again, at {cost}."
 
 
 def scope_of(summary: Summary) -> Iterator[Text]:
