@@ -221,6 +221,17 @@ def test_a_run_is_previous_only_while_its_labels_pass_it(project, postgres_url, 
     assert run(project, *gate, id="third", pattern=JUDGED[::-1]).json["gate"]["baseline"] is None
 
 
+def test_a_gate_that_labels_pass_has_no_explanation_and_a_later_run_exits_by_them(project):
+    run(project, id="base")
+    assert run(project, rule(0.7)).json["explanation"]
+    label(project, 40)
+    assert project.cli("show", "trial", "--json").json["explanation"] is None
+    passing, failing = run(project, rule(0.7), id="same"), run(project, rule(0.99), id="stricter")
+    assert (passing.code, passing.json["explanation"], failing.code) == (0, None, 1)
+    for id, failures in (("same", 0), ("stricter", 1)):
+        assert f'.gate" tests="2" failures="{failures}"' in project.cli("report", id, "--format", "junit").stdout
+
+
 @pytest.mark.parametrize(
     "keys", [{"mean": 0.5}, {"min": 0}, {"max_drop": 0}, {"corpus": True}, {"pass_rate": None, "mean": 1}]
 )

@@ -30,6 +30,8 @@ def label_notices(rules: Iterable[GateRule]) -> list[str]:
 def apply_to_summary(summary: Summary, corrections: Corrections) -> None:
     if summary.gate:
         apply_to_gate(summary.gate, summary, corrections)
+        if summary.gate.verdict == "pass":  # it was stored for a verdict that labels have settled
+            summary.explanation = None
     said = summary.gate.warnings if summary.gate else []
     for key, correction in corrections.items():
         if key in summary.metrics and (figures := correction.figures):
