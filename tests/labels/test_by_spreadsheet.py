@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from evalfleet.datasets.resaved import could_become
-from labels.labelled import by_item, drawn_sheet, give, label, ok, read_csv, rows, run, stored, write_csv
+from labels.labelled import JUDGE, by_item, drawn_sheet, give, label, ok, read_csv, rows, run, stored, write_csv
 
 TEXTS = ["good, café “x”", "good 漢字 🙂", 'bad\r\n"two" lines; ', "=1+1", "good " + "long " * 8000, "", "007", "true"]
 
@@ -154,6 +154,33 @@ def test_a_sheet_from_another_run_is_refused(project, change):
     outcome = give(project, sheet, id="two")
     assert (outcome.code, stored(project, "two").all) == (2, {})
     assert "is not the one that two has for 'q4'" in outcome.stderr
+
+
+def test_a_sheet_from_a_run_that_said_the_same_after_another_conversation_is_refused(project):
+    def conversation(earlier):
+        turns = [("user", "First?"), ("assistant", earlier), ("user", "And?"), ("assistant", "good")]
+        return [{"id": "q0", "said": [{"role": role, "content": text} for role, text in turns]}]
+
+    run(project, conversation("I have refunded you."))
+    sheet = drawn_sheet(project, 1)
+    run(project, conversation("I have closed your account."), id="two")
+    outcome = give(project, sheet, id="two")
+    assert (outcome.code, stored(project, "two").all) == (2, {})
+    assert "the context is not the one that two has" in outcome.stderr
+    ok(give(project, [sheet[0] | {"context": "A note."}]))
+
+
+def test_a_sheet_for_another_metric_is_refused(project):
+    run(project, evaluators=[JUDGE, {"contains": {"key": "safe", "text": "o"}}])
+    sheet = drawn_sheet(project, 5)
+    assert list(sheet[0]) == ["example_id", "repetition", "query", "response", "label", "metric"]
+    ok(label(project, "--to", "blank.csv", metric="safe"))
+    outcome = give(project, sheet, metric="safe")
+    assert (outcome.code, stored(project, metric="safe").all) == (2, {})
+    assert "is for the metric 'helpful', and not for 'safe'" in outcome.stderr
+    assert "names no metric" not in ok(give(project, sheet)).stderr
+    assert "names no metric" in ok(give(project, [row | {"metric": ""} for row in sheet])).stderr
+    assert stored(project).random == by_item(sheet)
 
 
 def test_a_file_that_is_no_sheet_of_labels_is_refused_with_the_cause(project):

@@ -13,7 +13,7 @@ from evalfleet_collector.store.rows import ItemRow
 from evalfleet_collector.store.texts import query_of, response_of
 
 COLUMNS = ("example_id", "repetition", "query", "response", "label")
-CONTEXT = "context"
+METRIC, CONTEXT = "metric", "context"
 
 
 def response_text(row: ItemRow) -> str:
@@ -21,7 +21,7 @@ def response_text(row: ItemRow) -> str:
     return text if (text := response_of(row)).strip() else "(no text)"
 
 
-def _context(question: Question, row: ItemRow) -> str:
+def context_text(question: Question, row: ItemRow) -> str:
     """Returns what else the judge had: the row's own criteria, its contexts, and the rest of a conversation."""
     task = task_of(question, row)
     criteria = [Line("criteria", task.asks)] if task.asks != asked_by(question) else []
@@ -31,12 +31,21 @@ def _context(question: Question, row: ItemRow) -> str:
     return "\n\n".join(f"{plain(line.label)}: {plain(line.text)}" for line in lines)
 
 
-def write_sheet(question: Question, rows: Iterable[ItemRow], out: TextIO) -> None:
+def write_sheet(question: Question, rows: Iterable[ItemRow], out: TextIO, names_metric: bool) -> None:
     """The column of contexts is there only if some row has any."""
+    metric = {METRIC: question.key} if names_metric else {}
     records = [
-        [row.example.id, row.repetition, query_of(row), response_text(row), None, _context(question, row)]
+        [
+            row.example.id,
+            row.repetition,
+            query_of(row),
+            response_text(row),
+            None,
+            *metric.values(),
+            context_text(question, row),
+        ]
         for row in rows
     ]
-    headings = [*COLUMNS, CONTEXT] if any(record[-1] for record in records) else COLUMNS
+    headings = [*COLUMNS, *metric, *([CONTEXT] if any(record[-1] for record in records) else [])]
     out.write("\ufeff")  # without it, Excel reads the file in the machine's own code page
     csv.writer(out).writerows([headings, *(map(cell, record[: len(headings)]) for record in records)])

@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import partial
 from pathlib import Path
 
 from evalfleet.cli.labelling.words import choice_in
@@ -10,12 +11,12 @@ from evalfleet.datasets.label_sheets import SheetRow, read_sheet
 from evalfleet.datasets.readers import is_dataset_file
 from evalfleet.datasets.resaved import could_become, may_change
 from evalfleet_collector.analysis.labels.drawing import draw, record, upcoming
-from evalfleet_collector.analysis.labels.questions import Question
+from evalfleet_collector.analysis.labels.questions import Question, questions_of
 from evalfleet_collector.analysis.labels.samples import is_labelled
 from evalfleet_collector.analysis.labels.subjects import stored_labels
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.present.console import output_to, say
-from evalfleet_collector.present.label_sheet import COLUMNS, CONTEXT, response_text, write_sheet
+from evalfleet_collector.present.label_sheet import COLUMNS, CONTEXT, METRIC, context_text, response_text, write_sheet
 from evalfleet_collector.present.spreadsheet import cell, uncell
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.labels import Choice, positions_of
@@ -35,10 +36,15 @@ def send(db: Database, question: Question, count: int, path: Path) -> int:
     if not upcoming(db, question, 1, with_skipped=True):
         return 0
     items, sheet = draw(db, question, count, with_skipped=True), io.StringIO(newline="")
-    write_sheet(question, each_row(db, question.experiment, items), sheet)
+    write_sheet(question, each_row(db, question.experiment, items), sheet, _has_other_metrics(db, question))
     with output_to(path) as out:
         out.write(sheet.getvalue())
     return len(items)
+
+
+def _has_other_metrics(db: Database, question: Question) -> bool:
+    """Every metric draws the same answers, so only its name tells their sheets apart."""
+    return len(questions_of(db, question.experiment)) > 1
 
 
 def _check_output(path: Path) -> None:
@@ -54,7 +60,7 @@ def _check_output(path: Path) -> None:
     if labelled := sum(bool(row["label"].strip()) for row in rows):
         fix = "Store them with --from, and give the next sheet another name."
         raise Refused(Problem(f"holds {counted(labelled, 'label')}, so it is not overwritten.", fix, str(path)))
-    if not rows or rows[0].cells.keys() - {CONTEXT} != set(COLUMNS):
+    if not rows or rows[0].cells.keys() - {METRIC, CONTEXT} != set(COLUMNS):
         raise Refused(Problem("is not a blank sheet, so it is not overwritten.", "Choose another name.", str(path)))
 
 
@@ -64,6 +70,9 @@ def receive(db: Database, question: Question, path: Path) -> None:
     if not (filled := [row for row in rows if row["label"].strip()]):
         fix = "Write pass or fail in its column `label`, and save it."
         raise Refused(Problem("has no label.", fix, str(path)))
+    if stray := next((row for row in filled if not _agrees(row, METRIC, question.key)), None):
+        what = f"this label is for the metric {shorten(stray[METRIC], 60)!r}, and not for {question.key!r}."
+        raise Refused(Problem(what, "Give that to --metric. Nothing was stored.", stray.where))
     finder, problems = _Finder(db, question, rows), list[Problem]()
     choices, places = dict[int, Choice](), dict[int, str]()
     for row in filled:
@@ -88,13 +97,15 @@ def receive(db: Database, question: Question, path: Path) -> None:
     if unchecked := sum(not row["response"].strip() for row in filled):
         what = f"Without a response, {counted(unchecked, 'row')} could not be checked against {question.experiment.id}"
         say(f"{what}. A label that was given for another run's answer would be wrong here.", "warning")
+    if not any(row[METRIC].strip() for row in filled) and _has_other_metrics(db, question):
+        say(f"The sheet names no metric, so its labels were taken to be for {question.key!r}.", "warning")
 
 
 class _Finder:
     """Each method that raises ValueError says in it what is wrong with the row."""
 
     def __init__(self, db: Database, question: Question, rows: list[SheetRow]) -> None:
-        self._db, self._experiment = db, question.experiment
+        self._db, self._question, self._experiment = db, question, question.experiment
         self.stored = stored_labels(db, self._experiment, question.key)
         names = {name for row in rows for name in _spellings(row["example_id"])}
         self._positions = positions_of(db, self._experiment, sorted(names))
@@ -111,12 +122,21 @@ class _Finder:
         if not (answered := [each for each in candidates if each.answer and not each.answer.error]):
             raise ValueError(f"{name} has no answer to label for {quoted}, since its target failed.")
         matching = answered
-        for column, text_of in (("response", response_text), ("query", query_of)):
+        for column, text_of in (
+            ("response", response_text),
+            ("query", query_of),
+            (CONTEXT, partial(self._context, row)),
+        ):
             if not (matching := [each for each in matching if _agrees(row, column, text_of(each))]):
                 fix = 'save it as "CSV UTF-8"' if row.is_legacy else "undo any edit to the cell"
                 what = f"the {column} is not the one that {name} has for {quoted}."
                 raise ValueError(f"{what} Name the run that the sheet was drawn from, or {fix}.")
         return self._only_one(matching, quoted)
+
+    def _context(self, row: SheetRow, item: ItemRow) -> str:
+        """Two runs may reach one response by other tool calls. A rescore changes the contexts of what was drawn."""
+        is_drawn = (label := self.stored.get(item.item)) and label.drawn
+        return row[CONTEXT] if is_drawn else context_text(self._question, item)
 
     def _numbers(self, row: SheetRow) -> list[int]:
         """Returns the items that the row's id and repetition could stand for."""
