@@ -2,15 +2,17 @@ import json
 import re
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from evalfleet_collector.analysis.labels.drawing import record
 from evalfleet_collector.analysis.labels.questions import Question
 from evalfleet_collector.present.documents.labelling import asked_by
 from evalfleet_shared.spec.plan import Step
 from evalfleet_worker.evaluators.judges.base import Judge
 from evalfleet_worker.evaluators.registry import evaluator_types
-from labels.labelled import JUDGE, label, ok, order, rows, run, stored
+from labels.labelled import JUDGE, label, ok, opened, order, rows, run, stored
 from support.processes import EVALFLEET
 
 REASON = "The judge's own reason."
@@ -55,6 +57,20 @@ def test_back_changes_a_label_and_says_what_that_does(project):
     assert list(stored(project).random.values()) == [False, True, True]
     assert "You chose pass, and Enter keeps that. A new choice replaces the old one." in said
     assert "Changed once the judge's verdict could be seen: 1 label" in said
+
+
+def test_a_label_that_another_person_gave_meanwhile_is_never_lost_in_silence(project):
+    run(project)
+    items, keys = order(project), iter(["s\n", "p\n", ""])
+
+    def readline():
+        with opened(project) as (db, question):
+            record(db, question, {item: "fail" for item in items[:2] if item not in stored(project).all})
+        return next(keys)
+
+    said = ok(label(project, typed=SimpleNamespace(readline=readline, isatty=lambda: False))).stderr
+    assert stored(project).random == {items[0]: False, items[1]: True}
+    assert said.count("This replaces a fail that was given elsewhere") == 1
 
 
 def test_the_verdict_is_shown_only_after_a_label(project, provider):

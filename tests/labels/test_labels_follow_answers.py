@@ -142,6 +142,21 @@ def test_importing_again_adds_labels_loses_none_and_keeps_the_later_choice(proje
         assert stored(project).random == by_item(sheet)
 
 
+def test_a_later_skip_in_another_store_displaces_no_label_whichever_imports_the_other(project):
+    run(project)
+    plain, sheet = export(project, "plain.evalfleet"), label_sample(project, 3)
+    labelled, home = export(project, "labelled.evalfleet"), f"sqlite:///{project.folder}/.evalfleet/evalfleet.db"
+    os.environ["EVALFLEET_DB"] = f"sqlite:///{project.folder}/other.db"
+    ok(project.cli("import", plain))
+    ok(label(project, "--count", 3, typed="s\ns\ns\n"))
+    skipped = export(project, "skipped.evalfleet")
+    assert "Stored 3 new labels" in ok(project.cli("import", labelled)).stderr
+    assert stored(project).random == by_item(sheet)
+    os.environ["EVALFLEET_DB"] = home
+    assert "replaced" not in ok(project.cli("import", skipped)).stderr
+    assert stored(project).random == by_item(sheet)
+
+
 def test_a_matrix_carries_each_variants_labels_and_a_baseline_lends_its_own(project):
     given = [row | {"other": f"{row['said']}?"} for row in rows(10)]
     run(project, given, id="both", matrix={"target.column": ["said", "other"]})

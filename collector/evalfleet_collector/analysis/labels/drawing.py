@@ -53,8 +53,16 @@ def choice_of(db: Database, question: Question, item: int) -> Choice | None:
     return next((label.choice for label in labels.of_subjects(db, question.key, subjects).values()), None)
 
 
+def just_after(label: Label) -> float:
+    """Returns the earliest time at which a choice replaces this one."""
+    return math.nextafter(label.chosen_at or 0, math.inf)
+
+
 def record(db: Database, question: Question, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
-    """Stores all of the choices, by item, or none. None takes one back. Returns what each that changed was before."""
+    """Stores all of the choices, by item, or none. Returns what each that changed was before.
+
+    None takes a choice back. A skip leaves a label as it is, since that may be another person's.
+    """
     experiment = question.experiment
     subjects = subjects_of(db, experiment, (item for item in choices if 0 <= item < experiment.total))
     if missing := [item for item in choices if item not in subjects]:
@@ -63,13 +71,15 @@ def record(db: Database, question: Question, choices: Mapping[int, Choice | None
     changed, before, asked = [], {}, question.digest
     for item, choice in choices.items():
         old = stored.get(subjects[item].subject) or Label(**asdict(subjects[item]), metric=question.key)
+        if choice == "skip" and is_labelled(old):
+            continue
         if choice != old.choice:
             before[item] = old.choice
         elif choice is None or old.question == asked:
             continue
         revised = old.revised or (is_labelled(old) and choice != old.choice)
         # Another machine's clock may be ahead, and the later choice must win.
-        now = max(time.time(), math.nextafter(old.chosen_at or 0, math.inf))
+        now = max(time.time(), just_after(old))
         changed.append(replace(old, choice=choice, revised=revised, question=asked, chosen_at=now))
     labels.save(db, changed)
     return before

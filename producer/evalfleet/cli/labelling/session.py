@@ -48,11 +48,17 @@ class Session:
                 if earlier:
                     return 1
             elif choice := self._choice(typed):
-                record(self._db, self._question, {item: choice})
-                self._chosen[item] = choice
+                self._record(item, choice)
                 if verdict := labelling.revealed(self._question, row, choice):
                     self._show([Lines(verdict)])
                 return 1
+
+    def _record(self, item: int, choice: Choice) -> None:
+        before, own = record(self._db, self._question, {item: choice}).get(item), self._chosen.get(item)
+        if before in ("pass", "fail") and before != own:
+            console.say(f"This replaces a {before} that was given elsewhere since the item was drawn.", "warning")
+        if choice != "skip" or own is None:
+            self._chosen[item] = choice
 
     def _choice(self, typed: str) -> Choice | None:
         try:

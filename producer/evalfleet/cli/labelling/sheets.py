@@ -12,7 +12,6 @@ from evalfleet.datasets.readers import is_dataset_file
 from evalfleet.datasets.resaved import could_become, may_change
 from evalfleet_collector.analysis.labels.drawing import draw, record, upcoming
 from evalfleet_collector.analysis.labels.questions import Question, questions_of
-from evalfleet_collector.analysis.labels.samples import is_labelled
 from evalfleet_collector.analysis.labels.subjects import stored_labels
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.present.console import output_to, say
@@ -86,11 +85,9 @@ def receive(db: Database, question: Question, path: Path) -> None:
     if problems:
         ending = f"Nothing was stored: {len(problems):,} of {counted(len(filled), 'labelled row')} cannot be used."
         raise Refused(*problems[:_MAX_PROBLEMS], ending)
-    # One person's skip does not undo another's label.
-    kept = {item: each for item, each in choices.items() if each != "skip" or not is_labelled(finder.stored.get(item))}
-    before = record(db, question, kept)
+    before = record(db, question, choices)
     replaced = sum(choice in ("pass", "fail") for choice in before.values())
-    new = sum(kept[item] != "skip" for item in before) - replaced
+    new = sum(choices[item] != "skip" for item in before) - replaced
     counts = {"new": new, "changed": replaced, "already stored": len(choices) - len(before)}
     counts |= {"skipped": len(before) - new - replaced, "blank": len(rows) - len(filled)}
     say(f"Read {path}: {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}.")
