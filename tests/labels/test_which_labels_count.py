@@ -108,6 +108,33 @@ def test_labels_of_the_answers_that_did_not_change_wait_for_a_sample_of_the_rest
     assert not (after.stranded or after.skipped)
 
 
+def test_a_sample_whose_failures_were_mended_or_removed_warns_unless_all_failures_were(project, any_store):
+    def rerun(id, given, more=0):
+        run(project, given, id=id)
+        if more:
+            label_sample(project, more, id=id)
+        rule = "{metric: helpful, pass_rate: 0.65, corrected: true}"
+        return project.cli("gate", id, "--rule", rule, "--json").json
+
+    def changed(ids, given):
+        return [row | {"said": f"good now {row['id']}"} if row["id"] in ids else row for row in given]
+
+    run(project, given := rows(300))
+    failed = {row["example_id"] for row in label_sample(project, 40) if row["label"] == "fail"}
+    for gate in (
+        rerun("removed", [row for row in given if row["id"] not in failed]),
+        rerun("mended", changed(failed, given), more=5),
+    ):
+        [warning] = gate["warnings"]
+        assert (gate["verdict"], f"people failed them: {len(failed)} answers" in warning) == ("pass", True)
+    every = {row["id"] for row in given if truth(row["said"]) == "fail"}
+    assert rerun("fixed", changed(every, given), more=30)["warnings"] == []
+    run(project, given[:150], id="halved")
+    assert stored(project, "halved").lost_failures == 0
+    label_sample(project, 300, id="removed")
+    assert stored(project, "removed").lost_failures == 0
+
+
 def test_a_sample_of_part_of_the_dataset_is_no_sample_of_the_whole(project):
     run(project, rows(200), "--limit", 20)
     label_sample(project, 20)

@@ -32,6 +32,7 @@ class Label(Subject):
     metric: str
     choice: Choice | None = None  # None until a person has chosen
     drawn: bool = False  # at random
+    drawn_for: str | None = None  # the key of the experiment for which it was first drawn
     revised: bool = False  # a label was changed, once the judge's verdict could be seen
     question: str | None = None  # a digest of what the metric asked when the choice was made
     chosen_at: float | None = None
@@ -121,12 +122,13 @@ def save(db: Database, given: Sequence[Label]) -> None:
     rows = [asdict(label) for label in sorted(given, key=lambda label: (label.metric, label.subject))]
     keyed = [({"of_metric": row["metric"], "of_subject": row["subject"]}, row) for row in rows]
     change = update(labels).where(*_THIS).values(version=labels.c.version + 1)
+    draw = change.where(~labels.c.drawn).values(drawn=True, drawn_for=bindparam("new_drawn_for"))
     is_earlier = labels.c.chosen_at.is_(None) | (labels.c.chosen_at < bindparam("new_chosen_at"))
     choose = change.where(is_earlier).values({name: bindparam(f"new_{name}") for name in _CHOSEN})
     with db.writing() as connection:
         connection.execute(db.insert_if_absent(labels), [{**row, "version": 1} for row in rows])
-        if drawn := [key for key, row in keyed if row["drawn"]]:
-            connection.execute(change.where(~labels.c.drawn).values(drawn=True), drawn)
+        if drawn := [key | {"new_drawn_for": row["drawn_for"]} for key, row in keyed if row["drawn"]]:
+            connection.execute(draw, drawn)
         if chosen := [key | {f"new_{name}": row[name] for name in _CHOSEN} for key, row in keyed if row["chosen_at"]]:
             connection.execute(choose, chosen)
 
@@ -136,3 +138,9 @@ def of_subjects(db: Database, metric: str, subjects: Sequence[str]) -> dict[str,
     pages = (subjects[start : start + _PAGE] for start in range(0, len(subjects), _PAGE))
     found = (Label(*row) for page in pages for row in db.fetch(query.where(labels.c.subject.in_(page))))
     return {label.subject: label for label in found}
+
+
+def drawn_for(db: Database, metric: str, keys: Sequence[str]) -> list[Label]:
+    """Returns the passes and fails that were drawn for these experiments, which may since have been deleted."""
+    given = (labels.c.metric == metric, labels.c.drawn_for.in_(keys), labels.c.choice.in_(("pass", "fail")))
+    return [Label(*row) for row in db.fetch(select(*_COLUMNS).where(*given))]

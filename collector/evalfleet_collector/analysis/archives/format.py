@@ -138,6 +138,7 @@ class LabelRecord(Record):
     item: Count
     choice: Literal["pass", "fail", "skip"] | None = None
     drawn: bool
+    drawn_for: Token | None = None
     revised: bool
     question: Token | None = None
     chosen_at: Time | None = None

@@ -22,6 +22,11 @@ def cautions(labels: Labels) -> Iterator[str]:
             f"Not counted yet: {counted(count, 'label')} from another experiment's sample. Alone, they would stand only"
             " for the answers that the two share. They join this sample as you label the items that are drawn next."
         )
+    if count := labels.lost_failures:
+        yield (
+            f"Changed or removed since people failed them: {counted(count, 'answer')} of the sample. If that was done"
+            " because of those labels, the corrected rate is too high. Label other examples, or all of these."
+        )
     if count := labels.outdated:
         yield (
             f"Given under other criteria: {counted(count, 'label')}. If the metric now asks something else, give it"

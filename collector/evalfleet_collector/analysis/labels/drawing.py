@@ -44,7 +44,8 @@ def draw(db: Database, question: Question, count: int, with_skipped: bool = Fals
     """
     wanted, undrawn = _walk(db, question, count, with_skipped)
     subjects = subjects_of(db, question.experiment, undrawn).values()
-    labels.save(db, [Label(**asdict(subject), metric=question.key, drawn=True) for subject in subjects])
+    key = question.experiment.key
+    labels.save(db, [Label(**asdict(each), metric=question.key, drawn=True, drawn_for=key) for each in subjects])
     return wanted
 
 

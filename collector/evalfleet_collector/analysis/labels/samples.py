@@ -7,6 +7,7 @@ one that a person has seen. Where it ends depends on which items have labels, an
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from evalfleet_collector.analysis.labels.attrition import lost_failures
 from evalfleet_collector.analysis.labels.questions import find_question
 from evalfleet_collector.analysis.labels.subjects import random_order, stored_labels
 from evalfleet_collector.store import experiments, labels
@@ -28,6 +29,7 @@ class Labels:
     population: int = 0  # the items that could be drawn; 0 if none has been
     revised: int = 0  # labels that were changed, once the judge's verdict could be seen
     outdated: int = 0  # labels that were given when the metric asked something else
+    lost_failures: int = 0  # answers that people failed, which have left the sample more often than by chance
 
     @property
     def all(self) -> dict[int, bool]:
@@ -62,6 +64,7 @@ def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
         population=len(order),
         revised=sum(label.revised for label in given.values()),
         outdated=sum(label.question != question.digest for label in given.values()),
+        lost_failures=0 if is_whole else lost_failures(db, experiment, [stored[item] for item in drawn[:size]]),
     )
 
 

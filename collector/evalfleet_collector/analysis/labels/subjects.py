@@ -54,6 +54,11 @@ def stored_labels(db: Database, experiment: Experiment, metric: str) -> dict[int
     return dict(sorted(found.items()))
 
 
+def rank(example_id: str, repetition: int, answer_id: str) -> bytes:
+    """Returns what the random order sorts by. Stored samples depend on it, so it must never change."""
+    return hashlib.blake2b(f"{answer_id} {repetition} {example_id}".encode(), digest_size=8).digest()
+
+
 def random_order(db: Database, experiment: Experiment, metric: str) -> Order:
     """Returns the items that can be labelled, in order of a hash of each one's id, repetition and answer.
 
@@ -78,8 +83,7 @@ def _read_order(db: Database, experiment: Experiment, metric: str) -> Order:
     numbers, hashes, count = np.empty(experiment.total, np.int32), np.empty(experiment.total, np.uint64), 0
     repetitions = experiment.repetitions
     for page in labels.answer_pages(db, experiment, metric):
-        texts = (f"{answer_id} {number % repetitions} {name}" for number, name, answer_id in page)
-        digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+        digests = b"".join(rank(name, number % repetitions, answer_id) for number, name, answer_id in page)
         numbers[count : count + len(page)] = [number for number, _, _ in page]
         hashes[count : count + len(page)] = np.frombuffer(digests, ">u8")
         count += len(page)

@@ -18,6 +18,7 @@ def upgrade() -> None:
         sa.Column("answer_id", sa.Text(), nullable=False),
         sa.Column("choice", sa.Text(), nullable=True),
         sa.Column("drawn", sa.Boolean(), nullable=False),
+        sa.Column("drawn_for", sa.Text(), nullable=True),
         sa.Column("revised", sa.Boolean(), nullable=False),
         sa.Column("question", sa.Text(), nullable=True),
         sa.Column("chosen_at", sa.Double(), nullable=True),
