@@ -62,6 +62,15 @@ def test_labels_under_other_criteria_are_pointed_out(project, provider):
     assert "Given under other criteria: 3 labels" in ok(project.cli("calibrate", "two", "--metric", "helpful")).stdout
 
 
+def test_labels_that_were_given_when_other_classes_passed_are_pointed_out(project, provider):
+    provider.reply = lambda _: json.dumps({"reasoning": "Fine.", "score": "partly"})
+    for id, passing in (("one", ["solved", "partly"]), ("same", ["partly", "solved"]), ("stricter", ["solved"])):
+        rubric = {"key": "helpful", "criteria": "Solved?", "labels": ["solved", "partly", "not"], "passing": passing}
+        run(project, rows(3), id=id, judge="m", evaluators=[{"rubric": rubric}])
+    label_sample(project, 3)
+    assert [stored(project, id).outdated for id in ("same", "stricter")] == [0, 3]
+
+
 def test_deleting_keeps_the_labels_and_warns_when_their_answers_go(project):
     run(project)
     sheet = label_sample(project, 10)

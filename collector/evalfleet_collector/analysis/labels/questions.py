@@ -25,9 +25,10 @@ class Question:
 
     @property
     def digest(self) -> str:
-        """Changes with what is asked, and not with the judge that is asked or with its threshold."""
+        """Changes with what is asked and which labels pass, and not with the judge or its threshold."""
         asked = (self.step.options.get(name) for name in ("criteria", "path"))
-        return digest(self.step.evaluator, *asked, self.info.higher_is_better)
+        passing = sorted(self.info.passing_labels or ())
+        return digest(self.step.evaluator, *asked, self.info.higher_is_better, *passing)
 
 
 def find_question(db: Database, experiment: Experiment, key: str) -> Question | None:
