@@ -178,6 +178,19 @@ def test_a_plain_rule_that_the_labels_contradict_passes_with_a_warning(project):
     assert project.cli("show", "trial", "--json").json["gate"]["warnings"] == outcome.json["warnings"]
 
 
+def test_so_does_a_rule_on_every_item_and_one_where_true_is_the_fault(project, provider):
+    provider.reply = lambda _: json.dumps({"reasoning": "Polite.", "score": False})
+    rubric = {"key": "rude", "criteria": "Is it rude?", "scale": "boolean", "higher_is_better": False}
+    gate = [{"metric": "rude", **bound} for bound in ({"mean": 0.05}, {"mean": 0.4}, {"min": 0}, {"min": 1})]
+    project.run(matches("+" * 20), judge="m", evaluators=[{"rubric": rubric}], gate=gate)
+    label(project, 20, lambda item: item < 12, key="rude")
+    warnings = project.cli("gate", "trial", "--json").json["warnings"]
+    assert re.findall(r"`rude: ([^`]*)` passes only by the judge", " ".join(warnings)) == [
+        "mean at most 0.05",
+        "every item at most 0",
+    ]
+
+
 def test_every_reader_has_the_verdict_of_the_labels_as_they_are_now(project, client):
     run(project, rule(0.7))
     run(project, rule(0.7), id="twin")  # with the same answers
@@ -275,7 +288,6 @@ def test_nothing_changes_for_a_gate_that_does_not_use_it(project):
 
 
 def test_a_summary_without_labels_takes_one_query(project):
-
     run(project, rule(0.7))
     with project.store() as db:
         experiment, queries = experiments.find(db, "trial"), []

@@ -129,13 +129,21 @@ def _command(result: RuleResult, summary: Summary) -> str:
 
 def _contradictions(result: RuleResult, summary: Summary, correction: Correction) -> Iterator[str]:
     """Yields a warning if a rule passes on the judge's pass rate, and people's labels rule that rate out."""
-    metric, (low, high), bar = summary.metrics.get(result.metric), correction.bounds, result.bar
-    if metric is None or result.verdict != "pass" or not correction.tally.labels or high >= bar:
-        return
-    is_share_of_all = metric.kind == "boolean" and metric.scored + metric.errored == summary.items.total
-    if result.rule == "pass_rate" or (result.rule == "mean" and is_share_of_all and metric.higher_is_better):
+    bar, (low, high) = _pass_rate_asked_by(result, summary), correction.bounds
+    if result.verdict == "pass" and correction.tally.labels and high < bar:
         yield (
             f"The rule `{result.title}` passes only by the judge. People's {counted(correction.tally.labels, 'label')}"
             f" put the pass rate at {percent(low, bar)} to {percent(high, bar)}. To gate on that, use `pass_rate` with"
             " `corrected: true`."
         )
+
+
+def _pass_rate_asked_by(result: RuleResult, summary: Summary) -> float:
+    """Returns the lowest pass rate that meets the rule, or 0 if the rule is about something else."""
+    if result.rule == "pass_rate":
+        return result.bar
+    metric = summary.metrics.get(result.metric)
+    if metric is None or metric.kind != "boolean" or metric.scored + metric.errored < summary.items.total:
+        return 0
+    share = result.bar if metric.higher_is_better else 1 - result.bar
+    return {"mean": share, "min": math.ceil(share)}.get(result.rule, 0)
