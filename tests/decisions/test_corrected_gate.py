@@ -12,6 +12,7 @@ import evalfleet
 from decisions.recorded import matches, run_scores
 from evalfleet_collector.analysis.labels.drawing import draw, record
 from evalfleet_collector.analysis.labels.questions import question_of
+from evalfleet_collector.analysis.summary.current import current_verdict
 from evalfleet_collector.analysis.summary.summarize import summary_of
 from evalfleet_collector.stats.intervals import wilson
 from evalfleet_collector.store import experiments
@@ -294,3 +295,16 @@ def test_a_summary_without_labels_takes_one_query(project):
         event.listen(db.engine, "before_cursor_execute", lambda *arguments: queries.append(arguments[2]))
         summary_of(db, experiment)
     assert len([query for query in queries if query.startswith("SELECT")]) == 1
+
+
+def test_a_verdict_is_worked_out_again_only_when_the_labels_change(project):
+    run(project, rule(0.7))
+    label(project, 40)
+    with project.store() as db:
+        experiment, queries = experiments.find(db, "trial"), []
+        assert current_verdict(db, experiment) == "pass"
+        event.listen(db.engine, "before_cursor_execute", lambda *arguments: queries.append(arguments[2]))
+        assert current_verdict(db, experiment) == "pass"
+        assert len([query for query in queries if query.startswith("SELECT")]) == 1
+        label(project, 160, lambda item: False)
+        assert current_verdict(db, experiment) == "fail"
