@@ -7,6 +7,7 @@ from scipy import stats
 
 from evalfleet import evaluate_comparative
 from evalfleet_collector.analysis.labels import drawing, samples
+from evalfleet_collector.store.labels import Label, of_subjects, save
 from evalfleet_shared.errors import Refused
 from labels.labelled import (
     JUDGE,
@@ -171,6 +172,15 @@ def test_people_who_label_at_once_make_one_sample(project, any_store):
     labels = stored(project)
     assert list(labels.random) == order(project)[: len(labels.all)]
     assert len(labels.all) >= 10
+
+
+@pytest.mark.parametrize("choices", [("fail", "skip"), ("skip", "fail")], ids="-".join)
+@pytest.mark.parametrize("times", [(1, 2), (2, 1)], ids=str)
+def test_a_label_outlasts_a_skip_that_is_written_at_the_same_moment(project, any_store, choices, times):
+    with project.store() as db:
+        for choice, time in zip(choices, times, strict=True):
+            save(db, [Label("s", "q0", 0, "a", "helpful", choice, chosen_at=time)])
+        assert of_subjects(db, "helpful", ["s"])["s"].choice == "fail"
 
 
 def test_an_error_is_not_drawn_and_its_later_answer_joins_the_order_unlabelled(project, provider):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Select, bindparam, func, literal, select, update
+from sqlalchemy import ColumnElement, Select, Text, bindparam, func, literal, select, update
 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
@@ -114,8 +114,19 @@ def answer_pages(db: Database, experiment: Experiment, metric: str) -> Iterator[
         yield [(n, names[n // repetitions], answer_id) for n, answer_id in found if n in judged]
 
 
+def _gives_way() -> ColumnElement[bool]:
+    """Whether the stored choice is replaced by the new one."""
+    old, new = (func.coalesce(each, "") for each in (labels.c.choice, bindparam("new_choice", type_=Text)))
+    is_earlier = labels.c.chosen_at.is_(None) | (labels.c.chosen_at < bindparam("new_chosen_at"))
+    was_label, is_label = ((each == "pass") | (each == "fail") for each in (old, new))
+    return (is_earlier & ~(was_label & (new == "skip"))) | ((old == "skip") & is_label)
+
+
 def save(db: Database, given: Sequence[Label]) -> None:
-    """Stores all or none. What was drawn stays so, and a choice replaces only one that was made before it."""
+    """Stores all or none. What was drawn stays so.
+
+    Of two choices the later stands, except that a label always outlasts a skip, which may be another person's.
+    """
     if not given:
         return
     # In one order, so that two writers never each wait for the other.
@@ -123,8 +134,7 @@ def save(db: Database, given: Sequence[Label]) -> None:
     keyed = [({"of_metric": row["metric"], "of_subject": row["subject"]}, row) for row in rows]
     change = update(labels).where(*_THIS).values(version=labels.c.version + 1)
     draw = change.where(~labels.c.drawn).values(drawn=True, drawn_for=bindparam("new_drawn_for"))
-    is_earlier = labels.c.chosen_at.is_(None) | (labels.c.chosen_at < bindparam("new_chosen_at"))
-    choose = change.where(is_earlier).values({name: bindparam(f"new_{name}") for name in _CHOSEN})
+    choose = change.where(_gives_way()).values({name: bindparam(f"new_{name}") for name in _CHOSEN})
     with db.writing() as connection:
         connection.execute(db.insert_if_absent(labels), [{**row, "version": 1} for row in rows])
         if drawn := [key | {"new_drawn_for": row["drawn_for"]} for key, row in keyed if row["drawn"]]:

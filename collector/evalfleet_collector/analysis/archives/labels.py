@@ -1,12 +1,11 @@
 """Carries people's labels. An archive names each by its item, and the store by its answer."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from typing import Any, Self
 
 from evalfleet_collector.analysis.archives.format import LabelRecord
-from evalfleet_collector.analysis.labels.drawing import just_after
 from evalfleet_collector.analysis.labels.samples import is_labelled, labelled_metrics
 from evalfleet_collector.analysis.labels.subjects import stored_labels, subjects_of
 from evalfleet_collector.store import labels
@@ -41,20 +40,12 @@ def merge_labels(db: Database, experiment: Experiment, records: Iterator[dict[st
         while page := list(islice(remaining, CHUNK_ROWS)):
             subjects = subjects_of(db, experiment, (record["item"] for record in page))
             given = [Label(**asdict(subjects[each["item"]]), **{name: each[name] for name in _FIELDS}) for each in page]
-            stored = labels.of_subjects(db, metric, [label.subject for label in given])
-            given = [_merged(label, stored.get(label.subject)) for label in given]
+            digests = [label.subject for label in given]
+            stored = labels.of_subjects(db, metric, digests)
             labels.save(db, given)
-            for label in given:
-                old = stored.get(label.subject)
-                if old is None or (old.choice != label.choice and (old.chosen_at or 0) < (label.chosen_at or 0)):
-                    changes += LabelChanges(replaced=1) if is_labelled(old) else LabelChanges(int(is_labelled(label)))
+            for subject, label in labels.of_subjects(db, metric, digests).items():
+                if not is_labelled(old := stored.get(subject)):
+                    changes.added += is_labelled(label)
+                elif old and old.choice != label.choice:
+                    changes.replaced += 1
     return changes
-
-
-def _merged(new: Label, old: Label | None) -> Label:
-    """Returns the archive's label with the time that decides whether it replaces the store's."""
-    if new.choice == "skip" and is_labelled(old):
-        return replace(new, choice=None, chosen_at=None)
-    if old and old.choice == "skip" and is_labelled(new):
-        return replace(new, chosen_at=max(new.chosen_at or 0, just_after(old)))
-    return new

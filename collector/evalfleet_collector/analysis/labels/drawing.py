@@ -54,11 +54,6 @@ def choice_of(db: Database, question: Question, item: int) -> Choice | None:
     return next((label.choice for label in labels.of_subjects(db, question.key, subjects).values()), None)
 
 
-def just_after(label: Label) -> float:
-    """Returns the earliest time at which a choice replaces this one."""
-    return math.nextafter(label.chosen_at or 0, math.inf)
-
-
 def record(db: Database, question: Question, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
     """Stores all of the choices, by item, or none. Returns what each that changed was before.
 
@@ -80,7 +75,7 @@ def record(db: Database, question: Question, choices: Mapping[int, Choice | None
             continue
         revised = old.revised or (is_labelled(old) and choice != old.choice)
         # Another machine's clock may be ahead, and the later choice must win.
-        now = max(time.time(), just_after(old))
+        now = max(time.time(), math.nextafter(old.chosen_at or 0, math.inf))
         changed.append(replace(old, choice=choice, revised=revised, question=asked, chosen_at=now))
     labels.save(db, changed)
     return before
