@@ -292,3 +292,26 @@ def test_a_scheduled_run_is_explained_by_a_fleet_before_its_message_is_sent(proj
     assert (cause(explanation), len(judge.saw("monday"))) == ("judge", 40)
     assert hook.requests[0].body["text"].splitlines()[1] == explanation["headline"]
     assert project.cli("status", "--json").json["experiments"] == []
+
+
+def test_a_function_that_may_have_been_edited_since_the_run_is_not_asked_about_it(project, provider):
+    def write(rule):
+        project.write("marks.py", f"def good(response):\n    return {rule}\n")
+
+    Judge(provider)
+    strict, function = "int(response.split()[2]) % 2 == 0", {"function": "marks:good"}
+    for night, rule in (("monday", "True"), ("tuesday", strict)):
+        write(rule)
+        project.run(rows(night), "--id", night, evaluators=[function])
+        project.run(rows(night), "--id", f"{night}-judged", **KEYS | {"evaluators": [*KEYS["evaluators"], function]})
+    write("bool(response)")  # the mistake has been mended
+    refused = project.cli("explain", "tuesday", "--baseline", "monday", "--rejudge", 40)
+    assert (refused.code, "code has changed since tuesday ran" in refused.stderr) == (2, True)
+    found = project.cli("explain", "tuesday-judged", "--baseline", "monday-judged", "--rejudge", 40, "--json").json
+    assert (found["metrics"]["good"]["cause"], found["metrics"]["helpful"]["judge"]["rejudged"]) == ("unclear", 40)
+    assert found["warnings"] == ["good was not run again, since your code had changed after tuesday-judged ran."]
+    write(strict)
+    found = project.cli("explain", "tuesday", "--baseline", "monday", "--rejudge", 40, "--json").json
+    assert found["metrics"]["good"]["cause"] == "judge"
+    write("True")
+    assert project.cli("explain", "tuesday", "--baseline", "monday", "--rejudge", COUNT).code == 2

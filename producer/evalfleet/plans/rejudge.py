@@ -16,10 +16,11 @@ from evalfleet_worker.evaluators.registry import evaluator_of, version_of
 _PAGE = 200
 
 
-def rejudging_plan(base: Experiment, candidate: Experiment) -> Plan:
+def rejudging_plan(base: Experiment, candidate: Experiment, with_functions: bool = True) -> Plan:
     """It has no steps if no evaluator of the two could score an answer differently today."""
     plan, before = candidate.plan, {step.key: step for step in base.plan.steps}
     steps = [step for step in plan.steps if step.key in before and _may_differ(step, before[step.key])]
+    steps = [step for step in steps if with_functions or step.evaluator != "function"]
     query = plan.spec.query
     changes: dict[str, object] = {
         "repetitions": base.repetitions,

@@ -26,6 +26,7 @@ class Explainer:
     db: Database
     control: Control  # the run's
     obstacles: Obstacles
+    has_other_code: Callable[[Experiment], bool]
     drive: Callable[[Lease, Control], object]
 
     def __call__(self, base: Experiment, candidate: Experiment) -> Explanation | None:
@@ -52,7 +53,7 @@ class Explainer:
             return []
         rejudging = Rejudging(self.db, base, candidate, spec.explain.rejudge)
         try:
-            if lease := rejudging.start(self.obstacles):
+            if lease := rejudging.start(self.obstacles, self.has_other_code(candidate)):
                 log.info(rejudging.announcement(lease))
                 self.drive(lease, self._control_of_rejudging(candidate))
         except StoreUnavailable:

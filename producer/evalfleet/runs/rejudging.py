@@ -32,8 +32,11 @@ class Rejudging:
     count: int
     budget: float | None = None  # in place of what is left of the candidate's
 
-    def start(self, obstacles: Obstacles) -> Lease | None:
-        """Returns None where nothing is left to judge. Raises Refused."""
+    def start(self, obstacles: Obstacles, has_other_code: bool) -> Lease | None:
+        """Returns None where nothing is left to judge. Raises Refused.
+
+        A function that may have been edited since the candidate ran says nothing of its scores, so it is not run.
+        """
         db, base, candidate = self.db, self.base, self.candidate
         begun = rejudgings.of(db, candidate, base)
         plan = begun.plan if begun else rejudging_plan(base, candidate)
@@ -43,6 +46,10 @@ class Rejudging:
         is_left = begun is not None and (begun.status != "completed" or begun.errored > 0)
         if not (is_left or self._missing(wanted, begun)):
             return None
+        if has_other_code and any(step.evaluator == "function" for step in plan.steps):
+            if begun or not (plan := rejudging_plan(base, candidate, with_functions=False)).steps:
+                what = f"Your code has changed since {candidate.id} ran, so its functions may score differently now."
+                raise Refused(Problem(what, f"Go back to the code that it ran, which `show {candidate.id}` names."))
         if problems := obstacles(replace(candidate, plan_json=plan.model_dump_json())):
             raise Refused(*problems)
         allowance = self._allowance(plan)

@@ -33,7 +33,7 @@ from evalfleet_shared.fleet.backend import DriverBackend
 from evalfleet_shared.fleet.messages import Manifest
 from evalfleet_shared.logs import log
 from evalfleet_shared.records.stops import Stop, StopReason
-from evalfleet_shared.spec.plan import Plan
+from evalfleet_shared.spec.plan import Plan, Provenance
 from evalfleet_worker.runtime.readiness import obstacles
 from evalfleet_worker.user_code import LiveFunctions, UserCode
 
@@ -147,6 +147,12 @@ class Runner:
             problems = obstacles(manifest, code) if self.embedded else []
             return [*problems, *summary_problems(experiment.plan, summary_code)]
 
+    def has_other_code(self, experiment: Experiment) -> bool:
+        """Whether the user's code here is known to differ from that which the experiment ran."""
+        ran = (experiment.plan.provenance or Provenance()).code_digest
+        with self._code(experiment) as code:
+            return ran is not None and code.snapshot.digest not in (None, ran, *experiment.plan.code_versions)
+
     def run(
         self, lease: Lease, control: Control, while_driving: AbstractContextManager[object] | None = None
     ) -> Outcome:
@@ -170,7 +176,7 @@ class Runner:
                     is_complete = self._take_turns(lease, control, code)
                     overall = summary_metrics(lease, summary_code, control, self.loop) if is_complete else None
                 if overall is not None:
-                    explain = Explainer(self.db, control, self.obstacles, self.drive)
+                    explain = Explainer(self.db, control, self.obstacles, self.has_other_code, self.drive)
                     return patiently(partial(complete_experiment, lease, overall, explain), patience, control)
                 lease.stop(control.requested or Stop(StopReason.LATE_ANSWER))
         except BaseException as error:

@@ -57,6 +57,9 @@ def _about_rejudging(pairing: Pairing, rejudged: Experiment) -> Iterator[str]:
     for step, models in other_judges(pairing.db, candidate, rejudged).items():
         names = ", ".join(models)
         yield f"{step} was judged again by {names}, which did not judge {candidate.id}, so that is left out."
+    shared = {step.key for step in pairing.base.plan.steps} - {step.key for step in rejudged.plan.steps}
+    for step in (step.key for step in candidate.plan.steps if step.evaluator == "function" and step.key in shared):
+        yield f"{step} was not run again, since your code had changed after {candidate.id} ran."
     delay = (rejudged.finished_at or rejudged.created_at) - (candidate.finished_at or rejudged.now)
     if (days := int(delay // 86400)) > 0:
         yield (

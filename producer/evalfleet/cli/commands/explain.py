@@ -69,7 +69,7 @@ def _rejudge(cli: Invocation, base: "Experiment", candidate: "Experiment", count
     with cli.runner() as runner:
         runner.check_redis()
         rejudging = Rejudging(runner.db, base, candidate, count, budget)
-        if (lease := rejudging.start(runner.obstacles)) is None:
+        if (lease := rejudging.start(runner.obstacles, runner.has_other_code(candidate))) is None:
             say(rejudging.why_nothing_is_left())
             return False
         outcome = foreground.run(runner, lease, rejudging.announcement(lease))
