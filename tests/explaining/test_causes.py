@@ -291,3 +291,24 @@ def test_the_sample_has_changed_answers_first_and_a_larger_one_extends_it(projec
     assert (one, some) == (every[:1], every[:6])
     assert sorted(some) == [(n, 20 - n) for n in range(2, 8)] != some
     assert sorted(every) == [(n, 20 - n) for n in range(2, 21)]
+
+
+@pytest.mark.parametrize(("searches", "bar", "cause"), [(3, 2, "target"), (1, 0.5, "judge")])
+def test_a_function_that_reads_the_trace_is_not_blamed_for_it(project, searches, bar, cause):
+    code = """
+        from evalfleet import traceable
+        @traceable(run_type="tool")
+        def search(): pass
+        def answer(inputs):
+            for _ in range({}): search()
+            return "yes"
+        def frugal(run):
+            return len(run.child_runs) < {}
+    """
+    keys = {"target": {"function": "app:answer"}, "evaluators": [{"function": "app:frugal"}]}
+    for name, settings in (("old", (1, 2)), ("new", (searches, bar))):
+        project.write("app.py", code.format(*settings))
+        project.run(matches("+" * 20), "--id", name, **keys)
+    assert explained(project).headline.endswith("may be the target or the judge; `--rejudge 100` would tell which.")
+    assert explained(project, rejudged=rejudge(project)).metrics["frugal"].cause == cause
+    assert explained(project, candidate="again").metrics["frugal"].cause == {"target": "noise"}.get(cause, cause)

@@ -57,7 +57,7 @@ class _Splitter:
             paired / paired.sum() if seen.measure == "mean" else paired * seen.candidate.scored / seen.shared.sum()
         )
         self._changes = np.where(paired, differences(seen.regraded, seen.candidate.means), 0)
-        self._kept = paired & ~seen.edited & ~seen.broken
+        self._kept = seen.kept
         can_drift = seen.scorer != "fixed"
         self._changed = self._kept & ~seen.identical & seen.judged & can_drift
         self._identical = self._kept & seen.identical & seen.judged & (seen.fresh == 1) & can_drift

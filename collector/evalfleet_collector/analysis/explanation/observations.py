@@ -60,6 +60,11 @@ class Observations:
     def paired(self) -> Mask:
         return (self.base.scored > 0) & (self.candidate.scored > 0)
 
+    @cached_property
+    def kept(self) -> Mask:
+        """The examples on which only the target or the judge can have moved the score."""
+        return self.paired & ~self.edited & ~self.broken
+
     def example_changes(self) -> Floats:
         """Returns each example's change in the figure, or NaN where it does not count on both sides."""
         before, after = (side.figure_terms(self.measure)[0] for side in (self.base, self.candidate))

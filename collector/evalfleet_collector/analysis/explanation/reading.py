@@ -87,10 +87,35 @@ class MetricReader:
         )
         if self._step.evaluator != "function" or not _scores_alike_answers_apart(seen):
             return seen
-        if any(source.is_fetched for source in aligned.candidate.plan.sources()):
-            # A function does not say what it read, so it may be a fetched context that changed.
-            seen = replace(seen, identical=np.zeros(aligned.size, bool), rejudged=np.full(aligned.size, np.nan))
-        return replace(seen, scorer="variable")
+        return self._with_doubt(replace(seen, scorer="variable"))
+
+    def _with_doubt(self, seen: Observations) -> Observations:
+        """A function does not say what it read: a fetched context, a trace, a latency or a column may have changed.
+
+        Re-judging gives it the old trace and the old row, so that settles it for the answers that it covers.
+        """
+        all_changed = replace(seen, identical=np.zeros(len(seen.identical), bool))
+        unknown = replace(all_changed, rejudged=np.full(len(seen.rejudged), np.nan))
+        if any(source.is_fetched for source in self._aligned.candidate.plan.sources()):
+            return unknown
+        moved = seen.kept & seen.identical & (differences(seen.regraded, seen.candidate.means) != 0)
+        if not moved.any() or self._is_altered or self._was_given_the_same() or self._is_known_to_call_a_model():
+            return seen
+        if not (checked := moved & ~np.isnan(seen.rejudged)).any():
+            return unknown
+        return all_changed if differences(seen.rejudged[checked], seen.candidate.means[checked]).any() else seen
+
+    def _was_given_the_same(self) -> bool:
+        """Whether the two hold the very same answers and rows, as a rescore does, or two runs of one recorded file."""
+        base, candidate = sides = self._aligned.base, self._aligned.candidate
+        if all(side.plan.spec.target and side.plan.spec.target.column for side in sides):
+            return base.dataset_digest == candidate.dataset_digest
+        return (base.parent_pk or base.pk) == (candidate.parent_pk or candidate.pk) or candidate.parent_pk == base.pk
+
+    def _is_known_to_call_a_model(self) -> bool:
+        usage, steps = self._usages[1], self._aligned.candidate.plan.steps
+        has_calls = usage.judges.calls > 0 and not any(step.models for step in steps)
+        return has_calls or self._step.options.get("path") in usage.uncounted
 
     def errored(self) -> tuple[int, int]:
         """Counts the baseline's items, and the candidate's, that errored or have no result."""
@@ -216,7 +241,6 @@ def _regraded(values: MetricValues, info: MetricInfo) -> MetricValues:
 
 def _scores_alike_answers_apart(seen: Observations) -> bool:
     """A function whose code is the same may still read a file, a clock or a random number."""
-    kept = seen.paired & ~seen.edited & ~seen.broken
-    again = np.where(kept & seen.identical, seen.candidate.means, seen.rejudged)
-    known = kept & ~np.isnan(again)
+    again = np.where(seen.identical, seen.candidate.means, seen.rejudged)
+    known = seen.kept & ~np.isnan(again)
     return bool(differences(seen.regraded[known], again[known]).any())
