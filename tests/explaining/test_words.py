@@ -181,3 +181,57 @@ def test_what_cannot_be_explained_is_refused(project):
         ):
             with pytest.raises(Refused, match=words):
                 explain(db, base, new)
+
+
+def test_a_worst_value_or_a_corpus_score_that_failed_is_not_put_down_to_chance(project):
+    numbers(project, "old", ['{"safety": 5}'] * 50)
+    numbers(project, "new", ['{"safety": 5}'] * 49 + ['{"safety": 1}'], gate=[{"metric": "safety", "min": 4}])
+    assert explained(project).headline == "The worst value of safety went from 5.000 to 1.000."
+
+    gate = [{"metric": "classification", "mean": 0.8, "corpus": True}]
+    for name, rare in (("both", "no"), ("one", "yes")):
+        rows = [row | {"reference": "no", "said": rare} for row in matches("++")] + matches("+" * 50)[2:]
+        project.run(rows, "--id", name, evaluators=["classification"], gate=gate)
+    assert explained(project, "both", "one").headline == "The corpus score of classification went from 1.000 to 0.490."
+
+
+def test_a_metric_that_cannot_be_explained_is_not_said_to_be_unchanged(project):
+    for name, tone in (("old", "warm"), ("new", "dry")):
+        run_scores(project, [{"a": 1, "b": 1, "tone": tone}] * 3, "--id", name)
+    assert explained(project).headline == "No metric that can be explained changed."
+
+
+def test_a_result_that_a_function_did_not_give_is_no_error(project):
+    for name, calls in (("old", 30), ("new", 15)):
+        numbers(project, name, ['{"any": true, "arguments": true}'] * calls + ['{"any": true}'] * (40 - calls))
+    found = explained(project)
+    assert (found.metrics["arguments"].cause, found.metrics["arguments"].errored["candidate"]) == ("unclear", 0)
+    assert found.headline.endswith("the evaluator gave no result for 25 items, against 10 before.")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("+" * 40 + "-" * 20, "-" * 40 + "+" * 20, "fell by 0.083 overall, and by 1.000 in `topic = billing`."),
+        ("+" * 20 + "-" * 40, "-" * 14 + "+" * 46, "rose by 0.108 overall, but fell by 0.700 in `topic = billing`."),
+    ],
+    ids=["two fell", "others rose"],
+)
+def test_a_gain_elsewhere_neither_hides_a_slice_nor_makes_it_the_whole_change(project, old, new, words):
+    topics = ["billing"] * 20 + ["login"] * 20 + list("abcdefghij") * 20
+    for name, pattern in (("old", old), ("new", new)):
+        project.run(matches(pattern + "+" * 180, topic=topics), "--id", name, evaluators=["exact_match"])
+    assert words in explained(project).headline
+
+
+def test_a_drift_that_is_chance_is_not_given_as_the_effect_of_a_threshold(project, provider):
+    Judge(provider).on_a_scale = True
+    judging = provider.reply
+    qualities, rubric = [5] * 57 + [3] * 3, {"scale": [1, 5], "threshold": 3}
+    run_judged(project, "old", answers(qualities), rubric=rubric)
+    worse, gate = answers([1] * 30 + qualities[30:], "reworded"), [{"metric": "helpful", "pass_rate": 0.9}]
+    run_judged(project, "new", worse, rubric=rubric | {"threshold": 4}, gate=gate)
+    provider.reply = lambda request: '{"reasoning": "", "score": 4}' if "q59" in request.text else judging(request)
+    found = explained(project, rejudged=rejudge(project))
+    assert found.metrics["helpful"].parts["judge"] < 0 < found.metrics["helpful"].judge.drift
+    assert found.headline.endswith("The cause is the target. The judge of helpful now scores old answers differently.")

@@ -47,7 +47,8 @@ class Rejudging:
         if not (is_left or self._missing(wanted, begun)):
             return None
         if has_other_code and any(step.evaluator == "function" for step in plan.steps):
-            if begun or not (plan := rejudging_plan(base, candidate, with_functions=False)).steps:
+            plan = rejudging_plan(base, candidate, with_functions=False)
+            if begun or not plan.steps:
                 what = f"Your code has changed since {candidate.id} ran, so its functions may score differently now."
                 raise Refused(Problem(what, f"Go back to the code that it ran, which `show {candidate.id}` names."))
         if problems := obstacles(replace(candidate, plan_json=plan.model_dump_json())):

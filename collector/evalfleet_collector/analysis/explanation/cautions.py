@@ -1,12 +1,13 @@
 """Finds the reasons to doubt an explanation, and what it leaves out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
+from evalfleet_collector.analysis.explanation.headline import name_of
 from evalfleet_collector.analysis.explanation.verdicts import other_judges
 from evalfleet_collector.analysis.summary.explanation import Explanation
-from evalfleet_collector.analysis.summary.models import Summary
+from evalfleet_collector.analysis.summary.models import MetricSummary, RuleResult, Summary
 from evalfleet_collector.formatting import counted, figure
 from evalfleet_collector.store.experiments import Experiment
 
@@ -17,6 +18,23 @@ def errors_sentence(before: Summary, after: Summary) -> str | None:
     if not (after.too_many_errors or (is_undecided and items.errored > before.items.errored)):
         return None
     return f"{items.errored:,} of the {items.total:,} items errored, against {before.items.errored:,} before."
+
+
+def scope_sentence(rules: Sequence[RuleResult], before: Summary, after: Summary) -> str | None:
+    """Gives the figure that failed one of a metric's rules, if that is no mean, and so is not what is explained."""
+    for rule in (rule for rule in rules if rule.verdict == "fail" and (rule.corpus or rule.rule == "min")):
+        if rule.metric in before.metrics:
+            what = "worst value" if rule.rule == "min" else "corpus score"
+            old, new = (_ruled_figure(rule, side.metrics[rule.metric]) for side in (before, after))
+            moved = f"is {figure(new)}, as before" if old == new else f"went from {figure(old)} to {figure(new)}"
+            return f"The {what} of {name_of(rule.metric)} {moved}."
+    return None
+
+
+def _ruled_figure(rule: RuleResult, metric: MetricSummary) -> float | None:
+    if rule.rule == "min":
+        return metric.min if metric.higher_is_better else metric.max
+    return metric.corpus.score if metric.corpus else None
 
 
 def warnings_of(

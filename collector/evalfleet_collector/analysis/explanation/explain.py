@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalfleet_collector.analysis.explanation.alignment import Alignment
 from evalfleet_collector.analysis.explanation.attribution import attribute
-from evalfleet_collector.analysis.explanation.cautions import errors_sentence, warnings_of
+from evalfleet_collector.analysis.explanation.cautions import errors_sentence, scope_sentence, warnings_of
 from evalfleet_collector.analysis.explanation.changes import changes_of
 from evalfleet_collector.analysis.explanation.headline import headline_of
 from evalfleet_collector.analysis.explanation.reading import MetricReader, Rejudged
@@ -50,8 +50,9 @@ def explain(db: Database, base: Experiment, candidate: Experiment, rejudged: Exp
     unmet = [rule.metric for verdict in ("fail", "inconclusive") for rule in rules if rule.verdict == verdict]
     ranks = {key: _rank(metric, _rules_on(key, rules)) for key, metric in explanation.metrics.items()}
     explanation.metrics = {key: explanation.metrics[key] for key in sorted(ranks, key=ranks.__getitem__)}
-    known = (key for key in unmet if key in explanation.metrics or key in explanation.unexplained)
-    explanation.headline = headline_of(explanation, next(known, None), errors_sentence(before, after))
+    failed = next((key for key in unmet if key in explanation.metrics or key in explanation.unexplained), None)
+    scope = scope_sentence(_rules_on(next(iter(explanation.metrics), ""), rules), before, after)
+    explanation.headline = headline_of(explanation, failed, scope, errors_sentence(before, after))
     explanation.warnings = list(warnings_of(explanation, aligned.pairing, before, after, rejudged))
     return explanation
 
@@ -109,8 +110,11 @@ def _explained(aligned: Alignment, reader: MetricReader, rules: Sequence[RuleRes
     explained = tried[-1] if tried[-1].cause != "noise" else tried[0]
     if explained.cause == "noise" and any(rule.rule == "max_drop" and rule.verdict == "fail" for rule in rules):
         explained.cause = "unclear"  # the gate's test is a little less strict, and it has found the drop real
-    before, after = reader.errored()
-    explained.errored = {"base": before, "candidate": after}
+    (errored_before, absent_before), (errored, absent) = reader.unscored()
+    explained.errored = {"base": errored_before, "candidate": errored}
+    explained.absent = {"base": absent_before, "candidate": absent}
+    if explained.cause == "errors" and explained.lost_results():
+        explained.cause = "unclear"  # either the answers or the function may have changed
     return explained
 
 

@@ -16,17 +16,22 @@ PART_NAMES: dict[Part, str] = {
 }
 
 
-def headline_of(explanation: Explanation, failed: str | None, errors: str | None) -> str:
-    """`failed` is the metric of the worst rule that did not pass, and `errors` a sentence on those that matter."""
+def headline_of(explanation: Explanation, failed: str | None, scope: str | None, errors: str | None) -> str:
+    """`failed` is the metric of the worst rule that did not pass, and `errors` a sentence on those that matter.
+
+    `scope` is one on a figure that failed and is no mean. That the mean is within chance would seem to excuse it.
+    """
     sentences = []
     if failed in explanation.unexplained:
         sentences.append(f"The change in {name_of(failed)} cannot be explained: {explanation.unexplained[failed]}.")
+    sentences += [scope] if scope else []
     key, metric = next(iter(explanation.metrics.items()), ("", None))
     if metric is None:
         sentences += [] if sentences else ["No metric can be compared with the baseline's."]
     elif failed is None and len(explanation.metrics) > 1 and metric.cause == "noise":
         is_still = not any(each.delta for each in explanation.metrics.values())
-        sentences.append("No metric changed." if is_still else "No metric moved by more than chance would explain.")
+        subject = "No metric that can be explained" if explanation.unexplained else "No metric"
+        sentences.append(f"{subject} {'changed' if is_still else 'moved by more than chance would explain'}.")
         sentences += list(filter(None, (_judge(each, other) for other, each in explanation.metrics.items())))[:1]
     elif not sentences or metric.cause != "noise":
         sentences.append(_sentences_on(explanation, key, metric))
@@ -61,15 +66,22 @@ def _movement(subject: str, metric: MetricExplanation, delta: float) -> str:
     start = f"{subject} {_moved(delta, metric) if delta else 'did not change'}"
     if metric.cause == "noise":
         return f"{start}, which is within chance." if delta else f"{start}."
-    if not metric.slices:
+    if (leading := metric.leading_slice()) is None:
         return f"{start}."
-    along = [each for each in metric.slices if each.delta * delta > 0]
-    clearest = min(along or metric.slices, key=lambda each: each.p_value)
-    where, share = f"`{slice_name(clearest)}`", clearest.contribution / delta if delta else 0
+    where, share = f"`{slice_name(leading)}`", _share(leading, metric.slices, delta)
     if not _MOST < share < 1 / _NEARLY_ALL:
-        there = f"and by {figure(abs(clearest.delta))}" if along else f"but {_moved(clearest.delta, metric)}"
+        there = f"and by {figure(abs(leading.delta))}" if share > 0 else f"but {_moved(leading.delta, metric)}"
         return f"{start} overall, {there} in {where}."
     return f"{start}, {'all' if share > 0.999 else 'nearly all' if share >= _NEARLY_ALL else 'mostly'} in {where}."
+
+
+def _share(leading: SliceChange, slices: list[SliceChange], delta: float) -> float:
+    """A slice is not all of a change if another of its column moved with it, and gains elsewhere hid as much."""
+    if leading.delta * delta <= 0:
+        return 0
+    alike = [each.contribution for each in slices if each.column == leading.column and each.delta * delta > 0]
+    share = leading.contribution / delta
+    return min(share, leading.contribution / sum(alike)) if share < 1 / _NEARLY_ALL else share
 
 
 def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
@@ -88,7 +100,7 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
             return f"The cause is the data: {_data(explanation, metric)}.{despite}"
         case "errors":
             now, then = metric.errored.get("candidate", 0), metric.errored.get("base", 0)
-            counts = f"{counted(now, 'item')} errored or had no result, against {then:,} before"
+            counts = f"{counted(now, 'item')} errored, against {then:,} before"
             return f"The cause is errors: {counts}.{despite}"
         case "unclear":
             return _doubt(explanation, metric)
@@ -112,6 +124,9 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
         return "The cause is unclear, since the two runs have no example in common."
     if len(metric.supported) > 1:
         return f"Several things moved it: {_listed(metric, metric.supported)}."
+    if metric.supported == ["errors"] and metric.lost_results():
+        now, then = counted(metric.absent["candidate"], "item"), metric.absent["base"]
+        return f"The cause is unclear: the evaluator gave no result for {now}, against {then:,} before."
     if "target_or_judge" in metric.parts_ci95 and metric.supported in ([], ["target_or_judge"]):
         advice = "" if explanation.rejudged else "; `--rejudge 100` would tell which"
         return f"The cause may be the target or the judge{advice}."
@@ -127,8 +142,10 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
 
 def _judge(metric: MetricExplanation, key: str) -> str | None:
     judge = metric.judge
-    if judge.finding == "drifted" and judge.drift and metric.cause != "judge" and "judge" not in metric.supported:
-        return f"The judge of {name_of(key)} now scores old answers differently, by {signed(judge.drift)}."
+    if judge.finding == "drifted" and metric.cause != "judge" and "judge" not in metric.supported:
+        # A threshold that moved some outcomes is a finding too, and the drift beside it may be mere chance.
+        size = f", by {signed(judge.drift)}" if judge.ci95 and judge.ci95[0] * judge.ci95[1] > 0 else ""
+        return f"The judge of {name_of(key)} now scores old answers differently{size}."
     if judge.finding == "stable" and metric.cause not in ("noise", "judge"):
         return "The judge scores old answers as before."
     return None

@@ -1,5 +1,6 @@
 """Reads what the store holds of one metric in two experiments, and in the baseline's answers as judged again."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from evalfleet_collector.analysis.explanation.verdicts import other_judges, verd
 from evalfleet_collector.analysis.summary.explanation import Measure
 from evalfleet_collector.analysis.summary.models import Usage
 from evalfleet_collector.analysis.summary.values import (
+    ABSENT,
     ERRORED,
     FAILED,
     PASSED,
@@ -117,13 +119,11 @@ class MetricReader:
         has_calls = usage.judges.calls > 0 and not any(step.models for step in steps)
         return has_calls or self._step.options.get("path") in usage.uncounted
 
-    def errored(self) -> tuple[int, int]:
-        """Counts the baseline's items, and the candidate's, that errored or have no result."""
-        before, after = (
-            int(((values.outcomes <= ERRORED) | _failed_answers(self._db, side)).sum())
-            for side, values in ((self._aligned.base, self.before), (self._aligned.candidate, self.after))
-        )
-        return before, after
+    def unscored(self) -> Iterator[tuple[int, int]]:
+        """Yields the counts of the items that errored and of others with no result, the baseline's first."""
+        for side, values in ((self._aligned.base, self.before), (self._aligned.candidate, self.after)):
+            errored = (values.outcomes == ERRORED) | _failed_answers(self._db, side)
+            yield int(errored.sum()), int(((values.outcomes == ABSENT) & ~errored).sum())
 
     @cached_property
     def _broken(self) -> Mask:

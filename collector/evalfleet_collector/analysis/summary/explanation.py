@@ -49,9 +49,20 @@ class MetricExplanation(BaseModel):
     parts_ci95: dict[Part, Interval] = {}  # of those that are not empty
     supported: list[Part] = []  # the parts that are beyond chance, the largest first
     data: dict[Literal["added", "removed", "edited"], float] = {}  # they add up to the part `data`
-    errored: dict[Literal["base", "candidate"], int] = {}  # items, with those that have no result for it
+    errored: dict[Literal["base", "candidate"], int] = {}  # items
+    absent: dict[Literal["base", "candidate"], int] = {}  # items that did not error, and have no result for it
     judge: JudgeEvidence
     slices: list[SliceChange] = []  # the worst first
+
+    def leading_slice(self) -> SliceChange | None:
+        """Returns the clearest of those that got worse or, if none did, of all."""
+        worse = [each for each in self.slices if (each.delta < 0) == self.higher_is_better]
+        return min(worse or self.slices, key=lambda each: each.p_value, default=None)
+
+    def lost_results(self) -> bool:
+        """Whether the part `errors` is mostly of items that a function chose not to score, which is no error."""
+        errors, absences = (abs(c.get("candidate", 0) - c.get("base", 0)) for c in (self.errored, self.absent))
+        return absences > errors
 
 
 class ExampleCounts(BaseModel):
