@@ -9,7 +9,7 @@ from evalfleet_collector.analysis.explanation.attribution import attribute
 from evalfleet_collector.analysis.explanation.decomposition import decompose
 from evalfleet_collector.analysis.explanation.observations import Observations, Scores
 from evalfleet_collector.stats.units import Units
-from explaining.simulation import NOISE, PLANTED, Setting, causes, explanations, false_alarms, power, slice_found
+from explaining.simulation import NOISE, PLANTED, Setting, causes, draw, explanations, false_alarms, power, slice_found
 
 USUAL = Setting()
 
@@ -40,6 +40,13 @@ def test_a_drop_in_one_of_twenty_slices_is_found_and_one_in_all_of_them_is_not()
     assert found >= 0.9
     assert others <= 0.02
     assert np.mean([bool(each.slices) for each in explanations("target", NOISE["none"], 150)]) <= 0.02
+
+
+def test_a_slice_that_got_worse_is_found_sooner_than_one_that_got_better():
+    rng = np.random.default_rng(0)
+    drawn = [draw(rng, "slice", NOISE["high"]) for _ in range(100)]
+    worse, better = (sum(bool(attribute(*each, 3, higher).slices) for each in drawn) for higher in (True, False))
+    assert worse >= better + 10
 
 
 @pytest.mark.parametrize("rejudge", [0, 5])

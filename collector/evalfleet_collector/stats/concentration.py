@@ -16,6 +16,7 @@ class Contrast(NamedTuple):
     """Both p-values are two-sided, and neither is corrected."""
 
     slice: int  # its index
+    change: float  # the mean of its units
     p_value: float  # that it changed as the rest did
     own_p_value: float  # the same by its own variance alone, which a slice that is merely noisier does not pass
 
@@ -29,7 +30,8 @@ def contrasts(changes: Floats, slices: Sequence[Integers], units: Units) -> Iter
     total, variance = float(pool.sum()), float(pool.var())
     for index, own in enumerate(cells):
         if min(len(own), others := len(pool) - len(own)) >= MIN_UNITS:
-            yield Contrast(index, *_p_values(own, (total - float(own.sum())) / others, others, variance))
+            rest = (total - float(own.sum())) / others
+            yield Contrast(index, float(own.mean()), *_p_values(own, rest, others, variance))
 
 
 def _unit_means(changes: Floats, members: Integers, units: Units) -> Floats:

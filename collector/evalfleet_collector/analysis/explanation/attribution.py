@@ -26,6 +26,7 @@ Columns = Mapping[str, Mapping[str | None, Integers]]  # by column and value, th
 # The three ways to a finding share ALPHA, and each one's share is divided among the figures that are explained.
 _CHANGE_ALPHA, _PART_ALPHA, _SLICE_ALPHA = 0.03, 0.005, 0.015
 _NOISY_SLICE_ALPHA = 0.02
+_WORSE_SHARE = 0.9  # of a slice's two-sided level goes to getting worse, which is what must not be missed
 _MINOR_SHARE = 0.25  # of the change; a smaller part does not keep a larger one from being the cause
 _SLIGHT_DRIFT, _LARGE_DRIFT = 0.05, 0.1  # of the scale
 _MAX_SLICES = 10
@@ -48,11 +49,11 @@ def attribute(seen: Observations, columns: Columns, tests: int, higher_is_better
     finding = _Finding(seen, tests)
     explained.cause, explained.supported = finding.cause(), finding.supported
     _add_figures(explained, candidate - base, finding, seen.span)
-    slices = sorted(_slices(seen, columns, tests), key=lambda each: each.delta * (1 if higher_is_better else -1))
-    explained.slices = slices[:_MAX_SLICES]
-    if slices and explained.cause == "noise":  # a slice can move by more than chance while the whole does not
-        clearest = min(slices, key=lambda each: each.p_value)
-        cause = _Finding(seen.take(columns[clearest.column][clearest.value]), tests).cause()
+    sign = 1 if higher_is_better else -1
+    explained.slices = sorted(_slices(seen, columns, tests, sign), key=lambda each: each.delta * sign)[:_MAX_SLICES]
+    # A slice can move by more than chance while the whole does not.
+    if explained.cause == "noise" and (leading := explained.leading_slice()):
+        cause = _Finding(seen.take(columns[leading.column][leading.value]), tests).cause()
         explained.cause = "unclear" if cause == "noise" else cause
     explained.judge = _judge_evidence(seen, finding, tests)
     return explained
@@ -155,7 +156,8 @@ def _judge_finding(seen: Observations, split: Decomposition, finding: _Finding, 
     return "stable" if max(map(abs, drift.interval())) < (margin or _SLIGHT_DRIFT * seen.span) else "uncertain"
 
 
-def _slices(seen: Observations, columns: Columns, tests: int) -> Iterator[SliceChange]:
+def _slices(seen: Observations, columns: Columns, tests: int, sign: int) -> Iterator[SliceChange]:
+    """`sign` turns a change into a gain."""
     changes = seen.example_changes()
     tested = [
         (column, list(slices)[contrast.slice], contrast)
@@ -164,8 +166,9 @@ def _slices(seen: Observations, columns: Columns, tests: int) -> Iterator[SliceC
     ]
     total, count = float(np.nansum(changes)), int((~np.isnan(changes)).sum())
     for column, value, contrast in tested:
-        p_value = contrast.p_value * len(tested) * tests
-        if p_value < _SLICE_ALPHA and contrast.own_p_value * tests < _NOISY_SLICE_ALPHA:
+        correction = tests / (2 * (_WORSE_SHARE if contrast.change * sign < 0 else 1 - _WORSE_SHARE))
+        p_value = contrast.p_value * len(tested) * correction
+        if p_value < _SLICE_ALPHA and contrast.own_p_value * correction < _NOISY_SLICE_ALPHA:
             own = changes[columns[column][value]]
             examples, moved = int((~np.isnan(own)).sum()), float(np.nansum(own))
             if examples < count:
