@@ -207,3 +207,9 @@ def test_what_cannot_be_labelled_says_why(project, provider, client):
     }.items():
         page = client.get(f"/experiments/{path}")
         assert (page.status_code, says in text_of(page), 'name="choice"' in page.text) == (status, True, False), path
+
+
+def test_an_id_that_an_address_must_encode_can_be_labelled(project, provider, client):
+    run_judged(project, provider, "--id", "夜:1@v2+rc")
+    assert choose(client, client.get(START), "pass").status_code == 200
+    assert stored(project).random == {order(project)[0]: True}

@@ -18,6 +18,7 @@ from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.rows import rows_of
 from evalfleet_collector.web.access import fields_of, not_done
 from evalfleet_collector.web.common import ExperimentDep, ReaderDep, render
+from evalfleet_collector.web.names import IdOrName
 from evalfleet_collector.web.reader import Reader
 from evalfleet_collector.web.sessions import visitor
 from evalfleet_shared.errors import Refused
@@ -80,7 +81,7 @@ def choose(
     request: Request,
     reader: ReaderDep,
     fields: Annotated[dict[str, str], Depends(_fields)],
-    id: str,
+    id: IdOrName,
     metric: str,
     place: PlaceDep,
 ) -> Response:
