@@ -99,9 +99,9 @@ def test_the_list_gives_the_headline_score_and_a_run_that_errored_does_not_look_
     assert lines[:3] == [
         "completed 2/2 0 trial 100.0 bleu corpus",
         "completed 4/4 0 fail trial 0.500 exact_match",
-        "errored 4/4 3 errored trial 1.000 exact_match",
+        "completed 4/4 3 errored trial 1.000 exact_match",
     ]
-    assert lines[3].startswith("errored 2/2 2 errored trial")
+    assert lines[3].startswith("completed 2/2 2 errored trial")
     listed = project.cli("list", "--json").json
     assert [entry["too_many_errors"] for entry in listed] == [False, False, True, True]
     assert listed[1]["score"] == {"metric": "exact_match", "measure": "mean", "value": 0.5, "higher_is_better": True}

@@ -29,7 +29,8 @@ def test_the_list_gives_every_score_and_the_true_state_without_reading_any_item(
     expect(page.locator("[data-label=Scores]")).to_have_text(scores)
 
     lines = [line.split() for line in project.cli("list").stdout.splitlines()[2:]]
-    assert [line[3] for line in lines] == ["queued", "errored", "errored", "completed"]
+    assert [line[3] for line in lines] == ["queued", *["completed"] * 3]  # which a script may be waiting for
+    assert [line[6] for line in lines[1:3]] == ["errored"] * 2
     assert lines[3][-4:] == ["0.250", "a", "b", "1.000"]
     _, _, shaky, fine = project.cli("list", "--json").json
     assert (shaky["status"], shaky["state"], shaky["scores"][0]["errored"]) == ("completed", "errored", 1)

@@ -146,7 +146,7 @@ def _experiment(entry: Entry) -> dict[str, Cell]:
     return {
         "id": Cell((Quoted(entry.id), mark), note=note, link=links.experiment(entry.id)),
         "created": Cell(entry.created_at, "soft"),
-        "status": Badge("errored", "bad") if entry.state == "errored" else Badge.of(entry.state),
+        "status": Badge.of(entry.status),
         "done": Number(f"{items.done:,}/{items.total:,}", chart=progress),
         "errored": Number(f"{items.errored:,}", errors_tone),
         "verdict": verdict_badge(entry.verdict, entry.gate_skipped, entry.too_many_errors),
