@@ -56,6 +56,27 @@ def test_a_half_scored_row_is_pending_and_never_passed(project, provider, site, 
         assert view.filter(metric="exact_match") == []
 
 
+def test_answers_are_listed_as_they_come_though_no_item_is_done(project, provider, client_for):
+    may_answer, may_judge = threading.Event(), threading.Event()
+    verdict = json.dumps({"reasoning": "Fine.", "score": 5})
+    replies = {"m": lambda: may_answer.wait(120) and "a", "grader": lambda: may_judge.wait(120) and verdict}
+    provider.reply = lambda request: replies[request.body["model"]]()
+    file = project.experiment([{"query": "q"}], target={"model": "m"}, judge="grader", evaluators=["relevance"])
+    running = project.start("run", file)
+    try:
+        wait_until(lambda: provider.requests)
+        client = client_for()
+        assert "No item has been run" in client.get("/experiments/trial/rows").text
+        may_answer.set()
+        with project.store() as db:
+            wait_until(lambda: count_items(db, project.stored(), RowFilter()))
+        assert "1 of 1 item" in client.get("/experiments/trial/rows").text
+    finally:
+        may_answer.set()
+        may_judge.set()
+    assert running.wait() == 0
+
+
 def test_slices_come_worst_first_by_the_metric_that_failed_and_their_json_keeps_its_order(project, client_for):
     project.write("checks.py", "def delay(outputs):\n    return float(outputs['output'])\n")
     said = {"quick": ["1"] * 4, "slow": ["9"] * 2, "fair": ["5"] * 3, "broken": ["?"]}

@@ -121,8 +121,13 @@ class Reader:
 
     def _cached(self, subject: Hashable, sources: list[Experiment], compute: Callable[[], T], quick: bool = False) -> T:
         key = (subject, *(source.key for source in sources))
-        version = tuple((source.done, source.errored, source.lease_epoch, source.shown_status) for source in sources)
+        version = tuple(map(_version, sources))
         large = any(source.total >= LARGE for source in sources)
         timeout = max(0, self.deadline - time.monotonic()) if large and self.deadline else None
         cache = self.slow if large and not quick else self.quick
         return cache.get(key, version, compute, large and any(source.leased for source in sources), timeout)
+
+
+def _version(source: Experiment) -> Hashable:
+    """While it runs, answers and scores come in that change none of its counts, so each reading of it is new."""
+    return source.done, source.errored, source.lease_epoch, source.shown_status, source.leased and source.now
