@@ -115,6 +115,16 @@ def test_a_click_on_any_slice_lists_just_its_rows(project, site, page):
             page.go_back()
 
 
+def test_a_reports_slice_leads_to_its_rows_a_second_time(project, site, page):
+    project.run([{"query": "q", "said": "a", "topic": topic} for topic in "ab"], evaluators=["non_empty"])
+    page.set_viewport_size({"width": 800, "height": 300})
+    view = next(both_views(project, site, page, by="topic"))
+    for _ in range(2):
+        page.locator("#slices tbody a").first.click()
+        expect(view.section).to_be_focused()
+        expect(view.rows).to_have_count(1)
+
+
 def test_a_served_form_agrees_with_its_rows_after_back(project, two_nights, site, page):
     *_, view = both_views(project, site, page, "new")
     assert view.filter("weeks", outcome="failed") == [f"q{n}" for n in range(6, -1, -1)]

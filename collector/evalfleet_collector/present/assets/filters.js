@@ -63,9 +63,8 @@ function keepInAddress(filters) {
     const hash = fragment()[0] + (query.size ? `?${query}` : "");
     history.replaceState({ ...history.state, seen: true }, "", location.href.split("#")[0] + (hash && `#${hash}`));
   };
-  const read = () => {
+  const read = (isNew = !history.state?.seen) => {
     const [target, query] = fragment();
-    const isNew = !history.state?.seen;
     if (query || !isNew) {
       // Otherwise, a plain link to a section was followed, which leaves the filters as they are.
       const given = new URLSearchParams(query);
@@ -89,7 +88,9 @@ function keepInAddress(filters) {
     form.setAttribute("autocomplete", "off");
     form.hidden = false;
   }
-  addEventListener("hashchange", read);
+  addEventListener("hashchange", () => read());
+  // A link to the address that is already open changes no hash.
+  document.addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && read(true));
   read();
 }
 
