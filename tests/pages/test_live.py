@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from decisions.recorded import matches, run_matches
 from evalfleet_collector.web import reader
+from support.processes import wait_until
 from support.provider import failure
 
 TOKEN = "a token of the test's own making"
@@ -136,6 +137,20 @@ def test_a_search_that_is_being_typed_and_a_marked_match_outlast_new_rows(projec
     page.keyboard.type("-")
     expect(search).to_have_value("hal-f")
     expect(answer.locator("mark")).to_have_text(["indeed"])
+
+
+def test_a_page_that_has_had_no_news_asks_less_often_until_it_has_some(project, site, open_page):
+    run_matches(project, "+", "--id", "run", "--detach")
+    page = open_page()
+    page.add_init_script(
+        """const realTimeout = setTimeout;
+        window.waits = [];
+        window.setTimeout = (then, wait) => (waits.push(wait), realTimeout(then, 0));"""
+    )
+    page.goto(site())
+    wait_until(lambda: page.evaluate("waits.includes(10000)"))
+    assert project.cli("cancel", "run").code == 0
+    wait_until(lambda: page.evaluate("waits.lastIndexOf(1500) > waits.indexOf(10000)"))
 
 
 def test_it_says_why_it_is_out_of_date_and_recovers(project, site, page):

@@ -1,6 +1,7 @@
 // A served page fetches itself again while its content is `data-live`, and changes only the nodes that differ. The rest
 // stay as the reader left them, with their focus, selection, typed text and scrolling.
 const LIVE_INTERVAL = 1500, LIVE_TIMEOUT = 30_000, LONGEST_PRESS = 10_000; // milliseconds
+const IDLE_INTERVAL = 10_000, IDLE_AFTER = 40; // refreshes with no news, as of a run that may never be resumed
 const delay = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 // An `id` or a `data-key` tells a node from its siblings when they move. A script fills what is `data-scripted`.
@@ -96,8 +97,11 @@ async function refresh(content) {
 }
 
 all("#content").forEach(async (content) => {
+  let unchanged = 0;
   while (content.hasAttribute("data-live")) {
-    await delay(LIVE_INTERVAL);
+    await delay(unchanged < IDLE_AFTER ? LIVE_INTERVAL : IDLE_INTERVAL);
+    const before = lastMarkup;
     if (!document.hidden) await refresh(content).catch(reportError);
+    unchanged = document.hidden || lastMarkup !== before ? 0 : unchanged + 1;
   }
 });
