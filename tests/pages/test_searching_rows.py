@@ -94,6 +94,16 @@ def test_a_recorded_system_prompt_and_a_messages_fields_are_not_searched(project
         assert listed(project, "--search", text) == sorted(shapes), text
 
 
+def test_the_fields_beside_a_conversation_are_searched_also_in_a_cell_of_json(project):
+    ticket = {
+        "subject": "Refund",
+        "messages": [{"role": "system", "content": SYSTEM}, {"role": "user", "content": "Hi"}],
+    }
+    cells = {"object": ticket, "text": json.dumps(ticket)}
+    project.run([{"id": id, "query": "q", "said": "a", "ticket": cells[id]} for id in cells], evaluators=["non_empty"])
+    assert [listed(project, "--search", text) for text in ("refund", "zephyr")] == [["object", "text"], []]
+
+
 def test_a_huge_text_leaves_room_in_a_report_for_the_others():
     example = Example(id="one", query="Why?", metadata={"topic": "billing"})
     row = ItemRow(0, 0, example, Answer(response="x" * 10 * matches.MAX_SEARCHED))

@@ -11,7 +11,7 @@ from evalfleet_collector.store.texts import unescaped
 from evalfleet_shared.records.answers import Answer
 from evalfleet_shared.records.conversation import Message, as_messages, conversation_in, reread
 from evalfleet_shared.records.examples import Example
-from evalfleet_shared.records.formats.envelopes import SYSTEM_KEYS
+from evalfleet_shared.records.formats.envelopes import SYSTEM_KEYS, literal_in
 from evalfleet_shared.records.metrics import MetricResult
 from evalfleet_shared.records.parts import SYSTEM_ROLES
 
@@ -90,11 +90,15 @@ def _named(fields: dict[str, Any]) -> Texts:
 
 def _values(value: Any) -> Iterable[str | None]:
     """Returns what a value says, without its keys, and of a conversation only what was said."""
-    is_record = isinstance(value, dict) and "role" not in value
-    if not is_record and (messages := conversation_in(value)):
-        return (text for _, text in _said(messages))
+    if not _is_record(value) and (messages := conversation_in(value)):
+        parsed = literal_in(value) if isinstance(value, str) else None  # it may have fields beside its messages
+        return _values(parsed) if _is_record(parsed) else (text for _, text in _said(messages))
     if isinstance(value, dict):
         return (text for _, text in _named(value))
     if isinstance(value, list):
         return chain.from_iterable(map(_values, value))
     return [value if isinstance(value, str | None) else to_json(value).decode()]
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, dict) and "role" not in value
