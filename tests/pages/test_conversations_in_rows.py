@@ -1,6 +1,7 @@
 """How a row shows a conversation, its tools, and the dataset's other columns."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -101,6 +102,22 @@ def test_only_the_escapes_of_json_are_undone():
     assert unescaped('["\\u5317", "cut \\u4e') == '["北", "cut \\u4e'
     for text in ('Write "\\u5317" for it.', json.dumps(["C:\\u5317"]), '["\\u0000"]'):
         assert unescaped(text) == text
+
+
+def test_texts_that_differ_only_by_their_escapes_are_told_apart(project, client_for):
+    plain, escaped = '["é"]', '["\\u00e9"]'
+    for id, said, reference in (("same", plain, plain), ("answer", escaped, plain), ("reference", plain, escaped)):
+        rows = [{"id": "x", "query": "q", "said": said, "reference": reference}]
+        project.run(rows, "--id", id, evaluators=["exact_match"])
+        page = client_for().get(f"/experiments/{id}/rows/0").text
+        for shown in (page, project.cli("rows", id).stdout, project.cli("rows", id, "x").stdout):
+            assert "u00e9" not in shown
+            assert re.findall(r"escapes in the (\w+)", shown) == ([] if id == "same" else [id])
+
+    [compared] = project.cli("compare", "same", "answer", "--json").json["comparisons"]
+    [worse] = compared["metrics"]["exact_match"]["regressions"]
+    assert (worse["base_response"], worse["candidate_response"]) == (plain, escaped)
+    assert escaped in project.cli("compare", "same", "answer").stdout
 
 
 def test_json_in_the_terminal_has_letters_but_nothing_that_acts_on_it(project):

@@ -82,6 +82,17 @@ def answered(row: ItemRow) -> list[Turn]:
     return turns if answer.response in said else [*turns, Turn("assistant", unescaped(answer.response))]
 
 
+def escapes(row: ItemRow) -> str | None:
+    """Says where letters are not shown as they were scored, since two texts that look equal may then differ."""
+    references = row.example.contexts.get("reference")
+    places = {
+        "the answer": [row.answer and row.answer.response],
+        "the reference": references if isinstance(references, list) else [references],
+    }
+    found = [place for place, texts in places.items() if any(isinstance(t, str) and unescaped(t) != t for t in texts)]
+    return f"The \\u escapes in {' and '.join(found)} are shown as letters." if found else None
+
+
 def contexts(row: ItemRow) -> dict[str, Any]:
     """Returns the example's contexts and the evaluators'. One that differs is named with its metric."""
     merged = dict(row.example.contexts)

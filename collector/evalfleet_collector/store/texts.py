@@ -18,11 +18,15 @@ def query_of(row: ItemRow) -> str:
 
 
 def response_of(row: ItemRow) -> str:
+    return unescaped(exact_response_of(row))
+
+
+def exact_response_of(row: ItemRow) -> str:
     """Returns the text that was scored, or else the refusal, the tool calls or the outputs."""
     if (answer := row.answer) is None or answer.empty:
         return ""
     calls = (f"{call.name}({unescaped(call.arguments_text)})" for call in tool_calls_in(answer.messages))
-    return unescaped(answer.response) or answer.refusal or "\n".join(calls) or as_text(answer.outputs or None)
+    return answer.response or answer.refusal or "\n".join(calls) or as_text(answer.outputs or None)
 
 
 def user_message(row: ItemRow) -> Message | None:

@@ -13,7 +13,7 @@ from evalfleet_collector.analysis.summary.values import FAILED, PASSED, SCORED, 
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
-from evalfleet_collector.store.texts import query_of, response_of
+from evalfleet_collector.store.texts import exact_response_of, query_of
 from evalfleet_shared.json_values import shorten
 
 MAX_TEXT_LENGTH = 1000
@@ -150,8 +150,8 @@ def worst_regressions(db: Database, paired: PairedMetric, count: int) -> list[Re
             candidate=float(paired.candidate.means[index]),
             base_item=before.item,
             candidate_item=after.item,
-            base_response=shorten(response_of(before), MAX_TEXT_LENGTH),
-            candidate_response=shorten(response_of(after), MAX_TEXT_LENGTH),
+            base_response=shorten(exact_response_of(before), MAX_TEXT_LENGTH),
+            candidate_response=shorten(exact_response_of(after), MAX_TEXT_LENGTH),
             reason=_reason(after, key),
             base_label=_label(before, key),
             candidate_label=_label(after, key),

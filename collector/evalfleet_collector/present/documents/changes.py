@@ -8,7 +8,7 @@ from evalfleet_collector.formatting import apart, counted, figure, percent, scor
 from evalfleet_collector.present.model import TONES, Badge, Line, Lines, Note, Section
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.texts import query_of, response_of
+from evalfleet_collector.store.texts import exact_response_of, query_of, response_of
 from evalfleet_shared.json_values import shorten
 
 _MAX_MOVES = 5
@@ -76,6 +76,8 @@ def _example(example: ChangedExample) -> Lines:
     scores = join(_move(move, figure) for move in moves[:_MAX_MOVES])
     more = f", and {len(moves) - _MAX_MOVES:,} more" if len(moves) > _MAX_MOVES else ""
     before, after, results = response_of(example.before), response_of(example.after), example.after.metrics
+    if before == after:  # they may still differ by their escapes
+        before, after = exact_response_of(example.before), exact_response_of(example.after)
     failure = example.after.answer.error if example.after.answer else None
     lines = [
         Line("query", Quoted(query_of(example.after))),

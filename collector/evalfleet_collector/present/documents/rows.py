@@ -147,6 +147,8 @@ def _brief(row: ItemRow, key: str | None) -> Iterator[Line]:
         yield Line("denied", Quoted(", ".join(denied)), tone="unsure")
     if reference:
         yield Line("reference", Quoted(reference, unescaped(answer.response)))
+    if escapes := transcripts.escapes(row):
+        yield Line("note", escapes, tone="soft")
 
 
 def _found(row: ItemRow, text: str) -> Iterator[Line]:
@@ -248,6 +250,7 @@ def _answer(row: ItemRow, answer: Answer) -> Iterator[Line]:
         ("refusal", answer.refusal, "unsure"),
         ("note", "The answer is empty." if answer.empty else None, "unsure"),
         ("note", "The answer was cut off at the token limit." if answer.truncated else None, "unsure"),
+        ("note", transcripts.escapes(row), "soft"),
         ("ending", transcripts.ending(row), ""),
     ]
     yield from (Line(label, text.rstrip(), tone=tone) for label, text, tone in notes if text)
