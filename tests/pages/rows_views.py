@@ -2,10 +2,6 @@
 
 from urllib.parse import urlencode
 
-from playwright.sync_api import expect
-
-expect.set_options(timeout=30_000)
-
 
 class Rows:
     """The list of rows. A report filters as one types, and a served page when its form is sent."""

@@ -12,8 +12,6 @@ from evalfleet_collector.analysis.trends import Point, Run, Trend
 from evalfleet_collector.present.documents.trends import chart_of
 from evalfleet_collector.present.html import environment
 
-expect.set_options(timeout=30_000)
-
 
 def chart(means, times):
     common = {"total": 1, "errored": 0, "new_dataset": False}

@@ -6,8 +6,6 @@ from playwright.sync_api import expect
 
 from decisions.recorded import matches, run_matches, run_scores
 
-expect.set_options(timeout=30_000)
-
 GRADES = """
 def grade(inputs):
     return {"key": "grade", "value": inputs["grade"], "passed": inputs["grade"] in ("good", "fine")}

@@ -5,8 +5,6 @@ from playwright.sync_api import expect
 TOKEN = "a token of the test's own making"
 RED = "rgb(179, 35, 28)"
 
-expect.set_options(timeout=30_000)
-
 
 def fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 700})

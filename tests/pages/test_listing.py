@@ -10,8 +10,6 @@ from evalfleet_collector.store import experiments
 from evalfleet_collector.web import pages
 from release.serving import start_serving
 
-expect.set_options(timeout=30_000)
-
 
 def test_the_list_gives_every_score_and_the_true_state_without_reading_any_item(
     project, any_store, site, page, monkeypatch

@@ -12,8 +12,6 @@ from support.provider import failure
 
 TOKEN = "a token of the test's own making"
 
-expect.set_options(timeout=60_000)
-
 # Random lists of keyed and plain nodes are patched into each other, while one of the keyed has the focus.
 SHUFFLES = """() => {
   let seed = 1;

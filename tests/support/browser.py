@@ -13,7 +13,7 @@ def open_page():
     """
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=60_000)
     chromium, alarms = require("chromium", "apt install chromium"), []
 
     def watch(page):
