@@ -14,7 +14,7 @@ def test_the_sheet_has_no_verdict_and_no_formula(project):
     run(project, [{"id": "=id", "query": "@query", "said": "+good"}])
     said = ok(label(project, "--to", "sheet.csv")).stderr
     assert Path("sheet.csv").read_bytes().decode() == (
-        "\ufeffexample_id,repetition,query,response,label\r\n'=id,0,'@query,'+good,\r\n"
+        "\ufeffexample_id,repetition,query,response,label,metric\r\n'=id,0,'@query,'+good,,helpful\r\n"
     )
     assert "evalfleet label one --metric helpful --from sheet.csv" in said
     ok(give(project, [row | {"label": "pass"} for row in read_csv("sheet.csv")]))
@@ -181,6 +181,16 @@ def test_a_sheet_for_another_metric_is_refused(project):
     assert "names no metric" not in ok(give(project, sheet)).stderr
     assert "names no metric" in ok(give(project, [row | {"metric": ""} for row in sheet])).stderr
     assert stored(project).random == by_item(sheet)
+
+
+def test_so_is_one_that_was_drawn_when_its_metric_was_the_only_one(project):
+    run(project)
+    sheet = drawn_sheet(project, 5)
+    run(project, id="two", evaluators=[{"contains": {"key": "safe", "text": "o"}}])
+    for name in WAYS_TO_SAVE.keys() - {"bare.csv"}:
+        WAYS_TO_SAVE[name](name, sheet)
+        assert "is for the metric 'helpful'" in label(project, "--from", name, id="two", metric="safe").stderr, name
+    assert stored(project, "two", "safe").all == {}
 
 
 def test_a_file_that_is_no_sheet_of_labels_is_refused_with_the_cause(project):

@@ -12,8 +12,8 @@ from evalfleet_collector.present.text import plain
 from evalfleet_collector.store.rows import ItemRow
 from evalfleet_collector.store.texts import query_of, response_of
 
-COLUMNS = ("example_id", "repetition", "query", "response", "label")
-METRIC, CONTEXT = "metric", "context"
+COLUMNS = ("example_id", "repetition", "query", "response", "label", "metric")
+CONTEXT = "context"
 
 
 def response_text(row: ItemRow) -> str:
@@ -31,9 +31,8 @@ def context_text(question: Question, row: ItemRow) -> str:
     return "\n\n".join(f"{plain(line.label)}: {plain(line.text)}" for line in lines)
 
 
-def write_sheet(question: Question, rows: Iterable[ItemRow], out: TextIO, names_metric: bool) -> None:
-    """The column of contexts is there only if some row has any."""
-    metric = {METRIC: question.key} if names_metric else {}
+def write_sheet(question: Question, rows: Iterable[ItemRow], out: TextIO) -> None:
+    """Every metric draws the same answers, so each row names its own. Contexts have a column only if there are any."""
     records = [
         [
             row.example.id,
@@ -41,11 +40,11 @@ def write_sheet(question: Question, rows: Iterable[ItemRow], out: TextIO, names_
             query_of(row),
             response_text(row),
             None,
-            *metric.values(),
+            question.key,
             context_text(question, row),
         ]
         for row in rows
     ]
-    headings = [*COLUMNS, *metric, *([CONTEXT] if any(record[-1] for record in records) else [])]
+    headings = [*COLUMNS, *([CONTEXT] if any(record[-1] for record in records) else [])]
     out.write("\ufeff")  # without it, Excel reads the file in the machine's own code page
     csv.writer(out).writerows([headings, *(map(cell, record[: len(headings)]) for record in records)])

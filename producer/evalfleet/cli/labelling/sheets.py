@@ -15,7 +15,7 @@ from evalfleet_collector.analysis.labels.questions import Question, questions_of
 from evalfleet_collector.analysis.labels.subjects import stored_labels
 from evalfleet_collector.formatting import counted
 from evalfleet_collector.present.console import output_to, say
-from evalfleet_collector.present.label_sheet import COLUMNS, CONTEXT, METRIC, context_text, response_text, write_sheet
+from evalfleet_collector.present.label_sheet import COLUMNS, CONTEXT, context_text, response_text, write_sheet
 from evalfleet_collector.present.spreadsheet import cell, uncell
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.labels import Choice, positions_of
@@ -35,15 +35,10 @@ def send(db: Database, question: Question, count: int, path: Path) -> int:
     if not upcoming(db, question, 1, with_skipped=True):
         return 0
     items, sheet = draw(db, question, count, with_skipped=True), io.StringIO(newline="")
-    write_sheet(question, each_row(db, question.experiment, items), sheet, _has_other_metrics(db, question))
+    write_sheet(question, each_row(db, question.experiment, items), sheet)
     with output_to(path) as out:
         out.write(sheet.getvalue())
     return len(items)
-
-
-def _has_other_metrics(db: Database, question: Question) -> bool:
-    """Every metric draws the same answers, so only its name tells their sheets apart."""
-    return len(questions_of(db, question.experiment)) > 1
 
 
 def _check_output(path: Path) -> None:
@@ -59,7 +54,7 @@ def _check_output(path: Path) -> None:
     if labelled := sum(bool(row["label"].strip()) for row in rows):
         fix = "Store them with --from, and give the next sheet another name."
         raise Refused(Problem(f"holds {counted(labelled, 'label')}, so it is not overwritten.", fix, str(path)))
-    if not rows or rows[0].cells.keys() - {METRIC, CONTEXT} != set(COLUMNS):
+    if not rows or rows[0].cells.keys() - {CONTEXT} != set(COLUMNS):
         raise Refused(Problem("is not a blank sheet, so it is not overwritten.", "Choose another name.", str(path)))
 
 
@@ -69,8 +64,8 @@ def receive(db: Database, question: Question, path: Path) -> None:
     if not (filled := [row for row in rows if row["label"].strip()]):
         fix = "Write pass or fail in its column `label`, and save it."
         raise Refused(Problem("has no label.", fix, str(path)))
-    if stray := next((row for row in filled if not _agrees(row, METRIC, question.key)), None):
-        what = f"this label is for the metric {shorten(stray[METRIC], 60)!r}, and not for {question.key!r}."
+    if stray := next((row for row in filled if not _agrees(row, "metric", question.key)), None):
+        what = f"this label is for the metric {shorten(stray['metric'], 60)!r}, and not for {question.key!r}."
         raise Refused(Problem(what, "Give that to --metric. Nothing was stored.", stray.where))
     finder, problems = _Finder(db, question, rows), list[Problem]()
     choices, places = dict[int, Choice](), dict[int, str]()
@@ -94,7 +89,7 @@ def receive(db: Database, question: Question, path: Path) -> None:
     if unchecked := sum(not row["response"].strip() for row in filled):
         what = f"Without a response, {counted(unchecked, 'row')} could not be checked against {question.experiment.id}"
         say(f"{what}. A label that was given for another run's answer would be wrong here.", "warning")
-    if not any(row[METRIC].strip() for row in filled) and _has_other_metrics(db, question):
+    if not any(row["metric"].strip() for row in filled) and len(questions_of(db, question.experiment)) > 1:
         say(f"The sheet names no metric, so its labels were taken to be for {question.key!r}.", "warning")
 
 
