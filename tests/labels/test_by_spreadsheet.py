@@ -132,16 +132,16 @@ def test_a_resaved_cell_is_told_from_another_answer(written, saved, is_same):
     assert could_become(written, saved) == is_same
 
 
-def test_bad_rows_are_named_by_line_and_nothing_is_stored(project):
-    run(project, repetitions=2)
+def test_bad_rows_are_numbered_as_in_a_spreadsheet_and_nothing_is_stored(project):
+    run(project, [row | {"query": "Several\n\nlines"} for row in rows()], repetitions=2)
     sheet = drawn_sheet(project, 80)[:7]
     faults = [{"label": "mabye"}, {"example_id": "q99"}, {"repetition": "2"}, {"repetition": ""}, {"example_id": ""}]
     bad = [sheet[0], *(row | fault for row, fault in zip(sheet[1:], faults, strict=False))]
     outcome = give(project, [*bad, sheet[0] | {"label": "skip"}])
     expected = ["'mabye' is not a label", "no example 'q99'", "from 0 to 1", "several answers", "no example_id"]
     lines = outcome.stderr.splitlines()
-    for number, text in enumerate([*expected, "filled.csv:2 says"], 3):
-        assert f"filled.csv:{number}: " in lines[number - 3]
+    for number, text in enumerate([*expected, "filled.csv: row 2 says"], 3):
+        assert f"filled.csv: row {number}: " in lines[number - 3]
         assert text in lines[number - 3]
     assert (outcome.code, stored(project).all) == (2, {})
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalfleet.datasets.formats.delimited import read_delimited
-from evalfleet.datasets.formats.files import ENCODING_FIX
+from evalfleet.datasets.formats.files import ENCODING_FIX, format_of
 from evalfleet.datasets.readers import is_dataset_file, read_rows
 from evalfleet.datasets.resaved import LEGACY_ENCODING
 from evalfleet.datasets.rows import Row
@@ -29,7 +29,7 @@ class SheetRow:
 
 
 def read_sheet(path: Path) -> list[SheetRow]:
-    """Raises Refused, naming the line."""
+    """Raises Refused, naming the row."""
     try:
         with path.open("rb") as file:
             is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -53,9 +53,15 @@ def _without_dataset_keys(problem: Problem) -> Problem:
 
 
 def _rows(path: Path, encoding: str | None) -> Iterator[SheetRow]:
-    read = read_rows if is_dataset_file(path) else read_delimited  # Excel's "Unicode Text" ends in .txt
-    for row in read(path, DatasetSpec(encoding=encoding)):
-        yield SheetRow(row.where, _cells(row, path), encoding == LEGACY_ENCODING)
+    for row in _read(path, DatasetSpec(encoding=encoding)):
+        where = re.sub(r":(\d+)$", r": row \1", row.where) if row.text_only else row.where
+        yield SheetRow(where, _cells(row, path), encoding == LEGACY_ENCODING)
+
+
+def _read(path: Path, spec: DatasetSpec) -> Iterator[Row]:
+    if format_of(path) in (".csv", ".tsv") or not is_dataset_file(path):  # Excel's "Unicode Text" ends in .txt
+        return read_delimited(path, spec, by_row=True)
+    return read_rows(path, spec)
 
 
 def _cells(row: Row, path: Path) -> dict[str, str]:

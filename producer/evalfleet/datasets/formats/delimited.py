@@ -23,7 +23,8 @@ _SAMPLE_LINES = 1000
 _SAMPLE_SIZE = 2**19
 
 
-def read_delimited(path: Path, spec: DatasetSpec) -> Iterator[Row]:
+def read_delimited(path: Path, spec: DatasetSpec, by_row: bool = False) -> Iterator[Row]:
+    """With `by_row`, places are numbered as in a spreadsheet, where a cell of several lines is in one row."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + 1))
     with open_text(path, spec.encoding) as text:
         lines = _Lines(text, path)
@@ -34,7 +35,10 @@ def read_delimited(path: Path, spec: DatasetSpec) -> Iterator[Row]:
         if not delimiter:
             candidates = "\t,;|" if format_of(path) == ".tsv" else ",;\t|"
             delimiter = max(candidates, key=lambda candidate: _regularity(sample, candidate))
-        yield from table_rows(_records(lines, delimiter, _is_spaced(sample, delimiter)), str(path), spec.columns)
+        records = _records(lines, delimiter, _is_spaced(sample, delimiter))
+        if by_row:
+            records = (record._replace(line=number) for number, record in enumerate(records, 1))
+        yield from table_rows(records, str(path), spec.columns)
 
 
 def _parse_sample(lines: list[str], delimiter: str) -> list[list[str]]:
