@@ -91,6 +91,19 @@ def test_a_sheet_is_read_however_it_was_saved(project):
         assert ("could not be checked" in said) == (name == "bare.csv")
 
 
+def test_a_workbook_may_have_other_tabs_but_only_one_of_labels(project):
+    run(project)
+    as_workbook("book.xlsx", sheet := drawn_sheet(project, 5))
+    book = openpyxl.load_workbook("book.xlsx")
+    book.create_sheet("notes", 0).append(["label", "what it means"])
+    book.save("notes.xlsx")
+    book.copy_worksheet(book.worksheets[1])
+    book.save("twice.xlsx")
+    assert "has several sheets" in label(project, "--from", "twice.xlsx").stderr
+    ok(label(project, "--from", "notes.xlsx"))
+    assert stored(project).random == by_item(sheet)
+
+
 def test_reading_a_sheet_twice_changes_nothing(project):
     run(project)
     sheet = drawn_sheet(project, 5)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalfleet.datasets.formats.delimited import read_delimited
 from evalfleet.datasets.formats.files import ENCODING_FIX, format_of
+from evalfleet.datasets.formats.xlsx import read_xlsx
 from evalfleet.datasets.readers import is_dataset_file, read_rows
 from evalfleet.datasets.resaved import LEGACY_ENCODING
 from evalfleet.datasets.rows import Row
@@ -61,13 +62,19 @@ def _rows(path: Path, encoding: str | None) -> Iterator[SheetRow]:
 def _read(path: Path, spec: DatasetSpec) -> Iterator[Row]:
     if format_of(path) in (".csv", ".tsv") or not is_dataset_file(path):  # Excel's "Unicode Text" ends in .txt
         return read_delimited(path, spec, by_row=True)
+    if format_of(path) == ".xlsx":
+        return read_xlsx(path, spec, lambda cells: set(_REQUIRED) <= set(map(_name, cells)))
     return read_rows(path, spec)
+
+
+def _name(heading: str) -> str:
+    return re.sub(r"[-\s]+", "_", heading.strip().casefold())
 
 
 def _cells(row: Row, path: Path) -> dict[str, str]:
     cells: dict[str, str] = {}
     for heading, value in row.values.items():
-        if (name := re.sub(r"[-\s]+", "_", heading.strip().casefold())) in cells:
+        if (name := _name(heading)) in cells:
             raise Refused(Problem(f"has two columns named {name!r}.", "Rename or remove one of them.", str(path)))
         cells[name] = as_text(value)
     if missing := [name for name in _REQUIRED if name not in cells]:

@@ -2,7 +2,7 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import datetime, time
 from itertools import islice
@@ -12,7 +12,7 @@ from typing import Any
 from evalfleet.datasets.formats.files import check_binary_format, check_compression
 from evalfleet.datasets.formats.headers import Record
 from evalfleet.datasets.formats.sheet_layout import Layout, layout_of
-from evalfleet.datasets.formats.tables import table_rows
+from evalfleet.datasets.formats.tables import SAMPLE_ROWS, table_rows
 from evalfleet.datasets.rows import Row, too_large
 from evalfleet_shared.errors import Problem, Refused, suggest
 from evalfleet_shared.json_values import MAX_ROW_BYTES, encodable
@@ -28,12 +28,16 @@ _YEARLESS_DATE = (
 )
 
 
-def read_xlsx(path: Path, spec: DatasetSpec) -> Iterator[Row]:
+IsHeader = Callable[[list[str]], bool]
+
+
+def read_xlsx(path: Path, spec: DatasetSpec, is_header: IsHeader | None = None) -> Iterator[Row]:
+    """Of several sheets, `is_header` chooses the one that has such a row near its top."""
     check_binary_format(path, "openpyxl", "xlsx")
     try:
         _check_sizes(path)
         with ExitStack() as stack:
-            sheet = _choose_sheet(_open(path, stack, data_only=True), spec.sheet, path)
+            sheet = _choose_sheet(_open(path, stack, data_only=True), spec.sheet, path, is_header)
             records = _records(sheet, _formula_rows(path, sheet.title, stack), path)
             yield from table_rows(
                 _laid_out(records, layout_of(path, sheet.title)), str(path), spec.columns, ragged=True
@@ -66,7 +70,7 @@ def _open(path: Path, stack: ExitStack, data_only: bool) -> Any:
     return book
 
 
-def _choose_sheet(book: Any, name: str | None, path: Path) -> Any:
+def _choose_sheet(book: Any, name: str | None, path: Path, is_header: IsHeader | None) -> Any:
     if name is not None:
         if name not in book.sheetnames:
             raise Refused(Problem(f"there is no sheet {name!r}.", suggest(name, book.sheetnames), str(path)))
@@ -76,6 +80,9 @@ def _choose_sheet(book: Any, name: str | None, path: Path) -> Any:
         for sheet in book.worksheets
         if sheet.sheet_state == "visible" and any(any(cells) for cells in islice(sheet.values, _MAX_ROWS))
     ]
+    if is_header:
+        tops = ((sheet, islice(sheet.values, SAMPLE_ROWS)) for sheet in in_use)
+        in_use = [sheet for sheet, top in tops if any(is_header(list(map(str, cells))) for cells in top)] or in_use
     if len(in_use) > 1:
         fix = f"Name one in dataset.sheet: {', '.join(sheet.title for sheet in in_use)}."
         raise Refused(Problem("has several sheets.", fix, str(path)))
