@@ -110,8 +110,29 @@ def test_reading_a_sheet_twice_changes_nothing(project):
     assert "4 new, 1 skipped" in ok(give(project, [*sheet[:4], sheet[4] | {"label": "skip"}])).stderr
     before = stored(project)
     assert "5 already stored" in ok(label(project, "--from", "filled.csv")).stderr
-    ok(give(project, [sheet[0] | {"label": "skip"}, sheet[1] | {"label": ""}]))
+    said = ok(give(project, [sheet[0] | {"label": "skip"}, sheet[1] | {"label": ""}])).stderr
+    assert ("1 ignored, 1 blank." in said, "To take a label back, write clear." in said) == (True, True)
     assert stored(project) == before
+
+
+def test_a_wrong_import_can_be_taken_back(project, any_store):
+    run(project)
+    ok(give(project, drawn_sheet(project, 5)))
+    sheet = drawn_sheet(project, 10)
+    before = stored(project)
+    ok(give(project, [row | {"label": "pass"} for row in sheet]))
+    assert "10 taken back" in ok(give(project, [row | {"label": " Clear"} for row in sheet])).stderr
+    assert "10 with nothing to clear" in ok(label(project, "--from", "filled.csv")).stderr
+    assert (stored(project), drawn_sheet(project, 10)) == (before, sheet)
+
+
+def test_failures_that_are_taken_back_become_gaps_even_at_the_end(project):
+    run(project)
+    sheet = drawn_sheet(project, 10)
+    ok(give(project, [row | {"label": "fail" if n % 3 == 0 else "pass"} for n, row in enumerate(sheet)]))
+    outcome = ok(give(project, [row | {"label": "clear"} for row in sheet[::3]]))
+    assert stored(project).skipped == list(by_item(sheet[::3]))
+    assert "cleared or left blank: 4 items" in outcome.stdout
 
 
 def test_ids_that_a_spreadsheet_changed_are_recognised(project):

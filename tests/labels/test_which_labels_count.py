@@ -70,7 +70,7 @@ def test_a_sheet_that_was_filtered_leaves_gaps_which_are_reported_and_drawn_agai
     said = ok(give(project, sorted(easy, key=lambda row: row["response"]))).stdout
     hard = [row for row in sheet if row not in easy]
     assert stored(project).skipped == list(by_item(hard)) != []
-    assert f"Skipped or left blank: {len(hard)} items" in said
+    assert f"Skipped, cleared or left blank: {len(hard)} items" in said
     assert label_sample(project, len(hard)) == hard
     assert (stored(project).random, stored(project).skipped) == (by_item(sheet), [])
 

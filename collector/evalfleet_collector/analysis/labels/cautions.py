@@ -9,8 +9,8 @@ from evalfleet_collector.formatting import counted
 def cautions(labels: Labels) -> Iterator[str]:
     if count := len(labels.skipped):
         yield (
-            f"Skipped or left blank: {counted(count, 'item')} of the sample. Each could be a pass or a fail, so the"
-            " interval is wider until they have labels."
+            f"Skipped, cleared or left blank: {counted(count, 'item')} of the sample. Each could be a pass or a fail,"
+            " so the interval is wider until they have labels."
         )
     if count := len(labels.chosen):
         yield (

@@ -22,7 +22,7 @@ class Labels:
     """A metric's labels in one experiment. Each is under its item's number, and is True for a pass."""
 
     random: dict[int, bool] = field(default_factory=dict)  # the sample, in the order of the draw
-    skipped: list[int] = field(default_factory=list)  # the rest of the sample: skipped, or left blank before a label
+    skipped: list[int] = field(default_factory=list)  # the rest of the sample: skipped, taken back or left blank
     chosen: dict[int, bool] = field(default_factory=dict)  # never drawn
     stranded: dict[int, bool] = field(default_factory=dict)  # drawn for other answers, ahead of this experiment's draw
     waiting: int = 0  # items after the sample that are drawn, and have no label yet
@@ -51,6 +51,9 @@ def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
     is_whole = len(start) == len(order) and all(is_labelled(stored.get(item)) for item in start)
     drawn = list(takewhile(lambda item: is_whole or (item in stored and stored[item].drawn), start))
     size = max((count for count, item in enumerate(drawn, 1) if stored[item].choice), default=0)
+    # Whoever takes back labels from the midst of a sample may be going by what they say, so the last are gaps too.
+    if any(stored[item].chosen_at and not stored[item].choice for item in drawn[:size]):
+        size = max(count for count, item in enumerate(drawn, 1) if stored[item].chosen_at)
     given = {item: label for item, label in stored.items() if is_labelled(label)}
     passes = {item: label.choice == "pass" for item, label in given.items()}
     random = {item: passes[item] for item in drawn[:size] if item in passes}

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import shorten
 
 _MAX_PROBLEMS = 10
+_CLEAR = "clear"  # takes a label back
+_EFFECTS = ("new", "changed", "taken back", "already stored", "skipped", "ignored", "with nothing to clear", "blank")
 # pandas writes 7 as 7.0 in a column that has blanks.
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(?:[.,]0*)?(?:[eE]\+?0+)?")
 
@@ -68,12 +71,14 @@ def receive(db: Database, question: Question, path: Path) -> None:
         what = f"this label is for the metric {shorten(stray['metric'], 60)!r}, and not for {question.key!r}."
         raise Refused(Problem(what, "Give that to --metric. Nothing was stored.", stray.where))
     finder, problems = _Finder(db, question, rows), list[Problem]()
-    choices, places = dict[int, Choice](), dict[int, str]()
+    choices, places = dict[int, Choice | None](), dict[int, str]()
     for row in filled:
         try:
-            choice, item = choice_in(row["label"], question), finder.item_of(row)
+            choice = None if row["label"].strip().casefold() == _CLEAR else choice_in(row["label"], question)
+            item = finder.item_of(row)
             if choices.setdefault(item, choice) != choice:
-                raise ValueError(f"this says {choice}, and {places[item]} says {choices[item]} of the same answer.")
+                this, that = choice or _CLEAR, choices[item] or _CLEAR
+                raise ValueError(f"this says {this}, and {places[item]} says {that} of the same answer.")
             places.setdefault(item, row.where)
         except ValueError as error:
             problems.append(Problem(str(error), where=row.where))
@@ -81,16 +86,28 @@ def receive(db: Database, question: Question, path: Path) -> None:
         ending = f"Nothing was stored: {len(problems):,} of {counted(len(filled), 'labelled row')} cannot be used."
         raise Refused(*problems[:_MAX_PROBLEMS], ending)
     before = record(db, question, choices)
-    replaced = sum(choice in ("pass", "fail") for choice in before.values())
-    new = sum(choices[item] != "skip" for item in before) - replaced
-    counts = {"new": new, "changed": replaced, "already stored": len(choices) - len(before)}
-    counts |= {"skipped": len(before) - new - replaced, "blank": len(rows) - len(filled)}
-    say(f"Read {path}: {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}.")
+    was = {item: label.choice for item, label in finder.stored.items()} | before
+    counts = Counter(_effect(was.get(item), choice) for item, choice in choices.items())
+    counts["blank"] = len(rows) - len(filled)
+    say(f"Read {path}: {', '.join(f'{counts[what]:,} {what}' for what in _EFFECTS if counts[what])}.")
+    if counts["ignored"]:
+        what = f"A skip never displaces a label, so {counted(counts['ignored'], 'answer')} kept the stored one."
+        say(f"{what} To take a label back, write {_CLEAR}.", "warning")
     if unchecked := sum(not row["response"].strip() for row in filled):
         what = f"Without a response, {counted(unchecked, 'row')} could not be checked against {question.experiment.id}"
         say(f"{what}. A label that was given for another run's answer would be wrong here.", "warning")
     if not any(row["metric"].strip() for row in filled) and len(questions_of(db, question.experiment)) > 1:
         say(f"The sheet names no metric, so its labels were taken to be for {question.key!r}.", "warning")
+
+
+def _effect(old: Choice | None, new: Choice | None) -> str:
+    if new is None:
+        return "taken back" if old else "with nothing to clear"
+    if new == old:
+        return "already stored"
+    if old in ("pass", "fail"):
+        return "ignored" if new == "skip" else "changed"
+    return "skipped" if new == "skip" else "new"
 
 
 class _Finder:
