@@ -56,7 +56,6 @@ def test_back_changes_a_label_and_says_what_that_does(project):
     said = ok(label(project, typed="b\np\np\nb\nb\nf\n\np\nq\nf\n")).stdout
     assert list(stored(project).random.values()) == [False, True, True]
     assert "You chose pass, and Enter keeps that. A new choice replaces the old one." in said
-    assert "Changed once the judge's verdict could be seen: 1 label" in said
 
 
 def test_a_label_that_another_person_gave_meanwhile_is_never_lost_in_silence(project):

@@ -214,3 +214,40 @@ def test_what_cannot_be_labelled_is_refused_with_the_reason(project, provider):
         outcome = label(project, id=id, metric=metric)
         assert outcome.code == 2
         assert reason in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("choices", "flatters"),
+    [
+        (["fail", "pass"], True),
+        (["fail", None, "skip", "pass"], True),
+        (["pass", None, "pass"], False),
+        (["pass", "fail", "pass"], False),
+        (["pass", "fail"], False),
+        (["skip", "pass"], False),
+    ],
+    ids=str,
+)
+def test_a_change_is_reported_only_if_it_flatters_the_judge(project, choices, flatters):
+    run(project, rows(1))  # which the judge passes
+    with opened(project) as (db, question):
+        for choice in choices:
+            drawing.record(db, question, {0: choice})
+    assert ("Changed to agree with the judge" in ok(label(project)).stdout) == flatters
+
+
+def test_the_right_sheet_over_a_wrong_one_does_not_flatter_a_judge_that_it_agrees_with_less(project, any_store):
+    run(project)
+    sheet = drawn_sheet(project, 40)
+    ok(
+        give(
+            project,
+            [
+                row | {"label": "fail" if row["example_id"] == "q0" else "pass"}
+                for row in sheet
+                if "good" in row["response"]
+            ],
+        )
+    )
+    assert "9 changed" in ok(give(project, sheet)).stderr
+    assert stored(project).revised == 0

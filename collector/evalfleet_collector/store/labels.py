@@ -33,14 +33,14 @@ class Label(Subject):
     choice: Choice | None = None  # None until a person has chosen
     drawn: bool = False  # at random
     drawn_for: str | None = None  # the key of the experiment for which it was first drawn
-    revised: bool = False  # a label was changed, once the judge's verdict could be seen
+    first_label: Choice | None = None  # the pass or fail that was given before the judge's verdict could be seen
     question: str | None = None  # a digest of what the metric asked when the choice was made
     chosen_at: float | None = None
 
 
 _COLUMNS = [labels.c[each.name] for each in fields(Label)]
 _THIS = (labels.c.metric == bindparam("of_metric"), labels.c.subject == bindparam("of_subject"))
-_CHOSEN = ("choice", "revised", "question", "chosen_at")
+_CHOSEN = ("choice", "first_label", "question", "chosen_at")
 
 
 def _item_of_label(experiment: Experiment) -> ColumnElement[int]:
@@ -91,6 +91,14 @@ def first_verdict(db: Database, experiment: Experiment, metric: str) -> tuple[st
     query = select(scores.c.step, scores.c.data).where(*_with_verdict(experiment, metric, "passed", "failed"))
     found = db.fetch(query.order_by(scores.c.item).limit(1))
     return next(((step, MetricResult.model_validate_json(data)) for step, data in found), None)
+
+
+def verdicts(db: Database, experiment: Experiment, metric: str, numbers: Sequence[int]) -> dict[int, bool]:
+    """Returns, by item, whether the metric passed each of these that it passed or failed."""
+    query = select(scores.c.item, scores.c.outcome).where(*_with_verdict(experiment, metric, "passed", "failed"))
+    pages = (numbers[start : start + _PAGE] for start in range(0, len(numbers), _PAGE))
+    found = (row for page in pages for row in db.fetch(query.where(scores.c.item.in_(page))))
+    return {item: outcome == "passed" for item, outcome in found}
 
 
 def _tuples(db: Database, query: Select[*tuple[Any, ...]]) -> list[Any]:

@@ -198,7 +198,7 @@ labels = Table(
     Column("choice", Text),  # pass, fail or skip; null until a person has chosen
     _required("drawn", Boolean),  # at random
     Column("drawn_for", Text),  # the key of the experiment for which it was first drawn
-    _required("revised", Boolean),  # a label was changed, once the judge's verdict could be seen
+    Column("first_label", Text),  # the pass or fail that was given before the judge's verdict could be seen
     Column("question", Text),  # a digest of what the metric asked when the choice was made
     Column("chosen_at", Double),
     _required("version", Integer),  # counts the row's changes

@@ -139,7 +139,7 @@ class LabelRecord(Record):
     choice: Literal["pass", "fail", "skip"] | None = None
     drawn: bool
     drawn_for: Token | None = None
-    revised: bool
+    first_label: Literal["pass", "fail"] | None = None
     question: Token | None = None
     chosen_at: Time | None = None
 

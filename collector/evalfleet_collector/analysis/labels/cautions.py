@@ -33,4 +33,7 @@ def cautions(labels: Labels) -> Iterator[str]:
             " another key, and label that."
         )
     if count := labels.revised:
-        yield f"Changed once the judge's verdict could be seen: {counted(count, 'label')}, which may flatter the judge."
+        yield (
+            f"Changed to agree with the judge, once its verdict could be seen: {counted(count, 'label')}, which may"
+            " flatter it."
+        )

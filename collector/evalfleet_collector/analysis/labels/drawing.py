@@ -73,9 +73,9 @@ def record(db: Database, question: Question, choices: Mapping[int, Choice | None
             before[item] = old.choice
         elif choice is None or old.question == asked:
             continue
-        revised = old.revised or (is_labelled(old) and choice != old.choice)
+        first = old.first_label or (None if choice == "skip" else choice)
         # Another machine's clock may be ahead, and the later choice must win.
         now = max(time.time(), math.nextafter(old.chosen_at or 0, math.inf))
-        changed.append(replace(old, choice=choice, revised=revised, question=asked, chosen_at=now))
+        changed.append(replace(old, choice=choice, first_label=first, question=asked, chosen_at=now))
     labels.save(db, changed)
     return before

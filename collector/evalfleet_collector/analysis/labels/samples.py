@@ -27,7 +27,7 @@ class Labels:
     stranded: dict[int, bool] = field(default_factory=dict)  # drawn for other answers, ahead of this experiment's draw
     waiting: int = 0  # items after the sample that are drawn, and have no label yet
     population: int = 0  # the items that could be drawn; 0 if none has been
-    revised: int = 0  # labels that were changed, once the judge's verdict could be seen
+    revised: int = 0  # labels that were changed to agree with the judge; 0 unless that raised its agreement
     outdated: int = 0  # labels that were given when the metric asked something else
     lost_failures: int = 0  # answers that people failed, which have left the sample more often than by chance
 
@@ -58,6 +58,9 @@ def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
     passes = {item: label.choice == "pass" for item, label in given.items()}
     random = {item: passes[item] for item in drawn[:size] if item in passes}
     others = [item for item in passes if item not in random]
+    verdicts = labels.verdicts(db, experiment, key, list(given))
+    agrees = {item: passes[item] == verdict for item, verdict in verdicts.items()}
+    changes = [agrees[item] for item in agrees if given[item].first_label not in (None, given[item].choice)]
     return Labels(
         random=random,
         skipped=[item for item in drawn[:size] if item not in passes],
@@ -65,7 +68,7 @@ def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
         stranded={item: passes[item] for item in others if given[item].drawn},
         waiting=len(drawn) - size,
         population=len(order),
-        revised=sum(label.revised for label in given.values()),
+        revised=sum(changes) if 2 * sum(changes) > len(changes) else 0,
         outdated=sum(label.question != question.digest for label in given.values()),
         lost_failures=0 if is_whole else lost_failures(db, experiment, [stored[item] for item in drawn[:size]]),
     )

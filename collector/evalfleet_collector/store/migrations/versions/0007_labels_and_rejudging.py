@@ -19,7 +19,7 @@ def upgrade() -> None:
         sa.Column("choice", sa.Text(), nullable=True),
         sa.Column("drawn", sa.Boolean(), nullable=False),
         sa.Column("drawn_for", sa.Text(), nullable=True),
-        sa.Column("revised", sa.Boolean(), nullable=False),
+        sa.Column("first_label", sa.Text(), nullable=True),
         sa.Column("question", sa.Text(), nullable=True),
         sa.Column("chosen_at", sa.Double(), nullable=True),
         sa.Column("version", sa.Integer(), nullable=False),
