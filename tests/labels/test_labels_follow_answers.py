@@ -24,7 +24,7 @@ def test_a_rescore_and_a_run_that_reuses_answers_have_the_labels(project, provid
     run(project, given, "--reuse-answers", id="reused", **keys)
     run(project, given, id="fresh", **keys)
     assert len(stored(project).random) == 8
-    assert stored(project, "rescored") == stored(project, "reused") == stored(project)
+    assert stored(project, "rescored").random == stored(project, "reused").random == stored(project).random
     assert stored(project, "fresh").all == stored(project, "rescored", "exact_match").all == {}
 
 

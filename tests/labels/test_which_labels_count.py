@@ -251,3 +251,13 @@ def test_the_right_sheet_over_a_wrong_one_does_not_flatter_a_judge_that_it_agree
     )
     assert "9 changed" in ok(give(project, sheet)).stderr
     assert stored(project).revised == 0
+
+
+def test_labels_that_are_the_wrong_way_round_bring_a_warning_beside_the_corrected_rate(project):
+    run(project)
+    sheet, caution = drawn_sheet(project, 40), "worse than tossing a coin"
+    assert caution not in ok(give(project, [sheet[0] | {"label": int("good" not in sheet[0]["response"])}])).stdout
+    said = ok(give(project, [row | {"label": int(row["label"] == "fail")} for row in sheet])).stdout
+    for text in (said, project.cli("show", "one").stdout, project.cli("report", "one", "--format", "html").stdout):
+        assert caution in " ".join(text.split())
+    assert caution not in " ".join(ok(give(project, sheet)).stdout.split())

@@ -4,9 +4,16 @@ from collections.abc import Iterator
 
 from evalfleet_collector.analysis.labels.samples import Labels
 from evalfleet_collector.formatting import counted
+from evalfleet_collector.stats.intervals import wilson
 
 
 def cautions(labels: Labels) -> Iterator[str]:
+    if (compared := labels.agreed + labels.disagreed) and wilson(labels.agreed, compared)[1] < 0.5:
+        yield (
+            f"The judge agrees with only {labels.agreed:,} of the sample's {compared:,} labels, which is worse than"
+            " tossing a coin. Check that neither has pass and fail the wrong way round: a pass, or 1, is the good"
+            " outcome."
+        )
     if count := len(labels.skipped):
         yield (
             f"Skipped, cleared or left blank: {counted(count, 'item')} of the sample. Each could be a pass or a fail,"

@@ -28,6 +28,8 @@ class Labels:
     waiting: int = 0  # items after the sample that are drawn, and have no label yet
     population: int = 0  # the items that could be drawn; 0 if none has been
     revised: int = 0  # labels that were changed to agree with the judge; 0 unless that raised its agreement
+    agreed: int = 0  # labels of the sample that the judge agrees with
+    disagreed: int = 0
     outdated: int = 0  # labels that were given when the metric asked something else
     lost_failures: int = 0  # answers that people failed, which have left the sample more often than by chance
 
@@ -69,6 +71,8 @@ def labels_of(db: Database, experiment: Experiment, key: str) -> Labels:
         waiting=len(drawn) - size,
         population=len(order),
         revised=sum(changes) if 2 * sum(changes) > len(changes) else 0,
+        agreed=sum(agrees.get(item) is True for item in random),
+        disagreed=sum(agrees.get(item) is False for item in random),
         outdated=sum(label.question != question.digest for label in given.values()),
         lost_failures=0 if is_whole else lost_failures(db, experiment, [stored[item] for item in drawn[:size]]),
     )
