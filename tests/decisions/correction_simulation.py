@@ -4,7 +4,12 @@ import itertools
 
 import numpy as np
 
-from evalfleet_collector.analysis.summary.corrected_rules import MIN_LABELS, corrected_verdict, labels_needed
+from evalfleet_collector.analysis.summary.corrected_rules import (
+    MIN_LABELS,
+    corrected_verdict,
+    labels_needed,
+    labels_to_look_again,
+)
 from evalfleet_collector.stats.correction import Stratum, Tally, tally_of
 from evalfleet_collector.stats.intervals import Z, wilson
 from evalfleet_collector.stats.units import Units
@@ -141,7 +146,7 @@ def _advised_looks(after, bar, most=500):
     labels = MIN_LABELS
     while labels <= most:
         yield labels
-        labels += labels_needed(after(labels), 0, bar) or most
+        labels += labels_needed(after(labels), 0, bar) or labels_to_look_again(after(labels)) or most
 
 
 LOOKS = {

@@ -115,10 +115,21 @@ def test_it_says_when_no_number_of_labels_would_do(project):
         "It can never pass" in run(project, rule(0.9), pattern="+" * 10, id="small").json["gate"]["rules"][0]["message"]
     )
     run(project, rule(0.89))
-    label(project, 60)
+    label(project, 195)
     code, result = judged(project)
     assert (code, result["labels_needed"]) == (3, None)
     assert "no number of labels would settle it" in result["message"]
+
+
+def test_an_estimate_near_the_bar_asks_for_twice_the_labels_while_they_could_settle_it(project):
+    run(project, rule(0.89))
+    label(project, 60)
+    code, result = judged(project)
+    assert (code, result["labels_needed"]) == (3, 60)
+    assert "near the bar" in result["message"]
+    assert "`evalfleet label trial --metric exact_match --count 60`" in result["message"]
+    label(project, 60, lambda item: item < 120)
+    assert judged(project)[0] == 1
 
 
 def test_labels_that_were_not_drawn_never_count(project):

@@ -92,7 +92,7 @@ def test_a_round_is_as_long_as_the_gate_needs_and_the_corrected_rate_waits_for_i
     rate, low, high = map(percent, (corrected["pass_rate"], *corrected["ci95"]))
     for each in (page, client.get(START)):
         assert f"{rate}95% interval {low} to {high}. The judge passed {percent(0.75)}" in text_of(each)
-        assert f"About {rule['labels_needed']} more labels would settle it" in text_of(each)
+        assert f"About {rule['labels_needed']} more labels may settle it" in text_of(each)
     assert ("<article" in page.text, f'name="until" value="{20 + rule["labels_needed"]}"' in page.text) == (False, True)
     assert "19 of 20" in text_of(choose(client, page, "undo"))
 

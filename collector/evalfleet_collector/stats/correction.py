@@ -109,6 +109,12 @@ class Tally:
         high = 1 - self._lower_end([(passed, passed.failed, 0), (others, others.failed, 1)], unanswered - errored)
         return min(low, self.pass_rate), max(high, self.pass_rate)  # against rounding
 
+    @property
+    def is_nearly_narrowest(self) -> bool:
+        """Whether labelling every item would take under a tenth off the interval's width."""
+        (low, high), (last_low, last_high) = self.interval(), self._with_more(self.undrawn).interval()
+        return last_high - last_low > 0.9 * (high - low)
+
     def more_labels_until(self, is_enough: Callable[["Tally"], bool]) -> int | None:
         """Returns how many more it takes if they are like those so far, or None if the items run out first.
 

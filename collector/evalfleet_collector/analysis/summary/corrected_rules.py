@@ -90,6 +90,11 @@ def labels_needed(tally: Tally, errored: int, bar: float) -> int | None:
     return min(tally.drawable - tally.labels, math.ceil(more / step) * step)
 
 
+def labels_to_look_again(tally: Tally) -> int | None:
+    """For an estimate that is too near the bar to plan by. It may yet move, so this doubles the sample."""
+    return None if tally.is_nearly_narrowest else min(tally.drawable - tally.labels, tally.drawn)
+
+
 def _how_to_start(result: RuleResult, summary: Summary, correction: Correction | None) -> str:
     """Without a correction it reads only the summary, so that a run without labels stays quick to show."""
     scored, total = summary.metrics[result.metric].scored, summary.items.total
@@ -116,6 +121,12 @@ def _how_to_settle(result: RuleResult, summary: Summary, correction: Correction)
     if errored and any(labels_needed(tally, 0, each) is not None for each in (bar, bar - errored / tally.items)):
         retry = f"evalfleet resume {shlex.quote(summary.id)} --retry-errors"
         return f"More labels would not settle it until the errored items are run again: `{retry}`."
+    if more := labels_to_look_again(tally):
+        result.labels_needed = more
+        return (
+            "The estimate is near the bar, so it is hard to say how many labels would settle it."
+            f" Label {more:,} more, and look again: {_command(result, summary)}."
+        )
     opening = "If that holds, no number of labels would settle it" if tally.undrawn else "No label is left to draw"
     size = counted(summary.clusters.count, "cluster") if summary.clusters else None
     size = size or counted(summary.items.total // summary.repetitions, "example")

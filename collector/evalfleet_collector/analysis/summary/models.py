@@ -210,7 +210,7 @@ class RuleResult(BaseModel):
     examples_needed: int | None = None  # to settle an inconclusive max_drop
     offenders: list[Offender] = []  # the first few, unless it passed
     corrected: bool = False  # `observed` is the corrected pass rate, and `bounds` its interval
-    labels_needed: int | None = None  # more, to settle it; None if it is settled, or if no number would do
+    labels_needed: int | None = None  # more, before the next look; None if it is settled, or no number would do
 
     def described_offenders(self, threshold: float | None) -> list[str]:
         """`threshold` is the metric's, by which one item passes."""

@@ -119,7 +119,7 @@ def _rule(rule: RuleResult) -> Line:
     if rule.labels_needed and rule.observed is None:
         detail = f"It needs at least {counted(rule.labels_needed, 'label')}."
     elif rule.labels_needed:
-        detail = f"About {counted(rule.labels_needed, 'more label')} would settle it, if they are like those so far."
+        detail = f"About {counted(rule.labels_needed, 'more label')} may settle it."
     else:
         detail = rule.message if rule.verdict == "inconclusive" else ""
     return Line(rule.title, rule.verdict, detail, TONES[rule.verdict])
