@@ -28,7 +28,7 @@ def test_a_comparison_and_a_gate_say_that_another_model_judged(project, any_stor
         {"part": "judge", "what": "relevance judged by", "base": "grader-spring", "candidate": "grader-autumn"}
     ]
     assert autumn["judges"] == {"relevance": {"models": {"grader-autumn": 3}, "reused": 0}}
-    assert "What differs: relevance judged by." in autumn["gate"]["warnings"][0]
+    assert "the model that judged (grader-spring there, grader-autumn here)." in autumn["gate"]["warnings"][0]
 
 
 def test_a_rescore_says_whose_verdicts_it_reused(project, spring):

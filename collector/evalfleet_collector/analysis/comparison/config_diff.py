@@ -53,12 +53,26 @@ def setup_changes(pairing: Pairing) -> list[SetupChange]:
 
 def scoring_changes(pairing: Pairing, step: str) -> list[str]:
     """Names the settings that differ in how an evaluator scored. `edits_of` finds what differs in the rows."""
+    return [change.what for change in _scoring_changes(pairing, step)]
+
+
+def scoring_differences(pairing: Pairing, step: str) -> list[str]:
+    """Returns the same for a sentence. The model that really judged is no setting, so it is told in words."""
+    return [
+        f"the model that judged ({change.base} there, {change.candidate} here)"
+        if change.what == f"{step} judged by"
+        else change.what
+        for change in _scoring_changes(pairing, step)
+    ]
+
+
+def _scoring_changes(pairing: Pairing, step: str) -> list[SetupChange]:
     db, sides = pairing.db, (pairing.base, pairing.candidate)
     changes = _setting_changes(db, *sides)
-    found = [change.what for change in changes if change.step == step]
-    if of_contexts := [change.what for change in changes if change.part == "contexts"]:
+    found = [change for change in changes if change.step == step]
+    if of_contexts := [change for change in changes if change.part == "contexts"]:
         prefixes = tuple(f"contexts.{name}." for side in sides for name in _answer_keys(db, side, step))
-        found += [what for what in of_contexts if what.startswith(prefixes)]
+        found += [change for change in of_contexts if change.what.startswith(prefixes)]
     return found
 
 

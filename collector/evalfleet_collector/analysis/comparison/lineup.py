@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
+from evalfleet_collector.analysis.comparison.config_diff import scoring_differences
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing, Side
 from evalfleet_collector.analysis.summary.clusters import clustering_of, shared_clustering
@@ -205,6 +205,6 @@ def _scoring_differences(pairing: Pairing, first: Contender, other: Contender) -
     if step != other.metric.step:
         yield "the evaluator"
     # A threshold decides what passes, and changes no number.
-    yield from (what for what in scoring_changes(pairing, step) if first.is_label or what != f"{step}.threshold")
+    yield from (what for what in scoring_differences(pairing, step) if first.is_label or what != f"{step}.threshold")
     if (edits := edits_of(pairing)).count > edits.retrievals + edits.passages:
         yield str(edits)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evalfleet_collector.analysis.baselines import covers_half, is_variant_of, passed_runs
-from evalfleet_collector.analysis.comparison.config_diff import scoring_changes
+from evalfleet_collector.analysis.comparison.config_diff import scoring_differences
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.gates.rules import corpus_name, errored_items
@@ -108,7 +108,7 @@ def about_baseline(pairing: Pairing, compared: Sequence[Metric]) -> Iterator[str
     yield from (*pairing.notes, *pairing.cluster_notes)
     yield from _about_corpus_scores(pairing, compared)
     for step in dict.fromkeys(metric.step for metric in compared):
-        if settings := scoring_changes(pairing, step):
+        if settings := scoring_differences(pairing, step):
             yield f"{step} was scored in another way in {baseline}. What differs: {', '.join(settings)}."
     if (edits := edits_of(pairing)).count > edits.retrievals:
         yield f"Since {baseline}, there are changes to {edits}."
