@@ -246,6 +246,17 @@ def test_a_run_is_previous_only_while_its_labels_pass_it(project, postgres_url, 
     assert run(project, *gate, id="third", pattern=JUDGED[::-1]).json["gate"]["baseline"] is None
 
 
+def test_a_drop_that_was_skipped_for_want_of_labels_says_so_and_is_judged_by_gate_later(project):
+    gate = rule(0.3), {"metric": KEY, "max_drop": 0}
+    run(project, *gate, id="first")
+    drop = run(project, *gate, id="second", pattern="-" * 60 + JUDGED[60:]).json["gate"]["rules"][1]
+    assert (drop["verdict"], "passes only on people's labels" in drop["message"]) == ("skipped", True)
+    assert "`evalfleet gate second`" in drop["message"]
+    label(project, 40, id="first")
+    assert project.cli("show", "second", "--json").json["gate"]["rules"][1] == drop
+    assert judged(project, id="second")[0] == 1
+
+
 def test_a_gate_that_labels_pass_has_no_explanation_and_a_later_run_exits_by_them(project):
     run(project, id="base")
     assert run(project, rule(0.7)).json["explanation"]

@@ -206,3 +206,14 @@ def test_an_archive_with_an_impossible_label_stores_nothing(project, provider, d
     assert outcome.code == 2
     assert "is damaged in experiments/0/labels.jsonl" in outcome.stderr
     assert row_counts(project) == {}
+
+
+def test_a_sheet_comes_back_to_the_archive_of_a_run_that_keep_deleted(project):
+    run(project, keep=1)
+    sheet = drawn_sheet(project, 5)
+    ok(project.cli("export", "one", "--output", "one.evalfleet"))
+    run(project, rows(changed=range(40)), id="two", keep=1)
+    assert [give(project, sheet, id=id).code for id in ("one", "two")] == [2, 2]
+    ok(project.cli("import", "one.evalfleet"))
+    ok(give(project, sheet))
+    assert stored(project).random == by_item(sheet)

@@ -238,7 +238,13 @@ def _no_baseline(experiment: Experiment) -> str:
     if choice == "pinned":
         return "There is no baseline yet. `evalfleet pin ID` sets one."
     if choice in ("previous", experiment.name):
-        return "There is no baseline yet: no earlier run of this name and these examples is complete and passed."
+        message = "There is no baseline yet: no earlier run of this name and these examples is complete and passed."
+        if any(rule.corrected for rule in experiment.plan.spec.gate):
+            message += (
+                " With `corrected: true`, a run passes only on people's labels. Once an earlier one has,"
+                f" `evalfleet gate {experiment.id}` judges this rule."
+            )
+        return message
     if not isinstance(choice, str):
         return "There is no baseline yet: the archive does not have this variant."
     return f"There is no baseline: {choice} has been deleted."
