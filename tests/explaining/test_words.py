@@ -212,10 +212,11 @@ def test_a_result_that_a_function_did_not_give_is_no_error(project):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("+" * 40 + "-" * 20, "-" * 40 + "+" * 20, "fell by 0.083 overall, and by 1.000 in `topic = billing`."),
+        ("+" * 40 + "-" * 20, "-" * 40 + "+" * 20, "by 1.000 in `topic = billing` and by 1.000 in `topic = login`."),
+        ("+" * 60, "-" * 34 + "+" * 26, "by 1.000 in `topic = billing` and by 0.700 in `topic = login`."),
         ("+" * 20 + "-" * 40, "-" * 14 + "+" * 46, "rose by 0.108 overall, but fell by 0.700 in `topic = billing`."),
     ],
-    ids=["two fell", "others rose"],
+    ids=["two fell and one rose", "two fell", "others rose"],
 )
 def test_a_gain_elsewhere_neither_hides_a_slice_nor_makes_it_the_whole_change(project, old, new, words):
     topics = ["billing"] * 20 + ["login"] * 20 + list("abcdefghij") * 20

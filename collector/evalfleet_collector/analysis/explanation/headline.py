@@ -4,7 +4,7 @@ from evalfleet_collector.analysis.summary.explanation import Explanation, Metric
 from evalfleet_collector.formatting import counted, figure, signed
 from evalfleet_shared.json_values import shorten
 
-_MAX_NAME_LENGTH = 60
+_MAX_NAME_LENGTH, _MAX_SLICES = 60, 3
 _MOST, _BULK, _NEARLY_ALL = 0.5, 0.7, 0.8  # shares of a change
 
 PART_NAMES: dict[Part, str] = {
@@ -68,20 +68,23 @@ def _movement(subject: str, metric: MetricExplanation, delta: float) -> str:
         return f"{start}, which is within chance." if delta else f"{start}."
     if (leading := metric.leading_slice()) is None:
         return f"{start}."
-    where, share = f"`{slice_name(leading)}`", _share(leading, metric.slices, delta)
-    if not _MOST < share < 1 / _NEARLY_ALL:
-        there = f"and by {figure(abs(leading.delta))}" if share > 0 else f"but {_moved(leading.delta, metric)}"
-        return f"{start} overall, {there} in {where}."
-    return f"{start}, {'all' if share > 0.999 else 'nearly all' if share >= _NEARLY_ALL else 'mostly'} in {where}."
+    column = sorted((each for each in metric.slices if each.column == leading.column), key=lambda each: each.p_value)
+    alike = [each for each in column if each.delta * leading.delta > 0] or [leading]
+    share = leading.contribution / delta if leading.delta * delta > 0 else 0
+    if len(alike) == 1 and _MOST < share < 1 / _NEARLY_ALL:
+        how_much = "all" if share > 0.999 else "nearly all" if share >= _NEARLY_ALL else "mostly"
+        return f"{start}, {how_much} in `{slice_name(leading)}`."
+    first, *others = alike[:_MAX_SLICES]
+    there = f"and by {figure(abs(first.delta))}" if share > 0 else f"but {_moved(first.delta, metric)}"
+    places = [f"{there} in `{slice_name(first)}`"]
+    places += [f"by {figure(abs(each.delta))} in `{slice_name(each)}`" for each in others]
+    places += ["in other slices"] if len(alike) > _MAX_SLICES else []
+    return f"{start} overall, {_joined(places)}."
 
 
-def _share(leading: SliceChange, slices: list[SliceChange], delta: float) -> float:
-    """A slice is not all of a change if another of its column moved with it, and gains elsewhere hid as much."""
-    if leading.delta * delta <= 0:
-        return 0
-    alike = [each.contribution for each in slices if each.column == leading.column and each.delta * delta > 0]
-    share = leading.contribution / delta
-    return min(share, leading.contribution / sum(alike)) if share < 1 / _NEARLY_ALL else share
+def _joined(phrases: list[str]) -> str:
+    *others, last = phrases
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
@@ -107,8 +110,7 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
 
 
 def _listed(metric: MetricExplanation, parts: list[Part]) -> str:
-    *others, last = (f"{PART_NAMES[part]} ({signed(metric.parts[part])})" for part in parts)
-    return f"{', '.join(others)} and {last}" if others else last
+    return _joined([f"{PART_NAMES[part]} ({signed(metric.parts[part])})" for part in parts])
 
 
 def _data(explanation: Explanation, metric: MetricExplanation) -> str:
