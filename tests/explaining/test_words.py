@@ -236,3 +236,24 @@ def test_a_drift_that_is_chance_is_not_given_as_the_effect_of_a_threshold(projec
     found = explained(project, rejudged=rejudge(project))
     assert found.metrics["helpful"].parts["judge"] < 0 < found.metrics["helpful"].judge.drift
     assert found.headline.endswith("The cause is the target. The judge of helpful now scores old answers differently.")
+
+
+def test_runs_with_no_example_in_common_are_not_said_to_be_alike(project):
+    for name, rows in (("old", matches("+-" * 20)[:20]), ("new", matches("+-" * 20)[20:])):
+        project.run(rows, "--id", name, evaluators=["exact_match", "chrf"])
+    assert explained(project).headline == "The two runs have no example in common, so no change can be explained."
+
+
+def test_where_every_example_was_edited_nothing_useless_is_shown(project, provider, capsys):
+    Judge(provider)
+    run_judged(project, "old", answers([3] * 20))
+    run_judged(project, "new", [row | {"query": "another"} for row in answers([1] * 20)])
+    text = shown(explained(project), capsys)
+    assert "Edited: the query or contexts of 20 examples" in text
+    assert "--rejudge" not in text
+
+
+def test_a_mark_is_explained_only_where_there_is_one(project, capsys):
+    for name, pattern in (("old", "+" * 20), ("same", "-" + "+" * 19), ("new", "-" * 20)):
+        run_matches(project, pattern, "--id", name)
+    assert ["*" in shown(explained(project, candidate=name), capsys) for name in ("same", "new")] == [False, True]

@@ -102,4 +102,4 @@ def _suggest_reading(outcome: Outcome, cli: Invocation) -> None:
     summary = outcome.summary
     has_failures = any(metric.pass_rate is not None and metric.pass_rate < 1 for metric in summary.metrics.values())
     if not cli.as_json and (has_failures or summary.items.errored):
-        say(f"To read what went wrong: {cli.command('rows', summary.id)}")
+        say(f"To read the failures: {cli.command('rows', summary.id)}")

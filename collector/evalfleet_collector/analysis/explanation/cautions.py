@@ -41,7 +41,7 @@ def warnings_of(
     explanation: Explanation, pairing: Pairing, before: Summary, after: Summary, rejudged: Experiment | None
 ) -> Iterator[str]:
     if not explanation.examples.shared:
-        yield "They have no example id in common. Give both datasets an `id` column."
+        yield "They have no example id in common. If the examples are the same, give them the same `id` in both."
     if replaced := edits_of(pairing).replaced:
         yield f"{replaced:,} ids name other examples in the baseline, as row numbers would, and count as edited."
     yield from (*pairing.notes, *pairing.cluster_notes)

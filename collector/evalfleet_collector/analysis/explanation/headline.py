@@ -28,6 +28,8 @@ def headline_of(explanation: Explanation, failed: str | None, scope: str | None,
     key, metric = next(iter(explanation.metrics.items()), ("", None))
     if metric is None:
         sentences += [] if sentences else ["No metric can be compared with the baseline's."]
+    elif not explanation.examples.shared and metric.cause == "noise":
+        sentences.append("The two runs have no example in common, so no change can be explained.")
     elif failed is None and len(explanation.metrics) > 1 and metric.cause == "noise":
         is_still = not any(each.delta for each in explanation.metrics.values())
         subject = "No metric that can be explained" if explanation.unexplained else "No metric"

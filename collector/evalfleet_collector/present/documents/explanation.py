@@ -108,7 +108,9 @@ def _metrics(explanation: Explanation) -> Iterator[Block]:
         rows = [_metric_row(key, metric, parts) for key, metric in metrics.items()]
         yield Table(rows, split_at=_PART_HEADINGS[parts[0]] if parts else "")
         if parts:
-            yield Note("The parts add up to the delta. One that is marked * is more than chance would explain.", "soft")
+            is_marked = any(metric.supported for metric in metrics.values())
+            marks = " One that is marked * is more than chance would explain." if is_marked else ""
+            yield Note(f"The parts add up to the delta.{marks}", "soft")
     for key, metric in metrics.items():
         if sum(map(bool, metric.data.values())) > 1:
             split = ", ".join(f"{how} {signed(value, _like(metric))}" for how, value in metric.data.items() if value)
@@ -161,20 +163,22 @@ def _slice(explanation: Explanation, each: SliceChange) -> Cell:
 def _judges(explanation: Explanation) -> Iterator[Block]:
     judged = {key: metric for key, metric in explanation.metrics.items() if metric.judge.finding != "fixed"}
     if judged:
-        yield Table([_judge_row(key, metric, metric.judge) for key, metric in judged.items()], split_at="re-judged")
+        yield Table([_judge_row(key, metric, metric.judge) for key, metric in judged.items()], split_at="judged again")
     if any(metric.judge.reused for metric in judged.values()):
         yield Note("A reused verdict was copied from an earlier run, so it shows nothing about the judge.", "soft")
     if rejudged := explanation.rejudged:
         answers = f"{rejudged.scored:,} of the baseline's answers"
         cost = "an unknown cost" if rejudged.cost is None else f"a cost of {money(rejudged.cost)}"
         yield Note(f"Re-judging scored {answers}, at {cost}.", "soft")
-    elif any(metric.judge.finding == "unchecked" for metric in judged.values()):
+    elif explanation.examples.edited < explanation.examples.shared and any(
+        metric.judge.finding == "unchecked" and metric.delta is not None for metric in judged.values()
+    ):
         command = f"evalfleet explain {explanation.id} --baseline {explanation.baseline} --rejudge 100"
         yield Note(("To judge some of the baseline's answers again, run ", Quoted(command)), "soft")
 
 
 def _judge_row(key: str, metric: MetricExplanation, judge: JudgeEvidence) -> dict[str, Cell]:
-    counts = {"re-judged": judge.rejudged, "identical": judge.identical, "reused": judge.reused}
+    counts = {"judged again": judge.rejudged, "identical": judge.identical, "reused": judge.reused}
     return {
         "metric": _name(key, metric),
         "judge": Cell(*_FINDINGS[judge.finding]),
@@ -185,8 +189,10 @@ def _judge_row(key: str, metric: MetricExplanation, judge: JudgeEvidence) -> dic
 
 
 def _changes(changes: list[Change]) -> Iterator[Block]:
-    if settings := [setting_row(each.what, each.base, each.candidate) for each in changes if not each.diff]:
-        yield Table(settings, brief=12)
+    edits = [each for each in changes if each.base is None and each.candidate is None]
+    if settings := [each for each in changes if not each.diff and each not in edits]:
+        yield Table([setting_row(each.what, each.base, each.candidate) for each in settings], brief=12)
+    yield from (Note(("Edited: ", Quoted(each.what), ".")) for each in edits)
     for change in (change for change in changes if change.diff):
         yield Lines(list(map(_diff_line, change.diff)), Quoted(change.what))
 
