@@ -168,6 +168,8 @@ def test_rejudging_stays_within_the_budget_and_never_hides_the_verdict(project, 
     outcome = drifted(project, judge, explain={"rejudge": COUNT}, budget=budget)
     assert (outcome.code, outcome.json["status"]) == (1, "completed")
     assert 0 < len(judge.saw("monday")) < COUNT
+    stop = f"Re-judging stopped after {len(judge.saw('monday'))} of {COUNT} answers."
+    assert outcome.json["explanation"]["headline"].endswith(stop)
     assert "budget" in project.cli("explain", "tuesday").stdout
     assert project.cli("explain", "tuesday", "--rejudge", COUNT).code == 3
     assert len(judge.provider.requests) * CALL <= budget

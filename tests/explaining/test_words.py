@@ -144,6 +144,7 @@ def test_only_what_rejudging_scored_is_used(project, provider, capsys):
     found = explained(project, rejudged=rejudge(project))
     metric = found.metrics["helpful"]
     assert (metric.cause, metric.judge.finding, metric.judge.rejudged) == ("unclear", "uncertain", 1)
+    assert found.headline.endswith("The cause may be the target or the judge.")
     assert "Re-judging errored on 19 of its 20 answers" in shown(found, capsys)
 
 

@@ -73,7 +73,12 @@ def check_explainable(base: Experiment, candidate: Experiment) -> None:
 
 def _rejudging(db: Database, rejudged: Experiment) -> Rejudging:
     summary = summary_of(db, rejudged)
-    return Rejudging(answers=rejudged.total, scored=rejudged.done - rejudged.errored, cost=summary.usage.cost)
+    return Rejudging(
+        answers=rejudged.total,
+        scored=rejudged.done - rejudged.errored,
+        cost=summary.usage.cost,
+        stopped=summary.status in ("paused", "cancelled"),
+    )
 
 
 def _add_metrics(

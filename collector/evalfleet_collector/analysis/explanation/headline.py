@@ -39,6 +39,8 @@ def headline_of(explanation: Explanation, failed: str | None, scope: str | None,
         sentences.append(_sentences_on(explanation, key, metric))
     if errors and not (metric and metric.cause == "errors"):
         sentences.insert(len(sentences) if metric and metric.cause != "noise" else 0, errors)
+    if (rejudged := explanation.rejudged) and rejudged.stopped:
+        sentences.append(f"Re-judging stopped after {rejudged.scored:,} of {counted(rejudged.answers, 'answer')}.")
     return " ".join(sentences)
 
 
@@ -131,14 +133,16 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     if metric.supported == ["errors"] and metric.lost_results():
         now, then = counted(metric.absent["candidate"], "item"), metric.absent["base"]
         return f"The cause is unclear: the evaluator gave no result for {now}, against {then:,} before."
-    if "target_or_judge" in metric.parts_ci95 and metric.supported in ([], ["target_or_judge"]):
+    largest = max(metric.parts, key=lambda part: abs(metric.parts[part]))
+    # Too small a sample splits the change between the two at random.
+    is_split_unsure = largest in ("target", "judge") and metric.judge.finding in ("uncertain", "drifted")
+    if ("target_or_judge" in metric.parts_ci95 or is_split_unsure) and metric.supported in ([], ["target_or_judge"]):
         advice = "" if explanation.rejudged else "; `--rejudge 100` would tell which"
         return f"The cause may be the target or the judge{advice}."
     if examples.edited == examples.shared:
         return "The cause is unclear, since every shared example was edited."
     if metric.supported:
         return f"The cause is unclear, though {_listed(metric, metric.supported)} played a part."
-    largest = max(metric.parts, key=lambda part: abs(metric.parts[part]))
     if metric.parts[largest]:
         return f"The cause is unclear; the largest part is that of {_listed(metric, [largest])}."
     return "The cause is unclear."

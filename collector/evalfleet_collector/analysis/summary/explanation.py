@@ -85,6 +85,7 @@ class Rejudging(BaseModel):
     answers: int  # that were drawn
     scored: int  # of those, without an error
     cost: float | None  # None where any call's cost is unknown
+    stopped: bool = False  # before the end
 
 
 class Explanation(BaseModel):
