@@ -191,7 +191,7 @@ def test_errors_lower_a_pass_rate(project):
     )
     found = explained(project)
     assert parts_of(found.metrics["exact_match"]) == {"errors": -0.15}
-    assert "The cause is errors: 15 items errored, against 0 before." in found.headline
+    assert "The cause is errors of the target: 15 items errored, against 0 before." in found.headline
 
 
 def test_a_targets_failures_are_errors_even_where_a_function_scores_them(project):

@@ -1,5 +1,6 @@
 """What an explanation says, and what it leaves out."""
 
+import re
 import subprocess
 from dataclasses import replace
 
@@ -258,3 +259,13 @@ def test_a_mark_is_explained_only_where_there_is_one(project, capsys):
     for name, pattern in (("old", "+" * 20), ("same", "-" + "+" * 19), ("new", "-" * 20)):
         run_matches(project, pattern, "--id", name)
     assert ["*" in shown(explained(project, candidate=name), capsys) for name in ("same", "new")] == [False, True]
+
+
+def test_an_evaluators_errors_are_named_as_its_own_with_their_message(project, provider, capsys):
+    Judge(provider)
+    run_judged(project, "old", answers([None] * 21 + [3] * 19))
+    provider.reply = lambda request: failure(400, "too long")
+    run_judged(project, "new", answers([None] * 21 + [3] * 15, "long") + answers([3] * 4, first=36))
+    found = explained(project)
+    assert "The cause is errors of the evaluator: 36 items errored, against 21 before." in found.headline
+    assert re.search("The commonest error of the evaluator: .*too long", shown(found, capsys))

@@ -9,6 +9,7 @@ from evalfleet_collector.analysis.explanation.changes import changes_of
 from evalfleet_collector.analysis.explanation.headline import headline_of
 from evalfleet_collector.analysis.explanation.reading import MetricReader, Rejudged
 from evalfleet_collector.analysis.summary.explanation import (
+    CommonestError,
     ExampleCounts,
     Explanation,
     Measure,
@@ -101,7 +102,20 @@ def _add_metrics(
         if obstacle := reader.obstacle():
             unexplained[metric.key] = obstacle
         else:
-            explanation.metrics[metric.key] = _explained(aligned, reader, own_rules, len(shared))
+            explanation.metrics[metric.key] = explained = _explained(aligned, reader, own_rules, len(shared))
+            explained.error = _commonest_error(metric.step, *summaries)
+
+
+def _commonest_error(evaluator: str, before: Summary, after: Summary) -> CommonestError | None:
+    def count(summary: Summary, step: str) -> int:
+        return sum(error.count for error in summary.errors if error.step == step)
+
+    growth = {step: count(after, step) - count(before, step) for step in ("target", "user", evaluator)}
+    if not (steps := [step for step in growth if growth[step]]):
+        return None
+    step = max(steps, key=lambda step: abs(growth[step]))
+    message = next(error.cause for error in (after if growth[step] > 0 else before).errors if error.step == step)
+    return CommonestError(step=step, message=message, is_alone=len(steps) == 1)
 
 
 def _explained(aligned: Alignment, reader: MetricReader, rules: Sequence[RuleResult], tests: int) -> MetricExplanation:

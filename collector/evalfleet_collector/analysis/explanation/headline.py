@@ -48,6 +48,10 @@ def name_of(text: str) -> str:
     return shorten(" ".join(text.split()), _MAX_NAME_LENGTH).replace("`", "'")
 
 
+def step_name(step: str) -> str:
+    return {"target": "the target", "user": "the simulated user"}.get(step, "the evaluator")
+
+
 def slice_name(each: SliceChange) -> str:
     return f"{name_of(each.column)} = {'(empty)' if each.value is None else name_of(each.value)}"
 
@@ -108,7 +112,9 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
         case "errors":
             now, then = metric.errored.get("candidate", 0), metric.errored.get("base", 0)
             counts = f"{counted(now, 'item')} errored, against {then:,} before"
-            return f"The cause is errors: {counts}.{despite}"
+            error = metric.error
+            whose = f"{'' if error.is_alone else ', chiefly'} of {step_name(error.step)}" if error else ""
+            return f"The cause is errors{whose}: {counts}.{despite}"
         case "unclear":
             return _doubt(explanation, metric)
 

@@ -37,6 +37,14 @@ class JudgeEvidence(BaseModel):
     reused: int = 0  # and those whose verdicts were copied, which show nothing
 
 
+class CommonestError(BaseModel):
+    """Of the step whose number of errors changed most, on the side that has more of them."""
+
+    step: str  # "target", "user", or the evaluator's key
+    message: str
+    is_alone: bool  # no other step's number changed
+
+
 class MetricExplanation(BaseModel):
     cause: Cause
     measure: Measure  # the figure that is explained, as the two summaries give it
@@ -50,6 +58,7 @@ class MetricExplanation(BaseModel):
     supported: list[Part] = []  # the parts that are beyond chance, the largest first
     data: dict[Literal["added", "removed", "edited"], float] = {}  # they add up to the part `data`
     errored: dict[Literal["base", "candidate"], int] = {}  # items
+    error: CommonestError | None = None
     absent: dict[Literal["base", "candidate"], int] = {}  # items that did not error, and have no result for it
     judge: JudgeEvidence
     slices: list[SliceChange] = []  # the worst first

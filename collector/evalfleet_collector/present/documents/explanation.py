@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evalfleet_collector.analysis.explanation.headline import slice_name
+from evalfleet_collector.analysis.explanation.headline import slice_name, step_name
 from evalfleet_collector.analysis.summary.explanation import (
     Change,
     Explanation,
@@ -115,6 +115,9 @@ def _metrics(explanation: Explanation) -> Iterator[Block]:
         if sum(map(bool, metric.data.values())) > 1:
             split = ", ".join(f"{how} {signed(value, _like(metric))}" for how, value in metric.data.items() if value)
             yield Note(("The data's part in ", Quoted(key), f", by examples: {split}."), "soft")
+    errors = (each.error for each in metrics.values() if each.cause == "errors" or "errors" in each.supported)
+    for step, message in dict.fromkeys((error.step, error.message) for error in errors if error):
+        yield Note((f"The commonest error of {step_name(step)}: ", Quoted(message)))
     yield from (Note((Quoted(key), f" is left out: {why}."), "unsure") for key, why in explanation.unexplained.items())
     yield from (Note(warning, "unsure") for warning in explanation.warnings)
 
