@@ -60,7 +60,7 @@ def test_a_rule_that_failed_comes_first_and_then_the_clearest_worsening(project)
         ["cost", "gain", "same"],
         "cost rose by 2.500 (worse). The cause is the target.",
     )
-    assert explained(project, candidate="gated").headline == "same did not change."
+    assert explained(project, candidate="gated").headline == "same is still over its bar of 1. It did not change."
 
 
 def test_errors_that_a_mean_leaves_out_are_still_told(project):
@@ -269,3 +269,26 @@ def test_an_evaluators_errors_are_named_as_its_own_with_their_message(project, p
     found = explained(project)
     assert "The cause is errors of the evaluator: 36 items errored, against 21 before." in found.headline
     assert re.search("The commonest error of the evaluator: .*too long", shown(found, capsys))
+
+
+def test_a_gain_is_not_given_as_the_reason_for_a_bar_that_was_missed(project):
+    run_matches(project, "+" * 20 + "-" * 40, "--id", "old")
+    rule = {"metric": "exact_match", "pass_rate": 0.9}
+    for name, keys in (("new", {}), ("labelled", {"corrected": True})):
+        run_matches(project, "+" * 50 + "-" * 10, "--id", name, gate=[rule | keys])
+    assert explained(project).headline == (
+        "The pass rate of exact_match is still short of its bar of 90%. It rose by 0.500."
+        " The cause of that change is the target."
+    )
+    assert explained(project, candidate="labelled").headline.startswith(
+        "The bar of 90% is for the pass rate of exact_match as corrected by labels."
+        " The judge's pass rate rose by 0.500."
+    )
+
+
+def test_chance_is_no_excuse_for_a_bar_that_was_missed(project):
+    run_matches(project, "+" * 18 + "--", "--id", "old")
+    run_matches(project, "+" * 17 + "---", "--id", "new", gate=[{"metric": "exact_match", "pass_rate": 0.9}])
+    assert explained(project).headline == (
+        "The pass rate of exact_match is short of its bar of 90%. It fell by 0.050, which is within chance."
+    )

@@ -6,9 +6,9 @@ from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.explanation.headline import name_of
 from evalfleet_collector.analysis.explanation.verdicts import other_judges
-from evalfleet_collector.analysis.summary.explanation import Explanation
+from evalfleet_collector.analysis.summary.explanation import Explanation, MetricExplanation
 from evalfleet_collector.analysis.summary.models import MetricSummary, RuleResult, Summary
-from evalfleet_collector.formatting import counted, figure
+from evalfleet_collector.formatting import counted, figure, threshold
 from evalfleet_collector.store.experiments import Experiment
 
 
@@ -28,6 +28,27 @@ def scope_sentence(rules: Sequence[RuleResult], before: Summary, after: Summary)
             old, new = (_ruled_figure(rule, side.metrics[rule.metric]) for side in (before, after))
             moved = f"is {figure(new)}, as before" if old == new else f"went from {figure(old)} to {figure(new)}"
             return f"The {what} of {name_of(rule.metric)} {moved}."
+    return None
+
+
+def bar_sentence(rules: Sequence[RuleResult], metric: MetricExplanation, before: Summary) -> str | None:
+    """Gives the bar that a metric missed, where its change would be mistaken for the reason.
+
+    What it says of a corrected rule holds whatever labels come after it is stored.
+    """
+    has_worsened = metric.cause != "noise" and (metric.delta or 0) * (1 if metric.higher_is_better else -1) < 0
+    for rule in rules:
+        name, share = name_of(rule.metric), f"{rule.bar * 100:.10g}%"
+        if rule.corrected and rule.verdict != "pass":
+            return f"The bar of {share} is for the pass rate of {name} as corrected by labels."
+        if rule.verdict == "fail" and rule.rule in ("mean", "pass_rate") and not (rule.corpus or has_worsened):
+            old = before.metrics[rule.metric]
+            if rule.rule == "pass_rate":
+                subject, bar, was, sign = f"The pass rate of {name}", share, old.pass_rate, 1
+            else:
+                subject, bar, was, sign = name, threshold(rule.bar), old.mean, 1 if old.higher_is_better else -1
+            still = "still " if was is not None and (was - rule.bar) * sign < 0 else ""
+            return f"{subject} is {still}{'short of' if sign > 0 else 'over'} its bar of {bar}."
     return None
 
 

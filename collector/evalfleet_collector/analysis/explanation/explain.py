@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from evalfleet_collector.analysis.explanation.alignment import Alignment
 from evalfleet_collector.analysis.explanation.attribution import attribute
-from evalfleet_collector.analysis.explanation.cautions import errors_sentence, scope_sentence, warnings_of
+from evalfleet_collector.analysis.explanation.cautions import bar_sentence, errors_sentence, scope_sentence, warnings_of
 from evalfleet_collector.analysis.explanation.changes import changes_of
-from evalfleet_collector.analysis.explanation.headline import headline_of
+from evalfleet_collector.analysis.explanation.headline import GateFacts, headline_of
 from evalfleet_collector.analysis.explanation.reading import MetricReader, Rejudged
 from evalfleet_collector.analysis.summary.explanation import (
     CommonestError,
@@ -52,8 +52,16 @@ def explain(db: Database, base: Experiment, candidate: Experiment, rejudged: Exp
     ranks = {key: _rank(metric, _rules_on(key, rules)) for key, metric in explanation.metrics.items()}
     explanation.metrics = {key: explanation.metrics[key] for key in sorted(ranks, key=ranks.__getitem__)}
     failed = next((key for key in unmet if key in explanation.metrics or key in explanation.unexplained), None)
-    scope = scope_sentence(_rules_on(next(iter(explanation.metrics), ""), rules), before, after)
-    explanation.headline = headline_of(explanation, failed, scope, errors_sentence(before, after))
+    key, metric = next(iter(explanation.metrics.items()), ("", None))
+    own_rules = _rules_on(key, rules)
+    gate = GateFacts(
+        failed=failed,
+        scope=scope_sentence(own_rules, before, after),
+        bar=bar_sentence(own_rules, metric, before) if metric and metric.delta is not None else None,
+        errors=errors_sentence(before, after),
+        is_corrected=any(rule.corrected for rule in own_rules),
+    )
+    explanation.headline = headline_of(explanation, gate)
     explanation.warnings = list(warnings_of(explanation, aligned.pairing, before, after, rejudged))
     return explanation
 

@@ -1,5 +1,7 @@
 """Says in a sentence or two why a metric moved. It is stored, so it is plain text, with a slice in backticks."""
 
+from typing import NamedTuple
+
 from evalfleet_collector.analysis.summary.explanation import Explanation, MetricExplanation, Part, SliceChange
 from evalfleet_collector.formatting import counted, figure, signed
 from evalfleet_shared.json_values import shorten
@@ -16,15 +18,22 @@ PART_NAMES: dict[Part, str] = {
 }
 
 
-def headline_of(explanation: Explanation, failed: str | None, scope: str | None, errors: str | None) -> str:
-    """`failed` is the metric of the worst rule that did not pass, and `errors` a sentence on those that matter.
+class GateFacts(NamedTuple):
+    """What the headline must say of the gate, lest a change be taken for the reason of its verdict, or for an excuse."""
 
-    `scope` is one on a figure that failed and is no mean. That the mean is within chance would seem to excuse it.
-    """
+    failed: str | None  # the metric of the worst rule that did not pass
+    scope: str | None  # a sentence on a figure that failed and is no mean
+    bar: str | None  # one on a bar that is missed for another reason than the change
+    errors: str | None  # one on errors that kept the run from passing
+    is_corrected: bool  # a rule on the first metric goes by people's labels
+
+
+def headline_of(explanation: Explanation, gate: GateFacts) -> str:
+    failed, errors = gate.failed, gate.errors
     sentences = []
     if failed in explanation.unexplained:
         sentences.append(f"The change in {name_of(failed)} cannot be explained: {explanation.unexplained[failed]}.")
-    sentences += [scope] if scope else []
+    sentences += [gate.scope] if gate.scope else []
     key, metric = next(iter(explanation.metrics.items()), ("", None))
     if metric is None:
         sentences += [] if sentences else ["No metric can be compared with the baseline's."]
@@ -36,7 +45,7 @@ def headline_of(explanation: Explanation, failed: str | None, scope: str | None,
         sentences.append(f"{subject} {'changed' if is_still else 'moved by more than chance would explain'}.")
         sentences += list(filter(None, (_judge(each, other) for other, each in explanation.metrics.items())))[:1]
     elif not sentences or metric.cause != "noise":
-        sentences.append(_sentences_on(explanation, key, metric))
+        sentences.append(_sentences_on(explanation, key, metric, gate))
     if errors and not (metric and metric.cause == "errors"):
         sentences.insert(len(sentences) if metric and metric.cause != "noise" else 0, errors)
     if (rejudged := explanation.rejudged) and rejudged.stopped:
@@ -56,12 +65,19 @@ def slice_name(each: SliceChange) -> str:
     return f"{name_of(each.column)} = {'(empty)' if each.value is None else name_of(each.value)}"
 
 
-def _sentences_on(explanation: Explanation, key: str, metric: MetricExplanation) -> str:
+def _sentences_on(explanation: Explanation, key: str, metric: MetricExplanation, gate: GateFacts) -> str:
     if metric.delta is None:
         side = "this run" if metric.candidate is None else "the baseline"
         return f"No item of {side} has a score for {name_of(key)}."
     subject = name_of(key) if metric.measure == "mean" else f"The pass rate of {name_of(key)}"
-    parts = (_movement(subject, metric, metric.delta), _cause(explanation, metric), _judge(metric, key))
+    if gate.is_corrected and metric.measure == "pass_rate":
+        subject = "The judge's pass rate" if gate.bar else f"The judge's pass rate of {name_of(key)}"
+    elif gate.bar and gate.bar.startswith(f"{subject} is "):
+        subject = "It"
+    cause = _cause(explanation, metric)
+    if cause and gate.bar:
+        cause = cause.replace("The cause", "The cause of that change", 1)
+    parts = (gate.bar, _movement(subject, metric, metric.delta), cause, _judge(metric, key))
     return " ".join(filter(None, parts))
 
 
