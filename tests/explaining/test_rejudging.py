@@ -10,7 +10,9 @@ import pytest
 from sqlalchemy import func, select
 
 from evalfleet import GateNotPassed, evaluate
+from evalfleet.runs.rejudging import Rejudging
 from evalfleet_collector.store import rejudgings, tables
+from evalfleet_shared.errors import Refused
 from support.pictures import png
 from support.processes import wait_until
 from support.provider import Provider, failure
@@ -317,3 +319,18 @@ def test_a_function_that_may_have_been_edited_since_the_run_is_not_asked_about_i
     assert found["metrics"]["good"]["cause"] == "judge"
     write("True")
     assert project.cli("explain", "tuesday", "--baseline", "monday", "--rejudge", COUNT).code == 2
+
+
+def test_of_two_rejudgings_that_start_together_one_is_refused(any_store, project, judge):
+    drifted(project, judge)
+    with project.store() as db:
+        candidate = project.stored("tuesday")
+        rejudging = Rejudging(db, project.stored("monday"), candidate, 10)
+
+        def overtaken(_):
+            rejudging.start(lambda _: [], has_other_code=False)
+            return []
+
+        with pytest.raises(Refused, match="already being judged again"):
+            rejudging.start(overtaken, has_other_code=False)
+        assert [each.total for each in rejudgings.owned_by(db, candidate)] == [10]

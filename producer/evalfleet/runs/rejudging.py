@@ -1,6 +1,5 @@
 """Starts or continues the re-judging of a baseline's answers, within what is left of the budget."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -103,8 +102,9 @@ class Rejudging:
         return left
 
     def _create(self, plan: Plan, examples: list[Example], budget: float | None) -> Lease:
+        """The id is the same for every command, so that of two which start together only one pays."""
         new = NewExperiment(
-            f"{self.candidate.id}-rejudged-{secrets.token_hex(4)}",
+            f"{self.candidate.id}-rejudged-{self.candidate.key[:6]}{self.base.key[:6]}",
             plan,
             _stored_form(examples),
             partial=True,
@@ -112,7 +112,13 @@ class Rejudging:
             images=_digests(examples),
             columns={"owner_pk": self.candidate.pk, "budget": budget},
         )
-        return Lease(self.db, experiments.create(self.db, new, leases.this_process()))
+        try:
+            return Lease(self.db, experiments.create(self.db, new, leases.this_process()))
+        except Refused:
+            if rejudgings.of(self.db, self.candidate, self.base) is None:
+                raise
+            what = f"The answers of {self.base.id} are already being judged again for {self.candidate.id}."
+            raise Refused(Problem(what, "Repeat the command when that has ended.")) from None
 
 
 def _stored_form(examples: list[Example]) -> list[tuple[str, str]]:
