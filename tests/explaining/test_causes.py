@@ -1,5 +1,8 @@
 """Explaining stored experiments: each cause, and what could be mistaken for it."""
 
+import subprocess
+import sys
+
 import pytest
 
 from decisions.recorded import matches, run_matches
@@ -309,6 +312,27 @@ def test_a_function_that_reads_the_trace_is_not_blamed_for_it(project, searches,
     for name, settings in (("old", (1, 2)), ("new", (searches, bar))):
         project.write("app.py", code.format(*settings))
         project.run(matches("+" * 20), "--id", name, **keys)
-    assert explained(project).headline.endswith("may be the target or the judge; `--rejudge 100` would tell which.")
+    assert explained(project).headline.endswith("the target or the evaluator; `--rejudge 100` would tell which.")
     assert explained(project, rejudged=rejudge(project)).metrics["frugal"].cause == cause
     assert explained(project, candidate="again").metrics["frugal"].cause == {"target": "noise"}.get(cause, cause)
+
+
+def test_a_scripts_own_function_is_not_taken_for_unchanged_since_no_digest_covers_it(project):
+    project.write(
+        "app.py", "import uuid\ndef answer(inputs):\n    return {'n': inputs['n'], 'text': uuid.uuid4().hex}\n"
+    )
+    script = """
+        from app import answer
+        from evalfleet import evaluate
+        def small(outputs):
+            return outputs["n"] < {}
+        data = [dict(inputs=dict(n=n)) for n in range(20)]
+        summary = evaluate(answer, data, [small], name="trial", gate=[dict(metric="small", pass_rate=1)]).summary
+        print(summary.explanation and summary.explanation.headline)
+    """
+    for bar in (20, 5):
+        project.write("script.py", script.format(bar))
+        ran = subprocess.run(
+            [sys.executable, "script.py"], cwd=project.folder, capture_output=True, text=True, check=True
+        )
+    assert 'may be the target or the evaluator; `explain={"rejudge": 100}` would tell which.' in ran.stdout

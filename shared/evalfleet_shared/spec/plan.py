@@ -11,6 +11,8 @@ from evalfleet_shared.spec.experiment import ExperimentSpec, SourceSpec
 
 ExperimentKind = Literal["evaluation", "rescore", "pairwise"]
 
+LIVE_MODULE = "<python>"  # stands for the module of a function that exists only in the caller's process
+
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -70,6 +72,11 @@ class Step(_Frozen):
     metrics: list[MetricInfo] = []
     models: list[str] = []  # the names, under `spec.models`, of those that it calls
     contexts: dict[str, SourceSpec] = {}
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is a function that cannot be imported, and so is in no digest."""
+        return self.evaluator == "function" and str(self.options.get("path")).startswith(f"{LIVE_MODULE}:")
 
 
 class Provenance(_Frozen):

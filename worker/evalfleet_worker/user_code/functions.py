@@ -9,12 +9,13 @@ from types import ModuleType
 from typing import Any, Self, TypeVar
 
 from evalfleet_shared.errors import suggest
+from evalfleet_shared.spec.plan import LIVE_MODULE
 from evalfleet_worker.user_code import duplicates, isolation, upgrades
 from evalfleet_worker.user_code.access import AllowList, foreign_origin, how_to_allow
 from evalfleet_worker.user_code.importers import Importer
 from evalfleet_worker.user_code.libraries import is_installed
 from evalfleet_worker.user_code.locations import find_source, locate, root_of, top_level
-from evalfleet_worker.user_code.names import LIVE_MODULE, method_of
+from evalfleet_worker.user_code.names import method_of
 from evalfleet_worker.user_code.packages import is_standard, locate_installed
 from evalfleet_worker.user_code.snapshot import RELEASE_SUFFIX, Snapshot
 from evalfleet_worker.user_code.tracebacks import described

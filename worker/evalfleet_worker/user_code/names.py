@@ -5,8 +5,6 @@ from functools import partial
 from itertools import chain, count
 from typing import Any
 
-LIVE_MODULE = "<python>"  # stands for the module of a function that exists only in the caller's process
-
 _METHODS = ("evaluate_run", "invoke")  # of an evaluator written as a class, and of a LangChain runnable
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evalfleet_collector.analysis.comparison.edits import edits_of
 from evalfleet_collector.analysis.comparison.pairing import Pairing
-from evalfleet_collector.analysis.explanation.headline import name_of
+from evalfleet_collector.analysis.explanation.headline import how_to_rejudge, name_of
 from evalfleet_collector.analysis.explanation.verdicts import other_judges
 from evalfleet_collector.analysis.summary.explanation import Explanation, MetricExplanation
 from evalfleet_collector.analysis.summary.models import MetricSummary, RuleResult, Summary
@@ -77,11 +77,13 @@ def warnings_of(
         if old and new and old.score != new.score:
             scores = f"The corpus score of {key} went from {figure(old.score)} to {figure(new.score)}."
             yield f"{scores} It is no mean over examples, so it cannot be split: the parts are of the items' scores."
-        if metric.cause == "target" and metric.judge.identical and not metric.judge.rejudged:
-            yield (
-                f"The judge of {key} was checked only on answers that did not change, which are no random sample."
-                " `--rejudge N` checks it on the others."
-            )
+    blamed = {key: metric.judge for key, metric in explanation.metrics.items() if metric.cause == "target"}
+    if keys := [key for key, judge in blamed.items() if judge.identical and not judge.rejudged]:
+        verb, text = how_to_rejudge(explanation)
+        yield (
+            f"The scoring of {', '.join(keys)} was checked only on answers that did not change, which are no random"
+            f" sample. To check it on the others, {verb} `{text}`."
+        )
     if rejudged:
         yield from _about_rejudging(pairing, rejudged)
 

@@ -40,6 +40,7 @@ def explain(db: Database, base: Experiment, candidate: Experiment, rejudged: Exp
         ),
         changes=changes_of(aligned.pairing),
         rejudged=_rejudging(db, rejudged) if rejudged else None,
+        needs_python=any(step.is_live for step in candidate.plan.steps),
     )
     # A drop is a verdict on this pair only if the gate had the same baseline.
     rules = [
@@ -137,6 +138,7 @@ def _explained(aligned: Alignment, reader: MetricReader, rules: Sequence[RuleRes
     explained = tried[-1] if tried[-1].cause != "noise" else tried[0]
     if explained.cause == "noise" and any(rule.rule == "max_drop" and rule.verdict == "fail" for rule in rules):
         explained.cause = "unclear"  # the gate's test is a little less strict, and it has found the drop real
+    explained.judge.calls_a_model = reader.calls_a_model()
     (errored_before, absent_before), (errored, absent) = reader.unscored()
     explained.errored = {"base": errored_before, "candidate": errored}
     explained.absent = {"base": absent_before, "candidate": absent}

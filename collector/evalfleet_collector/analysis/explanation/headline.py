@@ -7,19 +7,20 @@ from evalfleet_collector.formatting import counted, figure, signed
 from evalfleet_shared.json_values import shorten
 
 _MAX_NAME_LENGTH, _MAX_SLICES = 60, 3
+_PYTHON_OPTION = 'explain={"rejudge": 100}'
 _MOST, _BULK, _NEARLY_ALL = 0.5, 0.7, 0.8  # shares of a change
 
 PART_NAMES: dict[Part, str] = {
     "data": "the data",
     "errors": "errors",
-    "judge": "the judge",
+    "judge": "the {judge}",
     "target": "the target",
-    "target_or_judge": "the target or the judge",
+    "target_or_judge": "the target or the {judge}",
 }
 
 
 class GateFacts(NamedTuple):
-    """What the headline must say of the gate, lest a change be taken for the reason of its verdict, or for an excuse."""
+    """What the headline must say of the gate, so that a change is not mistaken for the reason of its verdict."""
 
     failed: str | None  # the metric of the worst rule that did not pass
     scope: str | None  # a sentence on a figure that failed and is no mean
@@ -55,6 +56,13 @@ def headline_of(explanation: Explanation, gate: GateFacts) -> str:
 
 def name_of(text: str) -> str:
     return shorten(" ".join(text.split()), _MAX_NAME_LENGTH).replace("`", "'")
+
+
+def how_to_rejudge(explanation: Explanation) -> tuple[str, str]:
+    """Returns what to do, and the text to do it with."""
+    if explanation.needs_python:
+        return "give evaluate() a gate and", _PYTHON_OPTION
+    return "run", f"evalfleet explain {explanation.id} --baseline {explanation.baseline} --rejudge 100"
 
 
 def step_name(step: str) -> str:
@@ -122,7 +130,7 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
         case "target":
             return f"The cause is the target.{despite}"
         case "judge":
-            return f"The cause is the judge, which scores the same answers differently.{despite}"
+            return f"The cause is the {metric.judge.noun}, which scores the same answers differently.{despite}"
         case "data":
             return f"The cause is the data: {_data(explanation, metric)}.{despite}"
         case "errors":
@@ -136,7 +144,8 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
 
 
 def _listed(metric: MetricExplanation, parts: list[Part]) -> str:
-    return _joined([f"{PART_NAMES[part]} ({signed(metric.parts[part])})" for part in parts])
+    names = {part: PART_NAMES[part].format(judge=metric.judge.noun) for part in parts}
+    return _joined([f"{name} ({signed(metric.parts[part])})" for part, name in names.items()])
 
 
 def _data(explanation: Explanation, metric: MetricExplanation) -> str:
@@ -159,8 +168,9 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     # Too small a sample splits the change between the two at random.
     is_split_unsure = largest in ("target", "judge") and metric.judge.finding in ("uncertain", "drifted")
     if ("target_or_judge" in metric.parts_ci95 or is_split_unsure) and metric.supported in ([], ["target_or_judge"]):
-        advice = "" if explanation.rejudged else "; `--rejudge 100` would tell which"
-        return f"The cause may be the target or the judge{advice}."
+        option = _PYTHON_OPTION if explanation.needs_python else "--rejudge 100"
+        advice = "" if explanation.rejudged else f"; `{option}` would tell which"
+        return f"The cause may be the target or the {metric.judge.noun}{advice}."
     if examples.edited == examples.shared:
         return "The cause is unclear, since every shared example was edited."
     if metric.supported:
@@ -175,7 +185,7 @@ def _judge(metric: MetricExplanation, key: str) -> str | None:
     if judge.finding == "drifted" and metric.cause != "judge" and "judge" not in metric.supported:
         # A threshold that moved some outcomes is a finding too, and the drift beside it may be mere chance.
         size = f", by {signed(judge.drift)}" if judge.ci95 and judge.ci95[0] * judge.ci95[1] > 0 else ""
-        return f"The judge of {name_of(key)} now scores old answers differently{size}."
+        return f"The {judge.noun} of {name_of(key)} now scores old answers differently{size}."
     if judge.finding == "stable" and metric.cause not in ("noise", "judge"):
-        return "The judge scores old answers as before."
+        return f"The {judge.noun} scores old answers as before."
     return None

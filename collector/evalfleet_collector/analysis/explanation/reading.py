@@ -114,6 +114,9 @@ class MetricReader:
             return base.dataset_digest == candidate.dataset_digest
         return (base.parent_pk or base.pk) == (candidate.parent_pk or candidate.pk) or candidate.parent_pk == base.pk
 
+    def calls_a_model(self) -> bool:
+        return bool(self._step.models) or (self._step.evaluator == "function" and self._is_known_to_call_a_model())
+
     def _is_known_to_call_a_model(self) -> bool:
         usage, steps = self._usages[1], self._aligned.candidate.plan.steps
         has_calls = usage.judges.calls > 0 and not any(step.models for step in steps)
@@ -160,7 +163,7 @@ class MetricReader:
         """The digest is of all the code, and calls are counted by model, so neither can be tied to one function."""
         sides = (self._aligned.base, self._aligned.candidate)
         old, new = ((side.plan.provenance or Provenance()).code_digest for side in sides)
-        if old is None or old != new or any(len(side.plan.code_versions) > 1 for side in sides):
+        if self._step.is_live or old is None or old != new or any(len(side.plan.code_versions) > 1 for side in sides):
             return True
         path = self._step.options.get("path")
         return any(usage.judges.calls or path in usage.uncounted for usage in self._usages)

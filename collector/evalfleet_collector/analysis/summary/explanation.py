@@ -35,6 +35,11 @@ class JudgeEvidence(BaseModel):
     rejudged: int = 0  # examples whose baseline answers were judged again
     identical: int = 0  # and those whose answers did not change, and were judged afresh
     reused: int = 0  # and those whose verdicts were copied, which show nothing
+    calls_a_model: bool = True  # as far as is known
+
+    @property
+    def noun(self) -> str:
+        return "judge" if self.calls_a_model else "evaluator"
 
 
 class CommonestError(BaseModel):
@@ -106,4 +111,5 @@ class Explanation(BaseModel):
     examples: ExampleCounts = ExampleCounts()
     changes: list[Change] = []
     rejudged: Rejudging | None = None
+    needs_python: bool = False  # an evaluator is a script's own function, which no command can run again
     warnings: list[str] = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evalfleet_collector.analysis.explanation.headline import slice_name, step_name
+from evalfleet_collector.analysis.explanation.headline import how_to_rejudge, slice_name, step_name
 from evalfleet_collector.analysis.summary.explanation import (
     Change,
     Explanation,
@@ -62,10 +62,11 @@ def explanation_document(explanation: Explanation) -> Document:
 
 def explanation_sections(explanation: Explanation) -> list[Section]:
     """The first opens with the headline."""
+    scorer = "judge" if any(metric.judge.calls_a_model for metric in explanation.metrics.values()) else "evaluator"
     sections = [
         Section("explanation", "Why the scores moved", [Note(lead_of(explanation), "strong"), *_metrics(explanation)]),
         Section("explanation-slices", "Where the change is concentrated", list(_slices(explanation))),
-        Section("explanation-judges", "The judge on the same answers", list(_judges(explanation))),
+        Section("explanation-judges", f"The {scorer} on the same answers", list(_judges(explanation))),
         Section("explanation-changes", "What changed", list(_changes(explanation.changes))),
     ]
     return [section for section in sections if section.blocks]
@@ -176,8 +177,8 @@ def _judges(explanation: Explanation) -> Iterator[Block]:
     elif explanation.examples.edited < explanation.examples.shared and any(
         metric.judge.finding == "unchecked" and metric.delta is not None for metric in judged.values()
     ):
-        command = f"evalfleet explain {explanation.id} --baseline {explanation.baseline} --rejudge 100"
-        yield Note(("To judge some of the baseline's answers again, run ", Quoted(command)), "soft")
+        verb, text = how_to_rejudge(explanation)
+        yield Note((f"To score some of the baseline's answers again, {verb} ", Quoted(text)), "soft")
 
 
 def _judge_row(key: str, metric: MetricExplanation, judge: JudgeEvidence) -> dict[str, Cell]:
