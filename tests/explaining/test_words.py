@@ -237,7 +237,7 @@ def test_a_drift_that_is_chance_is_not_given_as_the_effect_of_a_threshold(projec
     provider.reply = lambda request: '{"reasoning": "", "score": 4}' if "q59" in request.text else judging(request)
     found = explained(project, rejudged=rejudge(project))
     assert found.metrics["helpful"].parts["judge"] < 0 < found.metrics["helpful"].judge.drift
-    assert found.headline.endswith("The cause is the target. The judge of helpful now scores old answers differently.")
+    assert found.headline.endswith("The cause is the target. For helpful, the `threshold` went from 3 to 4.")
 
 
 def test_runs_with_no_example_in_common_are_not_said_to_be_alike(project):
@@ -292,3 +292,21 @@ def test_chance_is_no_excuse_for_a_bar_that_was_missed(project):
     assert explained(project).headline == (
         "The pass rate of exact_match is short of its bar of 90%. It fell by 0.050, which is within chance."
     )
+
+
+def test_a_known_change_to_the_judge_is_named(project, provider):
+    Judge(provider)
+    run_judged(project, "old", answers([3] * 20))
+    run_judged(project, "criteria", answers([1] * 20), rubric={"criteria": "It helps a lot."})
+    run_judged(project, "model", answers([1] * 20), judge="another")
+    for setting in ("criteria", "model"):
+        assert f"the target or the judge, whose `{setting}` changed;" in explained(project, candidate=setting).headline
+
+
+def test_a_threshold_is_named_with_the_default_that_it_replaced(project, provider):
+    Judge(provider).on_a_scale = True
+    for name, keys in (("old", {}), ("new", {"threshold": 5})):
+        run_judged(project, name, answers([4] * 20), rubric={"scale": [1, 5], **keys})
+    found = explained(project)
+    assert found.headline.endswith("The cause is the judge, whose `threshold` went from 4 to 5.")
+    assert [(each.base, float(each.candidate)) for each in found.changes] == [("4", 5)]

@@ -7,6 +7,7 @@ from itertools import islice
 from evalfleet_collector.analysis.comparison.config_diff import SetupChange, setup_changes
 from evalfleet_collector.analysis.comparison.pairing import Pairing
 from evalfleet_collector.analysis.summary.explanation import Change
+from evalfleet_collector.formatting import threshold
 from evalfleet_shared.json_values import shorten
 from evalfleet_shared.secrets import redact
 from evalfleet_shared.spec.plan import Plan, Provenance
@@ -43,11 +44,14 @@ def _described(change: SetupChange, base: Plan, candidate: Plan) -> Change:
 
 
 def _whole_text(change: SetupChange, plan: Plan) -> str | None:
-    """A comparison cuts a long prompt or rubric short, perhaps before the place where it changed."""
+    """A comparison cuts a long text short, perhaps before the place where it changed, and lacks a default."""
     value: object = None
     if change.part == "evaluator":
-        options = next(step.options for step in plan.steps if step.key == change.step)
-        value = options.get(change.what.removeprefix(f"{change.step}."))
+        step = next(step for step in plan.steps if step.key == change.step)
+        name = change.what.removeprefix(f"{step.key}.")
+        value = step.options.get(name)
+        if name == "threshold" and value is None and step.metrics and step.metrics[0].threshold is not None:
+            return threshold(step.metrics[0].threshold)
     elif change.what in ("target.prompt", "target.system", "user.instructions"):
         section, name = change.what.split(".")
         value = getattr(getattr(plan.spec, section), name, None)

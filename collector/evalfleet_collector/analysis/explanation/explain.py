@@ -138,7 +138,10 @@ def _explained(aligned: Alignment, reader: MetricReader, rules: Sequence[RuleRes
     explained = tried[-1] if tried[-1].cause != "noise" else tried[0]
     if explained.cause == "noise" and any(rule.rule == "max_drop" and rule.verdict == "fail" for rule in rules):
         explained.cause = "unclear"  # the gate's test is a little less strict, and it has found the drop real
-    explained.judge.calls_a_model = reader.calls_a_model()
+    judge, old, new = explained.judge, reader.before.info.threshold, reader.after.info.threshold
+    judge.calls_a_model, judge.changed = reader.calls_a_model(), reader.changed_settings(explained.measure)
+    if "threshold" in judge.changed and old is not None and new is not None:
+        judge.thresholds = old, new
     (errored_before, absent_before), (errored, absent) = reader.unscored()
     explained.errored = {"base": errored_before, "candidate": errored}
     explained.absent = {"base": absent_before, "candidate": absent}

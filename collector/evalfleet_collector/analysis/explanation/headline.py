@@ -2,11 +2,17 @@
 
 from typing import NamedTuple
 
-from evalfleet_collector.analysis.summary.explanation import Explanation, MetricExplanation, Part, SliceChange
-from evalfleet_collector.formatting import counted, figure, signed
+from evalfleet_collector.analysis.summary.explanation import (
+    Explanation,
+    JudgeEvidence,
+    MetricExplanation,
+    Part,
+    SliceChange,
+)
+from evalfleet_collector.formatting import counted, figure, signed, threshold
 from evalfleet_shared.json_values import shorten
 
-_MAX_NAME_LENGTH, _MAX_SLICES = 60, 3
+_MAX_NAME_LENGTH, _MAX_NAMED = 60, 3
 _PYTHON_OPTION = 'explain={"rejudge": 100}'
 _MOST, _BULK, _NEARLY_ALL = 0.5, 0.7, 0.8  # shares of a change
 
@@ -106,11 +112,11 @@ def _movement(subject: str, metric: MetricExplanation, delta: float) -> str:
     if len(alike) == 1 and _MOST < share < 1 / _NEARLY_ALL:
         how_much = "all" if share > 0.999 else "nearly all" if share >= _NEARLY_ALL else "mostly"
         return f"{start}, {how_much} in `{slice_name(leading)}`."
-    first, *others = alike[:_MAX_SLICES]
+    first, *others = alike[:_MAX_NAMED]
     there = f"and by {figure(abs(first.delta))}" if share > 0 else f"but {_moved(first.delta, metric)}"
     places = [f"{there} in `{slice_name(first)}`"]
     places += [f"by {figure(abs(each.delta))} in `{slice_name(each)}`" for each in others]
-    places += ["in other slices"] if len(alike) > _MAX_SLICES else []
+    places += ["in other slices"] if len(alike) > _MAX_NAMED else []
     return f"{start} overall, {_joined(places)}."
 
 
@@ -130,7 +136,11 @@ def _cause(explanation: Explanation, metric: MetricExplanation) -> str | None:
         case "target":
             return f"The cause is the target.{despite}"
         case "judge":
-            return f"The cause is the {metric.judge.noun}, which scores the same answers differently.{despite}"
+            judge = metric.judge
+            if judge.changed == ["threshold"] and not _has_drifted(judge):
+                return f"The cause is the {judge.noun}, whose {_settings(judge)}.{despite}"
+            settings = f" Its {_settings(judge)}." if judge.changed else ""
+            return f"The cause is the {judge.noun}, which scores the same answers differently.{settings}{despite}"
         case "data":
             return f"The cause is the data: {_data(explanation, metric)}.{despite}"
         case "errors":
@@ -170,7 +180,8 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     if ("target_or_judge" in metric.parts_ci95 or is_split_unsure) and metric.supported in ([], ["target_or_judge"]):
         option = _PYTHON_OPTION if explanation.needs_python else "--rejudge 100"
         advice = "" if explanation.rejudged else f"; `{option}` would tell which"
-        return f"The cause may be the target or the {metric.judge.noun}{advice}."
+        whose = f", whose {_settings(metric.judge)}" if metric.judge.changed else ""
+        return f"The cause may be the target or the {metric.judge.noun}{whose}{advice}."
     if examples.edited == examples.shared:
         return "The cause is unclear, since every shared example was edited."
     if metric.supported:
@@ -180,12 +191,28 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     return "The cause is unclear."
 
 
+def _settings(judge: JudgeEvidence) -> str:
+    if judge.changed == ["threshold"] and judge.thresholds:
+        return "`threshold` went from {} to {}".format(*map(threshold, judge.thresholds))
+    names = [f"`{name_of(name)}`" for name in judge.changed[:_MAX_NAMED]]
+    return f"{_joined(names + ['other settings'] * (len(judge.changed) > _MAX_NAMED))} changed"
+
+
+def _has_drifted(judge: JudgeEvidence) -> bool:
+    """A threshold that moved some outcomes is a finding too, and the drift beside it may be mere chance."""
+    return judge.ci95 is not None and judge.ci95[0] * judge.ci95[1] > 0
+
+
 def _judge(metric: MetricExplanation, key: str) -> str | None:
     judge = metric.judge
     if judge.finding == "drifted" and metric.cause != "judge" and "judge" not in metric.supported:
-        # A threshold that moved some outcomes is a finding too, and the drift beside it may be mere chance.
-        size = f", by {signed(judge.drift)}" if judge.ci95 and judge.ci95[0] * judge.ci95[1] > 0 else ""
+        if judge.changed == ["threshold"] and not _has_drifted(judge):
+            is_told = "target_or_judge" in metric.parts_ci95 and metric.cause == "unclear"
+            return None if is_told else f"For {name_of(key)}, the {_settings(judge)}."
+        size = f", by {signed(judge.drift)}" if _has_drifted(judge) else ""
         return f"The {judge.noun} of {name_of(key)} now scores old answers differently{size}."
+    if metric.cause != "judge" and "judge" in metric.supported and judge.changed:
+        return f"The {judge.noun}'s {_settings(judge)}."
     if judge.finding == "stable" and metric.cause not in ("noise", "judge"):
         return f"The {judge.noun} scores old answers as before."
     return None

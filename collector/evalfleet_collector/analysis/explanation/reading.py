@@ -114,6 +114,18 @@ class MetricReader:
             return base.dataset_digest == candidate.dataset_digest
         return (base.parent_pk or base.pk) == (candidate.parent_pk or candidate.pk) or candidate.parent_pk == base.pk
 
+    def changed_settings(self, measure: Measure) -> list[str]:
+        """A threshold does not bear on the mean of a number, and one that spells out the default is no change."""
+        step, ignored = self._step.key, set[str]()
+        if self.after.kind != "boolean" and measure == "mean":
+            ignored = {"threshold", "passing"}
+        elif self.after.kind != "boolean" and self.before.info.threshold == self.after.info.threshold:
+            ignored = {"threshold"}
+        models = (f"{step} judged by", f"{step}.judge.model")
+        changes = scoring_changes(self._aligned.pairing, step)
+        names = ("model" if what in models else what.removeprefix(f"{step}.") for what in changes)
+        return [name for name in dict.fromkeys(names) if name not in ignored]
+
     def calls_a_model(self) -> bool:
         return bool(self._step.models) or (self._step.evaluator == "function" and self._is_known_to_call_a_model())
 

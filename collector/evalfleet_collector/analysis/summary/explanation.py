@@ -35,6 +35,8 @@ class JudgeEvidence(BaseModel):
     rejudged: int = 0  # examples whose baseline answers were judged again
     identical: int = 0  # and those whose answers did not change, and were judged afresh
     reused: int = 0  # and those whose verdicts were copied, which show nothing
+    changed: list[str] = []  # the evaluator's settings that differ and bear on this figure, such as "criteria"
+    thresholds: tuple[float, float] | None = None  # the baseline's and the candidate's, if they are among those
     calls_a_model: bool = True  # as far as is known
 
     @property
