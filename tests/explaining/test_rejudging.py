@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from evalfleet import GateNotPassed, evaluate
 from evalfleet.runs.rejudging import Rejudging
-from evalfleet_collector.store import rejudgings, tables
+from evalfleet_collector.store import experiments, rejudgings, tables
 from evalfleet_shared.errors import Refused
 from support.pictures import png
 from support.processes import wait_until
@@ -334,3 +334,21 @@ def test_of_two_rejudgings_that_start_together_one_is_refused(any_store, project
         with pytest.raises(Refused, match="already being judged again"):
             rejudging.start(overtaken, has_other_code=False)
         assert [each.total for each in rejudgings.owned_by(db, candidate)] == [10]
+
+
+def test_a_judge_that_is_cleared_only_after_the_run_may_have_recovered(project, judge):
+    drifted(project, judge)
+    judge.is_strict = False
+    found = project.cli("explain", "tuesday", "--rejudge", 40, "--json").json
+    assert (cause(found), "recovered" in found["headline"]) == ("target", False)
+    assert "`evalfleet rescore tuesday FILE --no-reuse`" in found["warnings"][0]
+    assert project.cli("rescore", "tuesday", "trial.yaml", "--no-reuse").code == 0
+    with project.store() as db:
+        night = project.stored("tuesday")
+        experiments.change(db, night, finished_at=night.finished_at - 9 * 3600)
+    headline = project.cli("explain", "tuesday", "--json").json["headline"]
+    assert headline.endswith("But the judge was checked 9 hours after the run, and may have recovered since.")
+
+    worse = project.run(rows("worse", bad=lambda n: n % 2), baseline="monday", explain={"rejudge": 40}, **KEYS).json
+    for found in (worse["explanation"], project.cli("explain", worse["id"], "--json").json):
+        assert (cause(found), found["warnings"]) == ("target", [])

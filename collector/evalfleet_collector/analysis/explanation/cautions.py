@@ -86,6 +86,7 @@ def warnings_of(
         )
     if rejudged:
         yield from _about_rejudging(pairing, rejudged)
+        yield from _about_delay(explanation)
 
 
 def _about_rejudging(pairing: Pairing, rejudged: Experiment) -> Iterator[str]:
@@ -101,9 +102,19 @@ def _about_rejudging(pairing: Pairing, rejudged: Experiment) -> Iterator[str]:
     shared = {step.key for step in pairing.base.plan.steps} - {step.key for step in rejudged.plan.steps}
     for step in (step.key for step in candidate.plan.steps if step.evaluator == "function" and step.key in shared):
         yield f"{step} was not run again, since your code had changed after {candidate.id} ran."
-    delay = (rejudged.finished_at or rejudged.created_at) - (candidate.finished_at or rejudged.now)
+
+
+def _about_delay(explanation: Explanation) -> Iterator[str]:
+    if not (delay := explanation.rejudged and explanation.rejudged.delay):
+        return
+    if any(metric.clears_judge_by_rejudging() for metric in explanation.metrics.values()):
+        yield (
+            f"The answers were judged again after {explanation.id} was completed, so a drift that had passed by then"
+            f" reads as the target. To check, see whether `evalfleet rescore {explanation.id} FILE --no-reuse` gives"
+            " the same scores. To avoid it, put `explain: {rejudge: 100}` in the experiment."
+        )
     if (days := int(delay // 86400)) > 0:
         yield (
-            f"The answers were judged again {counted(days, 'day')} after {candidate.id} ran."
+            f"The answers were judged again {counted(days, 'day')} after {explanation.id} ran."
             " The judge may have drifted, or come back, in between."
         )

@@ -39,7 +39,7 @@ def explain(db: Database, base: Experiment, candidate: Experiment, rejudged: Exp
             edited=int(aligned.edited.sum()),
         ),
         changes=changes_of(aligned.pairing),
-        rejudged=_rejudging(db, rejudged) if rejudged else None,
+        rejudged=_rejudging(db, candidate, rejudged) if rejudged else None,
         needs_python=any(step.is_live for step in candidate.plan.steps),
     )
     # A drop is a verdict on this pair only if the gate had the same baseline.
@@ -81,13 +81,15 @@ def check_explainable(base: Experiment, candidate: Experiment) -> None:
         raise Refused(Problem(f"{base.id} cannot be its own baseline.", "Name another with --baseline."))
 
 
-def _rejudging(db: Database, rejudged: Experiment) -> Rejudging:
-    summary = summary_of(db, rejudged)
+def _rejudging(db: Database, candidate: Experiment, rejudged: Experiment) -> Rejudging:
+    summary, judged_at = summary_of(db, rejudged), rejudged.finished_at or rejudged.created_at
+    delay = judged_at - (candidate.finished_at or judged_at)
     return Rejudging(
         answers=rejudged.total,
         scored=rejudged.done - rejudged.errored,
         cost=summary.usage.cost,
         stopped=summary.status in ("paused", "cancelled"),
+        delay=delay if delay > 0 else None,
     )
 
 

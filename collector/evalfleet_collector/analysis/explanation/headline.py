@@ -14,6 +14,7 @@ from evalfleet_shared.json_values import shorten
 
 _MAX_NAME_LENGTH, _MAX_NAMED = 60, 3
 _PYTHON_OPTION = 'explain={"rejudge": 100}'
+_HOUR, _DAY = 3600, 86400
 _MOST, _BULK, _NEARLY_ALL = 0.5, 0.7, 0.8  # shares of a change
 
 PART_NAMES: dict[Part, str] = {
@@ -91,7 +92,7 @@ def _sentences_on(explanation: Explanation, key: str, metric: MetricExplanation,
     cause = _cause(explanation, metric)
     if cause and gate.bar:
         cause = cause.replace("The cause", "The cause of that change", 1)
-    parts = (gate.bar, _movement(subject, metric, metric.delta), cause, _judge(metric, key))
+    parts = (gate.bar, _movement(subject, metric, metric.delta), cause, _judge(metric, key), _late(explanation, metric))
     return " ".join(filter(None, parts))
 
 
@@ -216,3 +217,11 @@ def _judge(metric: MetricExplanation, key: str) -> str | None:
     if judge.finding == "stable" and metric.cause not in ("noise", "judge"):
         return f"The {judge.noun} scores old answers as before."
     return None
+
+
+def _late(explanation: Explanation, metric: MetricExplanation) -> str | None:
+    delay = (explanation.rejudged and explanation.rejudged.delay) or 0
+    if delay <= _HOUR or not metric.clears_judge_by_rejudging():
+        return None
+    later = counted(int(delay // _DAY), "day") if delay >= 2 * _DAY else counted(int(delay // _HOUR), "hour")
+    return f"But the judge was checked {later} after the run, and may have recovered since."

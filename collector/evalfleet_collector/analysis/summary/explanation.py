@@ -75,6 +75,11 @@ class MetricExplanation(BaseModel):
         worse = [each for each in self.slices if (each.delta < 0) == self.higher_is_better]
         return min(worse or self.slices, key=lambda each: each.p_value, default=None)
 
+    def clears_judge_by_rejudging(self) -> bool:
+        """Whether the target is blamed because of how a model scores old answers now."""
+        is_blamed = self.cause == "target" or "target" in self.supported
+        return is_blamed and self.judge.calls_a_model and self.judge.rejudged > 0
+
     def lost_results(self) -> bool:
         """Whether the part `errors` is mostly of items that a function chose not to score, which is no error."""
         errors, absences = (abs(c.get("candidate", 0) - c.get("base", 0)) for c in (self.errored, self.absent))
@@ -102,6 +107,7 @@ class Rejudging(BaseModel):
     scored: int  # of those, without an error
     cost: float | None  # None where any call's cost is unknown
     stopped: bool = False  # before the end
+    delay: float | None = None  # in seconds since the run was completed; None if it was done as part of the run
 
 
 class Explanation(BaseModel):
