@@ -88,7 +88,7 @@ def draw(rng, planted, setting):
     scored = [present & (rng.random(n) >= setting.errors) for present in (in_base, in_candidate & ~errored)]
     old, new = verdicts(before) & scored[0], verdicts(after & ~strict_now) & scored[1]
     useful = rng.permutation(np.flatnonzero(scored[0] & scored[1] & ~edited))
-    sample = useful[np.argsort(~reworded[useful], kind="stable")][: setting.rejudge]
+    sample = useful[reworded[useful]][: setting.rejudge]
     rejudged = np.full(n, np.nan)
     rejudged[sample] = verdicts(before & ~strict)[sample]
     seen = Observations(

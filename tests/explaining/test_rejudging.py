@@ -352,3 +352,14 @@ def test_a_judge_that_is_cleared_only_after_the_run_may_have_recovered(project, 
     worse = project.run(rows("worse", bad=lambda n: n % 2), baseline="monday", explain={"rejudge": 40}, **KEYS).json
     for found in (worse["explanation"], project.cli("explain", worse["id"], "--json").json):
         assert (cause(found), found["warnings"]) == ("target", [])
+
+
+def test_an_answer_that_the_run_itself_judged_afresh_is_not_paid_for_again(project, judge):
+    judge.is_strict = True
+    for name, answers in (("same", rows("monday")), ("mixed", rows("tuesday")[:10] + rows("monday")[10:])):
+        project.run(answers, "--id", name, "--no-reuse", **KEYS)
+    judge.provider.requests.clear()
+    same = project.cli("explain", "same", "--baseline", "monday", "--rejudge", 100, "--json")
+    assert (cause(same.json), judge.saw("monday"), "judged afresh" in same.stderr) == ("judge", [], True)
+    mixed = project.cli("explain", "mixed", "--baseline", "monday", "--rejudge", 100, "--json")
+    assert (cause(mixed.json), sorted(judge.saw("monday"))) == ("judge", list(range(10)))

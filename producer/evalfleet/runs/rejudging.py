@@ -80,7 +80,7 @@ class Rejudging:
             return f"{begun.total:,} of the answers of {self.base.id} have already been judged again, and are used."
         if not rejudging_plan(self.base, self.candidate).steps:
             return "Nothing is judged again: the evaluators that both runs have call no model, and have not changed."
-        return "Nothing is judged again: the two runs have no unedited example that both scored."
+        return "Nothing is judged again: each example was edited, lacks a score, or has the same answer judged afresh."
 
     def _missing(self, wanted: list[Example], begun: Experiment | None) -> list[Example]:
         held = rejudgings.example_ids(self.db, begun) if begun else set()

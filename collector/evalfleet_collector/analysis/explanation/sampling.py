@@ -3,7 +3,10 @@
 import numpy as np
 
 from evalfleet_collector.analysis.explanation.alignment import Alignment
-from evalfleet_collector.analysis.summary.values import FAILED, PASSED, SCORED, metrics_of, values_of
+from evalfleet_collector.analysis.explanation.reading import MetricReader
+from evalfleet_collector.analysis.summary.summarize import summary_of
+from evalfleet_collector.analysis.summary.values import FAILED, PASSED, SCORED, Metric, metrics_of, values_of
+from evalfleet_collector.stats.effects import Mask
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 
@@ -23,7 +26,23 @@ def examples_to_rejudge(db: Database, base: Experiment, candidate: Experiment, c
         before, after = values_of(db, base, pairing.base_metrics[metric.key]), values_of(db, candidate, metric)
         in_base, in_candidate = (values.examples_with(SCORED, FAILED, PASSED) for values in (before, after))
         scored |= in_base[pairing.in_base] & in_candidate[pairing.in_candidate]
-    useful = np.random.default_rng(0).permutation(np.flatnonzero(scored & ~aligned.edited[pairing.in_candidate]))
+    is_of_use = ~aligned.edited & _lack_a_second_verdict(aligned, metrics)
+    useful = np.random.default_rng(0).permutation(np.flatnonzero(scored & is_of_use[pairing.in_candidate]))
     changed_first = useful[np.argsort(aligned.identical[pairing.in_candidate[useful]], kind="stable")]
     chosen = changed_first[: max(1, count // base.repetitions)]
     return list(zip(pairing.in_base[chosen].tolist(), pairing.in_candidate[chosen].tolist(), strict=True))
+
+
+def _lack_a_second_verdict(aligned: Alignment, metrics: list[Metric]) -> Mask:
+    """An answer that the candidate also gave, and had judged afresh, has been judged again already."""
+    usages = [summary_of(aligned.db, side).usage for side in (aligned.base, aligned.candidate)]
+    functions = {step.key for step in aligned.candidate.plan.steps if step.evaluator == "function"}
+    lacking = np.zeros(aligned.size, bool)
+    for metric in metrics:
+        reader = MetricReader(aligned, metric, None, usages)
+        if not reader.obstacle():
+            kinds = {reader.before.kind, reader.after.kind}
+            seen = reader.observations("pass_rate" if "label" in kinds else "mean")
+            if seen.scorer != "fixed" or metric.step in functions:
+                lacking |= ~seen.identical | (seen.fresh < 1)
+    return lacking
