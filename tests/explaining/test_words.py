@@ -305,8 +305,9 @@ def test_a_known_change_to_the_judge_is_named(project, provider):
 
 def test_a_threshold_is_named_with_the_default_that_it_replaced(project, provider):
     Judge(provider).on_a_scale = True
-    for name, keys in (("old", {}), ("new", {"threshold": 5})):
+    for name, keys in (("old", {}), ("same", {"threshold": 4}), ("new", {"threshold": 5})):
         run_judged(project, name, answers([4] * 20), rubric={"scale": [1, 5], **keys})
     found = explained(project)
     assert found.headline.endswith("The cause is the judge, whose `threshold` went from 4 to 5.")
-    assert [(each.base, float(each.candidate)) for each in found.changes] == [("4", 5)]
+    assert [(each.base, each.candidate) for each in found.changes] == [("4", "5")]
+    assert explained(project, candidate="same").changes == []

@@ -72,7 +72,7 @@ def warnings_of(
             yield f"{side.id} ran only some of its dataset ({how}). The rest count as added or removed."
             if "--only-failed" in how:
                 yield "Examples that were chosen for having failed tend to do better next time, by chance alone."
-    for key, metric in explanation.metrics.items():
+    for key in explanation.metrics:
         old, new = (side.metrics[key].corpus if key in side.metrics else None for side in (before, after))
         if old and new and old.score != new.score:
             scores = f"The corpus score of {key} went from {figure(old.score)} to {figure(new.score)}."

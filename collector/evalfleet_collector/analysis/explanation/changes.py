@@ -21,6 +21,7 @@ def changes_of(pairing: Pairing) -> list[Change]:
     plans = pairing.base.plan, pairing.candidate.plan
     found = sorted(setup_changes(pairing), key=lambda change: _ORDER.index(change.part))
     changes = [_described(change, *plans) for change in found]
+    changes = [each for each in changes if not (each.what.endswith(".threshold") and each.base == each.candidate)]
     before, after = (plan.provenance or Provenance() for plan in plans)
     if (before.dirty or after.dirty) and before != after:
         states = {True: "uncommitted changes", False: "clean", None: None}
@@ -50,7 +51,7 @@ def _whole_text(change: SetupChange, plan: Plan) -> str | None:
         step = next(step for step in plan.steps if step.key == change.step)
         name = change.what.removeprefix(f"{step.key}.")
         value = step.options.get(name)
-        if name == "threshold" and value is None and step.metrics and step.metrics[0].threshold is not None:
+        if name == "threshold" and step.metrics and step.metrics[0].threshold is not None:
             return threshold(step.metrics[0].threshold)
     elif change.what in ("target.prompt", "target.system", "user.instructions"):
         section, name = change.what.split(".")
