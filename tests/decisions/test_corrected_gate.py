@@ -74,6 +74,10 @@ def test_a_run_says_beforehand_and_afterwards_that_it_needs_labels(project):
     )
     assert "`evalfleet label trial --metric exact_match --count 20`" in result["message"]
     assert (outcome.json["metrics"][KEY]["corrected"], outcome.json["warnings"]) == (None, [])
+    waits = "Gate: inconclusive\nIt waits for people's labels of exact_match."
+    assert waits in project.cli("show", "trial").stdout
+    label(project, 60)
+    assert "It waits" not in project.cli("show", "trial").stdout
 
 
 def test_the_interval_decides_and_not_the_estimate(project):

@@ -116,10 +116,16 @@ def _gate_verdict(gate: GateResult, summary: Summary) -> Verdict:
     return Verdict(
         *gate_headline(gate),
         warnings=[_NOTHING_CHECKED, *gate.warnings] if gate.skipped else [*gate.warnings],
-        problems=[gate.reason] if gate.reason else [],
+        problems=[gate.reason] if gate.reason else [*_awaited_labels(gate)],
         rules=[_rule(result, summary) for result in gate.rules],
         note=("Drops are measured against ", Quoted(gate.baseline), ".") if gate.baseline else "",
     )
+
+
+def _awaited_labels(gate: GateResult) -> Iterator[Text]:
+    keys = dict.fromkeys(rule.metric for rule in gate.rules if rule.labels_needed)
+    if keys and gate.verdict == "inconclusive":
+        yield "It waits for people's labels of ", Quoted(", ".join(keys)), "."
 
 
 def too_many_errors(summary: Summary) -> str:
