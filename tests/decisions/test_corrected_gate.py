@@ -76,6 +76,7 @@ def test_a_run_says_beforehand_and_afterwards_that_it_needs_labels(project):
     assert (outcome.json["metrics"][KEY]["corrected"], outcome.json["warnings"]) == (None, [])
     waits = "Gate: inconclusive\nIt waits for people's labels of exact_match."
     assert waits in project.cli("show", "trial").stdout
+    assert '.gate" tests="2" failures="0" errors="1"' in project.cli("report", "trial", "--format", "junit").stdout
     label(project, 60)
     assert "It waits" not in project.cli("show", "trial").stdout
 

@@ -116,16 +116,18 @@ def _gate_verdict(gate: GateResult, summary: Summary) -> Verdict:
     return Verdict(
         *gate_headline(gate),
         warnings=[_NOTHING_CHECKED, *gate.warnings] if gate.skipped else [*gate.warnings],
-        problems=[gate.reason] if gate.reason else [*_awaited_labels(gate)],
+        problems=[gate.reason] if gate.reason else [],
         rules=[_rule(result, summary) for result in gate.rules],
-        note=("Drops are measured against ", Quoted(gate.baseline), ".") if gate.baseline else "",
+        note=join(_gate_notes(gate), " ") or "",
     )
 
 
-def _awaited_labels(gate: GateResult) -> Iterator[Text]:
+def _gate_notes(gate: GateResult) -> Iterator[Text]:
     keys = dict.fromkeys(rule.metric for rule in gate.rules if rule.labels_needed)
     if keys and gate.verdict == "inconclusive":
         yield "It waits for people's labels of ", Quoted(", ".join(keys)), "."
+    if gate.baseline:
+        yield "Drops are measured against ", Quoted(gate.baseline), "."
 
 
 def too_many_errors(summary: Summary) -> str:
