@@ -1,4 +1,5 @@
-// The experiments that are ticked for comparing are kept for the browser's tab, through every page of the list.
+// The experiments that are ticked for comparing are kept for the browser's tab, through every page of the list,
+// until they are used.
 const TICKS_KEY = "evalfleet-ticks";
 let ticks = new Set();
 
@@ -18,6 +19,7 @@ function showTicks() {
   bar.querySelector("output").value = ticks.size ? `${ticks.size} ticked${ticks.size > limit ? `, of at most ${limit}` : ""}` : "";
   bar.querySelector(".clear").hidden = ticks.size === 0;
   bar.querySelector(".primary").disabled = ticks.size < 2 || ticks.size > limit;
+  bar.querySelector(".primary").textContent = ticks.size > 2 ? `Rank ${ticks.size}` : "Compare";
 }
 
 // A browser may refuse storage. The ticks then last as long as the page.
@@ -53,6 +55,8 @@ document.addEventListener("formdata", ({ target, formData }) => {
   if (!isInList(target)) return;
   formData.delete("id");
   for (const id of ticks) formData.append("id", id);
+  ticks.clear();
+  saveTicks();
 });
 document.addEventListener("refreshed", showTicks);
 addEventListener("pageshow", loadTicks);
