@@ -43,6 +43,7 @@ def test_a_base_that_wins_is_named_first(project, provider):
     assert "<error" not in project.cli("report", id, "--format", "junit").stdout
     shown = " ".join(project.cli("show", id).stdout.split())
     assert "new beats old: a win rate of 87.5%" in shown
+    assert re.search(r"candidate's win rate.* preference 12\.5%", shown)
     assert "The candidate, old, won 1, lost 10" in shown and DEFAULT_CRITERIA in shown
 
 

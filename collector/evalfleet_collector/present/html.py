@@ -64,7 +64,7 @@ def heading(text: Text) -> Text:
     """Capitalizes words, but not symbols such as p, rpm and pass@3."""
     return (
         text.capitalize()
-        if isinstance(text, str) and re.fullmatch("id|[a-z ]{4,}(1,000 [a-z]+)?(?<! )", text)
+        if isinstance(text, str) and re.fullmatch("id|[a-z' ]{4,}(1,000 [a-z]+)?(?<! )", text)
         else text
     )
 

@@ -91,8 +91,8 @@ def _row(experiment_id: str, key: str, preference: Preference) -> dict[str, Cell
         return Number(f"{number:,}", link=links.rows(experiment_id, metric=key, outcome=outcome) if number else "")
 
     return {
-        "judged by": Cell(Quoted(key)),
-        "win rate": Number(percent(preference.win_rate), "strong"),
+        "metric": Cell(Quoted(key)),
+        "candidate's win rate": Number(percent(preference.win_rate), "strong"),
         "95% interval": Number(" to ".join(percent(end, TIE) for end in preference.ci95 or ()) or MISSING),
         "wins": count("win", preference.wins),
         "ties": count("tie", preference.ties),
