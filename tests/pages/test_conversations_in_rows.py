@@ -89,6 +89,13 @@ def test_the_scored_text_is_shown_though_calls_follow_it_or_the_messages_lack_it
     assert [turn.text for turn in transcripts.answered(ItemRow(0, 0, Example(id="a"), answer))][-1] == "42"
 
 
+def test_a_list_shows_the_last_that_an_agent_said(project, client_for):
+    steps = [{"role": "assistant", "content": f"Checking step {n}."} for n in range(30)]
+    said = [{"role": "user", "content": "Where is it?"}, *steps, {"role": "assistant", "content": "It has shipped."}]
+    project.run([{"said": said}], evaluators=["non_empty"])
+    assert 'data-label="Answer">… It has shipped.<' in client_for().get("/experiments/trial/rows").text
+
+
 def test_the_users_message_is_the_query_beside_a_column_that_was_left_over(project):
     said = [says("user", "Hello."), says("assistant", "Yes?"), says("user", "A refund?"), says("assistant", "No.")]
     project.run([{"id": "a", "topic": "billing", "said": said}], evaluators=["non_empty"])

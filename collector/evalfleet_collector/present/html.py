@@ -52,7 +52,7 @@ def environment(loader: BaseLoader = TEMPLATES, served: bool = False, gallery: G
     jinja.globals.update(style=Markup(bundle(".css")), script=Markup(bundle(".js")), policy=content_policy(served))
     jinja.globals.update(served=served, limit=MAX_TEXT_LENGTH, tones=TONES, transcripts=transcripts)
     jinja.globals.update(gallery=gallery or Gallery(), outcomes=outcomes, pairs=pairs)
-    jinja.globals.update(query_of=texts.query_of, response_of=texts.response_of)
+    jinja.globals.update(query_of=texts.query_of)
     return jinja
 
 

@@ -82,6 +82,14 @@ def answered(row: ItemRow) -> list[Turn]:
     return turns if answer.response in said else [*turns, Turn("assistant", unescaped(answer.response))]
 
 
+def gist(row: ItemRow) -> str:
+    """Returns what to show of an answer in one line. An agent's starts alike in every row, so its last words stand."""
+    messages = reread(row.answer.messages) if row.answer else []
+    said = [message.text for message in messages if message.role == "assistant" and message.text]
+    is_joined = len(said) > 1 and row.answer and row.answer.response.endswith(f" {said[-1]}")
+    return f"… {unescaped(said[-1])}" if is_joined else response_of(row)
+
+
 def escapes(row: ItemRow) -> str | None:
     """Says where letters are not shown as they were scored, since two texts that look equal may then differ."""
     references = row.example.contexts.get("reference")
