@@ -52,6 +52,7 @@ def test_a_run_is_followed_from_paused_or_cancelled_to_completed_while_text_is_s
     page.goto(f"{site()}/experiments/run")
     state = page.locator(".title .chip").first
     expect(state).to_contain_text("paused")
+    expect(page.locator("#content")).to_contain_text("To go on: evalfleet resume run")
     assert project.cli("cancel", "run").code == 0
     expect(state).to_contain_text("cancelled")
     page.reload()

@@ -34,6 +34,7 @@ def test_the_headline_names_the_winner_over_the_criteria(project, provider, site
         expect(page.locator(".verdict")).to_contain_text("won 10, lost 1 and tied 1")
         expect(page.locator(".verdict")).to_contain_text(f"Criteria: {hostile}")
         assert fits_a_phone(page)
+    expect(page.locator(".tabs a")).to_have_text(["Overview", "Rows", "History"])
     page.get_by_label("1 losses on preference").click()
     expect(page.locator(".row summary code")).to_have_text(["lost"])
 

@@ -12,7 +12,6 @@ from evalfleet_collector.analysis.status import Entry, FleetStatus, list_entries
 from evalfleet_collector.analysis.summary.models import Slices, Summary
 from evalfleet_collector.analysis.trends import RUNS, Trends, trends_of
 from evalfleet_collector.present.jsonl import listed
-from evalfleet_collector.store.search import check_metric
 from evalfleet_collector.web.common import ExperimentDep, FilterDep, ReaderDep
 from evalfleet_shared.records.conditions import Conditions
 
@@ -60,8 +59,7 @@ def list_rows(
     offset: Offset = 0,
 ) -> Rows:
     """Lists the items that have been run, each as `export` writes it, with its number as `item`."""
-    if filters.metric is not None and experiment.done == experiment.total:  # until then, a function may yet return it
-        check_metric(reader.db, experiment, filters.metric)
+    reader.check(experiment, filters)
     total, rows = reader.rows(experiment, replace(filters, where=Conditions.parse(where or [])), limit, offset)
     return Rows(total=total, rows=list(map(listed, rows)))
 

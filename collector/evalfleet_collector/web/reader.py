@@ -25,7 +25,7 @@ from evalfleet_collector.store import experiments, rejudgings
 from evalfleet_collector.store.database import Database
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.rows import ItemRow, rows_of
-from evalfleet_collector.store.search import RowFilter, count_items, find_items, ordered_items
+from evalfleet_collector.store.search import RowFilter, check_metric, count_items, find_items, ordered_items
 from evalfleet_collector.web.cache import Cache
 from evalfleet_shared.errors import Refused
 from evalfleet_shared.fleet.connection import client_for, observe
@@ -91,6 +91,11 @@ class Reader:
     def shared_examples(self, name: str) -> dict[str, int]:
         runs = runs_in_trend(self.db, name)
         return self._cached("shared examples", runs, lambda: shared_examples(self.db, runs))
+
+    def check(self, experiment: Experiment, filters: RowFilter) -> None:
+        """Raises Refused for a metric that a finished experiment lacks. Until then, a function may yet return it."""
+        if filters.metric is not None and experiment.done == experiment.total:
+            check_metric(self.db, experiment, filters.metric)
 
     def matching_rows(self, experiment: Experiment, filters: RowFilter) -> Sequence[int]:
         """Returns the numbers of all the items that match, in the order of their pages."""

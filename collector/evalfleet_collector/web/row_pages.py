@@ -18,6 +18,7 @@ router = APIRouter()
 
 @router.get("/experiments/{id}/rows")
 def rows(reader: ReaderDep, experiment: ExperimentDep, filters: FilterDep, page: Page = 1) -> Response:
+    reader.check(experiment, filters)
     paging = Paging(page, PAGE_SIZE, reader.count_rows(experiment, filters))
     _, items = reader.rows(experiment, filters, paging.size, paging.offset)
     return render(

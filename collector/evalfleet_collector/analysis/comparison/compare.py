@@ -121,7 +121,9 @@ def _compare(db: Database, base: Experiment, candidate: Experiment, regressions:
     if base.pk == candidate.pk:
         comparison.notes.append(f"Both sides are {base.id}: a name stands for its latest experiment.")
     if not comparison.examples:
-        comparison.notes.append("They have no example id in common. Give both datasets an `id` column.")
+        comparison.notes.append(
+            "They have no example id in common. If their examples are the same, give both datasets one `id` column."
+        )
     errored = np.zeros(candidate.example_count, bool)
     for key, paired in chain(pairing.pair_all(after), pairing.pair_lost(after)):
         moved = moves_of(pairing, paired)
