@@ -1,6 +1,7 @@
 """Filters of rows: by a pending outcome, by a slice, and across the browser's history."""
 
 import json
+import re
 import threading
 
 from playwright.sync_api import expect
@@ -173,3 +174,13 @@ def test_a_page_past_the_end_is_the_last_and_rows_open_by_the_keyboard(project, 
             page.get_by_role("button", name="Show more").press("Enter")
         page.keyboard.press("Enter")
         expect(view.row("q50").locator(".detail")).to_be_visible()
+
+
+def test_the_items_that_fail_a_rule_lead_to_their_rows(two_nights, client_for):
+    client = client_for()
+    verdict = client.get("/experiments/new").text.partition("count against it")[2].partition("</details>")[0]
+    *offenders, (to_all, _) = re.findall(r'href="(.*?)">(?:<span.*?>(q\d+):)?', verdict)
+    assert len(offenders) == 5
+    for address, id in offenders:
+        assert f"<title>{id} in new" in client.get(address).text
+    assert "12 of 12 items, the worst first" in client.get(to_all).text

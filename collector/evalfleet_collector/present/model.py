@@ -151,6 +151,8 @@ class Rule:
     title: Text
     message: str
     offenders: list[Quoted]
+    offender_links: list[str]  # one to each
+    link: str  # to the metric's rows
 
     @property
     def badge(self) -> Badge:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.analysis.summary.models import ErrorCount, GateResult, RuleResult, Summary
 from evalfleet_collector.formatting import counted, money, percent
+from evalfleet_collector.present import links
 from evalfleet_collector.present.documents.explanation import lead_of
 from evalfleet_collector.present.documents.pairwise import criteria_of, pairwise_verdict
 from evalfleet_collector.present.model import TONES, Document, Progress, Rule, Tone, Verdict
@@ -139,4 +140,8 @@ def too_many_errors(summary: Summary) -> str:
 def _rule(result: RuleResult, summary: Summary) -> Rule:
     title = (Quoted(result.metric), result.title.removeprefix(result.metric))
     threshold = metric.threshold if (metric := summary.metrics.get(result.metric)) else None
-    return Rule(result.verdict, title, result.message, list(map(Quoted, result.described_offenders(threshold))))
+    offenders = list(map(Quoted, result.described_offenders(threshold)))
+    to_offenders = [links.row(summary.id, each.item) for each in result.offenders]
+    return Rule(
+        result.verdict, title, result.message, offenders, to_offenders, links.rows(summary.id, metric=result.metric)
+    )
