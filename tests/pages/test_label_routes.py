@@ -213,3 +213,12 @@ def test_an_id_that_an_address_must_encode_can_be_labelled(project, provider, cl
     run_judged(project, provider, "--id", "夜:1@v2+rc")
     assert choose(client, client.get(START), "pass").status_code == 200
     assert stored(project).random == {order(project)[0]: True}
+
+
+def test_the_list_says_when_a_verdict_rests_on_labels_and_not_on_the_score_beside_it(project, provider, client):
+    gate = [{"metric": "kind", "pass_rate": 0.9, "corrected": True}]
+    run_judged(project, provider, passes=lambda _: True, gate=gate)
+    assert "corrected" not in text_of(client.get("/"))
+    for _ in range(4):
+        choose(client, client.get(START), "fail")
+    assert re.search(r"fail\s*on the corrected rate", text_of(client.get("/")))

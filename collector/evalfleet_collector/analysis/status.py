@@ -86,6 +86,7 @@ class Entry(BaseModel):
     created_at: datetime
     items: ItemCounts
     verdict: str | None
+    settled_by_labels: bool  # the verdict rests on a corrected pass rate, while the scores are the judge's
     gate_skipped: bool  # its verdict is a pass only because every rule was skipped
     pinned: bool
     imported: bool  # it came from an archive
@@ -104,7 +105,7 @@ class Entry(BaseModel):
         errored, total = experiment.errored, experiment.total
         status, reason = experiment.shown_status
         notes = {"running": experiment.note, "queued": "It waits for `evalfleet serve`, or `evalfleet resume`."}
-        scores = list(_scores(_stored_summary(experiment)))
+        scores, verdict = list(_scores(_stored_summary(experiment))), current_verdict(db, experiment)
         too_many_errors = exceeds_max_errors(errored, total, plan.spec.max_errors) or 0 < errored == total
         return cls(
             id=experiment.id,
@@ -115,7 +116,8 @@ class Entry(BaseModel):
             limited_by=notes.get(status),
             created_at=datetime.fromtimestamp(experiment.created_at, UTC),
             items=ItemCounts(total=total, done=experiment.done, errored=errored),
-            verdict=current_verdict(db, experiment),
+            verdict=verdict,
+            settled_by_labels=verdict != experiment.verdict,
             gate_skipped=gate_was_skipped(experiment),
             pinned=experiment.pinned,
             imported=experiment.imported is not None,

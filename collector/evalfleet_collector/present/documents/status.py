@@ -62,6 +62,7 @@ def experiments_table(entries: list[Entry]) -> Table:
             cells["done"].note = f"{entry.items.errored:,} errored"
             cells["done"].tone = cells["errored"].tone
         verdict = verdict_badge(entry.verdict, entry.gate_skipped, too_many_errors=False)
+        verdict.note = "on the corrected rate" if entry.settled_by_labels else ""
         figures = {"status": Badges.of(states), "verdict": verdict, "scores": Badges.of(_score_badges(entry))}
         rows.append({"id": cells["id"], **figures, "done": cells["done"], "name": cells["name"]})
     return Table(rows)
