@@ -12,7 +12,7 @@ from evalfleet_collector.present.model import Cell, Note, Section, Table, Tone
 from evalfleet_collector.present.text import Quoted
 
 LEGEND = (
-    "One point to a complete run, with its 95% interval. Red: the metric failed the gate. A ring: some items errored. "
+    "One point to a complete run, with a mean's 95% interval. Red: the metric failed the gate. A ring: some items errored. "
     "A cross: nothing was scored. Dashed: the dataset changed. Amber, after a gap: no example stayed. "
     "Times are in UTC. Rescores and runs of a part of the dataset are left out."
 )
@@ -87,7 +87,7 @@ def _dataset(before: Run, run: Run, shared: Mapping[str, int]) -> Iterator[str]:
 
 def _ticks(low: float, high: float) -> list[float]:
     """Returns round figures that span the range."""
-    rough = max((high - low) / 4, abs(high) / 1000) or 0.25
+    rough = max((high - low) / 4, abs(high) / (1000 if low < high else 10)) or 0.25
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
     first = math.floor(round(low / step, 9))
