@@ -12,8 +12,9 @@ from evalfleet_collector.present.model import Cell, Note, Section, Table, Tone
 from evalfleet_collector.present.text import Quoted
 
 LEGEND = (
-    "One point to a complete run, with a mean's 95% interval. Red: the metric failed the gate. A ring: some items errored. "
-    "A cross: nothing was scored. Dashed: the dataset changed. Amber, after a gap: no example stayed. "
+    "One point to a complete run, with a mean's 95% interval. Red: the metric failed the gate. "
+    "A ring: some items errored. A cross: nothing was scored. Dashed: the dataset changed. "
+    "Amber, after a gap: no example stayed. "
     "Times are in UTC. Rescores and runs of a part of the dataset are left out."
 )
 
