@@ -47,10 +47,12 @@ def addresses(project, site):
 
 
 def test_no_figure_is_cut_off_on_a_phone_and_the_focus_is_never_under_a_bar(addresses, page):
-    page.set_viewport_size({"width": 375, "height": 500})
     for address in addresses:
         assert page.goto(address).ok
-        assert (page.evaluate(CUT_OFF), page.evaluate("document.documentElement.scrollWidth")) == ([], 375), address
+        for width in (1280, 900, 768, 375):
+            page.set_viewport_size({"width": width, "height": 500})
+            overflow = page.evaluate("document.documentElement.scrollWidth") - width
+            assert (page.evaluate(CUT_OFF), overflow) == ([], 0), (address, width)
         if page.get_by_label("Compare old").count():
             page.get_by_label("Compare old").check()  # which makes its bar taller
             page.reload()
