@@ -67,6 +67,10 @@ def test_a_trend_has_an_axis_that_spans_its_points(means):
     assert all(ticks[0] - 1e-12 <= mean <= ticks[-1] + 1e-12 for mean in means if mean is not None)
 
 
+def test_a_lone_point_has_an_axis_that_is_not_magnified():
+    assert chart([0.9], ["2026-03-01"]).ticks == pytest.approx([0.9, 1])
+
+
 def test_no_bar_of_a_histogram_has_a_negative_size():
     histogram = environment().get_template("parts.html").module.histogram
     for tallest in range(1, 50):
