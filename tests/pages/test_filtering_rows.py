@@ -47,6 +47,7 @@ def test_a_half_scored_row_is_pending_and_never_passed(project, provider, site, 
     pending = sorted(row["id"] for row in rows[1:])
     expected = {"passed": ["first"], "failed": ["wrong"], "errored": [], "pending": pending}
     assert {outcome: listed(project, "--outcome", outcome) for outcome in expected} == expected
+    assert "not scored yet as not passed" in project.cli("show", "trial").stdout
     assert "half0 · pending" in project.cli("rows", "trial").stdout
     for view in both_views(project, site, page):
         assert view.row("half0").locator("summary .chip").all_inner_texts() == ["pending", "✓ exact_match true"]

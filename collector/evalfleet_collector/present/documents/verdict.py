@@ -12,6 +12,7 @@ from evalfleet_collector.present.model import TONES, Document, Progress, Rule, T
 from evalfleet_collector.present.text import Quoted, Text, join
 from evalfleet_collector.store.experiments import Experiment
 
+_UNSCORED = "A pass rate counts the items that are not scored yet as not passed."
 _NOTHING_CHECKED = "Every rule was skipped, so nothing was checked. It exits 0, unless `require_baseline` is true."
 
 
@@ -72,6 +73,8 @@ def _verdict(experiment: Experiment, summary: Summary) -> Verdict:
         verdict = unfinished_verdict(experiment, summary.status, summary.reason)
         if items.done != experiment.done:
             verdict.note = f"The figures cover {counted(items.done, 'item')}."
+        if any(metric.pass_rate is not None and metric.scored for metric in summary.metrics.values()):
+            verdict.note = join(filter(None, [verdict.note, _UNSCORED]), " ")
         return verdict
     if summary.gate:
         verdict = _gate_verdict(summary.gate, summary)
