@@ -49,7 +49,7 @@ def addresses(project, site):
 def test_no_figure_is_cut_off_on_a_phone_and_the_focus_is_never_under_a_bar(addresses, page):
     for address in addresses:
         assert page.goto(address).ok
-        for width in (1280, 900, 768, 375):
+        for width in (1280, 960, 768, 375):
             page.set_viewport_size({"width": width, "height": 500})
             overflow = page.evaluate("document.documentElement.scrollWidth") - width
             assert (page.evaluate(CUT_OFF), overflow) == ([], 0), (address, width)
