@@ -12,7 +12,7 @@ from evalfleet_collector.present.documents.labelling import asked_by
 from evalfleet_shared.spec.plan import Step
 from evalfleet_worker.evaluators.judges.base import Judge
 from evalfleet_worker.evaluators.registry import evaluator_types
-from labels.labelled import JUDGE, label, ok, opened, order, rows, run, stored
+from labelling.labelled import JUDGE, label, ok, opened, order, rows, run, stored
 from support.processes import EVALFLEET
 
 REASON = "The judge's own reason."

@@ -7,7 +7,7 @@ import pytest
 
 from archives.archive_files import edit, fresh_store, members, row_counts
 from evalfleet_collector.analysis.labels.samples import labels_only_in
-from labels.labelled import JUDGE, by_item, drawn_sheet, give, label, label_sample, ok, rows, run, stored
+from labelling.labelled import JUDGE, by_item, drawn_sheet, give, label, label_sample, ok, rows, run, stored
 from support.provider import failure
 
 

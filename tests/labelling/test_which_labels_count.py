@@ -9,7 +9,7 @@ from evalfleet import evaluate_comparative
 from evalfleet_collector.analysis.labels import drawing, samples
 from evalfleet_collector.store.labels import Label, of_subjects, save
 from evalfleet_shared.errors import Refused
-from labels.labelled import (
+from labelling.labelled import (
     JUDGE,
     by_item,
     drawn_sheet,

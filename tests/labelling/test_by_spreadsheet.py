@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from evalfleet.datasets.resaved import could_become
-from labels.labelled import JUDGE, by_item, drawn_sheet, give, label, ok, read_csv, rows, run, stored, write_csv
+from labelling.labelled import JUDGE, by_item, drawn_sheet, give, label, ok, read_csv, rows, run, stored, write_csv
 
 TEXTS = ["good, café “x”", "good 漢字 🙂", 'bad\r\n"two" lines; ', "=1+1", "good " + "long " * 8000, "", "007", "true"]
 
