@@ -127,6 +127,20 @@ def test_a_reports_slice_leads_to_its_rows_a_second_time(project, site, page):
         expect(view.rows).to_have_count(1)
 
 
+def test_the_slice_that_an_explanation_names_leads_to_its_rows_in_a_report(project, page):
+    columns = [{"a": n % 2, "b": n % 3, "c": n % 7, "topic": f"t{n % 5}"} for n in range(100)]
+    for night in ("old", "new"):
+        rows = [
+            {"query": f"q{n}", "reference": "a", "said": "b" if night == "new" and n % 5 == 0 else "a", **cells}
+            for n, cells in enumerate(columns)
+        ]
+        project.run(rows, "--id", night, evaluators=["exact_match"])
+    project.cli("report", "new", "--output", "report.html")
+    page.goto((project.folder / "report.html").as_uri())
+    page.locator("#explanation-slices").get_by_role("link", name="topic = t0").click()
+    expect(page.locator("#rows output")).to_have_text("20 of 100 match")
+
+
 def test_a_served_form_agrees_with_its_rows_after_back(project, two_nights, site, page):
     *_, view = both_views(project, site, page, "new")
     assert view.filter("weeks", outcome="failed") == [f"q{n}" for n in range(6, -1, -1)]

@@ -36,3 +36,7 @@ def comparison(base_id: str, candidate_id: str, **query: object) -> str:
 
 def leaderboard(ids: Sequence[str], metric: str | None = None) -> str:
     return "/leaderboard?" + urlencode({"id": ids} | ({"metric": (metric,)} if metric else {}), doseq=True)
+
+
+def slice_in_report(key: str) -> str:
+    return to("#rows", **{"rows.slice": key})

@@ -1,6 +1,6 @@
 """What is said about why an experiment's metrics moved."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from evalfleet_collector.analysis.explanation.headline import how_to_rejudge, slice_name, step_name
@@ -60,24 +60,26 @@ def explanation_document(explanation: Explanation) -> Document:
     return Document(title, details, sections=explanation_sections(explanation))
 
 
-def explanation_sections(explanation: Explanation) -> list[Section]:
-    """The first opens with the headline."""
+def explanation_sections(explanation: Explanation, in_report: Container[str] = ()) -> list[Section]:
+    """The first opens with the headline. `in_report` is the keys of the slices by which a report filters its rows."""
     scorer = "judge" if any(metric.judge.calls_a_model for metric in explanation.metrics.values()) else "evaluator"
     sections = [
         Section("explanation", "Why the scores moved", [Note(lead_of(explanation), "strong"), *_metrics(explanation)]),
-        Section("explanation-slices", "Where the change is concentrated", list(_slices(explanation))),
+        Section("explanation-slices", "Where the change is concentrated", list(_slices(explanation, in_report))),
         Section("explanation-judges", f"The {scorer} on the same answers", list(_judges(explanation))),
         Section("explanation-changes", "What changed", list(_changes(explanation.changes))),
     ]
     return [section for section in sections if section.blocks]
 
 
-def beside_comparison(explanation: Explanation, comparison: list[Section]) -> list[Section]:
+def beside_comparison(
+    explanation: Explanation, comparison: list[Section], in_report: Container[str] = ()
+) -> list[Section]:
     """Returns a comparison's sections with the explanation's, for a page that has the headline elsewhere.
 
     Where nothing moved, the headline says all that there is. The two lists of what changed become one.
     """
-    first, *others = explanation_sections(explanation)
+    first, *others = explanation_sections(explanation, in_report)
     changes = [section for section in others if section.id == "explanation-changes"]
     causes = [replace(first, blocks=first.blocks[1:]), *(section for section in others if section not in changes)]
     has_moved = any(metric.cause != "noise" or metric.slices for metric in explanation.metrics.values())
@@ -142,10 +144,10 @@ def _metric_row(key: str, metric: MetricExplanation, parts: list[Part]) -> dict[
     return row
 
 
-def _slices(explanation: Explanation) -> Iterator[Block]:
+def _slices(explanation: Explanation, in_report: Container[str]) -> Iterator[Block]:
     rows = [
         {
-            "slice": _slice(explanation, each),
+            "slice": _slice(explanation, each, in_report),
             "metric": _name(key, metric),
             "examples": Number(f"{each.examples:,}"),
             "delta": Number(signed(each.delta, _like(metric)), _tone(metric, each.delta)),
@@ -160,8 +162,10 @@ def _slices(explanation: Explanation) -> Iterator[Block]:
         yield Note("Each is tested against the other examples, and p is corrected for all that were searched.", "soft")
 
 
-def _slice(explanation: Explanation, each: SliceChange) -> Cell:
-    return Cell(Quoted(slice_name(each)), link=links.rows(explanation.id, slice=slice_key(each.column, each.value)))
+def _slice(explanation: Explanation, each: SliceChange, in_report: Container[str]) -> Cell:
+    key = slice_key(each.column, each.value)
+    link = links.slice_in_report(key) if key in in_report else links.rows(explanation.id, slice=key)
+    return Cell(Quoted(slice_name(each)), link=link)
 
 
 def _judges(explanation: Explanation) -> Iterator[Block]:

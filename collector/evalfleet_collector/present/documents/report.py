@@ -6,6 +6,7 @@ from evalfleet_collector.analysis.comparison.changes import Changes, changes_bet
 from evalfleet_collector.analysis.comparison.compare import compare
 from evalfleet_collector.analysis.distributions import distributions_of
 from evalfleet_collector.analysis.explanation.stored import explanation_if_any
+from evalfleet_collector.analysis.summary.explanation import Explanation
 from evalfleet_collector.analysis.summary.models import Slices
 from evalfleet_collector.analysis.summary.slices import columns_to_slice, slices_of
 from evalfleet_collector.analysis.summary.summarize import summary_of
@@ -41,12 +42,13 @@ def build_report(
     if summary.pairwise and not detailed:
         base = None  # its win rates are already a comparison
     changes = changes_between(db, base, experiment) if base else None
-    columns = (by or columns_to_slice(db, experiment)[:MAX_SLICINGS]) if detailed else []
+    explanation = explanation_if_any(db, base, experiment) if base else summary.explanation
+    columns = (by or _columns_to_show(db, experiment, explanation)) if detailed else []
     slicings = [slices_of(db, experiment, column) for column in columns]
     document = summary_document(experiment, summary, slicings, distributions_of(db, experiment) if detailed else {})
     compared = comparison_sections(compare(db, base, [experiment], regressions=0).comparisons[0]) if base else []
-    if explanation := explanation_if_any(db, base, experiment) if base else summary.explanation:
-        compared = beside_comparison(explanation, compared)
+    if explanation:
+        compared = beside_comparison(explanation, compared, {part.key for each in slicings for part in each.slices})
         document.verdict = document.verdict and replace(document.verdict, lead=lead_of(explanation))
     elif not (base or summary.pairwise):
         compared = [Section("baseline", "", [Note("There is no baseline to compare with.", "soft")])]
@@ -54,3 +56,9 @@ def build_report(
     if changes and not detailed:
         document.sections.append(regressions_section(db, changes, MAX_REGRESSIONS))
     return Report(document, db, experiment, list(summary.metrics), changes, slicings)
+
+
+def _columns_to_show(db: Database, experiment: Experiment, explanation: Explanation | None) -> list[str]:
+    """Those in which the change is concentrated come first."""
+    named = {each.column for metric in explanation.metrics.values() for each in metric.slices} if explanation else ()
+    return sorted(columns_to_slice(db, experiment), key=lambda column: column not in named)[:MAX_SLICINGS]

@@ -66,7 +66,7 @@ def _slices_table(summary: Summary, column: str, parts: Sequence[Slice], key: st
             figures = {"labels": Cell(label_counts(metric)), "scored": figures["scored"], "passed": figures["passed"]}
         figures[whole.corpus.name if whole.corpus else "corpus"] = Number(corpus_figure(metric))
         name = Cell("(none)", "soft") if part.value is None else Cell(Quoted(part.value))
-        name.link = links.rows(summary.id, slice=part.key) if served else links.to("#rows", **{"rows.slice": part.key})
+        name.link = links.rows(summary.id, slice=part.key) if served else links.slice_in_report(part.key)
         if summary.repetitions > 1 and key == next(iter(summary.metrics)):
             name.note = counted(part.examples, "example")
         # The space keeps a dataset's column from replacing one of ours that has the same name.
