@@ -311,3 +311,14 @@ def test_a_threshold_is_named_with_the_default_that_it_replaced(project, provide
     assert found.headline.endswith("The cause is the judge, whose `threshold` went from 4 to 5.")
     assert [(each.base, each.candidate) for each in found.changes] == [("4", "5")]
     assert explained(project, candidate="same").changes == []
+
+
+def test_values_too_small_to_square_do_not_break_a_report(project):
+    for name, value in (("old", lambda n: 1e-200), ("new", lambda n: 1.0 if n % 2 else 2e-200)):
+        project.write("read.py", "def read(response):\n    return float(response)\n")
+        rows = [{"id": f"e{n}", "query": "q", "said": repr(value(n)), "topic": "ab"[n % 2]} for n in range(24)]
+        if name == "old":
+            rows = [row | {"said": "2"} if row["topic"] == "b" else row for row in rows]
+        project.run(rows, "--id", name, evaluators=[{"function": {"path": "read:read"}}])
+    outcome = project.cli("report", "new", "--baseline", "old", "--format", "markdown")
+    assert (outcome.code, "all in `topic = b`" in explained(project).headline) == (0, True)

@@ -50,6 +50,8 @@ def _p_values(own: Floats, rest: float, others: int, variance: float) -> tuple[f
         return 1.0, 1.0
     own_variance = float(np.mean((own - (rest if rest * mean > 0 else 0)) ** 2))
     raised = max(variance + max(0.0, own_variance - variance) / 3, float(own.var()))
-    against_rest = abs(mean - rest) / math.sqrt(raised / count + variance / others)
-    by_itself = min(abs(mean), abs(mean - rest)) / math.sqrt(own_variance / count)
+    error, own_error = math.sqrt(raised / count + variance / others), math.sqrt(own_variance / count)
+    if not (error and own_error):  # the changes are so small that their squares underflow
+        return 1.0, 1.0
+    against_rest, by_itself = abs(mean - rest) / error, min(abs(mean), abs(mean - rest)) / own_error
     return math.erfc(against_rest / math.sqrt(2)), math.erfc(by_itself / math.sqrt(2))
