@@ -322,3 +322,12 @@ def test_values_too_small_to_square_do_not_break_a_report(project):
         project.run(rows, "--id", name, evaluators=[{"function": {"path": "read:read"}}])
     outcome = project.cli("report", "new", "--baseline", "old", "--format", "markdown")
     assert (outcome.code, "all in `topic = b`" in explained(project).headline) == (0, True)
+
+
+def test_results_for_as_many_other_items_are_not_called_errors(project):
+    lines = [f'{{"size": {1 + 8 * (n % 3)}, "always": 1}}' for n in range(60)]
+    for name, without in (("old", 0), ("new", 2)):
+        numbers(project, name, ['{"always": 1}' if n % 3 == without else line for n, line in enumerate(lines)])
+    assert explained(project).headline == (
+        "size fell by 8.000. The cause is unclear: the evaluator scored other items than before."
+    )

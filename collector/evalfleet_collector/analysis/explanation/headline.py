@@ -173,6 +173,8 @@ def _doubt(explanation: Explanation, metric: MetricExplanation) -> str:
     if len(metric.supported) > 1:
         return f"Several things moved it: {_listed(metric, metric.supported)}."
     if metric.supported == ["errors"] and metric.lost_results():
+        if metric.absent["candidate"] == metric.absent["base"]:
+            return "The cause is unclear: the evaluator scored other items than before."
         now, then = counted(metric.absent["candidate"], "item"), metric.absent["base"]
         return f"The cause is unclear: the evaluator gave no result for {now}, against {then:,} before."
     largest = max(metric.parts, key=lambda part: abs(metric.parts[part]))

@@ -83,7 +83,7 @@ class MetricExplanation(BaseModel):
     def lost_results(self) -> bool:
         """Whether the part `errors` is mostly of items that a function chose not to score, which is no error."""
         errors, absences = (abs(c.get("candidate", 0) - c.get("base", 0)) for c in (self.errored, self.absent))
-        return absences > errors
+        return absences > errors or not any(self.errored.values())
 
 
 class ExampleCounts(BaseModel):
