@@ -331,3 +331,10 @@ def test_results_for_as_many_other_items_are_not_called_errors(project):
     assert explained(project).headline == (
         "size fell by 8.000. The cause is unclear: the evaluator scored other items than before."
     )
+
+
+def test_a_worst_value_that_the_baseline_lacks_is_given_alone(project):
+    declared = {"metrics": {"safety": None}}
+    numbers(project, "old", ["broken"] * 4, options=declared)
+    numbers(project, "new", ['{"safety": 1}'] * 4, options=declared, gate=[{"metric": "safety", "min": 4}])
+    assert explained(project).headline.startswith("The worst value of safety is 1.000. No item of the baseline")

@@ -27,6 +27,8 @@ def scope_sentence(rules: Sequence[RuleResult], before: Summary, after: Summary)
             what = "worst value" if rule.rule == "min" else "corpus score"
             old, new = (_ruled_figure(rule, side.metrics[rule.metric]) for side in (before, after))
             moved = f"is {figure(new)}, as before" if old == new else f"went from {figure(old)} to {figure(new)}"
+            if old is None:
+                moved = f"is {figure(new)}"
             return f"The {what} of {name_of(rule.metric)} {moved}."
     return None
 
