@@ -363,3 +363,11 @@ def test_an_answer_that_the_run_itself_judged_afresh_is_not_paid_for_again(proje
     assert (cause(same.json), judge.saw("monday"), "judged afresh" in same.stderr) == ("judge", [], True)
     mixed = project.cli("explain", "mixed", "--baseline", "monday", "--rejudge", 100, "--json")
     assert (cause(mixed.json), sorted(judge.saw("monday"))) == ("judge", list(range(10)))
+
+
+def test_an_explanation_that_fails_costs_neither_the_verdict_nor_the_report(project, judge, monkeypatch):
+    monkeypatch.setattr("evalfleet_collector.analysis.explanation.stored.explain", lambda *_: 1 / 0)
+    outcome = drifted(project, judge)
+    assert (outcome.code, outcome.json["explanation"]) == (1, None)
+    assert project.cli("gate", "tuesday").code == 1
+    assert "Compared with" in project.cli("report", "tuesday", "--format", "markdown").stdout

@@ -27,9 +27,15 @@ def explanation_of(db: Database, base: Experiment, candidate: Experiment) -> Exp
 
 
 def explanation_if_any(db: Database, base: Experiment | None, candidate: Experiment) -> Explanation | None:
+    """Returns None where there can be none. Scores that defeat the arithmetic must not cost a report or a verdict."""
     try:
         return explanation_of(db, base, candidate) if base else None
     except Refused:
+        return None
+    except (ArithmeticError, ValueError):
+        from evalfleet_shared.logs import log  # structlog is slow to import
+
+        log.exception("could not explain the change")
         return None
 
 
