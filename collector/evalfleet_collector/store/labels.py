@@ -75,13 +75,6 @@ def answer_ids(db: Database, experiment: Experiment, numbers: Sequence[int]) -> 
     return dict(db.fetch(select(items.c.item, items.c.answer_id).where(*answered)))
 
 
-def positions_of(db: Database, experiment: Experiment, ids: Sequence[str]) -> dict[str, int]:
-    """Returns the position of each of these examples that the experiment has."""
-    query = select(examples.c.id, examples.c.position).where(examples.c.experiment == experiment.pk)
-    pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
-    return {name: position for page in pages for name, position in db.fetch(query.where(examples.c.id.in_(page)))}
-
-
 def _with_verdict(experiment: Experiment, metric: str, *outcomes: str) -> list[ColumnElement[bool]]:
     return [scores.c.experiment == experiment.pk, scores.c.key == metric, scores.c.outcome.in_(outcomes)]
 

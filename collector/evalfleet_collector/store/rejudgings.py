@@ -31,11 +31,6 @@ def example_ids(db: Database, rejudging: Experiment) -> set[str]:
     return set(db.fetch_column(select(examples.c.id).where(examples.c.experiment == rejudging.pk)))
 
 
-def positions_in(db: Database, base: Experiment, ids: Sequence[str]) -> dict[str, int]:
-    query = select(*examples.c["id", "position"]).where(examples.c.experiment == base.pk, examples.c.id.in_(ids))
-    return dict(db.fetch(query))
-
-
 def extend(lease: Lease, added: Sequence[tuple[str, str]], digests: Iterable[str]) -> None:
     """Adds examples, each given as its id and its JSON, whose images the store already holds."""
     db, rejudging = lease.db, lease.experiment

@@ -98,6 +98,13 @@ def examples_named(db: Database, experiment: Experiment, ids: Sequence[str]) -> 
     return [Example.model_validate_json(found[each]) for each in ids if each in found]
 
 
+def positions_of(db: Database, experiment: Experiment, ids: Sequence[str]) -> dict[str, int]:
+    """Returns the position of each of these examples that the experiment has."""
+    query = select(examples.c.id, examples.c.position).where(examples.c.experiment == experiment.pk)
+    pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
+    return {name: position for page in pages for name, position in db.fetch(query.where(examples.c.id.in_(page)))}
+
+
 def all_examples(db: Database, experiment: Experiment) -> Iterator[Example]:
     """Yields them in the dataset's order. Raises Refused if the experiment is deleted meanwhile."""
     for start in range(0, experiment.example_count, _PAGE):

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from evalfleet.runs.control import STARTING, Control, Progress
-from evalfleet_collector.store import experiments, rejudgings, reuse, rows, work
+from evalfleet_collector.store import experiments, reuse, rows, work
 from evalfleet_collector.store.experiments import Experiment
 from evalfleet_collector.store.leases import Lease
 from evalfleet_collector.store.results import collect
@@ -81,7 +81,7 @@ class _Prefill:
         """Returns them by the tasks' items. A rescore has its parent's numbers, and a re-judging only its ids."""
         if self._lease.experiment.owner_pk is None:
             return rows.stored_answers(self._db, parent, [task.item for task in tasks])
-        positions = rejudgings.positions_in(self._db, parent, [task.example.id for task in tasks])
+        positions = rows.positions_of(self._db, parent, [task.example.id for task in tasks])
         known = (task for task in tasks if task.example.id in positions)
         items = {positions[task.example.id] * parent.repetitions + task.repetition: task.item for task in known}
         return {items[item]: answer for item, answer in rows.stored_answers(self._db, parent, list(items)).items()}

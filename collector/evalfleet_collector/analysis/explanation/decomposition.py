@@ -26,7 +26,6 @@ class Decomposition:
     drift: Estimate | None = None  # the judge's, on all the answers that it scored twice
     rejudged: int = 0  # of those
     identical: int = 0
-    is_extrapolated: bool = False  # the judge's part on changed answers rests on identical ones
     is_confounded: bool = False  # no example counts on both sides, so no part can be told from another
 
 
@@ -74,8 +73,7 @@ class _Splitter:
         target, unsplit = self._on(self._kept & ~on_identical & ~self._changed), self._on(self._changed)
         total = added + removed + edited + errors + judge + target + unsplit
 
-        drift, is_extrapolated = self._drift_on_changed()
-        if drift:
+        if drift := self._drift_on_changed():
             moved = drift * float((self._weights * seen.fresh)[self._changed].sum())
             judge, target, unsplit = judge + moved, target + unsplit - moved, self._nothing
         on_added, on_edited = self._drift_on_data()
@@ -96,7 +94,6 @@ class _Splitter:
             drift=self._drift,
             rejudged=int(self._rejudged.sum()),
             identical=int((self._identical & ~self._rejudged).sum()),
-            is_extrapolated=is_extrapolated,
         )
 
     def _on(self, examples: Mask, is_exact: bool = False) -> Effect:
@@ -132,13 +129,13 @@ class _Splitter:
         expected = sample_mean(self._changes, self._kept, seen.span) * float(self._weights[edited & ~certain].sum())
         return of_certain + of_others, of_certain + of_others - expected
 
-    def _drift_on_changed(self) -> tuple[Effect | None, bool]:
-        """Returns the judge's mean drift on the answers that changed, and whether identical ones stood in for them."""
+    def _drift_on_changed(self) -> Effect | None:
+        """Returns the judge's mean drift on the answers that changed, for which identical ones may stand in."""
         sampled, span = self._changed & self._rejudged, self._seen.span
         count, population = int(sampled.sum()), int(self._changed.sum())
         if count < min(population, _ENOUGH_REJUDGED) and self._identical_can_stand_in():
-            return sample_mean(self._changes, self._identical, span), True
-        return sample_mean(self._rejudged_changes, sampled, span, count / population) if count else None, False
+            return sample_mean(self._changes, self._identical, span)
+        return sample_mean(self._rejudged_changes, sampled, span, count / population) if count else None
 
     def _identical_can_stand_in(self) -> bool:
         """They are no random sample, so they must be the majority, and not lack the high scores or the low ones.

@@ -12,6 +12,7 @@ from evalfleet_collector.analysis.summary.models import RuleResult, Summary
 from evalfleet_collector.formatting import count, counted, percent
 from evalfleet_collector.present import transcripts
 from evalfleet_collector.present.documents import labelling
+from evalfleet_collector.present.documents.corrected import rates_of
 from evalfleet_collector.present.model import TONES, Line, Note, Tone
 from evalfleet_collector.present.text import plain
 from evalfleet_collector.store.labels import Choice
@@ -106,12 +107,8 @@ def _agreement(progress: Progress) -> Iterator[Line]:
 
 
 def _corrected(summary: Summary, key: str) -> Iterator[Line]:
-    metric = summary.metrics[key]
-    if corrected := metric.corrected:
-        judge, rate, low, high = (
-            percent(share, summary.nearest_bar(key, "pass_rate", share))
-            for share in (metric.pass_rate, corrected.pass_rate, *corrected.ci95)
-        )
+    if corrected := summary.metrics[key].corrected:
+        judge, rate, low, high = rates_of(summary, key, corrected)
         yield Line("Corrected pass rate", rate, f"95% interval {low} to {high}. The judge passed {judge}.")
 
 

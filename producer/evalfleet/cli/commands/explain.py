@@ -32,6 +32,7 @@ def explain(
     ] = None,
 ) -> None:
     """Say why each metric moved from the baseline's: the target, the judge, the data, errors or chance."""
+    from evalfleet_collector.analysis.explanation.explain import check_explainable
     from evalfleet_collector.analysis.explanation.stored import explain_afresh, explanation_of, keep
     from evalfleet_collector.present.documents.explanation import explanation_document
 
@@ -40,11 +41,12 @@ def explain(
     options.check_budget(budget)
     with cli.experiment(experiment_id) as (store, candidate):
         base = _baseline(store, candidate, baseline)
-        explanation = explanation_of(store, base, candidate)  # what cannot be explained is refused before any call
-        is_cut_short = False
         if rejudge:
+            check_explainable(base, candidate)  # before any call is paid for
             is_cut_short = _rejudge(cli, base, candidate, rejudge, budget)
             keep(store, base, candidate, explanation := explain_afresh(store, base, candidate))
+        else:
+            is_cut_short, explanation = False, explanation_of(store, base, candidate)
     cli.print(explanation, explanation_document(explanation))
     raise typer.Exit(3 if is_cut_short else 0)
 

@@ -19,8 +19,8 @@ from evalfleet_collector.present.console import output_to, say
 from evalfleet_collector.present.label_sheet import COLUMNS, CONTEXT, context_text, response_text, write_sheet
 from evalfleet_collector.present.spreadsheet import cell, uncell
 from evalfleet_collector.store.database import Database
-from evalfleet_collector.store.labels import Choice, positions_of
-from evalfleet_collector.store.rows import ItemRow, each_row, rows_of
+from evalfleet_collector.store.labels import Choice
+from evalfleet_collector.store.rows import ItemRow, each_row, positions_of, rows_of
 from evalfleet_collector.store.texts import query_of
 from evalfleet_shared.errors import Problem, Refused
 from evalfleet_shared.json_values import shorten
